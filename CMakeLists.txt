@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.25)
+project(symm VERSION 0.1.0 DESCRIPTION "GPU symmetric-memory runtime" LANGUAGES C CXX)
+
+set(SYMM_CUDA_ARCHITECTURES "80;90;100" CACHE STRING "GPU architectures to compile kernels for")
+set(SYMM_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
+option(SYMM_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SYMM_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+option(SYMM_BUNDLE_DEPENDENCIES "Install gRPC and the other shared dependencies in lib/symm" ON)
+
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(cmake/Compiler.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
+include(cmake/Layers.cmake)
+
+add_subdirectory(platform)
+add_subdirectory(proto)
+add_subdirectory(kernels)
+add_subdirectory(daemon)
+add_subdirectory(client)
+add_subdirectory(tools/symmctl)
+add_subdirectory(examples)
+include(cmake/Install.cmake)
+
+if(SYMM_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

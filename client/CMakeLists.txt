@@ -1,0 +1,34 @@
+# The back ends need no gRPC, so ThreadSanitizer can run over them.
+symm_library(symm_devices
+  SOURCES src/device/device.cc src/device/gpu_executor.cc src/device/gpu_memory.cc
+          src/device/gpu_queue.cc src/device/host_executor.cc src/device/host_memory.cc
+          src/device/host_stream.cc
+  FOLDERS src/device
+  USES symm_kernels symm_platform)
+
+symm_library(symm_session
+  SOURCES src/session/connection.cc src/session/discovery.cc src/session/failure.cc
+          src/session/janitor.cc src/session/member.cc src/session/pool.cc
+          src/session/range_allocator.cc src/session/rendezvous.cc src/session/session.cc
+  FOLDERS src/session
+  USES symm_devices symm_proto symm_service)
+
+# For programs of this project that also use the internals. They cannot load libsymm.so as well:
+# Protobuf refuses two copies of the same messages.
+symm_library(symm_static
+  SOURCES src/api/boundary.cc src/api/collectives.cc src/api/devices.cc src/api/groups.cc
+          src/api/memory.cc
+  FOLDERS src/api
+  USES symm_session absl::function_ref)
+target_include_directories(symm_static PUBLIC include)
+
+add_library(symm SHARED $<TARGET_OBJECTS:symm_static>)
+add_library(symm::symm ALIAS symm)
+target_link_libraries(symm PRIVATE symm_session)
+target_include_directories(symm INTERFACE
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+# Its threads and fork handlers outlive a dlclose, so it is never unloaded.
+target_link_options(symm PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/symm.map LINKER:-z,nodelete LINKER:-z,defs)
+set_target_properties(symm PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/symm.map)

@@ -1,0 +1,101 @@
+// What every C entry point needs: handles, options structs, and turning errors into results.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <symm/symm.h>
+
+#include <algorithm>
+#include <cstring>
+#include <future>
+#include <memory>
+
+#include "client/src/device/handle_table.h"
+#include "client/src/session/member.h"
+
+namespace symm::client {
+
+struct BufferObject {
+  std::shared_ptr<Session> session;
+  std::shared_ptr<const Allocation> allocation;
+};
+
+struct WindowObject {
+  std::shared_ptr<Member> member;
+  WindowView view;
+};
+
+template <typename Object>
+using Pending = std::future<absl::StatusOr<std::shared_ptr<Object>>>;
+
+struct Handles {
+  HandleTable<Session> clients{"client"};
+  HandleTable<Member> groups{"group"};
+  HandleTable<BufferObject> buffers{"buffer"};
+  HandleTable<WindowObject> windows{"window"};
+  HandleTable<Pending<Member>> pending_groups{"pending join"};
+  HandleTable<Pending<WindowObject>> pending_windows{"pending window"};
+};
+
+// Never destroyed, so that a process may exit without cleaning up.
+Handles& AllHandles();
+
+// Runs an entry point's body. Nothing is thrown past it.
+symm_result_t Enter(absl::FunctionRef<absl::Status()> body) noexcept;
+
+absl::Status CheckNotNull(const void* pointer, const char* name);
+absl::Status CheckFlags(uint32_t flags, uint32_t known);
+
+// Checks that `out` can take the handle before making the object.
+template <typename Object, typename Handle, typename Make>
+absl::Status Produce(HandleTable<Object>& table, Handle** out, Make make) {
+  SYMM_RETURN_IF_ERROR(CheckNotNull(out, "the pointer for the result"));
+  SYMM_ASSIGN_OR_RETURN(std::shared_ptr<Object> object, make());
+  *out = static_cast<Handle*>(table.Add(std::move(object)));
+  return absl::OkStatus();
+}
+
+// Set-up whose arguments have been checked, to run now or on a thread of its own.
+template <typename Object>
+using SetUp = std::function<absl::StatusOr<std::shared_ptr<Object>>()>;
+
+template <typename Object>
+absl::StatusOr<std::shared_ptr<Object>> RunNow(const absl::StatusOr<SetUp<Object>>& set_up) {
+  SYMM_RETURN_IF_ERROR(set_up.status());
+  return (*set_up)();
+}
+
+template <typename Object>
+absl::StatusOr<std::shared_ptr<Pending<Object>>> Start(const absl::StatusOr<SetUp<Object>>& set_up) {
+  SYMM_RETURN_IF_ERROR(set_up.status());
+  return std::make_shared<Pending<Object>>(std::async(std::launch::async, *set_up));
+}
+
+template <typename Object>
+absl::StatusOr<std::shared_ptr<Object>> Finish(HandleTable<Pending<Object>>& table, void* handle) {
+  SYMM_ASSIGN_OR_RETURN(const auto pending, table.Take(handle));
+  return pending->get();
+}
+
+// Structs only ever grow at the end. `first_size` is a struct's size in the release that added it.
+absl::Status CheckStructSize(const void* user, const char* name, size_t first_size);
+absl::Status CheckNoUnknownFields(const void* user, const char* name, size_t known_size);
+
+template <typename Options>
+absl::StatusOr<Options> ReadOptions(const Options* user, size_t first_size) {
+  Options options{};
+  if (user == nullptr) return options;
+  SYMM_RETURN_IF_ERROR(CheckStructSize(user, "options", first_size));
+  SYMM_RETURN_IF_ERROR(CheckNoUnknownFields(user, "options", sizeof(Options)));
+  std::memcpy(&options, user, std::min(user->struct_size, sizeof(Options)));
+  return options;
+}
+
+template <typename Info>
+absl::Status WriteInfo(Info info, Info* user, size_t first_size) {
+  SYMM_RETURN_IF_ERROR(CheckStructSize(user, "info", first_size));
+  info.struct_size = user->struct_size;
+  std::memcpy(user, &info, std::min(user->struct_size, sizeof(Info)));
+  return absl::OkStatus();
+}
+
+}  // namespace symm::client

@@ -1,0 +1,144 @@
+// The C entry points for clients and groups.
+
+#include "client/src/api/boundary.h"
+#include "platform/environment.h"
+#include "platform/text.h"
+#include "proto/rules.h"
+
+namespace symm::client {
+namespace {
+
+static_assert(abi::kMaxRanks == SYMM_MAX_RANKS);
+
+absl::StatusOr<uint64_t> DefaultTimeoutMs() {
+  SYMM_ASSIGN_OR_RETURN(const absl::Duration timeout,
+                        ParseDuration(env::kTimeout, env::Get(env::kTimeout).value_or("5min")));
+  return absl::ToInt64Milliseconds(timeout);
+}
+
+absl::StatusOr<SetUp<Member>> PrepareJoin(symm_client_t* client, const symm_group_options_t* user) {
+  SYMM_ASSIGN_OR_RETURN(const auto session, AllHandles().clients.Find(client));
+  SYMM_RETURN_IF_ERROR(CheckNotNull(user, "options"));
+  SYMM_ASSIGN_OR_RETURN(const symm_group_options_t given, ReadOptions(user, 48));
+  SYMM_RETURN_IF_ERROR(CheckNotNull(given.name, "the group name"));
+  SYMM_RETURN_IF_ERROR(CheckName("group name", given.name));
+  SYMM_RETURN_IF_ERROR(CheckRank(given.rank, given.size));
+  SYMM_RETURN_IF_ERROR(CheckFlags(given.flags, SYMM_GROUP_TRAP_ON_FAILURE));
+  if (given.reserved != 0) return Invalid("options.reserved is %d: it must be 0", given.reserved);
+
+  JoinOptions options{.name = given.name,
+                      .rank = given.rank,
+                      .size = given.size,
+                      .timeout_ms = given.timeout_ms,
+                      .max_blocks = given.max_blocks,
+                      .trap_on_failure = (given.flags & SYMM_GROUP_TRAP_ON_FAILURE) != 0};
+  if (options.timeout_ms == 0) {
+    SYMM_ASSIGN_OR_RETURN(options.timeout_ms, DefaultTimeoutMs());
+  }
+  SYMM_RETURN_IF_ERROR(CheckTimeout(options.timeout_ms));
+  SYMM_ASSIGN_OR_RETURN(options.device, Device::Open(given.device));
+  if (options.trap_on_failure && options.device->is_host()) {
+    return Invalid("SYMM_GROUP_TRAP_ON_FAILURE is for GPUs: a host group takes flags 0");
+  }
+  return [session, options] { return Member::Join(session, options); };
+}
+
+symm_result_t WithMember(symm_group_t* group, absl::FunctionRef<absl::Status(Member&)> body) {
+  return Enter([&] {
+    SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
+    return body(*member);
+  });
+}
+
+}  // namespace
+
+extern "C" {
+
+SYMM_API symm_result_t symm_client_connect(const symm_client_options_t* options, symm_client_t** client) {
+  return Enter([&] {
+    SYMM_ASSIGN_OR_RETURN(const symm_client_options_t given, ReadOptions(options, 24));
+    DaemonChoice choice;
+    if (given.runtime_dir != nullptr) choice.runtime_dir = given.runtime_dir;
+    if (given.job_key != nullptr) choice.job_key = given.job_key;
+    return Produce(AllHandles().clients, client, [&] { return Session::Open(choice); });
+  });
+}
+
+SYMM_API symm_result_t symm_client_close(symm_client_t* client) {
+  return Enter([&] { return AllHandles().clients.Take(client).status(); });
+}
+
+SYMM_API symm_result_t symm_group_join(symm_client_t* client, const symm_group_options_t* options,
+                              symm_group_t** group) {
+  return Enter([&] {
+    return Produce(AllHandles().groups, group, [&] { return RunNow(PrepareJoin(client, options)); });
+  });
+}
+
+SYMM_API symm_result_t symm_group_join_start(symm_client_t* client, const symm_group_options_t* options,
+                                    symm_pending_join_t** pending) {
+  return Enter([&] {
+    return Produce(AllHandles().pending_groups, pending,
+                   [&] { return Start(PrepareJoin(client, options)); });
+  });
+}
+
+SYMM_API symm_result_t symm_group_join_finish(symm_pending_join_t* pending, symm_group_t** group) {
+  return Enter([&] {
+    return Produce(AllHandles().groups, group,
+                   [&] { return Finish(AllHandles().pending_groups, pending); });
+  });
+}
+
+SYMM_API symm_result_t symm_group_leave(symm_group_t* group) {
+  return Enter([&] {
+    SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Take(group));
+    return member->Leave();
+  });
+}
+
+SYMM_API symm_result_t symm_group_get_info(symm_group_t* group, symm_group_info_t* info) {
+  return WithMember(group, [&](const Member& member) {
+    return WriteInfo<symm_group_info_t>({.struct_size = 0,
+                                         .id = member.seat().id.group_id(),
+                                         .generation = member.generation(),
+                                         .rank = member.seat().id.rank(),
+                                         .size = member.seat().size,
+                                         .device = member.seat().device->ordinal,
+                                         .max_blocks = member.shape().max_blocks,
+                                         .scratch_bytes = member.scratch_bytes()},
+                                        info, 48);
+  });
+}
+
+SYMM_API symm_result_t symm_group_set_timeout(symm_group_t* group, uint64_t timeout_ms) {
+  return WithMember(group, [&](Member& member) {
+    SYMM_RETURN_IF_ERROR(CheckTimeout(timeout_ms));
+    member.SetTimeout(timeout_ms);
+    return absl::OkStatus();
+  });
+}
+
+SYMM_API symm_result_t symm_group_abort(symm_group_t* group) {
+  return WithMember(group, [](Member& member) { return member.Abort(); });
+}
+
+SYMM_API symm_result_t symm_group_check(symm_group_t* group, int32_t* culprit) {
+  return WithMember(group, [&](Member& member) {
+    const Verdict verdict = member.Check();
+    if (culprit != nullptr) *culprit = verdict.culprit;
+    return verdict.status;
+  });
+}
+
+SYMM_API symm_result_t symm_group_synchronize(symm_group_t* group, symm_stream_t stream) {
+  return WithMember(group, [&](Member& member) {
+    const absl::Status drained = member.seat().device->executor->Synchronize(stream);
+    // The group's own failure explains a trap better than the driver does.
+    SYMM_RETURN_IF_ERROR(member.Check().status);
+    return drained;
+  });
+}
+
+}  // extern "C"
+}  // namespace symm::client

@@ -1,0 +1,83 @@
+#include "client/src/device/device.h"
+
+#include <absl/strings/escaping.h>
+#include <sched.h>
+
+#include <map>
+#include <mutex>
+
+#include "client/src/device/gpu.h"
+#include "client/src/device/host.h"
+
+namespace symm::client {
+namespace {
+
+Device OpenHost() {
+  cpu_set_t cores;
+  const int count = sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+  return {Device::kHost, "host", static_cast<uint32_t>(count), NewHostMemory(), NewHostExecutor()};
+}
+
+// As nvidia-smi prints it.
+std::string FormatUuid(const CUuuid& uuid) {
+  std::string text = absl::BytesToHexString({uuid.bytes, sizeof(uuid.bytes)});
+  for (const size_t dash : {20, 16, 12, 8}) text.insert(dash, "-");
+  return "GPU-" + text;
+}
+
+absl::StatusOr<Device> OpenGpu(int ordinal) {
+  SYMM_ASSIGN_OR_RETURN(const int count, Device::CountGpus());
+  if (ordinal >= count) {
+    return Invalid("device %d is out of range: use 0 to %d, or -1 for the host", ordinal, count - 1);
+  }
+  Gpu gpu{.cuda = **CudaDriver::Load()};
+  SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuDeviceGet, &gpu.device, ordinal));
+  SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuDeviceGetAttribute, &gpu.architecture,
+                               CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu.device));
+  if (gpu.architecture < 8) {
+    return Error(absl::StatusCode::kUnimplemented,
+                 "GPU %d has compute capability %d; symm needs 8.0 or later", ordinal,
+                 gpu.architecture);
+  }
+  CUuuid uuid{};
+  int multiprocessors = 0;
+  SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuDeviceGetUuid, &uuid, gpu.device));
+  SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuDeviceGetAttribute, &multiprocessors,
+                               CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu.device));
+  SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuDevicePrimaryCtxRetain, &gpu.context, gpu.device));
+  SYMM_ASSIGN_OR_RETURN(std::unique_ptr<Memory> memory, NewGpuMemory(gpu));
+  return Device{ordinal, FormatUuid(uuid), static_cast<uint32_t>(multiprocessors),
+                std::move(memory), NewGpuExecutor(gpu)};
+}
+
+}  // namespace
+
+absl::StatusOr<Device*> Device::Open(int ordinal) {
+  if (ordinal < kHost) {
+    return Invalid("device %d is out of range: use a CUDA ordinal, or -1 for the host", ordinal);
+  }
+  // Never destroyed: the driver may be gone by the time static destructors run.
+  static auto* const mutex = new std::mutex;
+  static auto* const devices = new std::map<int, Device>;
+  const std::scoped_lock lock(*mutex);
+  auto found = devices->find(ordinal);
+  if (found == devices->end()) {
+    SYMM_ASSIGN_OR_RETURN(Device device, ordinal == kHost ? OpenHost() : OpenGpu(ordinal));
+    found = devices->emplace(ordinal, std::move(device)).first;
+  }
+  return &found->second;
+}
+
+absl::StatusOr<int> Device::CountGpus() {
+  SYMM_ASSIGN_OR_RETURN(const CudaDriver* cuda, CudaDriver::Load());
+  int count = 0;
+  SYMM_RETURN_IF_ERROR(SYMM_CU(*cuda, cuDeviceGetCount, &count));
+  if (count == 0) return absl::UnavailableError("the CUDA driver finds no GPU");
+  return count;
+}
+
+std::string Device::Label() const {
+  return is_host() ? "the host" : absl::StrFormat("GPU %d", ordinal);
+}
+
+}  // namespace symm::client

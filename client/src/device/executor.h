@@ -1,0 +1,58 @@
+// The seam to what runs kernels.
+#pragma once
+
+#include <memory>
+
+#include "kernels/catalog.h"
+#include "platform/shared_memory.h"
+#include "platform/status.h"
+
+namespace symm::client {
+
+using StreamHandle = void*;
+
+// A point in a stream's work. Work that has faulted counts as passed.
+class Fence {
+ public:
+  virtual ~Fence() = default;
+  virtual bool Passed() = 0;
+  virtual void Wait() = 0;
+};
+
+// Runs one member's launches in the order issued, whatever their streams. Thread-safe.
+// Destroying it may wait for running kernels.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+
+  // The member's status page, as its kernels address it.
+  virtual abi::StatusPage* status() const = 0;
+  virtual absl::Status Launch(const kernels::Launch& launch, StreamHandle stream) = 0;
+  // A fence behind both the stream's work and the queue's eager launches.
+  virtual absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) = 0;
+  // Refuses new launches, and waits for the eager ones.
+  virtual void Close() = 0;
+
+  // What a refused launch returns.
+  static absl::Status Closed() { return Invalid("this rank has left the group"); }
+};
+
+// One device's. Thread-safe.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+
+  // Loads the kernels, so that a launch only launches.
+  virtual absl::StatusOr<std::shared_ptr<Queue>> OpenQueue(std::shared_ptr<SharedMapping> status,
+                                                           uint32_t max_blocks) = 0;
+  // Whether work on `stream` can reach the range, as far as a quick look can tell.
+  virtual bool CanReach(const void* address, uint64_t bytes, StreamHandle stream) = 0;
+
+  virtual absl::StatusOr<StreamHandle> CreateStream() = 0;
+  virtual absl::Status DestroyStream(StreamHandle stream) = 0;
+  virtual absl::Status Synchronize(StreamHandle stream) = 0;
+  virtual absl::Status Copy(void* to, const void* from, uint64_t bytes, StreamHandle stream) = 0;
+  virtual absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) = 0;
+};
+
+}  // namespace symm::client

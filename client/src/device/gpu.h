@@ -1,0 +1,20 @@
+// The CUDA back end: virtual memory management, and kernels on the caller's streams.
+#pragma once
+
+#include "client/src/device/executor.h"
+#include "client/src/device/memory.h"
+#include "platform/cuda_driver.h"
+
+namespace symm::client {
+
+struct Gpu {
+  const CudaDriver& cuda;
+  CUdevice device = 0;
+  CUcontext context = nullptr;
+  int architecture = 0;  // The major compute capability.
+};
+
+absl::StatusOr<std::unique_ptr<Memory>> NewGpuMemory(const Gpu& gpu);
+std::unique_ptr<Executor> NewGpuExecutor(const Gpu& gpu);
+
+}  // namespace symm::client

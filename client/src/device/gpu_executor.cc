@@ -1,0 +1,104 @@
+#include <mutex>
+#include <fstream>
+#include <sstream>
+
+#include "client/src/device/gpu.h"
+#include "client/src/device/gpu_queue.h"
+#include "kernels/cuda/image.h"
+
+namespace symm::client {
+namespace {
+
+// Lives until the process ends, like its device.
+class GpuExecutor final : public Executor {
+ public:
+  explicit GpuExecutor(const Gpu& gpu) : gpu_(gpu), cuda_(gpu.cuda) {}
+
+  absl::StatusOr<std::shared_ptr<Queue>> OpenQueue(std::shared_ptr<SharedMapping> status,
+                                                   uint32_t /*max_blocks*/) override {
+    SYMM_RETURN_IF_ERROR(Annotate(LoadKernels(), "load symm's kernels"));
+    return GpuQueue::Open(gpu_, kernels_, std::move(status));
+  }
+
+  bool CanReach(const void* address, uint64_t bytes, StreamHandle stream) override {
+    const ScopedContext context(cuda_, gpu_.context);
+    const auto first = reinterpret_cast<CUdeviceptr>(address);
+    if (Accessible(first) && Accessible(first + bytes - 1)) return true;
+    // Memory that a graph allocates is not mapped until the graph runs.
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuda_.cuStreamGetCaptureInfo(static_cast<CUstream>(stream), &capture, nullptr, nullptr, nullptr,
+                                 nullptr, nullptr);
+    return capture == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  }
+
+  absl::StatusOr<StreamHandle> CreateStream() override {
+    const ScopedContext context(cuda_, gpu_.context);
+    CUstream stream = nullptr;
+    SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
+    return stream;
+  }
+
+  absl::Status DestroyStream(StreamHandle stream) override {
+    if (stream == nullptr) return Invalid("the stream is NULL");
+    const ScopedContext context(cuda_, gpu_.context);
+    return SYMM_CU(cuda_, cuStreamDestroy, static_cast<CUstream>(stream));
+  }
+
+  absl::Status Synchronize(StreamHandle stream) override {
+    const ScopedContext context(cuda_, gpu_.context);
+    return SYMM_CU(cuda_, cuStreamSynchronize, static_cast<CUstream>(stream));
+  }
+
+  absl::Status Copy(void* to, const void* from, uint64_t bytes, StreamHandle stream) override {
+    const ScopedContext context(cuda_, gpu_.context);
+    return SYMM_CU(cuda_, cuMemcpyAsync, reinterpret_cast<CUdeviceptr>(to),
+                   reinterpret_cast<CUdeviceptr>(from), bytes, static_cast<CUstream>(stream));
+  }
+
+  absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) override {
+    return RecordFence(gpu_, static_cast<CUstream>(stream), nullptr);
+  }
+
+ private:
+  bool Accessible(CUdeviceptr address) const {
+    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
+    CUdeviceptr on_device = 0;
+    void* result = &on_device;
+    // A broken context is for the launch to report.
+    return cuda_.cuPointerGetAttributes(1, &attribute, &result, address) != CUDA_SUCCESS ||
+           on_device == address;
+  }
+
+  // Loading lazily, at a first launch, could wait for a kernel that waits for that launch.
+  absl::Status LoadKernels() {
+    const std::scoped_lock lock(mutex_);
+    if (loaded_) return absl::OkStatus();
+    const ScopedSetUp scope(cuda_, gpu_.context);
+    if (module_ == nullptr) {
+      std::stringstream exp; if (getenv("EXP_IMAGE")) exp << std::ifstream(getenv("EXP_IMAGE")).rdbuf();
+      SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuModuleLoadData, &module_, getenv("EXP_IMAGE") ? (new std::string(exp.str()))->data() : symm_kernel_image));
+    }
+    for (size_t i = 0; i < kernels::kKernelCount; ++i) {
+      SYMM_RETURN_IF_ERROR(
+          SYMM_CU(cuda_, cuModuleGetFunction, &kernels_[i], module_, kernels::kKernels[i].symbol));
+      SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuFuncLoad, kernels_[i]));
+    }
+    loaded_ = true;
+    return absl::OkStatus();
+  }
+
+  const Gpu gpu_;
+  const CudaDriver& cuda_;
+  std::mutex mutex_;  // Guards the rest, until loaded.
+  CUmodule module_ = nullptr;
+  KernelTable kernels_{};
+  bool loaded_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Executor> NewGpuExecutor(const Gpu& gpu) {
+  return std::make_unique<GpuExecutor>(gpu);
+}
+
+}  // namespace symm::client

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "platform/status.h"
+
+namespace symm::client {
+
+// A number that no handle of any kind has had, and that is no process's address.
+inline uintptr_t NextHandleValue() {
+  static std::atomic<uintptr_t> next{uintptr_t{0x5e} << 56};
+  return next += 16;
+}
+
+// Hands out opaque handles, so that a stale, foreign or made-up one is an error and not a crash,
+// and an object in use outlives its handle. Thread-safe.
+template <typename Object>
+class HandleTable {
+ public:
+  // `kind` names a handle in errors.
+  explicit HandleTable(const char* kind) : kind_(kind) {}
+
+  void* Add(std::shared_ptr<Object> object) {
+    void* handle = reinterpret_cast<void*>(NextHandleValue());
+    const std::scoped_lock lock(mutex_);
+    objects_.emplace(handle, std::move(object));
+    return handle;
+  }
+
+  absl::StatusOr<std::shared_ptr<Object>> Find(const void* handle) const {
+    const std::scoped_lock lock(mutex_);
+    const auto found = objects_.find(handle);
+    if (found == objects_.end()) return Unknown(handle);
+    return found->second;
+  }
+
+  absl::StatusOr<std::shared_ptr<Object>> Take(const void* handle) {
+    const std::scoped_lock lock(mutex_);
+    auto entry = objects_.extract(handle);
+    if (entry.empty()) return Unknown(handle);
+    return std::move(entry.mapped());
+  }
+
+ private:
+  absl::Status Unknown(const void* handle) const {
+    if (handle == nullptr) return Invalid("the %s is NULL", kind_);
+    return Invalid("%p is not a live %s: it has been given up, or is something else", handle, kind_);
+  }
+
+  const char* kind_;
+  mutable std::mutex mutex_;
+  std::unordered_map<const void*, std::shared_ptr<Object>> objects_;
+};
+
+}  // namespace symm::client

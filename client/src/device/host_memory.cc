@@ -1,0 +1,69 @@
+#include <fcntl.h>
+
+#include <cerrno>
+#include <cstring>
+#include <optional>
+
+#include "client/src/device/host.h"
+#include "platform/fork_guard.h"
+#include "platform/shared_memory.h"
+
+namespace symm::client {
+namespace {
+
+class HostMapping final : public Mapping {
+ public:
+  HostMapping(SharedMapping mapping, UniqueFd fd)
+      : mapping_(std::move(mapping)), fd_(std::move(fd)) {
+    if (fd_.valid()) guard_.emplace(fd_.get());
+  }
+
+  uint64_t address() const override { return reinterpret_cast<uint64_t>(mapping_.data()); }
+  uint64_t bytes() const override { return mapping_.bytes(); }
+
+  absl::StatusOr<UniqueFd> Export() const override {
+    UniqueFd copy(fcntl(fd_.get(), F_DUPFD_CLOEXEC, 0));
+    if (!copy.valid()) return SystemError(errno, "copy a descriptor");
+    return copy;
+  }
+
+ private:
+  SharedMapping mapping_;
+  UniqueFd fd_;
+  std::optional<ForkGuard> guard_;
+};
+
+class HostMemory final : public Memory {
+ public:
+  MemoryKind kind() const override { return MemoryKind::kMemfd; }
+
+  absl::StatusOr<std::shared_ptr<Mapping>> Create(uint64_t bytes) override {
+    const uint64_t rounded = (bytes + 4095) / 4096 * 4096;
+    SYMM_ASSIGN_OR_RETURN(UniqueFd fd, CreateSealedMemory("symm-segment", rounded));
+    SYMM_ASSIGN_OR_RETURN(SharedMapping mapping, SharedMapping::Map(fd.get(), rounded));
+    return std::make_shared<HostMapping>(std::move(mapping), std::move(fd));
+  }
+
+  absl::StatusOr<std::shared_ptr<Mapping>> Import(int fd, uint64_t bytes) override {
+    SYMM_ASSIGN_OR_RETURN(SharedMapping mapping, SharedMapping::Map(fd, bytes));
+    return std::make_shared<HostMapping>(std::move(mapping), UniqueFd());
+  }
+
+  absl::Status Grant(Mapping& /*mapping*/) override { return absl::OkStatus(); }
+
+  absl::Status Zero(uint64_t address, uint64_t bytes) override {
+    std::memset(reinterpret_cast<void*>(address), 0, bytes);
+    return absl::OkStatus();
+  }
+
+  absl::Status Write(uint64_t address, std::span<const std::byte> data) override {
+    std::memcpy(reinterpret_cast<void*>(address), data.data(), data.size());
+    return absl::OkStatus();
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Memory> NewHostMemory() { return std::make_unique<HostMemory>(); }
+
+}  // namespace symm::client

@@ -1,0 +1,22 @@
+// Puts a kernel's failure into words.
+#pragma once
+
+#include <string>
+
+#include "platform/status.h"
+#include "proto/abi/status_page.h"
+
+namespace symm::client {
+
+// Such as "all_reduce(1024 x float32, sum, push, 2 blocks)".
+std::string Describe(const abi::Call& call);
+
+struct Verdict {
+  absl::Status status;
+  int culprit = -1;
+};
+
+// OK if the page shows neither a failure nor an abort.
+Verdict ReadVerdict(const abi::StatusPage& page);
+
+}  // namespace symm::client

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <condition_variable>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "client/src/device/executor.h"
+#include "client/src/session/connection.h"
+
+namespace symm::client {
+
+// Keeps memory alive until nothing can touch it, and drops it on a thread of its own, so that
+// freeing waits neither for a stream nor for a peer. Thread-safe.
+class Janitor {
+ public:
+  using Held = std::vector<std::shared_ptr<const void>>;
+
+  struct Chore {
+    std::shared_ptr<Fence> fence = {};  // Null if there is no work to wait for.
+    // Released at the daemon once the fence has passed.
+    std::optional<v1::ReleaseRequest::Item> window = {};
+    Held until_passed = {};
+    Held until_retired = {};  // Until every member has released the window, or gone.
+  };
+
+  explicit Janitor(Connection& connection);
+  Janitor(const Janitor&) = delete;
+  Janitor& operator=(const Janitor&) = delete;
+  // Waits for the fences, but not for peers: nothing is reused once the client has gone.
+  ~Janitor();
+
+  void Add(Chore chore);
+  // Drops, on this thread, what needs no word from the daemon. For set-up calls.
+  void Sweep();
+  // Waits for the fences of one member's released windows.
+  void Drain(const v1::MemberId& member);
+
+  // While the result lives, the janitor's own thread drops nothing. Unmapping may wait for running
+  // kernels, and one of those may wait for a launch by another rank of this process.
+  std::shared_ptr<const void> Pause();
+  bool paused() const;
+
+ private:
+  void Work(const std::stop_token& stop);
+  void CollectPassed();
+  void CollectRetired();
+  void DropGarbage();
+
+  Connection& connection_;
+  mutable std::mutex mutex_;  // Guards all but the thread.
+  std::condition_variable_any changed_;
+  std::list<Chore> fenced_;
+  std::list<Chore> retiring_;
+  std::list<Held> garbage_;
+  bool fresh_ = false;
+  int pauses_ = 0;
+  std::jthread thread_;
+};
+
+}  // namespace symm::client

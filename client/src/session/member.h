@@ -1,0 +1,85 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "client/src/session/failure.h"
+#include "client/src/session/rendezvous.h"
+#include "kernels/planner.h"
+
+namespace symm::client {
+
+struct JoinOptions {
+  std::string name;
+  int rank = 0;
+  int size = 0;
+  Device* device = nullptr;
+  uint64_t timeout_ms = 0;
+  uint32_t max_blocks = 0;
+  bool trap_on_failure = false;
+};
+
+// One rank of one group. Thread-safe. Its arguments have been checked by the caller.
+class Member {
+ public:
+  static absl::StatusOr<std::shared_ptr<Member>> Join(std::shared_ptr<Session> session,
+                                                      const JoinOptions& options);
+  Member(const Member&) = delete;
+  Member& operator=(const Member&) = delete;
+  ~Member() = default;
+
+  // Must be called once: a member that is merely destroyed is lost when its client goes.
+  absl::Status Leave();
+  absl::Status Abort();
+  void SetTimeout(uint64_t timeout_ms);
+  // The first failure, for good.
+  Verdict Check();
+
+  // Rendezvous are matched by number, so take one in the order that the caller asked.
+  uint64_t NextWindowNumber() { return ++last_window_number_; }
+  absl::StatusOr<WindowView> MakeWindow(
+      uint64_t number, const std::string& name,
+      const absl::StatusOr<std::shared_ptr<const Allocation>>& buffer);
+  // A fence behind the stream and this member's collectives.
+  absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream);
+
+  const kernels::Planner& planner() const { return *planner_; }
+  absl::Status Launch(const kernels::Launch& launch, StreamHandle stream);
+
+  const Seat& seat() const { return seat_; }
+  const std::string& name() const { return name_; }
+  uint64_t generation() const { return generation_; }
+  const kernels::GroupShape& shape() const { return shape_; }
+  uint64_t scratch_bytes() const { return scratch_bytes_; }
+
+ private:
+  Member() = default;
+
+  absl::Status Enrol(const JoinOptions& options);
+  absl::StatusOr<std::shared_ptr<const Allocation>> PrepareDevice();
+  absl::Status ShareScratch();
+  std::shared_ptr<Queue> queue();
+  abi::StatusPage& page() const { return *static_cast<abi::StatusPage*>(page_->data()); }
+  uint64_t timeout_ms() const { return abi::LoadWord(page().timeout_ns) / 1'000'000; }
+
+  // Constant once joined.
+  Seat seat_;
+  std::string name_;
+  uint64_t generation_ = 0;
+  kernels::GroupShape shape_{};
+  uint64_t scratch_bytes_ = 0;
+  std::shared_ptr<SharedMapping> page_;
+  std::unique_ptr<const kernels::Planner> planner_;
+
+  std::atomic<uint64_t> last_window_number_{0};
+  std::mutex mutex_;              // Guards the rest.
+  std::shared_ptr<Queue> queue_;  // Null after leaving.
+  std::optional<WindowView> scratch_;
+  std::shared_ptr<const void> janitor_pause_;
+  Verdict verdict_;
+};
+
+}  // namespace symm::client

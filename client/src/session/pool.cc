@@ -1,0 +1,62 @@
+#include "client/src/session/pool.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "platform/text.h"
+
+namespace symm::client {
+namespace {
+
+// Segments lie this far apart in the free list's space, so that their ranges never merge.
+constexpr uint64_t kSpacing = 2 * Pool::kSegmentBytes;
+
+uint64_t Footprint(uint64_t bytes) {
+  return std::max<uint64_t>((bytes + Pool::kAlignment - 1) / Pool::kAlignment, 1) * Pool::kAlignment;
+}
+
+}  // namespace
+
+absl::StatusOr<Segment> Pool::NewSegment(uint64_t bytes) {
+  static std::atomic<uint64_t> last_id{0};
+  absl::StatusOr<std::shared_ptr<Mapping>> mapping = device_.memory->Create(bytes);
+  SYMM_RETURN_IF_ERROR(Annotate(
+      mapping.status(), absl::StrFormat("allocate %s on %s", HumanBytes(bytes), device_.Label())));
+  return Segment{++last_id, *std::move(mapping)};
+}
+
+absl::StatusOr<std::shared_ptr<const Allocation>> Pool::Allocate(uint64_t bytes, bool own_segment) {
+  if (own_segment || bytes > kMaxCarvedBytes) {
+    SYMM_ASSIGN_OR_RETURN(Segment segment, NewSegment(Footprint(bytes)));
+    return std::make_shared<Allocation>(Allocation{&device_, std::move(segment), 0, bytes, false});
+  }
+
+  std::unique_lock lock(mutex_);
+  std::optional<uint64_t> start = free_.Take(Footprint(bytes));
+  while (!start.has_value()) {
+    SYMM_ASSIGN_OR_RETURN(const Segment segment, NewSegment(kSegmentBytes));
+    segments_.emplace(segment.id, segment);
+    free_.Give(segment.id * kSpacing, kSegmentBytes);
+    start = free_.Take(Footprint(bytes));
+  }
+  const Segment segment = segments_.at(*start / kSpacing);
+  lock.unlock();
+  return std::shared_ptr<const Allocation>(
+      new Allocation{&device_, segment, *start % kSpacing, bytes, true},
+      [pool = shared_from_this()](const Allocation* allocation) {
+        pool->Return(*std::unique_ptr<const Allocation>(allocation));
+      });
+}
+
+// The allocation still holds the mapping, so nothing is unmapped under the lock.
+void Pool::Return(const Allocation& allocation) {
+  const uint64_t base = allocation.segment.id * kSpacing;
+  const std::scoped_lock lock(mutex_);
+  const uint64_t merged = free_.Give(base + allocation.offset, Footprint(allocation.bytes));
+  if (merged == kSegmentBytes && segments_.size() > 1) {
+    free_.Withdraw(base);
+    segments_.erase(allocation.segment.id);
+  }
+}
+
+}  // namespace symm::client

@@ -1,0 +1,29 @@
+# Language settings, warnings, sanitizers and output folders.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+# Sums must have the same bits on every back end, so nothing may be fused.
+add_compile_options(-ffp-contract=off)
+add_compile_definitions(SYMM_VERSION_STRING="${PROJECT_VERSION}")
+add_link_options(LINKER:--as-needed)
+
+add_library(symm_warnings INTERFACE)
+target_compile_options(symm_warnings INTERFACE -Wall -Wextra -Wshadow -Wconversion
+  -Wno-sign-conversion $<$<BOOL:${SYMM_WARNINGS_AS_ERRORS}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # g++ 12 reports an impossible overlap in `"literal" + std::string` (GCC bug 105329).
+  target_compile_options(symm_warnings INTERFACE -Wno-restrict)
+endif()
+
+if(SYMM_SANITIZE)
+  add_compile_options(-fsanitize=${SYMM_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${SYMM_SANITIZE})
+endif()

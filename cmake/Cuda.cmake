@@ -1,0 +1,50 @@
+# Kernels are compiled to a fat binary, embedded, and loaded through the driver. Nothing links the
+# CUDA runtime, so nvcc and the headers are all that a build needs.
+
+find_program(SYMM_NVCC nvcc
+  HINTS ${PROJECT_SOURCE_DIR}/.deps/cuda/nvidia/cu13 ENV CUDA_HOME
+  PATHS /usr/local/cuda
+  PATH_SUFFIXES bin)
+if(NOT SYMM_NVCC)
+  message(FATAL_ERROR "nvcc was not found. Run `tools/dev setup`, or pass -DSYMM_NVCC=PATH.")
+endif()
+execute_process(COMMAND ${SYMM_NVCC} --version OUTPUT_VARIABLE nvcc_banner)
+if(NOT nvcc_banner MATCHES "release ([0-9]+)" OR CMAKE_MATCH_1 LESS 13)
+  message(FATAL_ERROR "${SYMM_NVCC} is older than CUDA 13. Run `tools/dev setup`.")
+endif()
+file(REAL_PATH ${SYMM_NVCC} nvcc_path)
+get_filename_component(nvcc_folder ${nvcc_path} DIRECTORY)
+find_path(SYMM_CUDA_INCLUDE cuda.h HINTS ${nvcc_folder}/../include REQUIRED)
+
+add_library(symm_cuda_headers INTERFACE)
+target_include_directories(symm_cuda_headers SYSTEM INTERFACE ${SYMM_CUDA_INCLUDE})
+
+# Compiles `source` with `target`'s include paths, and defines `symbol` in `target` as the image:
+#   extern "C" const char symbol[];
+function(symm_embed_kernels target symbol source)
+  set(flags -std=c++20 -O3 -fmad=false --expt-relaxed-constexpr -ccbin ${CMAKE_CXX_COMPILER})
+  foreach(architecture IN LISTS SYMM_CUDA_ARCHITECTURES)
+    list(APPEND flags -gencode arch=compute_${architecture},code=sm_${architecture})
+    set(last ${architecture})
+  endforeach()
+  # PTX of the last one lets the driver compile for newer GPUs.
+  list(APPEND flags -gencode arch=compute_${last},code=compute_${last})
+  if(SYMM_WARNINGS_AS_ERRORS)
+    list(APPEND flags -Werror all-warnings)
+  endif()
+
+  set(image ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.fatbin)
+  add_custom_command(OUTPUT ${image}
+    COMMAND ${nvcc_path} -fatbin ${flags} -MD -MF ${image}.d -o ${image}
+            "-I$<JOIN:$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>,;-I>"
+            ${CMAKE_CURRENT_SOURCE_DIR}/${source}
+    DEPENDS ${source}
+    DEPFILE ${image}.d
+    COMMENT "Compiling ${source} for ${SYMM_CUDA_ARCHITECTURES}"
+    COMMAND_EXPAND_LISTS VERBATIM)
+
+  set(wrapper ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.c)
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/embed.c.in ${wrapper} @ONLY)
+  set_source_files_properties(${wrapper} PROPERTIES OBJECT_DEPENDS ${image})
+  target_sources(${target} PRIVATE ${wrapper})
+endfunction()

@@ -1,0 +1,24 @@
+# A relocatable tree: bin/, lib/ and include/, with a CMake package and a pkg-config file.
+# The folder names are fixed because the library finds the daemon at ../bin/symmd.
+
+include(CMakePackageConfigHelpers)
+
+set_target_properties(symm PROPERTIES INSTALL_RPATH "$ORIGIN/symm")
+set_target_properties(symmd symmctl PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/symm")
+install(TARGETS symm EXPORT symm LIBRARY DESTINATION lib)
+install(TARGETS symmd symmctl RUNTIME DESTINATION bin)
+install(DIRECTORY client/include/symm DESTINATION include)
+install(EXPORT symm NAMESPACE symm:: FILE symm-config.cmake DESTINATION lib/cmake/symm)
+
+write_basic_package_version_file(symm-config-version.cmake COMPATIBILITY AnyNewerVersion)
+configure_file(cmake/symm.pc.in symm.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/symm-config-version.cmake DESTINATION lib/cmake/symm)
+install(FILES ${PROJECT_BINARY_DIR}/symm.pc DESTINATION lib/pkgconfig)
+
+if(SYMM_BUNDLE_DEPENDENCIES)
+  find_program(SYMM_PATCHELF patchelf REQUIRED)
+  install(CODE "
+    set(programs \"$<TARGET_FILE:symmd>\" \"$<TARGET_FILE:symmctl>\")
+    set(patchelf \"${SYMM_PATCHELF}\")")
+  install(SCRIPT cmake/Bundle.cmake)
+endif()

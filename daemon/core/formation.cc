@@ -1,0 +1,76 @@
+#include "daemon/core/formation.h"
+
+#include <algorithm>
+
+#include "platform/text.h"
+
+namespace symm::daemon {
+namespace {
+
+std::string SettingOf(const v1::JoinRequest& request, const std::string& key) {
+  const auto found = request.settings().find(key);
+  return found == request.settings().end() ? "none" : Quote(found->second);
+}
+
+}  // namespace
+
+absl::Status Formation::CheckAgreement(const Arrival& arrival) const {
+  if (arrivals_.empty()) return absl::OkStatus();
+  const Arrival& first = arrivals_.front();
+  const auto disagree = [&](const std::string& what, const std::string& theirs,
+                            const std::string& firsts) {
+    return Error(absl::StatusCode::kFailedPrecondition,
+                 "%s has %s %s, %s has %s; every rank must have the same", arrival.member.Label(),
+                 Printable(what), theirs, first.member.Label(), firsts);
+  };
+  if (arrival.request.size() != first.request.size()) {
+    return disagree("group size", std::to_string(arrival.request.size()),
+                    std::to_string(first.request.size()));
+  }
+  for (const Arrival* side : {&arrival, &first}) {
+    for (const auto& [key, value] : side->request.settings()) {
+      const std::string theirs = SettingOf(arrival.request, key);
+      const std::string firsts = SettingOf(first.request, key);
+      if (theirs != firsts) return disagree(key, theirs, firsts);
+    }
+  }
+  for (const Arrival& other : arrivals_) {
+    if (other.member.rank == arrival.member.rank) {
+      return Error(absl::StatusCode::kAlreadyExists,
+                   "rank %d was claimed twice, by pid %d and pid %d; each rank joins once",
+                   other.member.rank, other.member.pid, arrival.member.pid);
+    }
+  }
+  return absl::OkStatus();
+}
+
+void Formation::Add(Arrival arrival, absl::Time now) {
+  verdict_.Update(CheckAgreement(arrival));
+  deadline_ = std::min(deadline_, now + absl::Milliseconds(arrival.request.timeout_ms()));
+  if (!verdict_.ok()) deadline_ = std::min(deadline_, now + kGrace);
+  expected_ = std::max<size_t>(expected_, arrival.request.size());
+  arrivals_.push_back(std::move(arrival));
+  settled_ = arrivals_.size() >= expected_;
+}
+
+void Formation::Lose(ClientId client) {
+  for (const Arrival& arrival : arrivals_) {
+    if (arrival.member.client != client) continue;
+    verdict_.Update(absl::AbortedError(arrival.member.Label() + " died while waiting to join"));
+    settled_ = true;
+  }
+}
+
+void Formation::Expire(absl::Time now) {
+  if (now < deadline_) return;
+  std::vector<int> missing;
+  for (int rank = 0; std::cmp_less(rank, expected_); ++rank) {
+    const auto is_it = [&](const Arrival& arrival) { return arrival.member.rank == rank; };
+    if (std::ranges::none_of(arrivals_, is_it)) missing.push_back(rank);
+  }
+  verdict_.Update(Error(absl::StatusCode::kDeadlineExceeded, "%s of %d did not arrive within %s",
+                        RankList(missing), expected_, HumanDuration(deadline_ - started_)));
+  settled_ = true;
+}
+
+}  // namespace symm::daemon

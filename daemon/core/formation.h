@@ -1,0 +1,53 @@
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <string>
+#include <vector>
+
+#include "daemon/core/member.h"
+#include "daemon/core/reply.h"
+
+namespace symm::daemon {
+
+// The ranks that are waiting to become the next generation of one name.
+class Formation {
+ public:
+  // Once ranks are known to disagree, how long the rest have to arrive and hear it too. Without
+  // this they would start a new formation, and wait out their deadlines in it.
+  static constexpr absl::Duration kGrace = absl::Seconds(2);
+
+  struct Arrival {
+    Member member;
+    v1::JoinRequest request;
+    Reply<v1::JoinReply> reply;
+  };
+
+  explicit Formation(absl::Time now) : started_(now) {}
+
+  void Add(Arrival arrival, absl::Time now);
+  // Fails the formation if `client` is in it.
+  void Lose(ClientId client);
+  // Fails the formation if its deadline has passed.
+  void Expire(absl::Time now);
+
+  // Whether the outcome is known: verdict(), or the group of arrivals() if that is OK.
+  bool settled() const { return settled_; }
+  const absl::Status& verdict() const { return verdict_; }
+  std::vector<Arrival>& arrivals() { return arrivals_; }
+  const std::vector<Arrival>& arrivals() const { return arrivals_; }
+  absl::Time started() const { return started_; }
+  absl::Time deadline() const { return deadline_; }
+
+ private:
+  absl::Status CheckAgreement(const Arrival& arrival) const;
+
+  absl::Time started_;
+  absl::Time deadline_ = absl::InfiniteFuture();
+  std::vector<Arrival> arrivals_;
+  size_t expected_ = 0;  // The largest size that anyone gave.
+  absl::Status verdict_;
+  bool settled_ = false;
+};
+
+}  // namespace symm::daemon

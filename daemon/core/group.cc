@@ -1,0 +1,112 @@
+#include "daemon/core/group.h"
+
+#include <algorithm>
+
+#include "proto/rules.h"
+
+namespace symm::daemon {
+
+Group::Group(Identity identity, std::vector<Member> members)
+    : identity_(std::move(identity)), members_(std::move(members)) {}
+
+void Group::Offer(const v1::RendezvousRequest& request, std::vector<UniqueFd> descriptors,
+                  uint64_t& window_id, absl::Time now, Reply<v1::RendezvousReply> reply,
+                  Outbox& outbox) {
+  auto open = rendezvous_.find(request.number());
+  if (open == rendezvous_.end()) {
+    absl::Status refusal = broken_;
+    if (windows_.contains(request.number())) {
+      refusal.Update(Invalid("rendezvous %d has already taken place", request.number()));
+    }
+    if (rendezvous_.size() >= kMaxOpenRendezvous) {
+      refusal.Update(Error(absl::StatusCode::kResourceExhausted,
+                           "%d rendezvous are already waiting for other ranks", rendezvous_.size()));
+    }
+    if (!refusal.ok()) {
+      outbox.Send(reply, refusal);
+      return;
+    }
+    open = rendezvous_.try_emplace(request.number(), window_id++, members_).first;
+  }
+  open->second.Offer(request.member().rank(), request, std::move(descriptors), now,
+                     std::move(reply), outbox);
+  ForgetFailures();
+}
+
+void Group::Confirm(const v1::ConfirmRequest& request, Reply<v1::Empty> reply, Outbox& outbox) {
+  const auto open = rendezvous_.find(request.number());
+  if (open == rendezvous_.end()) {
+    outbox.Send(reply, Invalid("rendezvous %d is not under way", request.number()));
+    return;
+  }
+  Rendezvous& rendezvous = open->second;
+  rendezvous.Confirm(request.member().rank(), request, std::move(reply), outbox);
+  if (rendezvous.published()) {
+    windows_.emplace(request.number(), rendezvous.Outline());
+    rendezvous_.erase(open);
+  }
+  ForgetFailures();
+}
+
+void Group::Release(int rank, uint64_t number) {
+  const auto window = windows_.find(number);
+  if (window != windows_.end() && window->second.holders.reset(rank).none()) windows_.erase(window);
+}
+
+bool Group::Retired(uint64_t number) const {
+  const auto open = rendezvous_.find(number);
+  return !windows_.contains(number) && (open == rendezvous_.end() || open->second.failed());
+}
+
+void Group::Depart(int rank, MemberState how, Outbox& outbox) {
+  Member& gone = members_[rank];
+  gone.state = how;
+  gone.mapping.reset();
+  (how == MemberState::kLost ? lost_ : left_).Insert(rank);
+  for (const Member& member : members_) {
+    for (int word = 0; member.present() && word < abi::RankSet::kWords; ++word) {
+      abi::StoreWord(member.page().lost.words[word], lost_.words[word]);
+      abi::StoreWord(member.page().left.words[word], left_.words[word]);
+    }
+  }
+  for (auto& [number, window] : windows_) window.holders.reset(rank);
+  std::erase_if(windows_, [](const auto& entry) { return entry.second.holders.none(); });
+  Break(absl::AbortedError(gone.Label() + (how == MemberState::kLost
+                                               ? " died, or exited without leaving the group"
+                                               : " has left the group")),
+        outbox);
+}
+
+void Group::Abort(int rank, Outbox& outbox) {
+  if (std::exchange(aborted_, true)) return;
+  for (const Member& member : members_) {
+    if (member.present()) abi::StoreWord(member.page().abort, rank + 1);
+  }
+  Break(absl::CancelledError(members_[rank].Label() + " aborted the group"), outbox);
+}
+
+void Group::Break(const absl::Status& cause, Outbox& outbox) {
+  broken_.Update(cause);
+  for (auto& [number, rendezvous] : rendezvous_) rendezvous.Fail(broken_, outbox);
+  ForgetFailures();
+}
+
+void Group::Expire(absl::Time now, Outbox& outbox) {
+  for (auto& [number, rendezvous] : rendezvous_) rendezvous.Expire(now, outbox);
+}
+
+void Group::ForgetFailures() {
+  std::erase_if(rendezvous_, [](const auto& entry) { return entry.second.forgettable(); });
+}
+
+absl::Time Group::deadline() const {
+  absl::Time soonest = absl::InfiniteFuture();
+  for (const auto& [number, rendezvous] : rendezvous_) {
+    soonest = std::min(soonest, rendezvous.deadline());
+  }
+  return soonest;
+}
+
+bool Group::empty() const { return std::ranges::none_of(members_, &Member::present); }
+
+}  // namespace symm::daemon

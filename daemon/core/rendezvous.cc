@@ -1,0 +1,153 @@
+#include "daemon/core/rendezvous.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "platform/text.h"
+#include "proto/rules.h"
+
+namespace symm::daemon {
+
+Rendezvous::Rendezvous(uint64_t window_id, const std::vector<Member>& members)
+    : window_id_(window_id), members_(members), parties_(members.size()) {}
+
+absl::Status Rendezvous::Reported(int rank, const v1::Error& error) const {
+  return Annotate(FromProto(error), members_[rank].Label() + " failed");
+}
+
+absl::Status Rendezvous::CheckAgreement(int rank, const v1::RendezvousRequest& request) const {
+  if (request.has_error()) return Reported(rank, request.error());
+  const auto disagree = [&](const char* what, const std::string& theirs, const std::string& first) {
+    return Error(absl::StatusCode::kFailedPrecondition,
+                 "%s offered %s, %s offered %s; every rank must pass the same %s",
+                 members_[rank].Label(), theirs, members_[model_.member().rank()].Label(), first,
+                 what);
+  };
+  if (request.name() != model_.name()) {
+    return disagree("names in the same order", Quote(request.name()), Quote(model_.name()));
+  }
+  if (request.offer().kind() != model_.offer().kind()) {
+    return disagree("kind of memory", v1::HandleKind_Name(request.offer().kind()),
+                    v1::HandleKind_Name(model_.offer().kind()));
+  }
+  for (int region = 0; region < kRegionsPerOffer; ++region) {
+    const uint64_t theirs = request.offer().regions(region).bytes();
+    const uint64_t first = model_.offer().regions(region).bytes();
+    if (theirs != first) {
+      return disagree(region == kBufferRegion ? "size" : "pad size",
+                      absl::StrFormat("%d bytes", theirs), absl::StrFormat("%d bytes", first));
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::vector<int> Rendezvous::Lacking(bool Party::* step) const {
+  std::vector<int> ranks;
+  for (const Member& member : members_) {
+    if (!(parties_[member.rank].*step)) ranks.push_back(member.rank);
+  }
+  return ranks;
+}
+
+void Rendezvous::Offer(int rank, const v1::RendezvousRequest& request,
+                       std::vector<UniqueFd> descriptors, absl::Time now,
+                       Reply<v1::RendezvousReply> reply, Outbox& outbox) {
+  Party& party = parties_[rank];
+  if (party.offered) {
+    outbox.Send(reply, Invalid("rank %d has already made this offer", rank));
+    return;
+  }
+  party.offered = true;
+  party.offer_reply = std::move(reply);
+  if (!model_.has_member()) model_ = request;
+  if (const absl::Status status = failed() ? failure_ : CheckAgreement(rank, request);
+      !status.ok()) {
+    Fail(status, outbox);
+    return;
+  }
+  party.offer = request.offer();
+  party.offer.set_client_id(members_[rank].client);
+  party.descriptors = std::move(descriptors);
+  const absl::Duration timeout = absl::Milliseconds(request.timeout_ms());
+  patience_ = std::min(patience_, timeout);
+  deadline_ = std::min(deadline_, now + timeout);
+  if (!Lacking(&Party::offered).empty()) return;
+
+  phase_ = Phase::kMapping;
+  deadline_ = now + patience_;
+  v1::RendezvousReply offers;
+  offers.set_window_id(window_id_);
+  for (const Party& each : parties_) *offers.add_offers() = each.offer;
+  for (Party& each : parties_) outbox.Send(each.offer_reply, offers);
+}
+
+void Rendezvous::Confirm(int rank, const v1::ConfirmRequest& request, Reply<v1::Empty> reply,
+                         Outbox& outbox) {
+  Party& party = parties_[rank];
+  if (phase_ == Phase::kOffering || party.confirmed) {
+    outbox.Send(reply, Invalid("rank %d has nothing to confirm", rank));
+    return;
+  }
+  party.confirmed = true;
+  party.confirm_reply = std::move(reply);
+  if (failed() || request.has_error()) {
+    Fail(Reported(rank, request.error()), outbox);
+  } else if (Lacking(&Party::confirmed).empty()) {
+    phase_ = Phase::kPublished;
+    for (Party& each : parties_) outbox.Send(each.confirm_reply, v1::Empty());
+  }
+}
+
+absl::StatusOr<UniqueFd> Rendezvous::Fetch(uint32_t rank, uint32_t region) const {
+  if (failed()) return failure_;
+  if (phase_ != Phase::kMapping || rank >= parties_.size() || region >= kRegionsPerOffer) {
+    return Invalid("no descriptor is on offer for region %d of rank %d", region, rank);
+  }
+  UniqueFd copy(fcntl(parties_[rank].descriptors[region].get(), F_DUPFD_CLOEXEC, 0));
+  if (!copy.valid()) return SystemError(errno, "symmd: copy a descriptor");
+  return copy;
+}
+
+void Rendezvous::Fail(const absl::Status& cause, Outbox& outbox) {
+  failure_.Update(cause);
+  phase_ = Phase::kFailed;
+  deadline_ = absl::InfiniteFuture();
+  for (Party& party : parties_) {
+    party.descriptors.clear();
+    party.told = party.told || party.offer_reply || party.confirm_reply;
+    outbox.Send(party.offer_reply, failure_);
+    outbox.Send(party.confirm_reply, failure_);
+  }
+}
+
+void Rendezvous::Expire(absl::Time now, Outbox& outbox) {
+  if (now < deadline_) return;
+  const bool offering = phase_ == Phase::kOffering;
+  Fail(Error(absl::StatusCode::kDeadlineExceeded, "%s did not %s within %s",
+             RankList(Lacking(offering ? &Party::offered : &Party::confirmed)),
+             offering ? "arrive" : "finish mapping", HumanDuration(patience_)),
+       outbox);
+}
+
+Window Rendezvous::Outline() const {
+  Window window{window_id_, model_.name(), model_.offer().kind(),
+                model_.offer().regions(kBufferRegion).bytes(), {}};
+  for (size_t rank = 0; rank < parties_.size(); ++rank) window.holders[rank] = parties_[rank].offered;
+  return window;
+}
+
+bool Rendezvous::forgettable() const {
+  return failed() && std::ranges::all_of(members_, [&](const Member& member) {
+           return !member.present() || parties_[member.rank].told;
+         });
+}
+
+size_t Rendezvous::descriptors() const {
+  size_t count = 0;
+  for (const Party& party : parties_) count += party.descriptors.size();
+  return count;
+}
+
+}  // namespace symm::daemon

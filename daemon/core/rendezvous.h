@@ -1,0 +1,76 @@
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <bitset>
+#include <string>
+#include <vector>
+
+#include "daemon/core/member.h"
+#include "daemon/core/reply.h"
+#include "platform/unique_fd.h"
+
+namespace symm::daemon {
+
+struct Window {
+  uint64_t id;
+  std::string name;
+  v1::HandleKind kind;
+  uint64_t bytes;
+  std::bitset<abi::kMaxRanks> holders;  // The ranks that have offered and not released it.
+};
+
+// The making of one window: every rank offers, then every rank confirms. The first failure sticks,
+// and is kept until each rank has heard it.
+class Rendezvous {
+ public:
+  // `members` must outlive it.
+  Rendezvous(uint64_t window_id, const std::vector<Member>& members);
+
+  void Offer(int rank, const v1::RendezvousRequest& request, std::vector<UniqueFd> descriptors,
+             absl::Time now, Reply<v1::RendezvousReply> reply, Outbox& outbox);
+  void Confirm(int rank, const v1::ConfirmRequest& request, Reply<v1::Empty> reply, Outbox& outbox);
+  // A copy of a descriptor that `rank` offered.
+  absl::StatusOr<UniqueFd> Fetch(uint32_t rank, uint32_t region) const;
+
+  void Fail(const absl::Status& cause, Outbox& outbox);
+  void Expire(absl::Time now, Outbox& outbox);
+
+  bool published() const { return phase_ == Phase::kPublished; }
+  bool failed() const { return phase_ == Phase::kFailed; }
+  // Whether it has failed, and no rank is still to be told.
+  bool forgettable() const;
+  absl::Time deadline() const { return deadline_; }
+  size_t descriptors() const;
+
+  // The window as offered so far. Not for a rendezvous that has failed.
+  Window Outline() const;
+
+ private:
+  enum class Phase : uint8_t { kOffering, kMapping, kPublished, kFailed };
+
+  struct Party {
+    bool offered = false;
+    bool confirmed = false;
+    bool told = false;  // Of the failure.
+    v1::Offer offer;
+    std::vector<UniqueFd> descriptors;
+    Reply<v1::RendezvousReply> offer_reply;
+    Reply<v1::Empty> confirm_reply;
+  };
+
+  absl::Status CheckAgreement(int rank, const v1::RendezvousRequest& request) const;
+  absl::Status Reported(int rank, const v1::Error& error) const;
+  std::vector<int> Lacking(bool Party::* step) const;
+
+  uint64_t window_id_;
+  const std::vector<Member>& members_;
+  std::vector<Party> parties_;
+  v1::RendezvousRequest model_;  // The first offer, which the others must match.
+  Phase phase_ = Phase::kOffering;
+  absl::Status failure_;
+  absl::Duration patience_ = absl::InfiniteDuration();  // The shortest timeout of any rank.
+  absl::Time deadline_ = absl::InfiniteFuture();
+};
+
+}  // namespace symm::daemon

@@ -1,0 +1,12 @@
+// Checks of a request that need no state.
+#pragma once
+
+#include "platform/status.h"
+#include "symm/v1/messages.pb.h"
+
+namespace symm::daemon {
+
+absl::Status Validate(const v1::JoinRequest& request);
+absl::Status Validate(const v1::RendezvousRequest& request);
+
+}  // namespace symm::daemon

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "platform/status.h"
+#include "platform/unique_fd.h"
+
+namespace symm::daemon {
+
+// Calls handlers when descriptors become readable. Only Wake may be used from another thread.
+class EventLoop {
+ public:
+  static absl::StatusOr<std::unique_ptr<EventLoop>> Create();
+
+  // A handler may be called spuriously, and may unwatch any descriptor, its own too.
+  absl::Status Watch(int fd, std::function<void()> handler);
+  void Unwatch(int fd);
+
+  // Handles one batch of events, waiting for one for at most `patience`.
+  void Poll(absl::Duration patience);
+  // Makes the current or next Poll return.
+  void Wake() const;
+
+ private:
+  EventLoop() = default;
+
+  UniqueFd epoll_;
+  UniqueFd wakeup_;
+  std::map<int, std::function<void()>> handlers_;
+};
+
+}  // namespace symm::daemon

@@ -1,0 +1,79 @@
+// The primitives that every algorithm is written over. kernels/cuda/block.cuh binds them to PTX;
+// kernels/host/block.h binds them to one CPU thread. A `Block` has:
+//
+//   index(), count()           this block, and how many the call has on each rank
+//   ForEach(n, f)              f(i) for each i < n, spread over the block's threads
+//   ForEachSpare(n, f)         the same, starting from the threads that ForEach uses last
+//   ForEachBatch<k>(n, f)      f(i, stride), which handles i, i + stride, ... (k items, those < n)
+//   Prefetch(data, bytes)      a hint that ForEach will soon load these bytes, eight an item
+//   Any(b)                     waits for the block's threads; true if b held for any of them
+//
+// and these static members, in which every atomic access has system scope:
+//
+//   Load<T>, Store             plain data, aligned to its size
+//   LoadRelaxed, LoadAcquire, StoreRelaxed, StoreRelease     one atomic word
+//   LoadLine, StoreLine        two relaxed atomic words, in no order
+//   StoreReleaseUnless(word, value, veto)   stores only if *veto is still 0; says whether it did
+//   Claim(word)                true for the first caller only; the word is this rank's own
+//   Widen<type>, Narrow<type>  two 16-bit floats to and from fp32, rounding to nearest even
+//   Now(), Pause(polls), Trap()
+//   AdmitSuccessor()           later work may take its place on the GPU, and wait there
+//   kEagerPolls, kCheckIntervalLog2   when a wait takes the slow path; how often, in ns, it looks up
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define SYMM_INLINE __device__ __forceinline__
+#define SYMM_COLD __device__ __noinline__
+#define SYMM_UNROLL _Pragma("unroll")
+#define SYMM_NO_UNROLL _Pragma("unroll 1")
+#else
+#define SYMM_INLINE inline
+#define SYMM_COLD __attribute__((noinline))
+#define SYMM_UNROLL
+#define SYMM_NO_UNROLL
+#endif
+
+namespace symm::kernels {
+
+// Threads in a CUDA block, at most. Two such blocks always fit on a multiprocessor.
+inline constexpr uint32_t kMaxThreads = 512;
+
+template <int kCount>
+struct alignas(kCount * 4) Words {
+  uint32_t at[kCount];
+};
+using Vector = Words<4>;
+
+struct alignas(16) Line {
+  uint64_t first;
+  uint64_t second;
+};
+
+struct FloatPair {
+  float low;
+  float high;
+};
+
+template <typename T>
+SYMM_INLINE T Min(T a, T b) {
+  return a < b ? a : b;
+}
+
+// f(i) for each i below `count`, which is at most kMost. Arrays indexed by i stay in registers.
+template <int kMost, typename F>
+SYMM_INLINE void Unrolled(int count, F f) {
+  SYMM_UNROLL
+  for (int i = 0; i < kMost; ++i) {
+    if (i < count) f(i);
+  }
+}
+
+// How much of [at, at + most) lies below `end`.
+SYMM_INLINE uint64_t Clip(uint64_t at, uint64_t most, uint64_t end) {
+  return at < end ? Min(most, end - at) : 0;
+}
+
+}  // namespace symm::kernels

@@ -1,0 +1,66 @@
+// A rank's scratch: the memory, mapped by every member, through which a group's kernels talk.
+//
+//   Control | inbox [block][parity][peer] | staging [block][parity][phase][source]
+//
+// A block owns the same slots in every call, so its own counters are enough to say when a slot may
+// be reused. Control and the inbox start zeroed. The inbox only ever holds flagged lines.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "kernels/collectives/block.h"
+#include "proto/abi/status_page.h"
+
+namespace symm::kernels {
+
+inline constexpr uint32_t kMaxBlocks = 128;
+
+struct alignas(16) BlockCounters {
+  uint64_t barriers;  // That this block has passed with its peers.
+  uint64_t rounds;    // Of lines that it has exchanged with them.
+};
+
+struct Control {
+  // Written by peers.
+  uint64_t failure;  // 1 + the rank whose entry in `reports` says why the group failed.
+  abi::Failure reports[abi::kMaxRanks];
+  alignas(128) abi::Fingerprint headers[2][abi::kMaxRanks];  // [parity][source]
+  alignas(128) uint64_t arrivals[kMaxBlocks][80];            // [block][source], in whole lines
+
+  // This rank's own.
+  uint64_t halting;  // These four are failure.h's.
+  uint64_t halt_source;
+  uint64_t halt_waited_ns;
+  uint64_t concluding;
+  // Calls completed. The copies are equal between calls: one for each block lets a call advance
+  // the sequence without its blocks having to meet.
+  alignas(128) uint64_t sequence[kMaxBlocks];
+  BlockCounters counters[kMaxBlocks];
+};
+
+struct ScratchLayout {
+  static constexpr uint32_t kInboxOffset = (sizeof(Control) + 4095) / 4096 * 4096;
+
+  uint32_t inbox_slot_bytes;
+  uint32_t staging_offset;  // Also how much must be zeroed.
+  uint32_t staging_slot_bytes;
+  uint32_t bytes;
+
+  // Slots shrink as the group grows, so that the whole stays under 50 MiB.
+  static constexpr ScratchLayout For(uint32_t ranks, uint32_t blocks) {
+    const auto slot = [](uint32_t budget, uint32_t slots, uint32_t most) {
+      return std::min(most, budget / slots / 512 * 512);
+    };
+    const uint32_t inbox_slots = blocks * 2 * std::max(ranks - 1, 1U);
+    const uint32_t staging_slots = blocks * 2 * 2 * ranks;
+    ScratchLayout layout{};
+    layout.inbox_slot_bytes = slot(16 << 20, inbox_slots, 16 << 10);
+    layout.staging_offset = kInboxOffset + inbox_slots * layout.inbox_slot_bytes;
+    layout.staging_slot_bytes = slot(32 << 20, staging_slots, 64 << 10);
+    layout.bytes = layout.staging_offset + staging_slots * layout.staging_slot_bytes;
+    return layout;
+  }
+};
+
+}  // namespace symm::kernels

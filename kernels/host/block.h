@@ -1,0 +1,109 @@
+// The primitives of kernels/collectives/block.h on one CPU thread. Orderings are exactly those that
+// the GPU gets, so that ThreadSanitizer checks the same protocol.
+#pragma once
+
+#include <chrono>
+#include <cstring>
+#include <thread>
+
+#include "kernels/collectives/block.h"
+#include "kernels/host/float16.h"
+#include "proto/abi/fingerprint.h"
+
+namespace symm::kernels {
+
+class HostBlock {
+ public:
+  static constexpr uint32_t kEagerPolls = 64;
+  static constexpr int kCheckIntervalLog2 = 18;
+
+  HostBlock(uint32_t index, uint32_t count) : index_(index), count_(count) {}
+
+  uint32_t index() const { return index_; }
+  uint32_t count() const { return count_; }
+
+  template <typename F>
+  void ForEach(uint32_t n, F f) const {
+    for (uint32_t i = 0; i < n; ++i) f(i);
+  }
+  template <typename F>
+  void ForEachSpare(uint32_t n, F f) const {
+    ForEach(n, f);
+  }
+  template <int kBatch, typename F>
+  void ForEachBatch(uint64_t n, F f) const {
+    for (uint64_t i = 0; i < n; i += kBatch) f(i, 1U);
+  }
+  void Prefetch(const std::byte* /*data*/, uint64_t /*bytes*/) const {}
+  bool Any(bool value) const { return value; }
+
+  template <typename T>
+  static T Load(const void* from) {
+    T value;
+    std::memcpy(&value, __builtin_assume_aligned(from, alignof(T)), sizeof(T));
+    return value;
+  }
+  template <typename T>
+  static void Store(void* to, const T& value) {
+    std::memcpy(__builtin_assume_aligned(to, alignof(T)), &value, sizeof(T));
+  }
+
+  static uint64_t LoadRelaxed(const uint64_t* word) {
+    return __atomic_load_n(word, __ATOMIC_RELAXED);
+  }
+  static uint64_t LoadAcquire(const uint64_t* word) {
+    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+  }
+  static void StoreRelaxed(uint64_t* word, uint64_t value) {
+    __atomic_store_n(word, value, __ATOMIC_RELAXED);
+  }
+  static void StoreRelease(uint64_t* word, uint64_t value) {
+    __atomic_store_n(word, value, __ATOMIC_RELEASE);
+  }
+  static bool StoreReleaseUnless(uint64_t* word, uint64_t value, const uint64_t* veto) {
+    if (LoadRelaxed(veto) != 0) return false;
+    StoreRelease(word, value);
+    return true;
+  }
+  static Line LoadLine(const Line* line) {
+    return {LoadRelaxed(&line->first), LoadRelaxed(&line->second)};
+  }
+  static void StoreLine(Line* line, Line value) {
+    StoreRelaxed(&line->first, value.first);
+    StoreRelaxed(&line->second, value.second);
+  }
+  static bool Claim(uint64_t* word) { return __atomic_exchange_n(word, 1, __ATOMIC_RELAXED) == 0; }
+
+  template <abi::DataType kType>
+  static FloatPair Widen(uint32_t word) {
+    constexpr auto kWiden = kType == abi::DataType::kBfloat16 ? Bfloat16ToFloat : Float16ToFloat;
+    return {kWiden(static_cast<uint16_t>(word)), kWiden(static_cast<uint16_t>(word >> 16))};
+  }
+  template <abi::DataType kType>
+  static uint32_t Narrow(FloatPair pair) {
+    constexpr auto kNarrow = kType == abi::DataType::kBfloat16 ? FloatToBfloat16 : FloatToFloat16;
+    return uint32_t{kNarrow(pair.low)} | (uint32_t{kNarrow(pair.high)} << 16);
+  }
+
+  static uint64_t Now() {
+    return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+  }
+
+  // Yielding lets more ranks than cores take turns quickly; sleeping keeps a long wait cheap.
+  static void Pause(uint64_t polls) {
+    if (polls < 1000) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::chrono::microseconds(polls < 2000 ? 20 : 200));
+    }
+  }
+
+  static void Trap() {}  // Host groups refuse the trap policy.
+  static void AdmitSuccessor() {}
+
+ private:
+  uint32_t index_;
+  uint32_t count_;
+};
+
+}  // namespace symm::kernels

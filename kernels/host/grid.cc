@@ -1,0 +1,46 @@
+#include "kernels/host/grid.h"
+
+#include "kernels/host/block.h"
+#include "kernels/host/dispatch.h"
+
+namespace symm::kernels {
+
+HostGrid::HostGrid(uint32_t max_blocks) : HostGrid(max_blocks, RunBlock<HostBlock>) {}
+
+HostGrid::HostGrid(uint32_t max_blocks, BlockFunction run_block) : run_block_(run_block) {
+  for (uint32_t index = 1; index < max_blocks; ++index) {
+    workers_.emplace_back([this, index](const std::stop_token& stop) { Work(stop, index); });
+  }
+}
+
+void HostGrid::Run(const Launch& launch) {
+  if (launch.blocks == 1) {
+    run_block_(launch, 0);
+    return;
+  }
+  std::unique_lock lock(mutex_);
+  launch_ = &launch;
+  blocks_ = launch.blocks;
+  running_ = launch.blocks - 1;
+  ++launches_;
+  lock.unlock();
+  started_.notify_all();
+  run_block_(launch, 0);
+  lock.lock();
+  finished_.wait(lock, [&] { return running_ == 0; });
+}
+
+void HostGrid::Work(const std::stop_token& stop, uint32_t index) {
+  std::unique_lock lock(mutex_);
+  uint64_t done = 0;
+  while (started_.wait(lock, stop, [&] { return launches_ != done && index < blocks_; })) {
+    done = launches_;
+    const Launch& launch = *launch_;
+    lock.unlock();
+    run_block_(launch, index);
+    lock.lock();
+    if (--running_ == 0) finished_.notify_one();
+  }
+}
+
+}  // namespace symm::kernels

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "kernels/catalog.h"
+
+namespace symm::kernels {
+
+// Runs launches on the CPU, one thread a block. The caller's thread runs block 0; the others are
+// started up front, so that a launch only launches.
+class HostGrid {
+ public:
+  using BlockFunction = void (*)(const Launch& launch, uint32_t index);
+
+  explicit HostGrid(uint32_t max_blocks);
+  HostGrid(uint32_t max_blocks, BlockFunction run_block);
+  HostGrid(const HostGrid&) = delete;
+  HostGrid& operator=(const HostGrid&) = delete;
+  ~HostGrid() = default;
+
+  // Returns when every block has. One call at a time.
+  void Run(const Launch& launch);
+
+ private:
+  void Work(const std::stop_token& stop, uint32_t index);
+
+  const BlockFunction run_block_;
+  std::mutex mutex_;
+  std::condition_variable_any started_;
+  std::condition_variable finished_;
+  const Launch* launch_ = nullptr;  // Guarded by mutex_, as are the next three.
+  uint32_t blocks_ = 0;
+  uint64_t launches_ = 0;
+  uint32_t running_ = 0;
+  std::vector<std::jthread> workers_;  // Last, so that they stop first.
+};
+
+}  // namespace symm::kernels

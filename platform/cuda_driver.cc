@@ -1,0 +1,87 @@
+#include "platform/cuda_driver.h"
+
+#include <dlfcn.h>
+
+#include <memory>
+
+#include "platform/environment.h"
+#include "platform/text.h"
+
+#define SYMM_STRINGIFY(name) #name
+
+namespace symm {
+namespace {
+
+constexpr int kOldestDriver = 13000;
+
+absl::StatusCode CodeOf(CUresult result) {
+  switch (result) {
+    case CUDA_ERROR_OUT_OF_MEMORY:
+      return absl::StatusCode::kResourceExhausted;
+    case CUDA_ERROR_DEINITIALIZED:
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_CONTEXT_IS_DESTROYED:
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_LAUNCH_FAILED:
+      return absl::StatusCode::kDataLoss;
+    default:
+      return absl::StatusCode::kInternal;
+  }
+}
+
+absl::StatusOr<const CudaDriver*> LoadOnce() {
+  const std::string path = env::Get(env::kCudaDriver).value_or("libcuda.so.1");
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) return absl::UnavailableError("no CUDA driver: " + Printable(dlerror()));
+
+  auto driver = std::make_unique<CudaDriver>();
+  const char* missing = nullptr;
+  const auto resolve = [&]<typename Function>(Function& function, const char* symbol) {
+    function = reinterpret_cast<Function>(dlsym(library, symbol));
+    if (function == nullptr) missing = symbol;
+  };
+#define SYMM_RESOLVE(name) resolve(driver->name, SYMM_STRINGIFY(name));
+  SYMM_CUDA_FUNCTIONS(SYMM_RESOLVE)
+#undef SYMM_RESOLVE
+
+  int version = 0;
+  if (driver->cuDriverGetVersion != nullptr) driver->cuDriverGetVersion(&version);
+  if (version < kOldestDriver) {
+    return Error(absl::StatusCode::kUnavailable,
+                 "the CUDA driver supports CUDA %d.%d; symm needs 13.0 (driver 580) or later",
+                 version / 1000, version % 1000 / 10);
+  }
+  if (missing != nullptr) {
+    return Error(absl::StatusCode::kUnavailable, "%s lacks %s", Quote(path), missing);
+  }
+  if (const absl::Status status = SYMM_CU(*driver, cuInit, 0); !status.ok()) {
+    return Error(absl::StatusCode::kUnavailable, "no usable GPU: %s", status.message());
+  }
+  return driver.release();
+}
+
+}  // namespace
+
+absl::StatusOr<const CudaDriver*> CudaDriver::Load() {
+  static const auto* const result = new absl::StatusOr<const CudaDriver*>(LoadOnce());
+  return *result;
+}
+
+absl::Status CudaDriver::Describe(CUresult result, const char* function) const {
+  const char* name = nullptr;
+  const char* text = nullptr;
+  cuGetErrorName(result, &name);
+  cuGetErrorString(result, &text);
+  return Error(CodeOf(result),
+               "%s: %s (%s)", function, text != nullptr ? text : "unknown error",
+               name != nullptr ? name : std::to_string(result));
+}
+
+}  // namespace symm

@@ -1,0 +1,36 @@
+// Every environment variable that symm reads or sets.
+#pragma once
+
+#include <cstdlib>
+#include <optional>
+#include <string>
+
+namespace symm::env {
+
+// Read by the library and symmctl.
+inline constexpr const char* kRuntimeDir = "SYMM_RUNTIME_DIR";
+inline constexpr const char* kJobKey = "SYMM_JOB_KEY";
+inline constexpr const char* kTimeout = "SYMM_TIMEOUT";
+inline constexpr const char* kDaemon = "SYMM_DAEMON";
+inline constexpr const char* kCudaDriver = "SYMM_CUDA_DRIVER";
+inline constexpr const char* kTmpDir = "TMPDIR";
+
+// Set by `symmctl run`.
+inline constexpr const char* kRank = "RANK";
+inline constexpr const char* kLocalRank = "LOCAL_RANK";
+inline constexpr const char* kWorldSize = "WORLD_SIZE";
+inline constexpr const char* kLocalWorldSize = "LOCAL_WORLD_SIZE";
+inline constexpr const char* kGroup = "SYMM_GROUP";
+inline constexpr const char* kMpsPipeDir = "CUDA_MPS_PIPE_DIRECTORY";
+inline constexpr const char* kMpsLogDir = "CUDA_MPS_LOG_DIRECTORY";
+
+// An empty variable counts as unset.
+inline std::optional<std::string> Get(const char* name) {
+  const char* value = secure_getenv(name);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+inline std::string TemporaryDirectory() { return Get(kTmpDir).value_or("/tmp"); }
+
+}  // namespace symm::env

@@ -1,0 +1,100 @@
+#include "platform/process.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <cerrno>
+#include <cinttypes>
+#include <csignal>
+#include <fstream>
+#include <sstream>
+
+#include "platform/text.h"
+
+namespace symm {
+namespace {
+
+std::vector<char*> NullTerminated(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (const std::string& string : strings) pointers.push_back(const_cast<char*>(string.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+std::vector<std::string> EnvironmentWith(const std::map<std::string, std::string>& additions) {
+  std::vector<std::string> entries;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string text = *entry;
+    if (!additions.contains(text.substr(0, text.find('=')))) entries.push_back(text);
+  }
+  for (const auto& [name, value] : additions) {
+    entries.push_back(absl::StrFormat("%s=%s", name, value));
+  }
+  return entries;
+}
+
+}  // namespace
+
+absl::StatusOr<pid_t> Spawn(const Command& command) {
+  posix_spawn_file_actions_t actions;
+  posix_spawnattr_t attributes;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawnattr_init(&attributes);
+  const absl::Cleanup destroy = [&] {
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+  };
+  int target = 0;
+  for (const int fd : {command.input, command.output, command.errors}) {
+    if (fd >= 0) posix_spawn_file_actions_adddup2(&actions, fd, target);
+    ++target;
+  }
+  posix_spawn_file_actions_addclosefrom_np(&actions, target);
+  sigset_t none;
+  sigemptyset(&none);
+  posix_spawnattr_setsigmask(&attributes, &none);
+  posix_spawnattr_setflags(&attributes, command.own_process_group
+                                            ? POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP
+                                            : POSIX_SPAWN_SETSIGMASK);
+
+  const std::vector<std::string> environment = EnvironmentWith(command.environment);
+  pid_t pid = 0;
+  const int error =
+      posix_spawnp(&pid, command.arguments.at(0).c_str(), &actions, &attributes,
+                   NullTerminated(command.arguments).data(), NullTerminated(environment).data());
+  if (error != 0) return SystemError(error, "start " + Quote(command.arguments[0]));
+  return pid;
+}
+
+absl::StatusOr<Pipe> OpenPipe() {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) return SystemError(errno, "create a pipe");
+  return Pipe{UniqueFd(ends[0]), UniqueFd(ends[1])};
+}
+
+UniqueFd OpenPidFd(pid_t pid) { return UniqueFd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))); }
+
+int ExitCode(int wait_status) {
+  return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+// dladdr would give the path as the loader was told it, which may be relative to an old directory.
+std::string PathOfThisBinary() {
+  const auto here = reinterpret_cast<uintptr_t>(&PathOfThisBinary);
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    uintptr_t begin = 0;
+    uintptr_t end = 0;
+    char dash = 0;
+    std::istringstream(line) >> std::hex >> begin >> dash >> end;
+    const size_t path = line.find('/');
+    if (begin <= here && here < end && path != std::string::npos) return line.substr(path);
+  }
+  return "";
+}
+
+}  // namespace symm

@@ -1,0 +1,26 @@
+add_library(symm_abi INTERFACE)
+symm_expose_folder(symm_abi INTERFACE abi)
+
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+set(stem ${generated}/symm/v1)
+set(protos symm/v1/channel.proto symm/v1/messages.proto symm/v1/daemon.proto)
+file(MAKE_DIRECTORY ${generated})
+add_custom_command(
+  OUTPUT ${stem}/channel.pb.cc ${stem}/channel.pb.h ${stem}/messages.pb.cc ${stem}/messages.pb.h
+         ${stem}/daemon.pb.cc ${stem}/daemon.pb.h ${stem}/daemon.grpc.pb.cc ${stem}/daemon.grpc.pb.h
+  COMMAND protobuf::protoc --cpp_out=${generated} ${protos}
+  COMMAND protobuf::protoc --plugin=protoc-gen-grpc=${SYMM_GRPC_PLUGIN} --grpc_out=${generated}
+          symm/v1/daemon.proto
+  DEPENDS ${protos}
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+  VERBATIM)
+
+# The messages are apart from the service so that the daemon's core links no gRPC.
+add_library(symm_messages STATIC ${stem}/channel.pb.cc ${stem}/messages.pb.cc)
+target_include_directories(symm_messages SYSTEM PUBLIC ${generated})
+target_link_libraries(symm_messages PUBLIC protobuf::libprotobuf)
+
+add_library(symm_service STATIC ${stem}/daemon.pb.cc ${stem}/daemon.grpc.pb.cc)
+target_link_libraries(symm_service PUBLIC symm_messages PkgConfig::GRPC)
+
+symm_library(symm_proto SOURCES rules.cc USES symm_abi symm_messages symm_platform)

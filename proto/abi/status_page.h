@@ -1,0 +1,74 @@
+// A group member's status page: host memory that its process, its kernels and the daemon all map.
+// It is how a wait learns that it must end, and how the host learns why.
+//
+// Every field is a 64-bit word, read and written atomically. The daemon trusts none of them.
+// Fields are only ever appended; anything else changes kProtocolVersion.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "proto/abi/fingerprint.h"
+#include "proto/abi/limits.h"
+
+namespace symm::abi {
+
+inline constexpr size_t kStatusPageBytes = 4096;
+
+// NOLINTNEXTLINE(performance-enum-size): stored in a word of the page.
+enum class Cause : uint64_t {
+  kNone = 0,
+  kLost = 1,      // `culprit` ended without leaving.
+  kLeft = 2,      // `culprit` left the group without making this call.
+  kLate = 3,      // The deadline passed while waiting for `missing`.
+  kMismatch = 4,  // `culprit` made a different call from `reporter`.
+  kAborted = 5,   // `culprit` aborted the group.
+};
+
+struct Failure {
+  Cause cause;  // Written last, with release ordering.
+  uint64_t culprit;
+  uint64_t reporter;  // The rank that noticed.
+  uint64_t sequence;  // Of the reporter's call; the group's first is 1.
+  uint64_t waited_ns;
+  RankSet missing;
+  Fingerprint reporter_call;
+  Fingerprint culprit_call;  // For kMismatch.
+};
+
+// A long wait for one rank. Advisory: blocks overwrite each other's entries.
+struct Wait {
+  uint64_t sequence;  // Of the call; 0 for no wait.
+  uint64_t waited_ns;
+};
+
+struct StatusPage {
+  // Written by the daemon. A bit or word, once set, stays set.
+  RankSet lost;
+  RankSet left;
+  uint64_t abort;  // 1 + the rank that aborted. That rank also sets its own.
+
+  // Written by the member's process.
+  uint64_t timeout_ns;
+  uint64_t trap;  // Non-zero: a failed kernel traps.
+
+  // Written by the member's kernels.
+  alignas(128) Failure failure;
+  alignas(128) Wait waits[kMaxRanks];
+};
+
+static_assert(sizeof(StatusPage) <= kStatusPageBytes);
+static_assert(offsetof(StatusPage, failure) == 128 && offsetof(StatusPage, waits) == 256);
+
+// For host code.
+template <typename Word>
+Word LoadWord(const Word& word) {
+  Word value;
+  __atomic_load(&word, &value, __ATOMIC_ACQUIRE);
+  return value;
+}
+inline void StoreWord(uint64_t& word, uint64_t value) {
+  __atomic_store_n(&word, value, __ATOMIC_RELEASE);
+}
+
+}  // namespace symm::abi

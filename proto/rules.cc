@@ -1,0 +1,62 @@
+#include "proto/rules.h"
+
+#include <absl/strings/ascii.h>
+
+#include <algorithm>
+
+#include "platform/text.h"
+#include "proto/abi/limits.h"
+#include "symm/v1/channel.pb.h"
+
+namespace symm {
+namespace {
+
+bool IsPlainText(std::string_view text) {
+  return text.size() <= kMaxNameBytes && std::ranges::all_of(text, [](char c) {
+           return absl::ascii_isprint(static_cast<unsigned char>(c));
+         });
+}
+
+}  // namespace
+
+absl::Status CheckName(const char* what, std::string_view name) {
+  if (!name.empty() && IsPlainText(name)) return absl::OkStatus();
+  return Invalid("%s %s is not valid: use 1 to %d printable ASCII characters", what,
+                 Quote(Printable(name, 64)), kMaxNameBytes);
+}
+
+absl::Status CheckJobKey(std::string_view key) {
+  if (IsPlainText(key)) return absl::OkStatus();
+  return Invalid("the job key is not valid: use at most %d printable ASCII characters",
+                 kMaxNameBytes);
+}
+
+absl::Status CheckRank(int rank, int size) {
+  if (size < 1 || size > abi::kMaxRanks) {
+    return Invalid("group size %d is out of range: use 1 to %d", size, abi::kMaxRanks);
+  }
+  if (rank < 0 || rank >= size) {
+    return Invalid("rank %d is out of range: a group of %d has ranks 0 to %d", rank, size,
+                   size - 1);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckTimeout(uint64_t timeout_ms) {
+  if (timeout_ms >= 1 && timeout_ms <= kMaxTimeoutMs) return absl::OkStatus();
+  return Invalid("timeout %d ms is out of range: use 1 to %d (a year)", timeout_ms, kMaxTimeoutMs);
+}
+
+void ToProto(const absl::Status& status, v1::Error* error) {
+  error->set_code(status.raw_code());
+  error->set_message(Printable(std::string(status.message())));
+}
+
+absl::Status FromProto(const v1::Error& error) {
+  const bool known =
+      error.code() > 0 && error.code() <= static_cast<int>(absl::StatusCode::kUnauthenticated);
+  return {known ? static_cast<absl::StatusCode>(error.code()) : absl::StatusCode::kInternal,
+          Printable(error.message())};
+}
+
+}  // namespace symm

@@ -1,0 +1,51 @@
+// Constants and checks of the protocol. The library checks early; the daemon checks again.
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "platform/status.h"
+
+namespace symm {
+
+namespace v1 {
+class Error;
+}  // namespace v1
+
+inline constexpr uint32_t kProtocolVersion = 1;
+
+inline constexpr const char* kSystemRuntimeDir = "/run/symm";
+inline constexpr const char* kChannelSocket = "handles.sock";
+inline constexpr const char* kGrpcSocket = "grpc.sock";
+inline constexpr const char* kTokenMetadata = "symm-token";
+
+// symmd's exit code when another daemon has the runtime directory.
+inline constexpr int kExitDirectoryTaken = 3;
+
+inline constexpr size_t kMaxNameBytes = 255;
+inline constexpr uint64_t kMaxTimeoutMs = uint64_t{365} * 24 * 3600 * 1000;
+inline constexpr int kMaxReleaseItems = 1024;
+
+// An offer's regions.
+inline constexpr int kBufferRegion = 0;
+inline constexpr int kPadRegion = 1;
+inline constexpr int kRegionsPerOffer = 2;
+
+// The number of the rendezvous that shares a group's scratch.
+inline constexpr uint64_t kScratchNumber = 0;
+
+// `what` names the value in the error, such as "group name".
+absl::Status CheckName(const char* what, std::string_view name);
+// The key may be empty. An error does not show it.
+absl::Status CheckJobKey(std::string_view key);
+absl::Status CheckRank(int rank, int size);
+absl::Status CheckTimeout(uint64_t timeout_ms);
+
+void ToProto(const absl::Status& status, v1::Error* error);
+// Always an error, with a message that is safe to show.
+absl::Status FromProto(const v1::Error& error);
+
+}  // namespace symm

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <ostream>
+#include <string>
+#include <vector>
+
+namespace symm::ctl {
+
+// Aligned columns. Cells are made printable, whatever their source.
+class Table {
+ public:
+  // A heading that starts with '>' is aligned right, as is its column.
+  explicit Table(std::vector<std::string> headings);
+
+  void Add(std::vector<std::string> row);
+  void Print(std::ostream& out) const;
+
+ private:
+  std::vector<bool> right_;
+  std::vector<std::vector<std::string>> rows_;
+};
+
+}  // namespace symm::ctl
