@@ -10,7 +10,8 @@
 // X(routine, its arguments, type, group size), for each reducing kernel. Size 0 serves any group.
 // A small all-reduce is bound by its instruction count, so common sizes get kernels of their own.
 #define SYMM_FOR_COMMON_SIZES(X, routine, Arguments, type) \
-  X(routine, Arguments, type, 0) X(routine, Arguments, type, 2) X(routine, Arguments, type, 4) X(routine, Arguments, type, 8)
+  X(routine, Arguments, type, 0)                           \
+  X(routine, Arguments, type, 2) X(routine, Arguments, type, 4) X(routine, Arguments, type, 8)
 #define SYMM_REDUCING_KERNELS_OF(X, type)                    \
   SYMM_FOR_COMMON_SIZES(X, Push, CallArguments, type)        \
   SYMM_FOR_COMMON_SIZES(X, PushTwoShot, CallArguments, type) \

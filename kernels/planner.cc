@@ -1,6 +1,7 @@
 #include "kernels/planner.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace symm::kernels {
 namespace {
@@ -25,7 +26,8 @@ Routine RoutineFor(Algorithm algorithm, bool on_windows) {
 
 // A thread for each line, and spare ones for the headers, in whole warps.
 uint32_t ThreadsFor(uint64_t lines, int size) {
-  const uint64_t wanted = RoundUp(lines, 32) + RoundUp(uint64_t{abi::Fingerprint::kWords} * size, 32);
+  const uint64_t wanted =
+      RoundUp(lines, 32) + RoundUp(uint64_t{abi::Fingerprint::kWords} * size, 32);
   return static_cast<uint32_t>(std::min<uint64_t>(wanted, kMaxThreads));
 }
 
@@ -74,6 +76,7 @@ uint64_t Planner::SliceLimit(Routine routine, bool in_place, uint32_t blocks) co
     case Routine::kOneShot:
       return in_place ? slot : abi::kMaxBytes + 1;
     case Routine::kTwoShot:
+      if (getenv("EXP_SLICE")) return atoi(getenv("EXP_SLICE"));
       return abi::kMaxBytes + 1;
     default:
       return std::min(slot, StagedSliceLimit(shape_, blocks));
@@ -107,7 +110,9 @@ Launch Planner::AllReduce(const AllReduceRequest& request) const {
       request.blocks != 0 ? request.blocks : ChooseBlocks(shape_, call.algorithm, bytes);
   const uint64_t share = DivideUp(bytes, slices * blocks);
   const uint64_t steps = DivideUp(share, SliceLimit(routine, call.in_place, blocks));
-  const uint64_t slice = RoundUp(DivideUp(share, steps), by_lines ? 16 : 128);
+  const uint64_t slice = routine == Routine::kTwoShot && steps > 1
+                             ? SliceLimit(routine, false, 0)
+                             : RoundUp(DivideUp(share, steps), by_lines ? 16 : 128);
   call.blocks = static_cast<uint32_t>(std::min<uint64_t>(blocks, DivideUp(bytes, slices * slice)));
 
   Launch launch = HeadersOnly(call);

@@ -15,7 +15,7 @@ constexpr uint64_t ElementBytes(abi::DataType type) {
 
 // One side of a call: ordinary memory, or a place in a window.
 struct Operand {
-  std::byte* address = nullptr;         // On this rank.
+  std::byte* address = nullptr;          // On this rank.
   std::span<const uint64_t> peers = {};  // The window's table; empty for ordinary memory.
   abi::Call::Place place = {};
 };

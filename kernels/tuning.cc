@@ -1,8 +1,8 @@
 #include "kernels/tuning.h"
 
 #include <algorithm>
-#include <span>
 #include <cstdlib>
+#include <span>
 
 #include "kernels/collectives/scratch.h"
 
@@ -101,7 +101,8 @@ uint32_t ChooseBlocks(const GroupShape& shape, Algorithm algorithm, uint64_t byt
 
 uint64_t StagedSliceLimit(const GroupShape& shape, uint32_t blocks) {
   // Four slots a pair of ranks are live. Keep those on one device within half of a large L2.
-  static const uint64_t kLiveBytes = (getenv("EXP_LIVE") ? atoi(getenv("EXP_LIVE")) : 24) * kKiB * kKiB;
+  static const uint64_t kLiveBytes =
+      (getenv("EXP_LIVE") ? atoi(getenv("EXP_LIVE")) : 24) * kKiB * kKiB;
   const uint64_t ranks_on_device = shape.topology == Topology::kGpuPerRank ? 1 : shape.size;
   const uint64_t slots = ranks_on_device * std::max(shape.size - 1, 1) * 4 * blocks;
   return std::max(kLiveBytes / slots / kKiB * kKiB, 2 * kKiB);

@@ -79,8 +79,7 @@ absl::Status CudaDriver::Describe(CUresult result, const char* function) const {
   const char* text = nullptr;
   cuGetErrorName(result, &name);
   cuGetErrorString(result, &text);
-  return Error(CodeOf(result),
-               "%s: %s (%s)", function, text != nullptr ? text : "unknown error",
+  return Error(CodeOf(result), "%s: %s (%s)", function, text != nullptr ? text : "unknown error",
                name != nullptr ? name : std::to_string(result));
 }
 

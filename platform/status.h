@@ -14,8 +14,8 @@
 #include <string>
 #include <utility>
 
-#define SYMM_RETURN_IF_ERROR(expression)                  \
-  do {                                                    \
+#define SYMM_RETURN_IF_ERROR(expression)                                                \
+  do {                                                                                  \
     if (absl::Status symm_status = (expression); !symm_status.ok()) return symm_status; \
   } while (false)
 

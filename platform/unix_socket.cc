@@ -144,8 +144,8 @@ absl::StatusOr<std::optional<Packet>> ReceivePacket(int socket) {
 bool WaitReadable(int fd, absl::Time deadline) {
   pollfd request{fd, POLLIN, 0};
   do {
-    const timespec wait = absl::ToTimespec(
-        std::clamp(deadline - absl::Now(), absl::ZeroDuration(), absl::Hours(1)));
+    const timespec wait =
+        absl::ToTimespec(std::clamp(deadline - absl::Now(), absl::ZeroDuration(), absl::Hours(1)));
     if (ppoll(&request, 1, &wait, nullptr) > 0) return true;
   } while (absl::Now() < deadline);
   return false;

@@ -20,7 +20,8 @@ void Group::Offer(const v1::RendezvousRequest& request, std::vector<UniqueFd> de
     }
     if (rendezvous_.size() >= kMaxOpenRendezvous) {
       refusal.Update(Error(absl::StatusCode::kResourceExhausted,
-                           "%d rendezvous are already waiting for other ranks", rendezvous_.size()));
+                           "%d rendezvous are already waiting for other ranks",
+                           rendezvous_.size()));
     }
     if (!refusal.ok()) {
       outbox.Send(reply, refusal);

@@ -197,7 +197,8 @@ void Registry::Found(const QualifiedName& name, Formation& formation, absl::Time
   joined.set_group_id(next_group_++);
   joined.set_generation(NextGeneration(name));
   for (const Member& member : members) *joined.add_devices() = member.device;
-  const Group::Identity identity{joined.group_id(), name.space, name.name, joined.generation(), now};
+  const Group::Identity identity{joined.group_id(), name.space, name.name, joined.generation(),
+                                 now};
   const Group& group =
       state_.groups.try_emplace(identity.id, identity, std::move(members)).first->second;
   journal_(absl::StrFormat("%s formed with size %d", Label(group), joined.devices_size()));

@@ -132,9 +132,13 @@ void Rendezvous::Expire(absl::Time now, Outbox& outbox) {
 }
 
 Window Rendezvous::Outline() const {
-  Window window{window_id_, model_.name(), model_.offer().kind(),
-                model_.offer().regions(kBufferRegion).bytes(), {}};
-  for (size_t rank = 0; rank < parties_.size(); ++rank) window.holders[rank] = parties_[rank].offered;
+  Window window{window_id_,
+                model_.name(),
+                model_.offer().kind(),
+                model_.offer().regions(kBufferRegion).bytes(),
+                {}};
+  for (size_t rank = 0; rank < parties_.size(); ++rank)
+    window.holders[rank] = parties_[rank].offered;
   return window;
 }
 

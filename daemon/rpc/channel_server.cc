@@ -68,7 +68,8 @@ absl::Status ChannelServer::Handle(Connection& connection, const v1::ChannelRequ
     reply.mutable_tickets()->Add(tickets.begin(), tickets.end());
     return absl::OkStatus();
   }
-  if (request.has_fetch() && std::cmp_less_equal(request.fetch().items_size(), kMaxPacketDescriptors)) {
+  if (request.has_fetch() &&
+      std::cmp_less_equal(request.fetch().items_size(), kMaxPacketDescriptors)) {
     SYMM_ASSIGN_OR_RETURN(descriptors, registry_.Fetch(*connection.client, request.fetch()));
     return absl::OkStatus();
   }
@@ -85,11 +86,12 @@ absl::Status ChannelServer::Greet(Connection& connection, const v1::ChannelReque
   const int socket = connection.socket.get();
   SYMM_ASSIGN_OR_RETURN(const ucred peer, PeerCredentials(socket));
   SYMM_ASSIGN_OR_RETURN(const std::string token, NewToken());
-  SYMM_ASSIGN_OR_RETURN(const ClientId client, registry_.Connect({.space = {peer.uid, hello.job_key()},
-                                                                  .pid = peer.pid,
-                                                                  .program = hello.program(),
-                                                                  .token = token,
-                                                                  .connected = Now()}));
+  SYMM_ASSIGN_OR_RETURN(const ClientId client,
+                        registry_.Connect({.space = {peer.uid, hello.job_key()},
+                                           .pid = peer.pid,
+                                           .program = hello.program(),
+                                           .token = token,
+                                           .connected = Now()}));
   connection.client = client;
   if (!descriptors.empty()) {
     const int process = descriptors.front().get();

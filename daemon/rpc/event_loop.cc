@@ -37,9 +37,9 @@ void EventLoop::Unwatch(int fd) {
 void EventLoop::Poll(absl::Duration patience) {
   const absl::Duration wait = std::clamp(patience, absl::ZeroDuration(), absl::Hours(1));
   std::array<epoll_event, 64> events{};
-  const int count =
-      epoll_wait(epoll_.get(), events.data(), events.size(),
-                 static_cast<int>(absl::ToInt64Milliseconds(absl::Ceil(wait, absl::Milliseconds(1)))));
+  const int count = epoll_wait(
+      epoll_.get(), events.data(), events.size(),
+      static_cast<int>(absl::ToInt64Milliseconds(absl::Ceil(wait, absl::Milliseconds(1)))));
   for (int i = 0; i < count; ++i) {
     const int fd = events[i].data.fd;
     if (const auto found = handlers_.find(fd); found != handlers_.end()) {

@@ -1,3 +1,6 @@
+// This uses a completion queue, not the callback API: in gRPC 1.51 the callback threads sleep for
+// 100 ms after each idle second, and a request that comes then waits for them.
+
 #include "daemon/rpc/grpc_server.h"
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
@@ -5,6 +8,8 @@
 #include <grpcpp/server_posix.h>
 
 #include <fstream>
+#include <mutex>
+#include <thread>
 
 #include "daemon/core/listing.h"
 #include "daemon/rpc/clock.h"
@@ -15,8 +20,7 @@
 namespace symm::daemon {
 namespace {
 
-using Context = grpc::CallbackServerContext;
-using Reactor = grpc::ServerUnaryReactor;
+using Service = v1::Daemon::AsyncService;
 
 constexpr int kMaxRequestBytes = 256 << 10;
 
@@ -32,134 +36,48 @@ absl::StatusOr<v1::Empty> EmptyOr(const absl::Status& status) {
   return v1::Empty();
 }
 
-class Service final : public v1::Daemon::CallbackService {
- public:
-  Service(Registry& registry, std::string runtime_dir, std::function<void()> deadlines_changed)
-      : registry_(registry),
-        runtime_dir_(std::move(runtime_dir)),
-        deadlines_changed_(std::move(deadlines_changed)) {}
+// What the completion queue hands back. Each runs once, and is then deleted.
+using Step = std::function<void()>;
 
-  Reactor* Join(Context* context, const v1::JoinRequest* request, v1::JoinReply* out) override {
-    return Serve(context, out, [&](ClientId client, const Reply<v1::JoinReply>& reply) {
-      registry_.Join(client, *request, Now(), reply);
-      deadlines_changed_();
-    });
+template <typename Request, typename Message>
+struct Call {
+  grpc::ServerContext context;
+  Request request;
+  grpc::ServerAsyncResponseWriter<Message> writer{&context};
+
+  std::string Token() const {
+    const auto found = context.client_metadata().find(kTokenMetadata);
+    if (found == context.client_metadata().end()) return "";
+    return {found->second.data(), found->second.size()};
   }
-
-  Reactor* Leave(Context* context, const v1::MemberId* request, v1::Empty* out) override {
-    return Answer(context, out,
-                  [&](ClientId client) { return EmptyOr(registry_.Leave(client, *request)); });
-  }
-
-  Reactor* Abort(Context* context, const v1::MemberId* request, v1::Empty* out) override {
-    return Answer(context, out,
-                  [&](ClientId client) { return EmptyOr(registry_.Abort(client, *request)); });
-  }
-
-  Reactor* Rendezvous(Context* context, const v1::RendezvousRequest* request,
-                      v1::RendezvousReply* out) override {
-    return Serve(context, out, [&](ClientId client, const Reply<v1::RendezvousReply>& reply) {
-      registry_.Offer(client, *request, Now(), reply);
-      deadlines_changed_();
-    });
-  }
-
-  Reactor* Confirm(Context* context, const v1::ConfirmRequest* request, v1::Empty* out) override {
-    return Serve(context, out, [&](ClientId client, const Reply<v1::Empty>& reply) {
-      registry_.Confirm(client, *request, reply);
-    });
-  }
-
-  Reactor* Release(Context* context, const v1::ReleaseRequest* request,
-                   v1::ReleaseReply* out) override {
-    return Answer(context, out,
-                  [&](ClientId client) { return registry_.Release(client, *request); });
-  }
-
-  Reactor* GetStatus(Context* context, const v1::Empty* /*request*/, v1::StatusReply* out) override {
-    return Answer(context, out, [&](ClientId client) -> absl::StatusOr<v1::StatusReply> {
-      SYMM_ASSIGN_OR_RETURN(v1::StatusReply status, registry_.List(client, Now(), Summarise));
-      status.set_version(SYMM_VERSION_STRING);
-      status.set_protocol_version(kProtocolVersion);
-      status.set_pid(getpid());
-      status.set_runtime_dir(Printable(runtime_dir_));
-      status.set_uptime_seconds(absl::ToInt64Seconds(Now() - started_));
-      status.set_resident_bytes(ResidentBytes());
-      return status;
-    });
-  }
-
-  Reactor* ListGroups(Context* context, const v1::Empty* /*request*/,
-                      v1::GroupsReply* out) override {
-    return List(context, out, daemon::ListGroups);
-  }
-
-  Reactor* ListAllocations(Context* context, const v1::Empty* /*request*/,
-                           v1::AllocationsReply* out) override {
-    return List(context, out, daemon::ListAllocations);
-  }
-
-  Reactor* ListClients(Context* context, const v1::Empty* /*request*/,
-                       v1::ClientsReply* out) override {
-    return List(context, out, daemon::ListClients);
-  }
-
- private:
-  // Calls handle(client, reply) if the caller's token is good. The call stays open, holding no
-  // thread, until `reply` runs.
-  template <typename Message, typename Handle>
-  Reactor* Serve(Context* context, Message* out, Handle handle) {
-    Reactor* reactor = context->DefaultReactor();
-    const Reply<Message> reply = [reactor, out](absl::StatusOr<Message> result) {
-      if (result.ok()) *out = *std::move(result);
-      reactor->Finish({static_cast<grpc::StatusCode>(result.status().code()),
-                       std::string(result.status().message())});
-    };
-    const auto token = context->client_metadata().find(kTokenMetadata);
-    const absl::StatusOr<ClientId> client =
-        registry_.Authenticate(token == context->client_metadata().end()
-                                   ? ""
-                                   : std::string(token->second.data(), token->second.size()));
-    if (client.ok()) {
-      handle(*client, reply);
-    } else {
-      reply(client.status());
-    }
-    return reactor;
-  }
-
-  template <typename Message, typename Compute>
-  Reactor* Answer(Context* context, Message* out, Compute compute) {
-    return Serve(context, out,
-                 [&](ClientId client, const Reply<Message>& reply) { reply(compute(client)); });
-  }
-
-  template <typename Message>
-  Reactor* List(Context* context, Message* out,
-                Message (*list)(const State&, ClientId, absl::Time)) {
-    return Answer(context, out,
-                  [&](ClientId client) { return registry_.List(client, Now(), list); });
-  }
-
-  Registry& registry_;
-  const std::string runtime_dir_;
-  const std::function<void()> deadlines_changed_;
-  const absl::Time started_ = Now();
 };
 
 class RunningServer final : public GrpcServer {
  public:
-  explicit RunningServer(std::unique_ptr<Service> service) : service_(std::move(service)) {
+  RunningServer(Registry& registry, std::string runtime_dir,
+                std::function<void()> deadlines_changed)
+      : registry_(registry),
+        runtime_dir_(std::move(runtime_dir)),
+        deadlines_changed_(std::move(deadlines_changed)) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
-    builder.RegisterService(service_.get());
+    builder.RegisterService(&service_);
+    queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
+    if (started()) AcceptAll();
+    thread_ = std::thread([this] { Work(); });
   }
 
   ~RunningServer() override {
     if (started()) server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
+    {
+      const std::scoped_lock lock(step_mutex_);
+      stopped_ = true;
+      queue_->Shutdown();
+    }
+    thread_.join();
   }
 
   bool started() const { return server_ != nullptr; }
@@ -169,16 +87,106 @@ class RunningServer final : public GrpcServer {
   }
 
  private:
-  std::unique_ptr<Service> service_;
+  void AcceptAll() {
+    Accept(&Service::RequestJoin, [this](ClientId client, const auto& request, const auto& reply) {
+      registry_.Join(client, request, Now(), reply);
+      deadlines_changed_();
+    });
+    Accept(&Service::RequestRendezvous,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             registry_.Offer(client, request, Now(), reply);
+             deadlines_changed_();
+           });
+    Accept(&Service::RequestConfirm,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             registry_.Confirm(client, request, reply);
+           });
+    Accept(&Service::RequestRelease,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             reply(registry_.Release(client, request));
+           });
+    Accept(&Service::RequestLeave, [this](ClientId client, const auto& request, const auto& reply) {
+      reply(EmptyOr(registry_.Leave(client, request)));
+    });
+    Accept(&Service::RequestAbort, [this](ClientId client, const auto& request, const auto& reply) {
+      reply(EmptyOr(registry_.Abort(client, request)));
+    });
+    Accept(&Service::RequestGetStatus,
+           [this](ClientId client, const auto&, const auto& reply) { reply(GetStatus(client)); });
+    const auto listing = [this](auto list) {
+      return [this, list](ClientId client, const auto&, const auto& reply) {
+        reply(registry_.List(client, Now(), list));
+      };
+    };
+    Accept(&Service::RequestListGroups, listing(ListGroups));
+    Accept(&Service::RequestListAllocations, listing(ListAllocations));
+    Accept(&Service::RequestListClients, listing(ListClients));
+  }
+
+  // Calls handle(client, request, reply) for each call of one method whose token is good. The call
+  // stays open, holding no thread, until `reply` runs.
+  template <typename Base, typename Request, typename Message, typename Handle>
+  void Accept(void (Base::*method)(grpc::ServerContext*, Request*,
+                                   grpc::ServerAsyncResponseWriter<Message>*,
+                                   grpc::CompletionQueue*, grpc::ServerCompletionQueue*, void*),
+              Handle handle) {
+    const auto call = std::make_shared<Call<Request, Message>>();
+    auto* arrived = new Step([this, call, method, handle] {
+      Accept(method, handle);
+      const Reply<Message> reply = [call](absl::StatusOr<Message> result) {
+        const grpc::Status status(static_cast<grpc::StatusCode>(result.status().code()),
+                                  std::string(result.status().message()));
+        call->writer.Finish(std::move(result).value_or(Message()), status, new Step([call] {}));
+      };
+      if (const auto client = registry_.Authenticate(call->Token()); client.ok()) {
+        handle(*client, call->request, reply);
+      } else {
+        reply(client.status());
+      }
+    });
+    (service_.*method)(&call->context, &call->request, &call->writer, queue_.get(), queue_.get(),
+                       arrived);
+  }
+
+  void Work() {
+    void* tag = nullptr;
+    bool ok = false;
+    while (queue_->Next(&tag, &ok)) {
+      const std::unique_ptr<Step> step(static_cast<Step*>(tag));
+      const std::scoped_lock lock(step_mutex_);
+      if (ok && !stopped_) (*step)();
+    }
+  }
+
+  absl::StatusOr<v1::StatusReply> GetStatus(ClientId client) const {
+    SYMM_ASSIGN_OR_RETURN(v1::StatusReply status, registry_.List(client, Now(), Summarise));
+    status.set_version(SYMM_VERSION_STRING);
+    status.set_protocol_version(kProtocolVersion);
+    status.set_pid(getpid());
+    status.set_runtime_dir(Printable(runtime_dir_));
+    status.set_uptime_seconds(absl::ToInt64Seconds(Now() - started_));
+    status.set_resident_bytes(ResidentBytes());
+    return status;
+  }
+
+  Registry& registry_;
+  const std::string runtime_dir_;
+  const std::function<void()> deadlines_changed_;
+  const absl::Time started_ = Now();
+  Service service_;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
+  std::mutex step_mutex_;  // Nothing may be added to the queue once it is shut down.
+  bool stopped_ = false;
+  std::thread thread_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(
     Registry& registry, const std::string& runtime_dir, std::function<void()> deadlines_changed) {
-  auto server = std::make_unique<RunningServer>(
-      std::make_unique<Service>(registry, runtime_dir, std::move(deadlines_changed)));
+  auto server =
+      std::make_unique<RunningServer>(registry, runtime_dir, std::move(deadlines_changed));
   if (!server->started()) return absl::InternalError("the gRPC server did not start");
   return server;
 }

@@ -8,7 +8,7 @@
 
 namespace symm::daemon {
 
-// Serves symm.v1.Daemon, health and reflection, on gRPC's own threads. It only translates: the
+// Serves symm.v1.Daemon, health and reflection, on threads of its own. It only translates: the
 // registry decides everything.
 class GrpcServer {
  public:

@@ -5,7 +5,6 @@
 //   ForEach(n, f)              f(i) for each i < n, spread over the block's threads
 //   ForEachSpare(n, f)         the same, starting from the threads that ForEach uses last
 //   ForEachBatch<k>(n, f)      f(i, stride), which handles i, i + stride, ... (k items, those < n)
-//   Prefetch(data, bytes)      a hint that ForEach will soon load these bytes, eight an item
 //   Any(b)                     waits for the block's threads; true if b held for any of them
 //
 // and these static members, in which every atomic access has system scope:
@@ -18,7 +17,8 @@
 //   Widen<type>, Narrow<type>  two 16-bit floats to and from fp32, rounding to nearest even
 //   Now(), Pause(polls), Trap()
 //   AdmitSuccessor()           later work may take its place on the GPU, and wait there
-//   kEagerPolls, kCheckIntervalLog2   when a wait takes the slow path; how often, in ns, it looks up
+//   kEagerPolls, kCheckIntervalLog2   when a wait takes the slow path; how often, in ns, it looks
+//   up
 #pragma once
 
 #include <cstddef>

@@ -22,7 +22,8 @@ SYMM_INLINE void OneShot(const Block& block, const WindowArguments& window) {
        at += block.count() * args.slice_bytes) {
     const uint64_t bytes = Clip(at, args.slice_bytes, args.bytes);
     std::byte* sum = in_place ? exchange.Staging(args.rank, args.rank, 0, 0) : args.output + at;
-    Reduce<Op>(block, RangesAt(exchange.size(), [&](int rank) { return window.inputs.at[rank] + at; }),
+    Reduce<Op>(block,
+               RangesAt(exchange.size(), [&](int rank) { return window.inputs.at[rank] + at; }),
                OneRange(sum), bytes, args.aligned);
     if (!exchange.Barrier()) break;
     Block::AdmitSuccessor();

@@ -12,13 +12,12 @@ namespace symm::kernels {
 template <typename Op, int kRanks, typename Block>
 SYMM_INLINE void Push(const Block& block, const CallArguments& args) {
   using Unit = Op::Unit;
-  // The plan leaves no block without a chunk.
-  const uint64_t first = block.index() * args.slice_bytes;
-  block.Prefetch(args.input + first, Min(args.slice_bytes, args.bytes - first));
   Exchange<Block, kRanks, Header::kAlone> exchange(block, args);
   Inbox<Block, kRanks> inbox(exchange);
   exchange.SendHeaders();
 
+  // The plan leaves no block without a chunk.
+  const uint64_t first = block.index() * args.slice_bytes;
   SYMM_NO_UNROLL
   for (uint64_t at = first; at < args.bytes; at += block.count() * args.slice_bytes) {
     const auto bytes = static_cast<uint32_t>(Min(args.slice_bytes, args.bytes - at));

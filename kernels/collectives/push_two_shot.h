@@ -14,17 +14,13 @@ template <typename Op, int kRanks, typename Block>
 SYMM_INLINE void PushTwoShot(const Block& block, const CallArguments& args) {
   using Unit = Op::Unit;
   constexpr int kBatch = Inbox<Block, kRanks>::kBatch;
-  const auto slice = static_cast<uint32_t>(args.slice_bytes);
-  const uint32_t chunk = slice * (kRanks != 0 ? kRanks : args.size);
-  const uint64_t first = uint64_t{block.index()} * chunk;
-  Unrolled<kRanks>(kRanks, [&](int owner) {
-    const uint64_t at = first + owner * slice;
-    block.Prefetch(args.input + at, Clip(at, slice, args.bytes));
-  });
   Exchange<Block, kRanks, Header::kAlone> exchange(block, args);
   Inbox<Block, kRanks> inbox(exchange);
   exchange.SendHeaders();
 
+  const auto slice = static_cast<uint32_t>(args.slice_bytes);
+  const uint32_t chunk = slice * exchange.size();
+  const uint64_t first = uint64_t{block.index()} * chunk;
   SYMM_NO_UNROLL
   for (uint64_t at = first; at < args.bytes; at += uint64_t{block.count()} * chunk) {
     const auto bytes = static_cast<uint32_t>(Min<uint64_t>(chunk, args.bytes - at));
@@ -52,13 +48,15 @@ SYMM_INLINE void PushTwoShot(const Block& block, const CallArguments& args) {
       }
       inbox.ForEachBatch([&](int peer, int count) {
         Payload parts[kBatch] = {};
-        Unrolled<kBatch>(count, [&](int i) { parts[i] = load(inbox.RankOf(peer + i), line, true); });
+        Unrolled<kBatch>(count,
+                         [&](int i) { parts[i] = load(inbox.RankOf(peer + i), line, true); });
         Unrolled<kBatch>(count, [&](int i) { inbox.Send(peer + i, 0, line, parts[i]); });
       });
     });
     if (at == first) exchange.CheckHeaders();
     block.ForEach(slice / 8, [&](uint32_t line) {
-      const Payload sum = inbox.template ReceiveAndReduce<Op>(0, line, load(args.rank, line, false));
+      const Payload sum =
+          inbox.template ReceiveAndReduce<Op>(0, line, load(args.rank, line, false));
       inbox.SendToAll(1, line, sum);
       if (!exchange.failed()) Block::AdmitSuccessor();
       store(args.rank, line, sum);

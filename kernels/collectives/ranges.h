@@ -13,7 +13,8 @@ SYMM_INLINE Piece LoadPiece(const std::byte* from, uint64_t valid, bool aligned)
   Piece piece{};
   SYMM_UNROLL
   for (uint32_t at = 0; at < sizeof(Piece); at += sizeof(Unit)) {
-    if (at < valid) piece.at[at / 4] |= uint32_t{Block::template Load<Unit>(from + at)} << at % 4 * 8;
+    if (at < valid)
+      piece.at[at / 4] |= uint32_t{Block::template Load<Unit>(from + at)} << at % 4 * 8;
   }
   return piece;
 }
@@ -135,7 +136,9 @@ SYMM_INLINE void Copy(const Block& block, From from, To to, uint32_t bytes, bool
   constexpr uint32_t kDepth = 4;
   const uint32_t done = aligned ? bytes / 16 * 16 : 0;
   block.template ForEachBatch<kDepth>(done / 16, [&](uint64_t index, uint32_t stride) {
-    const auto offset = [&](uint32_t d) { return (static_cast<uint32_t>(index) + stride * d) * 16; };
+    const auto offset = [&](uint32_t d) {
+      return (static_cast<uint32_t>(index) + stride * d) * 16;
+    };
     Vector loaded[kDepth] = {};
     SYMM_UNROLL
     for (uint32_t d = 0; d < kDepth; ++d) {

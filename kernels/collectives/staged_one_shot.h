@@ -35,7 +35,8 @@ SYMM_INLINE void StagedOneShot(const Block& block, const CallArguments& args) {
     const auto part = [&](int rank) {
       return rank == args.rank ? input : exchange.Staging(args.rank, rank, 0, 1);
     };
-    Reduce<Op>(block, RangesAt(exchange.size(), part), OneRange(args.output + at), bytes, args.aligned);
+    Reduce<Op>(block, RangesAt(exchange.size(), part), OneRange(args.output + at), bytes,
+               args.aligned);
   }
   exchange.Finish();
 }

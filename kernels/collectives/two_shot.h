@@ -18,10 +18,15 @@ SYMM_INLINE void TwoShot(const Block& block, const WindowArguments& window) {
   exchange.CheckHeaders();
 
   if (exchange.Sync()) {
-    const uint64_t at = (uint64_t{block.index()} * exchange.size() + args.rank) * args.slice_bytes;
-    Reduce<Op>(block, RangesAt(exchange.size(), [&](int rank) { return window.inputs.at[rank] + at; }),
-               RangesAt(exchange.size(), [&](int rank) { return window.outputs.at[rank] + at; }),
-               Clip(at, args.slice_bytes, args.bytes), args.aligned);
+    const uint64_t chunk = args.slice_bytes * exchange.size();
+    SYMM_NO_UNROLL
+    for (uint64_t at = block.index() * chunk + args.rank * args.slice_bytes; at < args.bytes;
+         at += block.count() * chunk) {
+      Reduce<Op>(block,
+                 RangesAt(exchange.size(), [&](int rank) { return window.inputs.at[rank] + at; }),
+                 RangesAt(exchange.size(), [&](int rank) { return window.outputs.at[rank] + at; }),
+                 Min(args.slice_bytes, args.bytes - at), args.aligned);
+    }
     if (exchange.Barrier()) Block::AdmitSuccessor();
   }
   exchange.Finish();

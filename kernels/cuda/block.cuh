@@ -35,23 +35,39 @@ class CudaBlock {
     for (uint64_t i = threadIdx.x; i < n; i += uint64_t{kBatch} * kMaxThreads) f(i, kMaxThreads);
   }
 
-  SYMM_INLINE void Prefetch(const std::byte* data, uint64_t bytes) const {
-#ifndef EXP_NOPREFETCH
-    const uint32_t offset = threadIdx.x * 8;
-    if (offset < bytes) asm volatile("prefetch.global.L1 [%0];" : : "l"(data + offset));
-#endif
-  }
-
   SYMM_INLINE bool Any(bool value) const { return __syncthreads_or(value ? 1 : 0) != 0; }
 
   template <typename T>
   SYMM_INLINE static T Load(const void* from) {
+#ifdef EXP_LD
+    if constexpr (sizeof(T) == 16) {
+      Vector v;
+#if EXP_LD == 1
+      asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];"
+                   : "=r"(v.at[0]), "=r"(v.at[1]), "=r"(v.at[2]), "=r"(v.at[3])
+                   : "l"(from)
+                   : "memory");
+#else
+      asm volatile("ld.global.cs.v4.u32 {%0,%1,%2,%3}, [%4];"
+                   : "=r"(v.at[0]), "=r"(v.at[1]), "=r"(v.at[2]), "=r"(v.at[3])
+                   : "l"(from)
+                   : "memory");
+#endif
+      return __builtin_bit_cast(T, v);
+    }
+#endif
     __builtin_assume(__isGlobal(from));
     return __builtin_bit_cast(T, *static_cast<const Native<sizeof(T)>*>(from));
   }
 
   template <typename T>
   SYMM_INLINE static void Store(void* to, const T& value) {
+#ifdef EXP_ST
+    if constexpr (sizeof(T) == 16) {
+      __stcs(static_cast<uint4*>(to), __builtin_bit_cast(uint4, value));
+      return;
+    }
+#endif
     __builtin_assume(__isGlobal(to));
     *static_cast<Native<sizeof(T)>*>(to) = __builtin_bit_cast(Native<sizeof(T)>, value);
   }
@@ -102,7 +118,10 @@ class CudaBlock {
 
   SYMM_INLINE static bool Claim(uint64_t* word) {
     uint64_t old = 0;
-    asm volatile("atom.relaxed.sys.global.exch.b64 %0, [%1], 1;" : "=l"(old) : "l"(word) : "memory");
+    asm volatile("atom.relaxed.sys.global.exch.b64 %0, [%1], 1;"
+                 : "=l"(old)
+                 : "l"(word)
+                 : "memory");
     return old == 0;
   }
 
@@ -146,9 +165,6 @@ class CudaBlock {
   SYMM_INLINE static void AwaitPredecessor() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" : : : "memory");
-#ifdef EXP_EARLY
-    AdmitSuccessor();
-#endif
 #endif
   }
 

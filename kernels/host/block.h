@@ -34,7 +34,6 @@ class HostBlock {
   void ForEachBatch(uint64_t n, F f) const {
     for (uint64_t i = 0; i < n; i += kBatch) f(i, 1U);
   }
-  void Prefetch(const std::byte* /*data*/, uint64_t /*bytes*/) const {}
   bool Any(bool value) const { return value; }
 
   template <typename T>

@@ -21,8 +21,8 @@ template <typename Block>
 void RunBlock(const Launch& launch, uint32_t index) {
   const Block block(index, launch.blocks);
   switch (launch.kernel) {
-#define SYMM_CASE(routine, Arguments, type, ranks)                                              \
-  case FindKernel(Routine::k##routine, abi::DataType::k##type, ranks):                    \
+#define SYMM_CASE(routine, Arguments, type, ranks)                                             \
+  case FindKernel(Routine::k##routine, abi::DataType::k##type, ranks):                         \
     routine<Sum<Block, abi::DataType::k##type>, ranks>(block, ArgumentsOf<Arguments>(launch)); \
     break;
     SYMM_REDUCING_KERNELS(SYMM_CASE)

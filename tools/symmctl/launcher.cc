@@ -94,9 +94,8 @@ sigset_t BlockSignals() {
 }  // namespace
 
 absl::StatusOr<int> Launch(const LaunchOptions& options) {
-  const std::string group = options.group.empty()
-                                ? absl::StrFormat("run-%08x", std::random_device()())
-                                : options.group;
+  const std::string group =
+      options.group.empty() ? absl::StrFormat("run-%08x", std::random_device()()) : options.group;
   SYMM_RETURN_IF_ERROR(CheckRank(0, options.ranks));
   SYMM_RETURN_IF_ERROR(CheckName("group name", group));
 

@@ -84,7 +84,8 @@ Table Tabulate(const v1::GroupsReply& reply) {
 }
 
 Table Tabulate(const v1::AllocationsReply& reply) {
-  Table table({">ID", "NAME", "GROUP", "KIND", "HANDLE", ">PER RANK", ">TOTAL", "STATE", "HELD BY"});
+  Table table(
+      {">ID", "NAME", "GROUP", "KIND", "HANDLE", ">PER RANK", ">TOTAL", "STATE", "HELD BY"});
   for (const v1::AllocationInfo& info : reply.allocations()) {
     table.Add({StrCat(info.id()), info.name(), info.group(), info.kind(), info.handle(),
                HumanBytes(info.bytes()), HumanBytes(info.bytes() * info.ranks()), info.state(),
@@ -106,7 +107,9 @@ Table Tabulate(const v1::ClientsReply& reply) {
 
 absl::Status ShowStatus(bool json) { return Show(&Connection::GetStatus, Tabulate, json); }
 absl::Status ShowGroups(bool json) { return Show(&Connection::ListGroups, Tabulate, json); }
-absl::Status ShowAllocations(bool json) { return Show(&Connection::ListAllocations, Tabulate, json); }
+absl::Status ShowAllocations(bool json) {
+  return Show(&Connection::ListAllocations, Tabulate, json);
+}
 absl::Status ShowClients(bool json) { return Show(&Connection::ListClients, Tabulate, json); }
 
 }  // namespace symm::ctl

@@ -40,9 +40,11 @@ void AddRun(CLI::App& app, LaunchOptions& options, Action& action) {
   run->footer(
       "Give the program last: symmctl run -n N -- PROGRAM [ARGUMENT...]\n"
       "Each copy gets RANK, LOCAL_RANK, WORLD_SIZE, LOCAL_WORLD_SIZE and SYMM_GROUP.");
-  run->callback([&] {
-    action = [&]() -> absl::StatusOr<int> {
-      if (options.command.empty()) return Invalid("no program: use `run -n N -- PROGRAM`");
+  run->allow_extras()->fallthrough(false)->callback([&, run] {
+    action = [&, run]() -> absl::StatusOr<int> {
+      if (run->remaining_size() > 0 || options.command.empty()) {
+        return Invalid("expected `run -n N [--group NAME] [--mps] -- PROGRAM [ARGUMENT...]`");
+      }
       return Launch(options);
     };
   });
@@ -53,7 +55,9 @@ void AddBench(CLI::App& app, BenchOptions& options, const std::vector<std::strin
   constexpr int kMostCalls = 1'000'000;
   CLI::App* bench = app.add_subcommand("bench", "Time a collective, checking its results");
   bench->option_defaults()->always_capture_default();
-  bench->add_option("OP", options.operation)->required()->check(CLI::IsMember({"all_reduce", "barrier"}));
+  bench->add_option("OP", options.operation)
+      ->required()
+      ->check(CLI::IsMember({"all_reduce", "barrier"}));
   bench->add_option("--ranks", options.ranks, "Processes, spread over the GPUs")
       ->check(CLI::Range(1, SYMM_MAX_RANKS));
   bench->add_option("--device", options.device)->check(CLI::IsMember({"auto", "host", "cuda"}));
@@ -63,11 +67,13 @@ void AddBench(CLI::App& app, BenchOptions& options, const std::vector<std::strin
       ->check(CLI::Range(2, 1024));
   bench->add_option("-d,--datatype", options.type)->check(CLI::IsMember(DataTypeNames()));
   bench->add_option("-o,--op", options.reduction)->check(CLI::IsMember({"sum"}));
-  bench->add_option("-n,--iters", options.iterations, "Timed calls")->check(CLI::Range(1, kMostCalls));
+  bench->add_option("-n,--iters", options.iterations, "Timed calls")
+      ->check(CLI::Range(1, kMostCalls));
   bench->add_option("-w,--warmup_iters", options.warmups, "Calls before those")
       ->check(CLI::Range(0, kMostCalls));
-  bench->add_option("-G,--cudagraph", options.graph_launches,
-                    "Capture the timed calls and replay them this many times")
+  bench
+      ->add_option("-G,--cudagraph", options.graph_launches,
+                   "Capture the timed calls and replay them this many times")
       ->check(CLI::Range(0, kMostCalls));
   bench->add_option("--memory", options.memory, "Pass windows, or ordinary pointers")
       ->check(CLI::IsMember({"window", "pointer"}));

@@ -16,7 +16,8 @@ namespace symm::ctl {
 
 absl::StatusOr<std::unique_ptr<MpsServer>> MpsServer::Start() {
   // MPS puts sockets there, and their paths must be short.
-  const std::string parent = env::TemporaryDirectory().size() < 60 ? env::TemporaryDirectory() : "/tmp";
+  const std::string parent =
+      env::TemporaryDirectory().size() < 60 ? env::TemporaryDirectory() : "/tmp";
   std::string directory = parent + "/symm-mps-XXXXXX";
   if (mkdtemp(directory.data()) == nullptr) {
     const int error = errno;
@@ -29,7 +30,8 @@ absl::StatusOr<std::unique_ptr<MpsServer>> MpsServer::Start() {
 }
 
 MpsServer::~MpsServer() {
-  if (const absl::Status quit = running_ ? Control(/*start=*/false) : absl::OkStatus(); !quit.ok()) {
+  if (const absl::Status quit = running_ ? Control(/*start=*/false) : absl::OkStatus();
+      !quit.ok()) {
     std::cerr << "symmctl: the MPS server in " << Quote(directory_)
               << " may still be running: " << quit.message() << '\n';
     return;

@@ -65,7 +65,8 @@ absl::StatusOr<std::shared_ptr<Object>> RunNow(const absl::StatusOr<SetUp<Object
 }
 
 template <typename Object>
-absl::StatusOr<std::shared_ptr<Pending<Object>>> Start(const absl::StatusOr<SetUp<Object>>& set_up) {
+absl::StatusOr<std::shared_ptr<Pending<Object>>> Start(
+    const absl::StatusOr<SetUp<Object>>& set_up) {
   SYMM_RETURN_IF_ERROR(set_up.status());
   return std::make_shared<Pending<Object>>(std::async(std::launch::async, *set_up));
 }

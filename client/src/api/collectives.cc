@@ -33,10 +33,11 @@ absl::StatusOr<AllReduceRequest> ReadRequest(const Member& member, uint64_t coun
                                              const symm_call_options_t* user) {
   SYMM_ASSIGN_OR_RETURN(const symm_call_options_t options, ReadOptions(user, 16));
   if (dtype < SYMM_FLOAT32 || dtype > SYMM_BFLOAT16) {
-    return Invalid("dtype %d is not known: use SYMM_FLOAT32, SYMM_FLOAT16 or SYMM_BFLOAT16 (1 to 3)",
-                   dtype);
+    return Invalid(
+        "dtype %d is not known: use SYMM_FLOAT32, SYMM_FLOAT16 or SYMM_BFLOAT16 (1 to 3)", dtype);
   }
-  if (reduction != SYMM_SUM) return Invalid("reduction %d is not known: use SYMM_SUM (1)", reduction);
+  if (reduction != SYMM_SUM)
+    return Invalid("reduction %d is not known: use SYMM_SUM (1)", reduction);
   if (options.algorithm < 0 || options.algorithm > SYMM_ALGORITHM_PUSH_TWO_SHOT) {
     return Invalid("algorithm %d is not known: use a SYMM_ALGORITHM_ constant (0 to %d)",
                    options.algorithm, static_cast<int>(SYMM_ALGORITHM_PUSH_TWO_SHOT));
@@ -78,7 +79,8 @@ absl::StatusOr<Operand> InWindow(const char* role, const WindowView& window, uin
                                  const AllReduceRequest& request) {
   const uint64_t element = kernels::ElementBytes(request.type);
   if (offset % element != 0) {
-    return Invalid("%s offset %d is misaligned: it must be a multiple of %d", role, offset, element);
+    return Invalid("%s offset %d is misaligned: it must be a multiple of %d", role, offset,
+                   element);
   }
   const uint64_t size = window.buffer->bytes;
   if (offset > size || BytesOf(request) > size - offset) {
@@ -90,13 +92,15 @@ absl::StatusOr<Operand> InWindow(const char* role, const WindowView& window, uin
                  .place = {static_cast<uint32_t>(window.number), offset}};
 }
 
-absl::Status LaunchAllReduce(Member& member, const AllReduceRequest& request, symm_stream_t stream) {
+absl::Status LaunchAllReduce(Member& member, const AllReduceRequest& request,
+                             symm_stream_t stream) {
   const auto input = reinterpret_cast<uintptr_t>(request.input.address);
   const auto output = reinterpret_cast<uintptr_t>(request.output.address);
   const uint64_t distance = std::max(input, output) - std::min(input, output);
   if (distance != 0 && distance < BytesOf(request)) {
-    return Invalid("input and output overlap, %d bytes apart: make them equal, or at least %d apart",
-                   distance, BytesOf(request));
+    return Invalid(
+        "input and output overlap, %d bytes apart: make them equal, or at least %d apart", distance,
+        BytesOf(request));
   }
   return member.Launch(member.planner().AllReduce(request), stream);
 }
@@ -112,9 +116,10 @@ SYMM_API symm_result_t symm_barrier(symm_group_t* group, symm_stream_t stream) {
   });
 }
 
-SYMM_API symm_result_t symm_all_reduce(symm_group_t* group, const void* input, void* output, uint64_t count,
-                              symm_dtype_t dtype, symm_reduction_t reduction,
-                              const symm_call_options_t* options, symm_stream_t stream) {
+SYMM_API symm_result_t symm_all_reduce(symm_group_t* group, const void* input, void* output,
+                                       uint64_t count, symm_dtype_t dtype,
+                                       symm_reduction_t reduction,
+                                       const symm_call_options_t* options, symm_stream_t stream) {
   return Enter([&] {
     SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
     SYMM_ASSIGN_OR_RETURN(auto request, ReadRequest(*member, count, dtype, reduction, options));
@@ -128,9 +133,11 @@ SYMM_API symm_result_t symm_all_reduce(symm_group_t* group, const void* input, v
 }
 
 SYMM_API symm_result_t symm_all_reduce_window(symm_window_t* input, uint64_t input_offset,
-                                     symm_window_t* output, uint64_t output_offset, uint64_t count,
-                                     symm_dtype_t dtype, symm_reduction_t reduction,
-                                     const symm_call_options_t* options, symm_stream_t stream) {
+                                              symm_window_t* output, uint64_t output_offset,
+                                              uint64_t count, symm_dtype_t dtype,
+                                              symm_reduction_t reduction,
+                                              const symm_call_options_t* options,
+                                              symm_stream_t stream) {
   return Enter([&] {
     SYMM_ASSIGN_OR_RETURN(const auto from, AllHandles().windows.Find(input));
     SYMM_ASSIGN_OR_RETURN(const auto to, AllHandles().windows.Find(output));

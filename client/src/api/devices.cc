@@ -44,7 +44,7 @@ SYMM_API symm_result_t symm_stream_destroy(int device, symm_stream_t stream) {
 }
 
 SYMM_API symm_result_t symm_copy(int device, void* to, const void* from, uint64_t bytes,
-                        symm_stream_t stream) {
+                                 symm_stream_t stream) {
   return WithExecutor(device, [&](Executor& executor) {
     if (bytes == 0) return absl::OkStatus();
     SYMM_RETURN_IF_ERROR(CheckNotNull(to, "the destination"));

@@ -54,7 +54,8 @@ symm_result_t WithMember(symm_group_t* group, absl::FunctionRef<absl::Status(Mem
 
 extern "C" {
 
-SYMM_API symm_result_t symm_client_connect(const symm_client_options_t* options, symm_client_t** client) {
+SYMM_API symm_result_t symm_client_connect(const symm_client_options_t* options,
+                                           symm_client_t** client) {
   return Enter([&] {
     SYMM_ASSIGN_OR_RETURN(const symm_client_options_t given, ReadOptions(options, 24));
     DaemonChoice choice;
@@ -69,14 +70,16 @@ SYMM_API symm_result_t symm_client_close(symm_client_t* client) {
 }
 
 SYMM_API symm_result_t symm_group_join(symm_client_t* client, const symm_group_options_t* options,
-                              symm_group_t** group) {
+                                       symm_group_t** group) {
   return Enter([&] {
-    return Produce(AllHandles().groups, group, [&] { return RunNow(PrepareJoin(client, options)); });
+    return Produce(AllHandles().groups, group,
+                   [&] { return RunNow(PrepareJoin(client, options)); });
   });
 }
 
-SYMM_API symm_result_t symm_group_join_start(symm_client_t* client, const symm_group_options_t* options,
-                                    symm_pending_join_t** pending) {
+SYMM_API symm_result_t symm_group_join_start(symm_client_t* client,
+                                             const symm_group_options_t* options,
+                                             symm_pending_join_t** pending) {
   return Enter([&] {
     return Produce(AllHandles().pending_groups, pending,
                    [&] { return Start(PrepareJoin(client, options)); });

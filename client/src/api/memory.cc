@@ -61,26 +61,30 @@ absl::StatusOr<std::shared_ptr<Fence>> FenceOrNone(absl::StatusOr<std::shared_pt
 extern "C" {
 
 SYMM_API symm_result_t symm_buffer_allocate(symm_client_t* client, int device, uint64_t bytes,
-                                   uint32_t flags, symm_buffer_t** buffer) {
+                                            uint32_t flags, symm_buffer_t** buffer) {
   return Enter([&] {
-    return Produce(AllHandles().buffers, buffer, [&]() -> absl::StatusOr<std::shared_ptr<BufferObject>> {
-      SYMM_ASSIGN_OR_RETURN(const auto session, AllHandles().clients.Find(client));
-      SYMM_RETURN_IF_ERROR(CheckBytes(bytes));
-      SYMM_RETURN_IF_ERROR(CheckFlags(flags, SYMM_BUFFER_OWN_SEGMENT));
-      SYMM_ASSIGN_OR_RETURN(Device* const opened, Device::Open(device));
-      SYMM_ASSIGN_OR_RETURN(auto allocation,
-                            session->Allocate(*opened, bytes, (flags & SYMM_BUFFER_OWN_SEGMENT) != 0));
-      return std::make_shared<BufferObject>(BufferObject{session, std::move(allocation)});
-    });
+    return Produce(
+        AllHandles().buffers, buffer, [&]() -> absl::StatusOr<std::shared_ptr<BufferObject>> {
+          SYMM_ASSIGN_OR_RETURN(const auto session, AllHandles().clients.Find(client));
+          SYMM_RETURN_IF_ERROR(CheckBytes(bytes));
+          SYMM_RETURN_IF_ERROR(CheckFlags(flags, SYMM_BUFFER_OWN_SEGMENT));
+          SYMM_ASSIGN_OR_RETURN(Device* const opened, Device::Open(device));
+          SYMM_ASSIGN_OR_RETURN(
+              auto allocation,
+              session->Allocate(*opened, bytes, (flags & SYMM_BUFFER_OWN_SEGMENT) != 0));
+          return std::make_shared<BufferObject>(BufferObject{session, std::move(allocation)});
+        });
   });
 }
 
 SYMM_API symm_result_t symm_buffer_free(symm_buffer_t* buffer, symm_stream_t stream) {
   return Enter([&] {
     SYMM_ASSIGN_OR_RETURN(const auto object, AllHandles().buffers.Find(buffer));
-    SYMM_ASSIGN_OR_RETURN(auto fence, FenceOrNone(object->allocation->device->executor->Mark(stream)));
+    SYMM_ASSIGN_OR_RETURN(auto fence,
+                          FenceOrNone(object->allocation->device->executor->Mark(stream)));
     SYMM_RETURN_IF_ERROR(AllHandles().buffers.Take(buffer).status());
-    object->session->janitor().Add({.fence = std::move(fence), .until_passed = {object->allocation}});
+    object->session->janitor().Add(
+        {.fence = std::move(fence), .until_passed = {object->allocation}});
     return absl::OkStatus();
   });
 }
@@ -97,8 +101,8 @@ SYMM_API symm_result_t symm_buffer_get_info(symm_buffer_t* buffer, symm_buffer_i
   });
 }
 
-SYMM_API symm_result_t symm_window_rendezvous(symm_group_t* group, symm_buffer_t* buffer, const char* name,
-                                     symm_window_t** window) {
+SYMM_API symm_result_t symm_window_rendezvous(symm_group_t* group, symm_buffer_t* buffer,
+                                              const char* name, symm_window_t** window) {
   return Enter([&] {
     return Produce(AllHandles().windows, window,
                    [&] { return RunNow(PrepareRendezvous(group, buffer, name)); });
@@ -106,14 +110,16 @@ SYMM_API symm_result_t symm_window_rendezvous(symm_group_t* group, symm_buffer_t
 }
 
 SYMM_API symm_result_t symm_window_rendezvous_start(symm_group_t* group, symm_buffer_t* buffer,
-                                           const char* name, symm_pending_window_t** pending) {
+                                                    const char* name,
+                                                    symm_pending_window_t** pending) {
   return Enter([&] {
     return Produce(AllHandles().pending_windows, pending,
                    [&] { return Start(PrepareRendezvous(group, buffer, name)); });
   });
 }
 
-SYMM_API symm_result_t symm_window_rendezvous_finish(symm_pending_window_t* pending, symm_window_t** window) {
+SYMM_API symm_result_t symm_window_rendezvous_finish(symm_pending_window_t* pending,
+                                                     symm_window_t** window) {
   return Enter([&] {
     return Produce(AllHandles().windows, window,
                    [&] { return Finish(AllHandles().pending_windows, pending); });
@@ -121,7 +127,7 @@ SYMM_API symm_result_t symm_window_rendezvous_finish(symm_pending_window_t* pend
 }
 
 SYMM_API symm_result_t symm_window_allocate(symm_group_t* group, uint64_t bytes, const char* name,
-                                   symm_window_t** window) {
+                                            symm_window_t** window) {
   return Enter([&] {
     return Produce(AllHandles().windows, window,
                    [&] { return RunNow(PrepareAllocation(group, bytes, name)); });

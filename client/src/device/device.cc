@@ -28,7 +28,8 @@ std::string FormatUuid(const CUuuid& uuid) {
 absl::StatusOr<Device> OpenGpu(int ordinal) {
   SYMM_ASSIGN_OR_RETURN(const int count, Device::CountGpus());
   if (ordinal >= count) {
-    return Invalid("device %d is out of range: use 0 to %d, or -1 for the host", ordinal, count - 1);
+    return Invalid("device %d is out of range: use 0 to %d, or -1 for the host", ordinal,
+                   count - 1);
   }
   Gpu gpu{.cuda = **CudaDriver::Load()};
   SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuDeviceGet, &gpu.device, ordinal));

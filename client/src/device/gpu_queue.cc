@@ -61,8 +61,8 @@ absl::StatusOr<std::shared_ptr<Fence>> RecordFence(const Gpu& gpu, CUstream stre
     return Invalid("the stream is being captured: give up memory outside a graph");
   }
   CUevent event = nullptr;
-  SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuEventCreate, &event,
-                               CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC));
+  SYMM_RETURN_IF_ERROR(
+      SYMM_CU(gpu.cuda, cuEventCreate, &event, CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC));
   auto fence = std::make_shared<EventFence>(gpu, event);
   if (also != nullptr) SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuStreamWaitEvent, stream, also, 0));
   SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuEventRecord, event, stream));
@@ -135,7 +135,8 @@ absl::Status GpuQueue::LaunchEagerly(const kernels::Launch& launch, CUstream str
 
 absl::Status GpuQueue::LaunchInCapture(const kernels::Launch& launch, CUstream stream) {
   SYMM_ASSIGN_OR_RETURN(const CaptureState before, CaptureOf(gpu_.cuda, stream));
-  const auto slot = std::ranges::find(captures_.begin(), captures_.end() - 1, before.id, &Capture::id);
+  const auto slot =
+      std::ranges::find(captures_.begin(), captures_.end() - 1, before.id, &Capture::id);
   std::rotate(captures_.begin(), slot, slot + 1);
   Capture& capture = captures_.front();
   if (capture.id != before.id) capture = {before.id};

@@ -48,7 +48,8 @@ class HandleTable {
  private:
   absl::Status Unknown(const void* handle) const {
     if (handle == nullptr) return Invalid("the %s is NULL", kind_);
-    return Invalid("%p is not a live %s: it has been given up, or is something else", handle, kind_);
+    return Invalid("%p is not a live %s: it has been given up, or is something else", handle,
+                   kind_);
   }
 
   const char* kind_;

@@ -47,7 +47,9 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
   HostQueue(const Streams& streams, std::shared_ptr<SharedMapping> status, uint32_t max_blocks)
       : streams_(streams), status_(std::move(status)), grid_(max_blocks) {}
 
-  abi::StatusPage* status() const override { return static_cast<abi::StatusPage*>(status_->data()); }
+  abi::StatusPage* status() const override {
+    return static_cast<abi::StatusPage*>(status_->data());
+  }
 
   absl::Status Launch(const kernels::Launch& launch, StreamHandle handle) override {
     SYMM_ASSIGN_OR_RETURN(const auto stream, streams_.Resolve(handle));
@@ -105,14 +107,17 @@ class HostExecutor final : public Executor {
   bool CanReach(const void* address, uint64_t bytes, StreamHandle /*stream*/) override {
     static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
     const auto start = reinterpret_cast<uintptr_t>(address);
-    return msync(reinterpret_cast<void*>(start / page * page), (start % page) + bytes, MS_ASYNC) == 0;
+    return msync(reinterpret_cast<void*>(start / page * page), (start % page) + bytes, MS_ASYNC) ==
+           0;
   }
 
   absl::StatusOr<StreamHandle> CreateStream() override {
     return streams_.Add(std::make_shared<HostStream>());
   }
 
-  absl::Status DestroyStream(StreamHandle stream) override { return streams_.Take(stream).status(); }
+  absl::Status DestroyStream(StreamHandle stream) override {
+    return streams_.Take(stream).status();
+  }
 
   absl::Status Synchronize(StreamHandle stream) override {
     SYMM_ASSIGN_OR_RETURN(const Milestone end, streams_.End(stream));

@@ -80,7 +80,8 @@ absl::StatusOr<Connection::Answer> Connection::Ask(v1::ChannelRequest request,
                                                    std::span<const int> descriptors) {
   const std::scoped_lock lock(channel_mutex_);
   request.set_id(++last_request_);
-  SYMM_RETURN_IF_ERROR(Broken(SendPacket(channel_.get(), request.SerializeAsString(), descriptors)));
+  SYMM_RETURN_IF_ERROR(
+      Broken(SendPacket(channel_.get(), request.SerializeAsString(), descriptors)));
   const absl::Time deadline = absl::Now() + kPatience;
   while (WaitReadable(channel_.get(), deadline)) {
     absl::StatusOr<std::optional<Packet>> received = ReceivePacket(channel_.get());

@@ -47,11 +47,12 @@ std::string DaemonProgram() {
 absl::Status StartDaemon(const std::string& dir, absl::Time deadline) {
   SYMM_ASSIGN_OR_RETURN(Pipe errors, OpenPipe());
   const UniqueFd null(open("/dev/null", O_RDWR | O_CLOEXEC));
-  const absl::StatusOr<pid_t> pid = Spawn(
-      {.arguments = {DaemonProgram(), "--runtime-dir", dir, "--idle-exit", kPrivateIdleExit, "--detach"},
-       .input = null.get(),
-       .output = null.get(),
-       .errors = errors.write_end.get()});
+  const absl::StatusOr<pid_t> pid =
+      Spawn({.arguments = {DaemonProgram(), "--runtime-dir", dir, "--idle-exit", kPrivateIdleExit,
+                           "--detach"},
+             .input = null.get(),
+             .output = null.get(),
+             .errors = errors.write_end.get()});
   if (!pid.ok()) {
     return Error(absl::StatusCode::kUnavailable, "%s; set %s to the path of symmd",
                  pid.status().message(), env::kDaemon);
@@ -68,7 +69,8 @@ absl::Status StartDaemon(const std::string& dir, absl::Time deadline) {
   if (code == 0 || code == kExitDirectoryTaken) return absl::OkStatus();
   std::string said(512, '\0');
   const bool spoke = WaitReadable(errors.read_end.get(), absl::InfinitePast());
-  said.resize(spoke ? std::max<ssize_t>(read(errors.read_end.get(), said.data(), said.size()), 0) : 0);
+  said.resize(spoke ? std::max<ssize_t>(read(errors.read_end.get(), said.data(), said.size()), 0)
+                    : 0);
   absl::StripAsciiWhitespace(&said);
   return Error(absl::StatusCode::kUnavailable, "symmd exited with status %d: %s", code,
                Printable(said));

@@ -65,8 +65,8 @@ std::string Describe(const abi::Call& call) {
       "%s(%d x %s, %s, %s, %d block%s", NameOf(call.operation), call.count,
       NameOf(call.type, {"none", "float32", "float16", "bfloat16"}),
       NameOf(call.reduction, {"none", "sum"}),
-      NameOf(call.algorithm, {"auto", "push", "one_shot", "two_shot", "push_two_shot"}), call.blocks,
-      call.blocks == 1 ? "" : "s");
+      NameOf(call.algorithm, {"auto", "push", "one_shot", "two_shot", "push_two_shot"}),
+      call.blocks, call.blocks == 1 ? "" : "s");
   if (call.input.window != 0) {
     absl::StrAppendFormat(&text, ", from window %d at %d to window %d at %d%s", call.input.window,
                           call.input.offset, call.output.window, call.output.offset,

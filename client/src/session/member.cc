@@ -18,7 +18,8 @@ kernels::GroupShape AgreeOnShape(const v1::JoinReply& joined, bool on_host) {
                                    : kernels::Topology::kGpuPerRank;
   if (on_host) topology = kernels::Topology::kHost;
 
-  kernels::GroupShape shape{topology, joined.devices_size(), kernels::kMaxBlocks, kernels::kMaxBlocks};
+  kernels::GroupShape shape{topology, joined.devices_size(), kernels::kMaxBlocks,
+                            kernels::kMaxBlocks};
   for (const v1::Device& device : joined.devices()) {
     const kernels::GroupShape allowed = kernels::ShapeFor(
         topology, shape.size, device.processors(), sharers[device.uuid()], device.max_blocks());
@@ -49,7 +50,8 @@ absl::Status Member::Enrol(const JoinOptions& options) {
   Connection& connection = seat_.session->connection();
   v1::JoinRequest request;
   {
-    SYMM_ASSIGN_OR_RETURN(const UniqueFd fd, CreateSealedMemory("symm-status", abi::kStatusPageBytes));
+    SYMM_ASSIGN_OR_RETURN(const UniqueFd fd,
+                          CreateSealedMemory("symm-status", abi::kStatusPageBytes));
     SYMM_ASSIGN_OR_RETURN(SharedMapping page, SharedMapping::Map(fd.get(), abi::kStatusPageBytes));
     page_ = std::make_shared<SharedMapping>(std::move(page));
     SYMM_ASSIGN_OR_RETURN(const auto tickets, connection.Deposit(std::array{fd.get()}));
@@ -88,8 +90,8 @@ absl::StatusOr<std::shared_ptr<const Allocation>> Member::PrepareDevice() {
 }
 
 absl::Status Member::ShareScratch() {
-  SYMM_ASSIGN_OR_RETURN(WindowView scratch,
-                        Rendezvous(seat_, kScratchNumber, "scratch", PrepareDevice(), timeout_ms()));
+  SYMM_ASSIGN_OR_RETURN(WindowView scratch, Rendezvous(seat_, kScratchNumber, "scratch",
+                                                       PrepareDevice(), timeout_ms()));
   planner_ =
       std::make_unique<kernels::Planner>(shape_, seat_.id.rank(), scratch.peers, queue_->status());
   if (scratch.has_sibling && !seat_.device->is_host()) {

@@ -12,7 +12,8 @@ namespace {
 constexpr uint64_t kSpacing = 2 * Pool::kSegmentBytes;
 
 uint64_t Footprint(uint64_t bytes) {
-  return std::max<uint64_t>((bytes + Pool::kAlignment - 1) / Pool::kAlignment, 1) * Pool::kAlignment;
+  return std::max<uint64_t>((bytes + Pool::kAlignment - 1) / Pool::kAlignment, 1) *
+         Pool::kAlignment;
 }
 
 }  // namespace

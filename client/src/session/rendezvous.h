@@ -35,10 +35,11 @@ struct WindowView {
   uint64_t pads_on_device() const { return peers_on_device() + (peers.size() * sizeof(uint64_t)); }
 };
 
-// Offers, maps, zeroes the pad and confirms. An error in `buffer`, or on the way, goes to all ranks.
-absl::StatusOr<WindowView> Rendezvous(const Seat& seat, uint64_t number, const std::string& name,
-                                      const absl::StatusOr<std::shared_ptr<const Allocation>>& buffer,
-                                      uint64_t timeout_ms);
+// Offers, maps, zeroes the pad and confirms. An error in `buffer`, or on the way, goes to all
+// ranks.
+absl::StatusOr<WindowView> Rendezvous(
+    const Seat& seat, uint64_t number, const std::string& name,
+    const absl::StatusOr<std::shared_ptr<const Allocation>>& buffer, uint64_t timeout_ms);
 
 // Hands the view's memory to the janitor, to keep until `fence` has passed and peers are done.
 void Retire(const Seat& seat, const WindowView& view, std::shared_ptr<Fence> fence);

@@ -1,6 +1,7 @@
 #include "client/src/session/session.h"
 
 #include "platform/text.h"
+#include "platform/trace.h"
 #include "proto/rules.h"
 
 namespace symm::client {
@@ -12,6 +13,7 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(const DaemonChoice& choic
 
 absl::StatusOr<std::shared_ptr<const Allocation>> Session::Allocate(Device& device, uint64_t bytes,
                                                                     bool own_segment) {
+  Trace("|");
   janitor_.Sweep();
   std::shared_ptr<Pool> pool;
   {
@@ -62,23 +64,26 @@ absl::StatusOr<std::vector<std::shared_ptr<Mapping>>> Session::MapOffers(
   for (auto next = lacking.begin(); next != lacking.end();) {
     auto entry = next;
     fetch.clear_items();
-    for (; next != lacking.end() && std::cmp_less(fetch.items_size(), kMaxPacketDescriptors); ++next) {
+    for (; next != lacking.end() && std::cmp_less(fetch.items_size(), kMaxPacketDescriptors);
+         ++next) {
       v1::ChannelRequest::Fetch::Item& item = *fetch.add_items();
       item.set_rank(static_cast<uint32_t>(next->second / kRegionsPerOffer));
       item.set_region(next->second % kRegionsPerOffer);
     }
     SYMM_ASSIGN_OR_RETURN(const std::vector<UniqueFd> descriptors, connection_->Fetch(fetch));
+    Trace("fetch");
     for (const UniqueFd& descriptor : descriptors) {
       const auto [key, index] = *entry++;
       auto mapping = device.memory->Import(descriptor.get(), region_of(index).segment_bytes());
-      SYMM_RETURN_IF_ERROR(Annotate(
-          mapping.status(),
-          absl::StrFormat("map the memory of rank %d on %s", index / kRegionsPerOffer, device.Label())));
+      SYMM_RETURN_IF_ERROR(
+          Annotate(mapping.status(), absl::StrFormat("map the memory of rank %d on %s",
+                                                     index / kRegionsPerOffer, device.Label())));
       mappings[index] = *std::move(mapping);
       Remember(key, mappings[index]);
     }
   }
 
+  Trace("close");
   for (size_t index = 0; index < mappings.size(); ++index) {
     if (mappings[index] == nullptr) mappings[index] = mappings[lacking.at(key_of(index))];
     if (mappings[index]->bytes() != region_of(index).segment_bytes()) {

@@ -26,8 +26,9 @@ class Session {
 
   // Maps every region on offer for `device`, importing only segments that this process lacks.
   // `fetch` names the rendezvous. The result is indexed by rank * kRegionsPerOffer + region.
-  absl::StatusOr<std::vector<std::shared_ptr<Mapping>>> MapOffers(
-      Device& device, const v1::RendezvousReply& offers, v1::ChannelRequest::Fetch fetch);
+  absl::StatusOr<std::vector<std::shared_ptr<Mapping>>> MapOffers(Device& device,
+                                                                  const v1::RendezvousReply& offers,
+                                                                  v1::ChannelRequest::Fetch fetch);
 
  private:
   using SegmentKey = std::pair<uint64_t, uint64_t>;  // The owning client, and its ID there.

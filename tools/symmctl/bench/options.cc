@@ -9,8 +9,8 @@ absl::StatusOr<std::vector<uint64_t>> BenchOptions::Sizes() const {
   SYMM_ASSIGN_OR_RETURN(const uint64_t first, ParseBytes(min_bytes));
   SYMM_ASSIGN_OR_RETURN(const uint64_t last, ParseBytes(max_bytes));
   if (first > last || last > abi::kMaxBytes) {
-    return Invalid("sizes from %d (-b) to %d (-e) are out of range: use -b <= -e <= %d", first, last,
-                   abi::kMaxBytes);
+    return Invalid("sizes from %d (-b) to %d (-e) are out of range: use -b <= -e <= %d", first,
+                   last, abi::kMaxBytes);
   }
   if (is_barrier()) return std::vector<uint64_t>{0};
   const uint64_t element = ElementBytes(DataTypeNames().at(type));

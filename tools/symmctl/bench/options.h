@@ -11,20 +11,20 @@
 namespace symm::ctl {
 
 inline const std::map<std::string, DataType>& DataTypeNames() {
-  static const std::map<std::string, DataType> names = {
-      {"float", DataType::kFloat32},     {"float32", DataType::kFloat32},
-      {"half", DataType::kFloat16},      {"float16", DataType::kFloat16},
-      {"bfloat16", DataType::kBfloat16}};
+  static const std::map<std::string, DataType> names = {{"float", DataType::kFloat32},
+                                                        {"float32", DataType::kFloat32},
+                                                        {"half", DataType::kFloat16},
+                                                        {"float16", DataType::kFloat16},
+                                                        {"bfloat16", DataType::kBfloat16}};
   return names;
 }
 
 inline const std::map<std::string, Algorithm>& AlgorithmNames() {
-  static const std::map<std::string, Algorithm> names = {
-      {"auto", Algorithm::kAuto},
-      {"push", Algorithm::kPush},
-      {"push_two_shot", Algorithm::kPushTwoShot},
-      {"one_shot", Algorithm::kOneShot},
-      {"two_shot", Algorithm::kTwoShot}};
+  static const std::map<std::string, Algorithm> names = {{"auto", Algorithm::kAuto},
+                                                         {"push", Algorithm::kPush},
+                                                         {"push_two_shot", Algorithm::kPushTwoShot},
+                                                         {"one_shot", Algorithm::kOneShot},
+                                                         {"two_shot", Algorithm::kTwoShot}};
   return names;
 }
 

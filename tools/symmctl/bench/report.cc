@@ -85,9 +85,9 @@ uint64_t Report::Finish() const {
     bus_total += BusGbps(options_, row, row.out_of_place) + BusGbps(options_, row, row.in_place);
   }
   if (options_.json) {
-    const Json report = {{"operation", options_.operation}, {"ranks", options_.ranks},
-                         {"device", device_},               {"type", options_.type},
-                         {"memory", options_.memory},       {"results", results}};
+    const Json report = {
+        {"operation", options_.operation}, {"ranks", options_.ranks},   {"device", device_},
+        {"type", options_.type},           {"memory", options_.memory}, {"results", results}};
     std::cout << report.dump(2) << '\n';
   } else {
     std::cout << absl::StrFormat("# Wrong values      : %d %s\n# Avg bus bandwidth : %.2f\n", wrong,

@@ -54,8 +54,9 @@ absl::StatusOr<double> TimeReplays(const CudaDriver& cuda, const BenchOptions& o
   };
   // The first replays upload the graph and bring the ranks into step.
   SYMM_RETURN_IF_ERROR(replay(2));
-  SYMM_ASSIGN_OR_RETURN(const double total,
-                        TimeOnGpu(cuda, group, stream, [&] { return replay(options.graph_launches); }));
+  SYMM_ASSIGN_OR_RETURN(const double total, TimeOnGpu(cuda, group, stream, [&] {
+                          return replay(options.graph_launches);
+                        }));
   return total / options.graph_launches;
 }
 
@@ -66,7 +67,8 @@ absl::StatusOr<double> TimeIterations(const BenchOptions& options, const Group& 
     const auto start = std::chrono::steady_clock::now();
     Repeat(options.iterations, call);
     group.Synchronize(stream.get());
-    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
+        .count();
   }
   SYMM_ASSIGN_OR_RETURN(const CudaDriver* cuda, CudaDriver::Load());
   auto* handle = static_cast<CUstream>(stream.get());

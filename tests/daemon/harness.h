@@ -1,0 +1,161 @@
+// Drives the daemon's core with no socket, thread or sleep.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "daemon/core/listing.h"
+#include "daemon/core/registry.h"
+#include "tests/support/matchers.h"
+
+namespace symm::daemon {
+
+// Where a reply lands.
+template <typename Message>
+class Answer {
+ public:
+  Reply<Message> reply() const {
+    return [result = result_](absl::StatusOr<Message> given) {
+      EXPECT_FALSE(result->has_value()) << "answered twice";
+      *result = std::move(given);
+    };
+  }
+  bool pending() const { return !result_->has_value(); }
+  absl::StatusOr<Message> get() const { return result_->value_or(absl::UnknownError("pending")); }
+
+ private:
+  std::shared_ptr<std::optional<absl::StatusOr<Message>>> result_ =
+      std::make_shared<std::optional<absl::StatusOr<Message>>>();
+};
+
+// A client that holds one rank.
+class Actor {
+ public:
+  static constexpr absl::Duration kTimeout = absl::Seconds(10);
+
+  Actor(Registry& registry, int rank, Namespace space = {})
+      : registry_(&registry),
+        id_(test::Must(registry.Connect({std::move(space), 100 + rank, "test", "", {}}))),
+        page_fd_(test::Must(CreateSealedMemory("page", abi::kStatusPageBytes))),
+        page_(test::Must(SharedMapping::Map(page_fd_.get(), abi::kStatusPageBytes))) {
+    member_.set_rank(rank);
+  }
+
+  ClientId id() const { return id_; }
+  const v1::MemberId& member() const { return member_; }
+  void set_group(uint64_t id) { member_.set_group_id(id); }
+  const abi::StatusPage& page() const { return *static_cast<abi::StatusPage*>(page_.data()); }
+
+  uint64_t Deposit() const {
+    std::vector<UniqueFd> descriptors;
+    descriptors.emplace_back(dup(page_fd_.get()));
+    return test::Must(registry_->Deposit(id_, std::move(descriptors))).front();
+  }
+
+  v1::JoinRequest JoinRequest(int size, const std::string& name = "tp") const {
+    v1::JoinRequest request;
+    request.set_name(name);
+    request.set_size(size);
+    request.set_rank(member_.rank());
+    request.set_timeout_ms(absl::ToInt64Milliseconds(kTimeout));
+    request.mutable_device()->set_uuid("host");
+    request.set_status_page_ticket(Deposit());
+    return request;
+  }
+  Answer<v1::JoinReply> Join(const v1::JoinRequest& request, absl::Time now = {}) const {
+    const Answer<v1::JoinReply> answer;
+    registry_->Join(id_, request, now, answer.reply());
+    return answer;
+  }
+
+  v1::RendezvousRequest OfferRequest(uint64_t number, uint64_t bytes = 64) const {
+    v1::RendezvousRequest request;
+    *request.mutable_member() = member_;
+    request.set_number(number);
+    request.set_name("kv");
+    request.set_timeout_ms(absl::ToInt64Milliseconds(kTimeout));
+    request.mutable_offer()->set_kind(v1::HANDLE_KIND_MEMFD);
+    for (int i = 0; i < 2; ++i) {
+      v1::Region& region = *request.mutable_offer()->add_regions();
+      region.set_segment_bytes(4096);
+      region.set_bytes(bytes);
+      request.add_tickets(Deposit());
+    }
+    return request;
+  }
+  Answer<v1::RendezvousReply> Offer(const v1::RendezvousRequest& request,
+                                    absl::Time now = {}) const {
+    const Answer<v1::RendezvousReply> answer;
+    registry_->Offer(id_, request, now, answer.reply());
+    return answer;
+  }
+
+  Answer<v1::Empty> Confirm(uint64_t number, const char* error = nullptr) const {
+    v1::ConfirmRequest request;
+    *request.mutable_member() = member_;
+    request.set_number(number);
+    if (error != nullptr) {
+      request.mutable_error()->set_code(static_cast<int>(absl::StatusCode::kResourceExhausted));
+      request.mutable_error()->set_message(error);
+    }
+    const Answer<v1::Empty> answer;
+    registry_->Confirm(id_, request, answer.reply());
+    return answer;
+  }
+
+  absl::Status Fetch(uint64_t number, int from) const {
+    v1::ChannelRequest::Fetch fetch;
+    fetch.set_group_id(member_.group_id());
+    fetch.set_rank(member_.rank());
+    fetch.set_number(number);
+    fetch.add_items()->set_rank(from);
+    return registry_->Fetch(id_, fetch).status();
+  }
+
+  // Whether the window is now retired.
+  bool Release(uint64_t number) const {
+    v1::ReleaseRequest request;
+    *request.add_items()->mutable_member() = member_;
+    request.mutable_items(0)->set_number(number);
+    return test::Must(registry_->Release(id_, request)).retired(0);
+  }
+
+  template <typename Message>
+  Message See(Message (*list)(const State&, ClientId, absl::Time)) const {
+    return test::Must(registry_->List(id_, absl::UnixEpoch(), list));
+  }
+
+ private:
+  Registry* registry_;
+  ClientId id_;
+  v1::MemberId member_;
+  UniqueFd page_fd_;
+  SharedMapping page_;
+};
+
+class Core : public ::testing::Test {
+ protected:
+  std::vector<Actor> Form(int size, const std::string& name = "tp", const Namespace& space = {}) {
+    std::vector<Actor> actors;
+    Answer<v1::JoinReply> last;
+    for (int rank = 0; rank < size; ++rank) {
+      const Actor& actor = actors.emplace_back(registry_, rank, space);
+      last = actor.Join(actor.JoinRequest(size, name));
+    }
+    for (Actor& actor : actors) actor.set_group(test::Must(last.get()).group_id());
+    return actors;
+  }
+
+  static void Publish(const std::vector<Actor>& actors, uint64_t number) {
+    for (const Actor& actor : actors) actor.Offer(actor.OfferRequest(number));
+    Answer<v1::Empty> last;
+    for (const Actor& actor : actors) last = actor.Confirm(number);
+    test::Must(last.get());
+  }
+
+  static absl::Time At(double seconds) { return absl::UnixEpoch() + absl::Seconds(seconds); }
+
+  Registry registry_{[](const std::string&) {}};
+};
+
+}  // namespace symm::daemon

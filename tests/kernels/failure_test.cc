@@ -1,0 +1,169 @@
+#include <functional>
+
+#include "tests/kernels/rig.h"
+#include "tests/support/backends.h"
+#include "tests/support/matchers.h"
+#include "tests/support/programs.h"
+
+namespace symm::test {
+namespace {
+
+using abi::Cause;
+
+// One case for each reducing kernel.
+std::vector<Case> EveryRoutine() {
+  std::vector<Case> cases;
+  for (int algorithm = 1; algorithm <= 4; ++algorithm) {
+    for (const bool on_windows : {false, true}) {
+      cases.push_back(
+          {1, DataType::kFloat32, 3000, static_cast<Algorithm>(algorithm), 2, on_windows});
+    }
+  }
+  return cases;
+}
+
+void ExpectFailure(const Rig& rig, std::initializer_list<int> ranks, Cause cause,
+                   uint64_t culprit) {
+  rig.Synchronize();
+  for (const int rank : ranks) {
+    EXPECT_EQ(rig.page(rank).failure.cause, cause) << "on rank " << rank;
+    EXPECT_EQ(rig.page(rank).failure.culprit, culprit) << "on rank " << rank;
+  }
+}
+
+class FailingKernels : public BackendTest {
+ protected:
+  // Ranks 0 and 1 of 3 make each kind of call. `end` must stop them once both say that they wait.
+  static void ForEachStuckCall(const std::function<void(const Rig&)>& end) {
+    for (const Case& call : EveryRoutine()) {
+      SCOPED_TRACE(call.Describe());
+      const Rig rig(device(), 3, 16 << 10);
+      for (const int rank : {0, 1}) rig.Launch(rank, rig.Plan(rank, call));
+      for (const int rank : {0, 1}) {
+        ASSERT_TRUE(
+            Eventually([&] { return abi::LoadWord(rig.page(rank).waits[2].sequence) == 1; }));
+      }
+      end(rig);
+    }
+  }
+};
+SYMM_ON_BOTH_BACKENDS(FailingKernels);
+
+TEST_P(FailingKernels, ALostRankEndsEveryWait) {
+  ForEachStuckCall([](const Rig& rig) {
+    abi::StoreWord(rig.page(0).lost.words[0], 1 << 2);
+    ExpectFailure(rig, {0, 1}, Cause::kLost, 2);
+  });
+}
+
+TEST_P(FailingKernels, ARankThatLeftEndsEveryWait) {
+  ForEachStuckCall([](const Rig& rig) {
+    abi::StoreWord(rig.page(1).left.words[0], 1 << 2);
+    ExpectFailure(rig, {0, 1}, Cause::kLeft, 2);
+  });
+}
+
+TEST_P(FailingKernels, AnAbortEndsEveryWait) {
+  ForEachStuckCall([](const Rig& rig) {
+    abi::StoreWord(rig.page(1).abort, 1 + 1);
+    ExpectFailure(rig, {0, 1}, Cause::kAborted, 1);
+  });
+}
+
+TEST_P(FailingKernels, TheDeadlineEndsEveryWaitAndTheLateRankHearsWhy) {
+  ForEachStuckCall([](const Rig& rig) {
+    abi::StoreWord(rig.page(0).timeout_ns, 1'000'000);
+    ExpectFailure(rig, {0, 1}, Cause::kLate, 2);
+    EXPECT_EQ(rig.page(1).failure.missing.words[0], 1U << 2);
+    EXPECT_EQ(rig.page(1).failure.reporter, 0U);
+    rig.Launch(2, rig.planner(2).Barrier());
+    ExpectFailure(rig, {2}, Cause::kLate, 2);
+  });
+}
+
+TEST_P(FailingKernels, ALostRankIsNoticedWhileAnotherIsMerelySlow) {
+  const Rig rig(device(), 3, 0);
+  rig.Launch(0, rig.planner(0).Barrier());
+  abi::StoreWord(rig.page(0).lost.words[0], 1 << 2);
+  ExpectFailure(rig, {0}, Cause::kLost, 2);
+  EXPECT_LT(rig.page(0).failure.waited_ns, rig.page(0).timeout_ns);
+}
+
+TEST_P(FailingKernels, ARankThatHasDoneItsPartMayGo) {
+  const Rig rig(device(), 3, 4096);
+  const Case call{.count = 100, .algorithm = Algorithm::kPush};
+  rig.Load(call);
+  rig.Launch(2, rig.Plan(2, call));
+  ASSERT_TRUE(Eventually([&] { return abi::LoadWord(rig.page(2).waits[0].sequence) == 1; }));
+  abi::StoreWord(rig.page(0).lost.words[0], 1 << 2);
+  rig.Launch(0, rig.Plan(0, call));
+  ASSERT_TRUE(Eventually([&] { return abi::LoadWord(rig.page(0).waits[1].sequence) == 1; }));
+  rig.Launch(1, rig.Plan(1, call));
+  EXPECT_EQ(rig.Verify(call), "");
+}
+
+TEST_P(FailingKernels, EveryKindOfDisagreementShowsBothSidesOnEveryRank) {
+  using Request = kernels::AllReduceRequest;
+  const std::vector<std::function<void(Request&)>> changes = {
+      [](Request& r) { --r.count; },
+      [](Request& r) { r.count = 0; },
+      [](Request& r) { r.type = abi::DataType::kFloat16; },
+      [](Request& r) {
+        r.algorithm = abi::Algorithm{static_cast<uint8_t>((static_cast<int>(r.algorithm) % 4) + 1)};
+      },
+      [](Request& r) { r.blocks = 3; },
+      [](Request& r) { r.input.place.window += 7; },
+      [](Request& r) { r.output.place.offset += 16; },
+  };
+  for (const Case& call : EveryRoutine()) {
+    for (size_t change = 0; change < changes.size(); ++change) {
+      SCOPED_TRACE(call.Describe() + ", change " + std::to_string(change));
+      const Rig rig(device(), 3, 16 << 10);
+      Request odd = rig.Request(1, call);
+      changes[change](odd);
+      const kernels::Launch launches[] = {rig.Plan(0, call), rig.planner(1).AllReduce(odd),
+                                          rig.Plan(2, call)};
+      const auto call_of = [&](uint64_t rank) {
+        return abi::Unpack(launches[rank].arguments.call.fingerprint);
+      };
+      for (int rank = 0; rank < 3; ++rank) rig.Launch(rank, launches[rank]);
+      rig.Synchronize();
+      for (int rank = 0; rank < 3; ++rank) {
+        const abi::Failure& failure = rig.page(rank).failure;
+        ASSERT_EQ(failure.cause, Cause::kMismatch);
+        EXPECT_TRUE(failure.reporter == 1 || failure.culprit == 1);
+        EXPECT_EQ(abi::Unpack(failure.reporter_call), call_of(failure.reporter));
+        EXPECT_EQ(abi::Unpack(failure.culprit_call), call_of(failure.culprit));
+      }
+    }
+  }
+}
+
+TEST_P(FailingKernels, NoPeerWindowIsTouchedOnDisagreement) {
+  const Rig rig(device(), 2, 16 << 10);
+  const Case call{.count = 4000, .algorithm = Algorithm::kTwoShot, .blocks = 3};
+  rig.Load(call);
+  rig.Launch(0, rig.Plan(0, call));
+  rig.Launch(1, rig.planner(1).Barrier());
+  rig.Synchronize();
+  EXPECT_EQ(rig.page(0).failure.cause, Cause::kMismatch);
+  const auto output = reinterpret_cast<uint64_t>(rig.Request(1, call).output.address);
+  EXPECT_THAT(rig.Read(output, call.bytes()), ::testing::Each(Case::kGuardValue));
+}
+
+TEST_P(FailingKernels, TheFirstFailureSticks) {
+  const Rig rig(device(), 2, 4096);
+  abi::StoreWord(rig.page(0).timeout_ns, 1'000'000);
+  rig.Launch(0, rig.planner(0).Barrier());
+  rig.Synchronize();
+  abi::StoreWord(rig.page(0).abort, 1);
+  abi::StoreWord(rig.page(0).timeout_ns, ~uint64_t{0});
+  for (const Case& call : EveryRoutine()) {
+    for (const int rank : {0, 1})
+      rig.Launch(rank, rig.Plan(rank, {.count = 9, .algorithm = call.algorithm}));
+  }
+  ExpectFailure(rig, {0, 1}, Cause::kLate, 1);
+}
+
+}  // namespace
+}  // namespace symm::test

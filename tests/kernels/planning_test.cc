@@ -1,0 +1,134 @@
+#include <bit>
+#include <cmath>
+#include <random>
+
+#include "kernels/host/float16.h"
+#include "kernels/planner.h"
+#include "tests/support/matchers.h"
+#include "tests/support/reference.h"
+
+namespace symm::test {
+namespace {
+
+using kernels::GroupShape;
+using kernels::Topology;
+
+constexpr Topology kTopologies[] = {Topology::kHost, Topology::kSharedGpu, Topology::kGpuPerRank};
+
+TEST(Scratch, IsAtMost64MiBAndHasUsableSlotsForAnyGroup) {
+  for (uint32_t ranks = 1; ranks <= abi::kMaxRanks; ++ranks) {
+    for (uint32_t blocks = 1; blocks <= kernels::kMaxBlocks; ++blocks) {
+      const auto layout = kernels::ScratchLayout::For(ranks, blocks);
+      ASSERT_LE(layout.bytes, (64U - 2) << 20) << "the driver rounds up by as much as 2 MiB";
+      ASSERT_GE(layout.inbox_slot_bytes, 512U);
+      ASSERT_GE(layout.staging_slot_bytes, 512U);
+    }
+  }
+}
+
+TEST(Tuning, RanksThatShareAGpuTakeAtMostOneBlockAMultiprocessor) {
+  for (const uint32_t processors : {108, 132, 148}) {
+    for (int ranks = 2; ranks <= abi::kMaxRanks; ++ranks) {
+      const GroupShape shape = ShapeFor(Topology::kSharedGpu, ranks, processors, ranks, 0);
+      EXPECT_LE(shape.max_blocks * ranks, processors);
+    }
+  }
+  EXPECT_EQ(ShapeFor(Topology::kGpuPerRank, 8, 132, 1, 0).max_blocks, 32U);
+  EXPECT_EQ(ShapeFor(Topology::kGpuPerRank, 8, 132, 1, 5).max_blocks, 5U);
+}
+
+TEST(Tuning, EveryTableIsThriftyFromOneMebibyteAndPushesWhatIsTiny) {
+  for (const Topology topology : kTopologies) {
+    for (int ranks = 2; ranks <= abi::kMaxRanks; ++ranks) {
+      const GroupShape shape = ShapeFor(topology, ranks, 132, 1, 0);
+      for (const bool on_windows : {false, true}) {
+        EXPECT_EQ(ChooseAlgorithm(shape, 1 << 20, on_windows), abi::Algorithm::kTwoShot);
+        EXPECT_EQ(ChooseAlgorithm(shape, 64, on_windows), abi::Algorithm::kPush);
+      }
+    }
+  }
+}
+
+TEST(Planner, GivesEveryBlockWorkAndNeverOverfillsASlot) {
+  std::mt19937_64 random(1);
+  const std::vector<uint64_t> table(abi::kMaxRanks, 4096);
+  for (int i = 0; i < 20'000; ++i) {
+    const int ranks = 1 + static_cast<int>(random() % abi::kMaxRanks);
+    const GroupShape shape = ShapeFor(kTopologies[random() % 3], ranks, 132, 1 + (i % 8), 0);
+    const std::span peers(table.data(), ranks);
+    const kernels::Operand operand{.peers = i % 2 == 0 ? peers : peers.first(0)};
+    const kernels::Launch launch =
+        kernels::Planner(shape, 0, peers, nullptr)
+            .AllReduce({
+                .input = operand,
+                .output = operand,
+                .count = 1 + (random() >> (23 + (random() % 41))),
+                .algorithm = static_cast<abi::Algorithm>(random() % 5),
+                .blocks = static_cast<uint32_t>(random() % (shape.max_blocks + 1)),
+            });
+    const kernels::CallArguments& args = launch.arguments.call;
+    const abi::Call call = abi::Unpack(args.fingerprint);
+    const kernels::Routine routine = kernels::kKernels[launch.kernel].routine;
+    const bool two_shot = call.algorithm == abi::Algorithm::kTwoShot ||
+                          call.algorithm == abi::Algorithm::kPushTwoShot;
+    ASSERT_EQ(call.count * 4, args.bytes);
+    ASSERT_EQ(call.blocks, launch.blocks);
+    ASSERT_LE(launch.blocks, shape.max_blocks);
+    ASSERT_EQ(args.slice_bytes % 16, 0U);
+    ASSERT_LT((launch.blocks - 1) * args.slice_bytes * (two_shot ? ranks : 1), args.bytes);
+    if (routine == kernels::Routine::kPush || routine == kernels::Routine::kPushTwoShot) {
+      ASSERT_LE(2 * args.slice_bytes, args.layout.inbox_slot_bytes);
+    } else if (routine != kernels::Routine::kTwoShot) {
+      ASSERT_LE(args.slice_bytes, args.layout.staging_slot_bytes);
+    }
+  }
+}
+
+TEST(Fingerprint, KeepsEveryFieldAtItsLimit) {
+  const abi::Call call{abi::Operation::kAllReduce,
+                       abi::DataType::kBfloat16,
+                       abi::Reduction::kSum,
+                       abi::Algorithm::kPushTwoShot,
+                       abi::kMaxBytes,
+                       abi::kMaxRanks - 1,
+                       kernels::kMaxBlocks,
+                       true,
+                       {0xff'ffff, abi::kMaxBytes},
+                       {0xab'cdef, abi::kMaxBytes - 2}};
+  EXPECT_EQ(abi::Unpack(abi::Pack(call)), call);
+  for (const uint64_t word : abi::Pack(call).words) EXPECT_EQ(word >> 56, 0U);
+}
+
+TEST(Float16, ConversionsMatchTheDefinitionAroundEveryValue) {
+  const auto check = [](DataType type, float (*widen)(uint16_t), uint16_t (*narrow)(float)) {
+    for (uint32_t bits = 0; bits < 1 << 16; ++bits) {
+      const float value = widen(static_cast<uint16_t>(bits));
+      const double defined = Decode(type, bits);
+      ASSERT_TRUE(value == defined || (std::isnan(value) && std::isnan(defined))) << bits;
+      // Halfway to the next value, where ties go to even. After the largest comes overflow.
+      const double next = Decode(type, bits + 1);
+      const double step = std::isinf(next) ? defined - Decode(type, bits - 1) : next - defined;
+      const auto tie = static_cast<float>(defined + (step / 2));
+      for (const float probe :
+           {value, tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie)}) {
+        ASSERT_EQ(narrow(probe), Encode(type, probe)) << probe;
+      }
+    }
+  };
+  check(DataType::kFloat16, kernels::Float16ToFloat, kernels::FloatToFloat16);
+  check(DataType::kBfloat16, kernels::Bfloat16ToFloat, kernels::FloatToBfloat16);
+}
+
+TEST(Reference, KnowsSomeValuesByHeart) {
+  EXPECT_EQ(Encode(DataType::kFloat16, 65504), 0x7bffU);
+  EXPECT_EQ(Encode(DataType::kFloat16, 65520), 0x7c00U);
+  EXPECT_EQ(Encode(DataType::kBfloat16, -1.5), 0xbfc0U);
+  EXPECT_EQ(Encode(DataType::kFloat32, 0.1F), std::bit_cast<uint32_t>(0.1F));
+  EXPECT_EQ(Decode(DataType::kFloat16, 1), 0x1p-24);
+  EXPECT_NE(Difference(DataType::kFloat16, InputOf(DataType::kFloat16, 1, 0, 99),
+                       InputOf(DataType::kFloat16, 2, 0, 99)),
+            "");
+}
+
+}  // namespace
+}  // namespace symm::test

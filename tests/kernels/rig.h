@@ -1,0 +1,62 @@
+// A group's kernels with no daemon: the ranks are streams of this process, over one mapping.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "client/src/device/device.h"
+#include "kernels/planner.h"
+#include "tests/support/cases.h"
+
+namespace symm::test {
+
+class Rig {
+ public:
+  // Takes cases of up to `max_bytes`.
+  Rig(int device, int ranks, size_t max_bytes, uint32_t max_blocks = 3);
+  Rig(const Rig&) = delete;
+  Rig& operator=(const Rig&) = delete;
+  ~Rig();
+
+  int size() const { return static_cast<int>(ranks_.size()); }
+  uint32_t max_blocks() const { return shape_.max_blocks; }
+  abi::StatusPage& page(int rank) const;
+  uint64_t scratch(int rank) const { return scratch_[rank]; }
+  // The rank that owns an address, or -1.
+  int OwnerOf(const void* address) const;
+
+  kernels::AllReduceRequest Request(int rank, const Case& call) const;
+  const kernels::Planner& planner(int rank) const { return ranks_[rank].planner; }
+  kernels::Launch Plan(int rank, const Case& call) const {
+    return planner(rank).AllReduce(Request(rank, call));
+  }
+
+  void Load(const Case& call) const;
+  void Launch(int rank, const kernels::Launch& launch) const;
+  void Synchronize() const;
+  // Empty if every rank has the right result and no failure.
+  std::string Verify(const Case& call) const;
+  std::string Run(const Case& call) const;
+
+  void SetCounters(uint64_t sequence, kernels::BlockCounters counters) const;
+  Bytes Read(uint64_t address, size_t bytes) const;
+
+ private:
+  struct Rank {
+    std::shared_ptr<SharedMapping> page;
+    std::shared_ptr<client::Queue> queue;
+    client::StreamHandle stream;
+    kernels::Planner planner;
+  };
+
+  client::Device& device_;
+  kernels::GroupShape shape_;
+  uint64_t stride_ = 0;
+  std::shared_ptr<client::Mapping> memory_;
+  std::vector<uint64_t> scratch_;
+  std::vector<uint64_t> inputs_;
+  std::vector<uint64_t> outputs_;
+  std::vector<Rank> ranks_;
+};
+
+}  // namespace symm::test

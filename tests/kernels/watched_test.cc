@@ -1,0 +1,181 @@
+// Tests that watch, or disturb, each memory access of the host kernels.
+
+#include <atomic>
+#include <thread>
+
+#include "kernels/host/block.h"
+#include "kernels/host/dispatch.h"
+#include "kernels/host/grid.h"
+#include "tests/kernels/rig.h"
+#include "tests/support/matchers.h"
+
+namespace symm::test {
+namespace {
+
+using kernels::HostBlock;
+using kernels::Line;
+
+struct Traffic {
+  std::atomic<uint64_t> in{0};
+  std::atomic<uint64_t> out{0};
+  std::atomic<uint64_t> remote_polls{0};
+  std::atomic<uint64_t> remote_loads{0};
+  std::atomic<uint64_t> fences{0};
+  std::atomic<uint64_t> lines{0};
+};
+
+struct Watch {
+  const Rig* rig = nullptr;
+  std::array<Traffic, 8> traffic;
+  uint64_t jitter = 0;  // Sleeps before one store in this many.
+};
+
+Watch* watch = nullptr;
+thread_local int this_rank = 0;
+
+// Not inlined, so that the kernels stay quick to compile.
+__attribute__((noinline)) bool IsRemote(const void* address) {
+  const int owner = watch->rig->OwnerOf(address);
+  return owner >= 0 && owner != this_rank;
+}
+
+__attribute__((noinline)) void CountLoad(const void* address, uint64_t bytes) {
+  if (!IsRemote(address)) return;
+  ++watch->traffic[this_rank].remote_loads;
+  watch->traffic[this_rank].in += bytes;
+  watch->traffic[watch->rig->OwnerOf(address)].out += bytes;
+}
+
+__attribute__((noinline)) void CountStore(const void* address, uint64_t bytes) {
+  thread_local std::minstd_rand random(std::hash<std::thread::id>()(std::this_thread::get_id()));
+  if (watch->jitter != 0 && random() % (bytes == 0 ? 10 : watch->jitter) == 0) {
+    std::this_thread::sleep_for(std::chrono::microseconds(random() % 300));
+  }
+  if (!IsRemote(address)) return;
+  watch->traffic[this_rank].out += bytes;
+  watch->traffic[watch->rig->OwnerOf(address)].in += bytes;
+}
+
+__attribute__((noinline)) void CountPoll(const void* address) {
+  if (IsRemote(address)) ++watch->traffic[this_rank].remote_polls;
+}
+
+class WatchedBlock : public HostBlock {
+ public:
+  using HostBlock::HostBlock;
+
+  template <typename T>
+  static T Load(const void* from) {
+    CountLoad(from, sizeof(T));
+    return HostBlock::Load<T>(from);
+  }
+  template <typename T>
+  static void Store(void* to, const T& value) {
+    CountStore(to, sizeof(T));
+    HostBlock::Store(to, value);
+  }
+  static uint64_t LoadRelaxed(const uint64_t* word) {
+    CountPoll(word);
+    return HostBlock::LoadRelaxed(word);
+  }
+  static uint64_t LoadAcquire(const uint64_t* word) {
+    CountPoll(word);
+    return HostBlock::LoadAcquire(word);
+  }
+  static Line LoadLine(const Line* line) {
+    CountPoll(line);
+    return HostBlock::LoadLine(line);
+  }
+  // A line counts in full, flags and all.
+  static void StoreLine(Line* line, Line value) {
+    if (IsRemote(line)) ++watch->traffic[this_rank].lines;
+    CountStore(line, sizeof(Line));
+    HostBlock::StoreLine(line, value);
+  }
+  static void StoreRelease(uint64_t* word, uint64_t value) {
+    ++watch->traffic[this_rank].fences;
+    CountStore(word, 0);
+    HostBlock::StoreRelease(word, value);
+  }
+  static bool StoreReleaseUnless(uint64_t* word, uint64_t value, const uint64_t* veto) {
+    ++watch->traffic[this_rank].fences;
+    CountStore(word, 0);
+    return HostBlock::StoreReleaseUnless(word, value, veto);
+  }
+};
+
+// Runs `body` for each rank, on a thread of its own.
+void RunWatched(Watch& state, const std::function<void(int rank, kernels::HostGrid&)>& body) {
+  watch = &state;
+  std::vector<std::jthread> threads;
+  threads.reserve(state.rig->size());
+  for (int rank = 0; rank < state.rig->size(); ++rank) {
+    threads.emplace_back([&, rank] {
+      kernels::HostGrid grid(state.rig->max_blocks(),
+                             [](const kernels::Launch& launch, uint32_t index) {
+                               this_rank = launch.arguments.call.rank;
+                               kernels::RunBlock<WatchedBlock>(launch, index);
+                             });
+      body(rank, grid);
+    });
+  }
+}
+
+void RunOnce(Watch& state, const Case& call) {
+  state.rig->Load(call);
+  RunWatched(state,
+             [&](int rank, kernels::HostGrid& grid) { grid.Run(state.rig->Plan(rank, call)); });
+  EXPECT_EQ(state.rig->Verify(call), "");
+}
+
+TEST(Traffic, FromOneMebibyteEachLinkCarriesTheLeastPossible) {
+  constexpr size_t kBytes = 1 << 20;
+  for (const int ranks : {2, 4, 8}) {
+    for (const bool on_windows : {false, true}) {
+      const Rig rig(kHost, ranks, kBytes, 2);
+      Watch state{&rig, {}};
+      RunOnce(state, {.count = kBytes / 4, .on_windows = on_windows});
+      for (int rank = 0; rank < ranks; ++rank) {
+        EXPECT_EQ(state.traffic[rank].in, 2 * (ranks - 1) * kBytes / ranks);
+        EXPECT_EQ(state.traffic[rank].out, 2 * (ranks - 1) * kBytes / ranks);
+      }
+    }
+  }
+}
+
+TEST(Traffic, ASmallMessageTakesOneOneWayTrip) {
+  const Rig rig(kHost, 8, 1024);
+  Watch state{&rig, {}};
+  RunOnce(state, {.count = 256});
+  for (const Traffic& traffic : state.traffic) {
+    EXPECT_EQ(traffic.lines, 7 * 1024 / 8) << "each peer gets the input, and nothing after it";
+    EXPECT_EQ(traffic.remote_loads, 0U);
+    EXPECT_EQ(traffic.fences, 0U);
+  }
+}
+
+// Ranks run ahead as far as the protocol lets them, and reuse their memory at once.
+TEST(Skew, ChangingCallsWithInjectedDelaysStayCorrectAndPollOnlyTheirOwnMemory) {
+  constexpr size_t kBytes = 32 << 10;
+  for (const int ranks : {2, 3, 4}) {
+    const Rig rig(kHost, ranks, kBytes);
+    Watch state{&rig, {}, 2000};
+    RunWatched(state, [&](int rank, kernels::HostGrid& grid) {
+      for (int i = 0; i < 300; ++i) {
+        const Case call = Case::Random((ranks * 1000) + i, kBytes, rig.max_blocks());
+        const kernels::AllReduceRequest request = rig.Request(rank, call);
+        std::ranges::copy(InputOf(call.type, call.seed, rank, call.count), request.input.address);
+        if (i % 50 == 0) grid.Run(rig.planner(rank).Barrier());
+        grid.Run(rig.planner(rank).AllReduce(request));
+        EXPECT_EQ(Difference(call.type, {request.output.address, call.bytes()},
+                             ExpectedSum(call.type, call.seed, ranks, call.count)),
+                  "")
+            << call.Describe();
+      }
+    });
+    for (const Traffic& traffic : state.traffic) EXPECT_EQ(traffic.remote_polls, 0U);
+  }
+}
+
+}  // namespace
+}  // namespace symm::test

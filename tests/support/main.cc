@@ -1,0 +1,17 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "platform/environment.h"
+
+int main(int argc, char** argv) {
+  // Each rank in this process needs a hardware queue to itself.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
+  for (const char* name : {symm::env::kRuntimeDir, symm::env::kJobKey, symm::env::kDaemon}) {
+    unsetenv(name);
+  }
+  setenv(symm::env::kTimeout, "30s", 1);
+  ::testing::InitGoogleMock(&argc, argv);
+  return RUN_ALL_TESTS();
+}

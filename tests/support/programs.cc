@@ -1,0 +1,132 @@
+#include "tests/support/programs.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+#include <thread>
+
+#include "platform/process.h"
+#include "tests/support/matchers.h"
+
+namespace symm::test {
+namespace {
+
+UniqueFd NewLog() {
+  UniqueFd log(memfd_create("log", MFD_CLOEXEC));
+  fcntl(log.get(), F_SETFL, O_APPEND);
+  return log;
+}
+
+std::string ReadLog(const UniqueFd& log) {
+  return ReadFile("/proc/self/fd/" + std::to_string(log.get()));
+}
+
+}  // namespace
+
+std::string Program(const std::string& name) {
+  const std::filesystem::path folder = std::filesystem::path(PathOfThisBinary()).parent_path();
+  return exists(folder / name) ? folder / name : folder.parent_path() / "bin" / name;
+}
+
+bool Eventually(const std::function<bool()>& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(20);
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return true;
+}
+
+std::string ReadFile(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
+}
+
+size_t CountDescriptors(pid_t pid) {
+  const std::filesystem::directory_iterator entries("/proc/" + std::to_string(pid) + "/fd");
+  return std::distance(begin(entries), end(entries));
+}
+
+size_t CountMappings(pid_t pid, const std::string& label) {
+  std::ifstream maps("/proc/" + std::to_string(pid) + "/maps");
+  size_t count = 0;
+  for (std::string line; std::getline(maps, line);) {
+    count += line.find(label) != std::string::npos ? 1 : 0;
+  }
+  return count;
+}
+
+TempDir::TempDir() : path_(::testing::TempDir() + "/symm-test-XXXXXX") {
+  if (mkdtemp(path_.data()) == nullptr) throw std::runtime_error("cannot create " + path_);
+  path_ = std::filesystem::canonical(path_);
+}
+
+TempDir::~TempDir() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+Child::Child(std::vector<std::string> arguments, Environment environment)
+    : output_(NewLog()), errors_(NewLog()) {
+  const UniqueFd null(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  pid_ = Must(Spawn(
+      {std::move(arguments), std::move(environment), null.get(), output_.get(), errors_.get()}));
+}
+
+Child::~Child() {
+  Signal(SIGKILL);
+  Wait();
+}
+
+void Child::Signal(int signal) const {
+  if (exit_code_ < 0) kill(pid_, signal);
+}
+
+int Child::Wait() {
+  if (int status = 0; exit_code_ < 0 && waitpid(pid_, &status, 0) == pid_) {
+    exit_code_ = ExitCode(status);
+  }
+  return exit_code_;
+}
+
+std::string Child::output() const { return ReadLog(output_); }
+std::string Child::errors() const { return ReadLog(errors_); }
+
+bool Child::Prints(const std::string& text) const {
+  return Eventually([&] { return output().find(text) != std::string::npos; });
+}
+
+Outcome RunToEnd(std::vector<std::string> arguments, Environment environment) {
+  Child child(std::move(arguments), std::move(environment));
+  return {child.Wait(), child.output(), child.errors()};
+}
+
+Daemon::Daemon() : process_({Program("symmd"), "--runtime-dir", dir_.path()}) {
+  if (!Eventually([&] { return process_.errors().find("is serving") != std::string::npos; })) {
+    throw std::runtime_error("symmd did not start: " + process_.errors());
+  }
+}
+
+Daemon::~Daemon() {
+  if (stopped_) return;
+  EXPECT_EQ(Stop(SIGTERM), 0) << process_.errors();
+}
+
+int Daemon::Stop(int signal) {
+  stopped_ = true;
+  process_.Signal(signal);
+  return process_.Wait();
+}
+
+Outcome Daemon::Ctl(std::vector<std::string> arguments) const {
+  arguments.insert(arguments.begin(), Program("symmctl"));
+  return RunToEnd(std::move(arguments), environment());
+}
+
+}  // namespace symm::test

@@ -1,0 +1,151 @@
+// One rank of a job, for tests and benchmarks that need real processes.
+//
+//   RANK=.. WORLD_SIZE=.. SYMM_GROUP=.. rank_program DEVICE SCENARIO [NUMBER]
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <iostream>
+#include <map>
+
+#include "platform/environment.h"
+#include "tests/support/api.h"
+#include "tests/support/gpu.h"
+
+namespace symm::test {
+namespace {
+
+constexpr size_t kMaxBytes = 2 << 20;
+
+void Say(const std::string& line) { std::cout << line + "\n" << std::flush; }
+
+void Expect(const std::string& problem) {
+  if (!problem.empty()) throw std::runtime_error(problem);
+}
+
+class Rank {
+ public:
+  Rank(int device, uint32_t flags)
+      : options_{.name = env::Get(env::kGroup).value_or(""),
+                 .rank = std::stoi(env::Get(env::kRank).value_or("")),
+                 .size = std::stoi(env::Get(env::kWorldSize).value_or("")),
+                 .device = device,
+                 .flags = flags},
+        group_(client_.Join(options_)),
+        stream_(device),
+        input_(group_.Allocate(Case::Room(kMaxBytes), "input")),
+        output_(group_.Allocate(Case::Room(kMaxBytes), "output")) {
+    if (device != kHost) LoadProbes();
+  }
+
+  // Random cases, one rank lagging in each. On a GPU, each is also replayed from a graph.
+  void RunCases(int count) const {
+    for (int i = 0; i < count; ++i) {
+      Case call = Case::Random(i, options_.device == kHost ? 64 << 10 : kMaxBytes,
+                               group_.info().max_blocks);
+      seat_.Load(call);
+      if (i % options_.size == options_.rank) Delay(options_.device, 200, stream_.get());
+      seat_.Launch(call, stream_.get());
+      Expect(seat_.Verify(call));
+      if (options_.device == kHost) continue;
+
+      const Graph graph(stream_.get(), [&] { seat_.Launch(call, stream_.get()); });
+      for (int replay = 0; replay < 3; ++replay) {
+        call.seed += 1000;
+        seat_.Load(call);
+        if (replay == 1) group_.Barrier(stream_.get());
+        graph.Replay(stream_.get());
+        Expect(seat_.Verify(call));
+      }
+    }
+  }
+
+  // All-reduces until that fails, then shows that the device and the client still work.
+  void Spin(uint64_t bytes) {
+    const Case call{.count = bytes / 4};
+    const std::string said = Said([&] {
+      for (int batch = 0;; ++batch) {
+        for (int i = 0; i < 8; ++i) seat_.Launch(call, stream_.get());
+        group_.Synchronize(stream_.get());
+        if (batch == 0) Say("spinning");
+      }
+    });
+    const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
+    Say("failed at " + std::to_string(now.count()) + " ns: " + said);
+    group_.Leave();
+
+    const Team alone(
+        client_, {.name = "alone-" + std::to_string(getpid()), .device = options_.device}, 4096);
+    Expect(alone.Run({.count = 1000}));
+    Say("ran another kernel");
+  }
+
+  // The child says whether it could use symm, and outlives us if `linger` is set.
+  void Fork(bool linger) const {
+    const pid_t child = fork();
+    if (child == 0) {
+      Say("child " + std::to_string(getpid()) + ": " + Said(symm_barrier(group_.get(), nullptr)));
+      if (linger) sleep(30);
+      _exit(0);
+    }
+    if (!linger) waitpid(child, nullptr, 0);
+  }
+
+  void Trap() const {
+    if (options_.rank != 0) return Hold();
+    group_.SetTimeout(std::chrono::milliseconds(50));
+    group_.Barrier(stream_.get());
+    Say("stream: " + Said([&] { stream_.Synchronize(); }));
+    Say("group: " + Said([&] { group_.Synchronize(stream_.get()); }));
+  }
+
+  void ReleaseOutput() { output_.Release(stream_.get()); }
+
+  static void Hold() {
+    Say("holding");
+    sleep(60);
+  }
+
+ private:
+  GroupOptions options_;
+  Client client_;
+  Group group_;
+  Stream stream_;
+  Window input_;
+  Window output_;
+  Seat seat_{group_, stream_, input_, output_};
+};
+
+void Play(int device, const std::string& scenario, int number) {
+  Rank rank(device, scenario == "trap" ? SYMM_GROUP_TRAP_ON_FAILURE : 0);
+  const std::map<std::string, std::function<void()>> scenarios = {
+      {"cases", [&] { rank.RunCases(number); }},
+      {"spin", [&] { rank.Spin(number); }},
+      {"hold", Rank::Hold},
+      {"trap", [&] { rank.Trap(); }},
+      {"fork-and-hold", [&] { rank.Fork(true), Rank::Hold(); }},
+      {"fork-and-go-on", [&] { rank.Fork(false), rank.RunCases(5); }},
+      {"exit-untidily",
+       [&] {
+         rank.RunCases(2);
+         if (env::Get(env::kRank) == "0") rank.ReleaseOutput();
+         std::exit(0);
+       }},
+  };
+  scenarios.at(scenario)();
+}
+
+}  // namespace
+}  // namespace symm::test
+
+int main(int argc, char** argv) {
+  try {
+    const std::vector<std::string> words(argv, argv + argc);
+    symm::test::Play(std::stoi(words.at(1)), words.at(2), argc > 3 ? std::stoi(words[3]) : 0);
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << "rank_program: " << error.what() << '\n';
+    return 1;
+  }
+}

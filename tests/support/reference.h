@@ -1,0 +1,31 @@
+// What an all-reduce must give, worked out with none of the library's code.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <symm/symm.hpp>
+#include <vector>
+
+namespace symm::test {
+
+using Bytes = std::vector<std::byte>;
+
+size_t SizeOf(DataType type);
+
+// By the definition of the formats, with ldexp and nearbyint.
+double Decode(DataType type, uint32_t bits);
+uint32_t Encode(DataType type, double value);
+
+// Mostly values near 1, whose sums round; some zeros, subnormals, extremes, infinities and NaNs.
+Bytes InputOf(DataType type, uint64_t seed, int rank, size_t count);
+
+// Sums InputOf over the ranks, in order and in fp32, and rounds once.
+Bytes ExpectedSum(DataType type, uint64_t seed, int ranks, size_t count);
+
+// Empty if they have the same bits, any NaN matching any other. Otherwise the first difference.
+std::string Difference(DataType type, std::span<const std::byte> actual,
+                       std::span<const std::byte> expected);
+
+}  // namespace symm::test

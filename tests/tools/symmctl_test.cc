@@ -1,0 +1,180 @@
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "tests/client/fixture.h"
+#include "tools/symmctl/bench/pattern.h"
+
+namespace symm::test {
+namespace {
+
+using nlohmann::json;
+using ::testing::ContainsRegex;
+
+class Symmctl : public HostTest {
+ protected:
+  Outcome Shell(const char* ranks, const std::string& script) const {
+    return daemon_.Ctl({"run", "-n", ranks, "--", "sh", "-c", script});
+  }
+};
+
+TEST_F(Symmctl, ListsInAlignedTables) {
+  Team team(client_, Options(3), (3 << 20) - Case::Room(0));
+  team.groups[1].Leave();
+  EXPECT_THAT(
+      daemon_.Ctl({"groups"}).output,
+      ContainsRegex(
+          "NAME  ID  GEN  SIZE  STATE    DEVICE  WINDOWS +AGE  RANKS\n"
+          "tp     1    1     3  closing  host          2 +[0-9]+ s  active 0, 2; left 1\n"));
+  EXPECT_THAT(daemon_.Ctl({"allocations"}).output,
+              ContainsRegex(" 2  input    tp     window   memfd +3 MiB +9 MiB  releasing  0, 2\n"));
+  EXPECT_THAT(daemon_.Ctl({"clients"}).output,
+              ContainsRegex(std::to_string(getpid()) + " .* symm_tests +2 "));
+  EXPECT_THAT(daemon_.Ctl({"status"}).output,
+              ContainsRegex("groups +1\nallocations +3 \\(.* MiB\\)"));
+}
+
+TEST_F(Symmctl, ListsInJson) {
+  const auto list = [&](const char* what) {
+    return json::parse(daemon_.Ctl({what, "--json"}).output);
+  };
+  EXPECT_EQ(list("groups"), json::parse(R"({"groups": []})"));
+  GroupOptions options = Options(2);
+  options.name = R"(a "quoted" \ name)";
+  const Team team(client_, options, 1000);
+  EXPECT_EQ(list("groups")["groups"][0]["name"], options.name);
+  EXPECT_EQ(list("groups")["groups"][0]["members"][1]["pid"], getpid());
+  EXPECT_EQ(list("allocations")["allocations"][2]["bytes"], Case::Room(1000));
+  EXPECT_EQ(list("clients")["clients"][0]["ranks"], 2);
+  EXPECT_EQ(list("status")["pid"], daemon_.process().pid());
+  EXPECT_EQ(
+      json::parse(RunToEnd({Program("symmctl"), "groups", "--json", "--runtime-dir", daemon_.dir()},
+                           {{"SYMM_JOB_KEY", "other"}})
+                      .output)["groups"]
+          .size(),
+      0U);
+}
+
+TEST_F(Symmctl, RunTellsEachRankWhoItIsAndPassesArgumentsAsTheyAre) {
+  const Outcome outcome =
+      daemon_.Ctl({"run", "-n", "3", "--group", "g 1", "--", "sh", "-c",
+                   R"(echo "$RANK $LOCAL_RANK $WORLD_SIZE $SYMM_GROUP [$1] [$2] [$3]")", "sh",
+                   "$(x); -n", "--", "[a,b]"});
+  EXPECT_EQ(outcome.exit_code, 0);
+  for (const std::string rank : {"0", "1", "2"}) {
+    EXPECT_THAT(outcome.output, HasSubstr(rank + " " + rank + " 3 g 1 [$(x); -n] [--] [[a,b]]\n"));
+  }
+  EXPECT_NE(Shell("1", "echo $SYMM_GROUP").output, Shell("1", "echo $SYMM_GROUP").output);
+}
+
+TEST_F(Symmctl, RunGivesTheFirstFailureAndStopsEvenARankThatIgnoresIt) {
+  const Outcome outcome = Shell(
+      "3", "case $RANK in 0) trap '' TERM; sleep 600;; 1) exit 7;; 2) sleep 1; exit 9;; esac");
+  EXPECT_EQ(outcome.exit_code, 7);
+  EXPECT_THAT(outcome.errors, ContainsRegex("rank 1 \\(pid [0-9]+\\) exited with status 7"));
+  EXPECT_EQ(Shell("1", "kill -KILL $$").exit_code, 128 + SIGKILL);
+  EXPECT_EQ(daemon_.Ctl({"run", "-n", "2", "--", "/no/such/program"}).exit_code, 127);
+}
+
+TEST_F(Symmctl, RunPassesOnSignals) {
+  Child run({Program("symmctl"), "run", "-n", "2", "--", "sh", "-c",
+             "trap 'echo got$RANK' USR1; echo ready$RANK; while :; do sleep 0.05; done"});
+  ASSERT_TRUE(run.Prints("ready0") && run.Prints("ready1"));
+  run.Signal(SIGUSR1);
+  EXPECT_TRUE(run.Prints("got0") && run.Prints("got1"));
+  run.Signal(SIGTERM);
+  EXPECT_EQ(run.Wait(), 128 + SIGTERM);
+}
+
+TEST_F(Symmctl, RunStartsMpsPrivatelyAndQuitsItEvenAfterAFailure) {
+  const TempDir dir;
+  const std::string control = dir.path() + "/nvidia-cuda-mps-control";
+  std::ofstream(control)
+      << "#!/bin/sh\nread -r line\necho \"$1$line $CUDA_MPS_PIPE_DIRECTORY\" >> \"$0.log\"\n";
+  std::filesystem::permissions(control, std::filesystem::perms::owner_all);
+  const std::vector<std::string> command = {Program("symmctl"),
+                                            "run",
+                                            "--mps",
+                                            "-n",
+                                            "1",
+                                            "--",
+                                            "/bin/sh",
+                                            "-c",
+                                            "printf %s \"$CUDA_MPS_PIPE_DIRECTORY\"; exit 4"};
+  const Outcome outcome = RunToEnd(command, {{"PATH", dir.path()}});
+  EXPECT_EQ(outcome.exit_code, 4);
+  EXPECT_EQ(ReadFile(control + ".log"), "-d " + outcome.output + "\nquit " + outcome.output + "\n");
+  EXPECT_FALSE(std::filesystem::exists(outcome.output));
+  EXPECT_THAT(RunToEnd(command, {{"PATH", "/no/such"}}).errors,
+              HasSubstr("start a private MPS server"));
+}
+
+TEST_F(Symmctl, RefusesBadFlagsWithTheValidRange) {
+  const std::vector<std::pair<std::vector<std::string>, std::string>> refusals = {
+      {{}, "Subcommands"},
+      {{"grops"}, "grops"},
+      {{"groups", "--jsn"}, "--jsn"},
+      {{"run", "-n", "73", "--", "true"}, "1 to 72"},
+      {{"run", "-n", "2"}, "-- PROGRAM"},
+      {{"run", "-n", "2", "true"}, "-- PROGRAM"},
+      {{"run", "-n", "1", "--group", "\x1b", "--", "true"}, R"("\x1b" is not valid)"},
+      {{"bench", "all_gather"}, "{all_reduce,barrier}"},
+      {{"bench", "all_reduce", "--ranks", "0"}, "1 to 72"},
+      {{"bench", "all_reduce", "-d", "int8"}, "bfloat16"},
+      {{"bench", "all_reduce", "-o", "max"}, "{sum}"},
+      {{"bench", "all_reduce", "-f", "1"}, "2 to 1024"},
+      {{"bench", "all_reduce", "-b", "1X"}, "\"1X\" is not a size"},
+      {{"bench", "all_reduce", "-b", "2M", "-e", "1M"}, "use -b <= -e"},
+      {{"bench", "all_reduce", "--device", "host", "-G", "1"}, "-G needs a GPU"},
+  };
+  for (const auto& [arguments, text] : refusals) {
+    const Outcome outcome = daemon_.Ctl(arguments);
+    EXPECT_EQ(outcome.exit_code, 2) << text;
+    EXPECT_THAT(outcome.errors, HasSubstr(text));
+  }
+}
+
+TEST(BenchPattern, CountsWrongElements) {
+  for (const DataType type : {DataType::kFloat32, DataType::kFloat16, DataType::kBfloat16}) {
+    const ctl::Pattern sum(type, 1, 0, 4);
+    Bytes message(100'000);
+    sum.Fill(message);
+    EXPECT_EQ(sum.CountWrong(message), 0U);
+    EXPECT_GT(ctl::Pattern(type, 1, 0, 3).CountWrong(message), 10'000U);
+    message[1] ^= std::byte{1};
+    message.back() ^= std::byte{1};
+    EXPECT_EQ(sum.CountWrong(message), 2U);
+  }
+}
+
+class Bench : public DeviceTest {};
+SYMM_ON_BOTH_BACKENDS(Bench);
+
+TEST_P(Bench, ReportsEverySizeInTextAndJson) {
+  const auto bench = [&](std::vector<std::string> arguments) {
+    arguments.insert(arguments.begin(), "bench");
+    arguments.insert(arguments.end(), {"--ranks", "3", "-n", "2", "-w", "1", "--device",
+                                       on_gpu() ? "cuda" : "host"});
+    if (on_gpu()) arguments.insert(arguments.end(), {"--mps", "-G", "2"});
+    const Outcome outcome = daemon_.Ctl(arguments);
+    EXPECT_EQ(outcome.exit_code, 0) << outcome.errors;
+    return outcome.output;
+  };
+  const json results = json::parse(bench({"all_reduce", "-b", "7", "-e", "64K", "-f", "64", "-d",
+                                          "half", "--memory", "pointer", "--json"}))["results"];
+  ASSERT_EQ(results.size(), 3U);
+  EXPECT_EQ(results[0]["bytes"], 6);
+  for (const json& result : results) {
+    const double algbw = result["bytes"].get<double>() / result["time_us"].get<double>() / 1000;
+    EXPECT_EQ(result["wrong"], 0);
+    EXPECT_DOUBLE_EQ(result["algbw_gbps"].get<double>(), algbw);
+    EXPECT_DOUBLE_EQ(result["busbw_gbps"].get<double>(), algbw * 4 / 3);
+  }
+  EXPECT_THAT(bench({"all_reduce", "-b", "4K", "-e", "4K"}),
+              ContainsRegex(" 4096 +1024 +float +sum +-1 .*0 OK"));
+  EXPECT_THAT(bench({"barrier"}), HasSubstr("barrier: 3 ranks"));
+}
+
+}  // namespace
+}  // namespace symm::test
