@@ -1,12 +1,13 @@
 #include "kernels/planner.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 namespace symm::kernels {
 namespace {
 
 using abi::Algorithm;
+
+constexpr uint64_t kWindowChunkBytes = 128 << 10;
 
 constexpr uint64_t DivideUp(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
 constexpr uint64_t RoundUp(uint64_t a, uint64_t b) { return DivideUp(a, b) * b; }
@@ -76,8 +77,8 @@ uint64_t Planner::SliceLimit(Routine routine, bool in_place, uint32_t blocks) co
     case Routine::kOneShot:
       return in_place ? slot : abi::kMaxBytes + 1;
     case Routine::kTwoShot:
-      if (getenv("EXP_SLICE")) return atoi(getenv("EXP_SLICE"));
-      return abi::kMaxBytes + 1;
+      // Blocks that sweep the message side by side suit DRAM better than a long run each.
+      return std::max(kWindowChunkBytes / shape_.size / 8192, uint64_t{1}) * 8192;
     default:
       return std::min(slot, StagedSliceLimit(shape_, blocks));
   }
@@ -110,9 +111,7 @@ Launch Planner::AllReduce(const AllReduceRequest& request) const {
       request.blocks != 0 ? request.blocks : ChooseBlocks(shape_, call.algorithm, bytes);
   const uint64_t share = DivideUp(bytes, slices * blocks);
   const uint64_t steps = DivideUp(share, SliceLimit(routine, call.in_place, blocks));
-  const uint64_t slice = routine == Routine::kTwoShot && steps > 1
-                             ? SliceLimit(routine, false, 0)
-                             : RoundUp(DivideUp(share, steps), by_lines ? 16 : 128);
+  const uint64_t slice = RoundUp(DivideUp(share, steps), by_lines ? 16 : 128);
   call.blocks = static_cast<uint32_t>(std::min<uint64_t>(blocks, DivideUp(bytes, slices * slice)));
 
   Launch launch = HeadersOnly(call);

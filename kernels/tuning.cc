@@ -1,7 +1,6 @@
 #include "kernels/tuning.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <span>
 
 #include "kernels/collectives/scratch.h"
@@ -14,8 +13,7 @@ using abi::Algorithm;
 constexpr uint64_t kKiB = 1024;
 
 // For groups of up to `ranks`: the largest message for each algorithm, tried in this order. Past
-// them all it is two-shot. Only at two ranks does one-shot move as little as two-shot, so no other
-// row reaches 1 MiB.
+// them all it is two-shot, as it must be from 1 MiB, where the links' traffic matters most.
 struct Row {
   int ranks;
   uint64_t push;
@@ -24,19 +22,19 @@ struct Row {
 };
 
 constexpr Row kSharedGpuTable[] = {
-    {2, 256 * kKiB, 0, 0},
-    {4, 64 * kKiB, 512 * kKiB, 0},
-    {8, 16 * kKiB, 512 * kKiB, 0},
-    {abi::kMaxRanks, 2 * kKiB, 256 * kKiB, 0},
+    {2, 256 * kKiB, 1023 * kKiB, 0},
+    {4, 96 * kKiB, 640 * kKiB, 0},
+    {8, 48 * kKiB, 256 * kKiB, 0},
+    {abi::kMaxRanks, 2 * kKiB, 64 * kKiB, 0},
 };
 
 // Derived, not measured; docs/architecture.md has the model.
 constexpr Row kGpuPerRankTable[] = {
-    {2, 512 * kKiB, 0, 0},
-    {4, 256 * kKiB, 768 * kKiB, 0},
-    {8, 64 * kKiB, 768 * kKiB, 0},
-    {16, 32 * kKiB, 512 * kKiB, 0},
-    {abi::kMaxRanks, 4 * kKiB, 512 * kKiB, 0},
+    {2, 1023 * kKiB, 0, 0},
+    {4, 192 * kKiB, 576 * kKiB, 0},
+    {8, 56 * kKiB, 512 * kKiB, 0},
+    {16, 22 * kKiB, 464 * kKiB, 0},
+    {abi::kMaxRanks, 4 * kKiB, 448 * kKiB, 0},
 };
 
 constexpr Row kHostTable[] = {
@@ -79,7 +77,6 @@ GroupShape ShapeFor(Topology topology, int size, uint32_t processors, uint32_t s
   uint32_t most = processors / sharers;
   if (topology == Topology::kGpuPerRank && size > 1) most = std::min(processors / 4, 32U);
   if (topology == Topology::kHost) most = 4;
-  if (getenv("EXP_DOUBLE")) most *= 2;
   most = std::clamp(most, 1U, cap == 0 ? kMaxBlocks : std::min(cap, kMaxBlocks));
   return {topology, size, most, std::clamp(processors / sharers, 1U, most)};
 }
@@ -100,9 +97,8 @@ uint32_t ChooseBlocks(const GroupShape& shape, Algorithm algorithm, uint64_t byt
 }
 
 uint64_t StagedSliceLimit(const GroupShape& shape, uint32_t blocks) {
-  // Four slots a pair of ranks are live. Keep those on one device within half of a large L2.
-  static const uint64_t kLiveBytes =
-      (getenv("EXP_LIVE") ? atoi(getenv("EXP_LIVE")) : 24) * kKiB * kKiB;
+  // Four slots a pair of ranks are live. Those on one device should fit in its L2.
+  constexpr uint64_t kLiveBytes = 32 * kKiB * kKiB;
   const uint64_t ranks_on_device = shape.topology == Topology::kGpuPerRank ? 1 : shape.size;
   const uint64_t slots = ranks_on_device * std::max(shape.size - 1, 1) * 4 * blocks;
   return std::max(kLiveBytes / slots / kKiB * kKiB, 2 * kKiB);

@@ -9,7 +9,7 @@ namespace symm::daemon {
 Group::Group(Identity identity, std::vector<Member> members)
     : identity_(std::move(identity)), members_(std::move(members)) {}
 
-void Group::Offer(const v1::RendezvousRequest& request, std::vector<UniqueFd> descriptors,
+void Group::Offer(const v1::RendezvousRequest& request, std::vector<UniqueFd>& descriptors,
                   uint64_t& window_id, absl::Time now, Reply<v1::RendezvousReply> reply,
                   Outbox& outbox) {
   auto open = rendezvous_.find(request.number());
@@ -29,8 +29,7 @@ void Group::Offer(const v1::RendezvousRequest& request, std::vector<UniqueFd> de
     }
     open = rendezvous_.try_emplace(request.number(), window_id++, members_).first;
   }
-  open->second.Offer(request.member().rank(), request, std::move(descriptors), now,
-                     std::move(reply), outbox);
+  open->second.Offer(request.member().rank(), request, descriptors, now, std::move(reply), outbox);
   ForgetFailures();
 }
 

@@ -32,7 +32,7 @@ class Group {
   ~Group() = default;
 
   // `window_id` is used if this opens the rendezvous, and then incremented.
-  void Offer(const v1::RendezvousRequest& request, std::vector<UniqueFd> descriptors,
+  void Offer(const v1::RendezvousRequest& request, std::vector<UniqueFd>& descriptors,
              uint64_t& window_id, absl::Time now, Reply<v1::RendezvousReply> reply, Outbox& outbox);
   void Confirm(const v1::ConfirmRequest& request, Reply<v1::Empty> reply, Outbox& outbox);
   void Release(int rank, uint64_t number);

@@ -22,17 +22,18 @@ std::string Label(const Group& group) {
 // Holds the lock, then delivers the answers gathered under it.
 class Registry::Transaction {
  public:
-  explicit Transaction(std::mutex& mutex) : lock_(mutex) {}
+  explicit Transaction(Registry& registry) : dispose_(registry.dispose_), lock_(registry.mutex_) {}
   Transaction(const Transaction&) = delete;
   Transaction& operator=(const Transaction&) = delete;
   ~Transaction() {
     lock_.unlock();
-    outbox_.Deliver();
+    outbox_.Deliver(dispose_);
   }
 
   Outbox& outbox() { return outbox_; }
 
  private:
+  const Disposer& dispose_;
   std::unique_lock<std::mutex> lock_;
   Outbox outbox_;
 };
@@ -49,9 +50,14 @@ absl::StatusOr<ClientId> Registry::Connect(Client client) {
 }
 
 void Registry::Disconnect(ClientId client) {
-  Transaction transaction(mutex_);
+  Transaction transaction(*this);
   const auto found = state_.clients.find(client);
   if (found == state_.clients.end()) return;
+  std::vector<UniqueFd> unspent;
+  unspent.reserve(found->second.deposits.size());
+  for (auto& [ticket, descriptor] : found->second.deposits)
+    unspent.push_back(std::move(descriptor));
+  transaction.outbox().Discard(unspent);
   tokens_.erase(found->second.token);
   state_.clients.erase(found);
   for (auto& [id, group] : state_.groups) {
@@ -161,7 +167,7 @@ absl::StatusOr<Member> Registry::Admit(ClientId client, const v1::JoinRequest& r
 
 void Registry::Join(ClientId client, const v1::JoinRequest& request, absl::Time now,
                     Reply<v1::JoinReply> reply) {
-  Transaction transaction(mutex_);
+  Transaction transaction(*this);
   absl::StatusOr<Member> member = Admit(client, request);
   if (!member.ok()) {
     transaction.outbox().Send(reply, member.status());
@@ -226,7 +232,7 @@ uint64_t Registry::NextGeneration(const QualifiedName& name) {
 
 void Registry::Offer(ClientId client, const v1::RendezvousRequest& request, absl::Time now,
                      Reply<v1::RendezvousReply> reply) {
-  Transaction transaction(mutex_);
+  Transaction transaction(*this);
   const absl::StatusOr<Group*> group = FindGroup(client, request.member());
   absl::Status status = group.status();
   status.Update(Validate(request));
@@ -236,16 +242,17 @@ void Registry::Offer(ClientId client, const v1::RendezvousRequest& request, absl
     status.Update(descriptor.status());
     if (descriptor.ok()) descriptors.push_back(*std::move(descriptor));
   }
-  if (!status.ok()) {
+  if (status.ok()) {
+    (*group)->Offer(request, descriptors, next_window_, now, std::move(reply),
+                    transaction.outbox());
+  } else {
     transaction.outbox().Send(reply, status);
-    return;
   }
-  (*group)->Offer(request, std::move(descriptors), next_window_, now, std::move(reply),
-                  transaction.outbox());
+  transaction.outbox().Discard(descriptors);
 }
 
 void Registry::Confirm(ClientId client, const v1::ConfirmRequest& request, Reply<v1::Empty> reply) {
-  Transaction transaction(mutex_);
+  Transaction transaction(*this);
   if (const absl::StatusOr<Group*> group = FindGroup(client, request.member()); group.ok()) {
     (*group)->Confirm(request, std::move(reply), transaction.outbox());
   } else {
@@ -276,7 +283,7 @@ absl::StatusOr<v1::ReleaseReply> Registry::Release(ClientId client,
 }
 
 absl::Status Registry::Leave(ClientId client, const v1::MemberId& member) {
-  Transaction transaction(mutex_);
+  Transaction transaction(*this);
   SYMM_ASSIGN_OR_RETURN(Group* const group, FindGroup(client, member));
   group->Depart(member.rank(), MemberState::kLeft, transaction.outbox());
   DropEmptyGroups();
@@ -284,7 +291,7 @@ absl::Status Registry::Leave(ClientId client, const v1::MemberId& member) {
 }
 
 absl::Status Registry::Abort(ClientId client, const v1::MemberId& member) {
-  Transaction transaction(mutex_);
+  Transaction transaction(*this);
   SYMM_ASSIGN_OR_RETURN(Group* const group, FindGroup(client, member));
   group->Abort(member.rank(), transaction.outbox());
   journal_(absl::StrFormat("%s aborted by rank %d", Label(*group), member.rank()));
@@ -300,7 +307,7 @@ void Registry::DropEmptyGroups() {
 }
 
 absl::Time Registry::Expire(absl::Time now) {
-  Transaction transaction(mutex_);
+  Transaction transaction(*this);
   for (auto& [name, formation] : state_.formations) formation.Expire(now);
   SettleFormations(now, transaction.outbox());
   absl::Time next = absl::InfiniteFuture();
@@ -315,7 +322,7 @@ absl::Time Registry::Expire(absl::Time now) {
 }
 
 void Registry::Close() {
-  Transaction transaction(mutex_);
+  Transaction transaction(*this);
   closed_ = true;
   for (auto& [name, formation] : state_.formations) {
     for (auto& arrival : formation.arrivals()) transaction.outbox().Send(arrival.reply, Stopping());

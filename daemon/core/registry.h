@@ -28,7 +28,8 @@ class Registry {
   // Told, under the lock, of what an operator would want logged.
   using Journal = std::function<void(const std::string& event)>;
 
-  explicit Registry(Journal journal) : journal_(std::move(journal)) {}
+  Registry(Journal journal, Disposer dispose)
+      : journal_(std::move(journal)), dispose_(std::move(dispose)) {}
 
   absl::StatusOr<ClientId> Connect(Client client);
   // Every rank that the client still holds is lost.
@@ -76,6 +77,7 @@ class Registry {
   void DropEmptyGroups();
 
   const Journal journal_;
+  const Disposer dispose_;
   mutable std::mutex mutex_;  // Guards everything below.
   State state_;
   std::map<std::string, ClientId> tokens_;

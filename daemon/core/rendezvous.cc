@@ -52,7 +52,7 @@ std::vector<int> Rendezvous::Lacking(bool Party::* step) const {
 }
 
 void Rendezvous::Offer(int rank, const v1::RendezvousRequest& request,
-                       std::vector<UniqueFd> descriptors, absl::Time now,
+                       std::vector<UniqueFd>& descriptors, absl::Time now,
                        Reply<v1::RendezvousReply> reply, Outbox& outbox) {
   Party& party = parties_[rank];
   if (party.offered) {
@@ -69,7 +69,7 @@ void Rendezvous::Offer(int rank, const v1::RendezvousRequest& request,
   }
   party.offer = request.offer();
   party.offer.set_client_id(members_[rank].client);
-  party.descriptors = std::move(descriptors);
+  party.descriptors.swap(descriptors);
   const absl::Duration timeout = absl::Milliseconds(request.timeout_ms());
   patience_ = std::min(patience_, timeout);
   deadline_ = std::min(deadline_, now + timeout);
@@ -96,7 +96,10 @@ void Rendezvous::Confirm(int rank, const v1::ConfirmRequest& request, Reply<v1::
     Fail(Reported(rank, request.error()), outbox);
   } else if (Lacking(&Party::confirmed).empty()) {
     phase_ = Phase::kPublished;
-    for (Party& each : parties_) outbox.Send(each.confirm_reply, v1::Empty());
+    for (Party& each : parties_) {
+      outbox.Send(each.confirm_reply, v1::Empty());
+      outbox.Discard(each.descriptors);
+    }
   }
 }
 
@@ -115,7 +118,7 @@ void Rendezvous::Fail(const absl::Status& cause, Outbox& outbox) {
   phase_ = Phase::kFailed;
   deadline_ = absl::InfiniteFuture();
   for (Party& party : parties_) {
-    party.descriptors.clear();
+    outbox.Discard(party.descriptors);
     party.told = party.told || party.offer_reply || party.confirm_reply;
     outbox.Send(party.offer_reply, failure_);
     outbox.Send(party.confirm_reply, failure_);

@@ -27,7 +27,8 @@ class Rendezvous {
   // `members` must outlive it.
   Rendezvous(uint64_t window_id, const std::vector<Member>& members);
 
-  void Offer(int rank, const v1::RendezvousRequest& request, std::vector<UniqueFd> descriptors,
+  // Takes the descriptors if it accepts the offer.
+  void Offer(int rank, const v1::RendezvousRequest& request, std::vector<UniqueFd>& descriptors,
              absl::Time now, Reply<v1::RendezvousReply> reply, Outbox& outbox);
   void Confirm(int rank, const v1::ConfirmRequest& request, Reply<v1::Empty> reply, Outbox& outbox);
   // A copy of a descriptor that `rank` offered.

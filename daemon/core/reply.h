@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "platform/status.h"
+#include "platform/unique_fd.h"
 
 namespace symm::daemon {
 
@@ -12,7 +13,10 @@ namespace symm::daemon {
 template <typename Message>
 using Reply = std::function<void(absl::StatusOr<Message>)>;
 
-// Holds answers back until the state is whole again and its lock is released.
+// Closes descriptors. Closing a GPU segment's calls into its driver, and may take long.
+using Disposer = std::function<void(std::vector<UniqueFd>)>;
+
+// Holds answers and closes back until the state is whole again and its lock is released.
 class Outbox {
  public:
   // Empties `reply`. An empty one is ignored.
@@ -23,12 +27,19 @@ class Outbox {
         [reply = std::exchange(reply, nullptr), result = std::move(result)] { reply(result); });
   }
 
-  void Deliver() {
+  // Empties `descriptors`.
+  void Discard(std::vector<UniqueFd>& descriptors) {
+    for (UniqueFd& each : std::exchange(descriptors, {})) discarded_.push_back(std::move(each));
+  }
+
+  void Deliver(const Disposer& dispose) {
     for (const auto& answer : std::exchange(answers_, {})) answer();
+    if (!discarded_.empty()) dispose(std::exchange(discarded_, {}));
   }
 
  private:
   std::vector<std::function<void()>> answers_;
+  std::vector<UniqueFd> discarded_;
 };
 
 }  // namespace symm::daemon

@@ -29,18 +29,20 @@ void ChannelServer::Adopt(UniqueFd socket) {
 
 void ChannelServer::OnReadable(int socket) {
   absl::StatusOr<std::optional<Packet>> received = ReceivePacket(socket);
-  if (received.ok() && !received->has_value()) return;
+  const bool open = received.ok();
+  std::optional<Packet> packet = open ? *std::move(received) : std::nullopt;
+  if (open && !packet.has_value()) return;
   v1::ChannelRequest request;
-  if (!received.ok() || !request.ParseFromString((*received)->bytes)) {
-    if (!absl::IsUnavailable(received.status())) spdlog::warn("dropped a client that sent rubbish");
+  if (!packet.has_value() || !request.ParseFromString(packet->bytes)) {
+    if (open) spdlog::warn("dropped a client that sent rubbish");
     Drop(socket);
     return;
   }
 
   v1::ChannelReply reply;
   reply.set_id(request.id());
-  std::vector<UniqueFd> descriptors = std::move((*received)->descriptors);
-  absl::Status status = Annotate((*received)->damage, "symmd");
+  std::vector<UniqueFd> descriptors = std::move(packet->descriptors);
+  absl::Status status = Annotate(packet->damage, "symmd");
   if (status.ok()) status = Handle(connections_.at(socket), request, descriptors, reply);
   if (status.ok()) {
     std::vector<int> numbers;

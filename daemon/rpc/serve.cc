@@ -10,6 +10,7 @@
 
 #include "daemon/rpc/channel_server.h"
 #include "daemon/rpc/clock.h"
+#include "daemon/rpc/closer.h"
 #include "daemon/rpc/grpc_server.h"
 #include "platform/text.h"
 
@@ -78,7 +79,9 @@ absl::Status Serve(const RuntimeDir& dir, absl::Duration idle_exit) {
   bool signalled = false;
   SYMM_RETURN_IF_ERROR(loop->Watch(signals.get(), [&] { signalled = true; }));
 
-  Registry registry([](const std::string& event) { spdlog::info("{}", event); });
+  Closer closer;
+  Registry registry([](const std::string& event) { spdlog::info("{}", event); },
+                    [&](std::vector<UniqueFd> descriptors) { closer.Add(std::move(descriptors)); });
   SYMM_ASSIGN_OR_RETURN(const std::unique_ptr<GrpcServer> grpc,
                         GrpcServer::Start(registry, dir.path(), [&] { loop->Wake(); }));
   const absl::Cleanup close = [&] { registry.Close(); };

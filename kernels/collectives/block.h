@@ -10,6 +10,7 @@
 // and these static members, in which every atomic access has system scope:
 //
 //   Load<T>, Store             plain data, aligned to its size
+//   LoadOnce                   a Vector that the cache need not keep
 //   LoadRelaxed, LoadAcquire, StoreRelaxed, StoreRelease     one atomic word
 //   LoadLine, StoreLine        two relaxed atomic words, in no order
 //   StoreReleaseUnless(word, value, veto)   stores only if *veto is still 0; says whether it did

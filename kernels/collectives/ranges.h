@@ -48,10 +48,19 @@ SYMM_INLINE auto OneRange(Byte* start) {
   return RangesAt(1, [start](int) { return start; });
 }
 
+// What the cache should do with what a reduction has read. Dropping it leaves room for staging.
+enum class Sources : uint8_t { kKeep, kDrop };
+
+// The slice of a chunk of `bytes`: a short last chunk is shared out evenly too.
+SYMM_INLINE uint32_t SliceOf(uint32_t bytes, uint32_t ranks) {
+  return (bytes + ranks * 16 - 1) / (ranks * 16) * 16;
+}
+
 namespace internal {
 
 // A thread has kSources * kDepth loads in flight before it uses the first.
-template <typename Op, int kSources, int kDepth, typename Block, typename From, typename To>
+template <typename Op, Sources kCache, int kSources, int kDepth, typename Block, typename From,
+          typename To>
 SYMM_INLINE void ReduceVectors(const Block& block, const From& from, const To& to,
                                uint64_t vectors) {
   block.template ForEachBatch<kDepth>(vectors, [&](uint64_t index, uint32_t stride) {
@@ -67,7 +76,9 @@ SYMM_INLINE void ReduceVectors(const Block& block, const From& from, const To& t
         SYMM_UNROLL
         for (int d = 0; d < kDepth; ++d) {
           if (first + s < from.count && present(d)) {
-            loaded[s][d] = Block::template Load<Vector>(from.at(first + s) + offset(d));
+            const std::byte* at = from.at(first + s) + offset(d);
+            loaded[s][d] =
+                kCache == Sources::kKeep ? Block::template Load<Vector>(at) : Block::LoadOnce(at);
           }
         }
       }
@@ -102,16 +113,16 @@ SYMM_INLINE void ReduceVectors(const Block& block, const From& from, const To& t
 
 // Reduces `from`, in order, into each of `to`. A range of `to` may be one of `from`, and there are
 // no more of them.
-template <typename Op, typename Block, typename From, typename To>
+template <typename Op, Sources kCache = Sources::kKeep, typename Block, typename From, typename To>
 SYMM_INLINE void Reduce(const Block& block, const From& from, const To& to, uint64_t bytes,
                         bool aligned) {
   const uint64_t vectors = aligned ? bytes / sizeof(Vector) : 0;
   if (from.count <= 2) {
-    internal::ReduceVectors<Op, 2, 4>(block, from, to, vectors);
+    internal::ReduceVectors<Op, kCache, 2, 4>(block, from, to, vectors);
   } else if (from.count <= 4) {
-    internal::ReduceVectors<Op, 4, 2>(block, from, to, vectors);
+    internal::ReduceVectors<Op, kCache, 4, 2>(block, from, to, vectors);
   } else {
-    internal::ReduceVectors<Op, 8, 1>(block, from, to, vectors);
+    internal::ReduceVectors<Op, kCache, 8, 1>(block, from, to, vectors);
   }
 
   using Unit = Op::Unit;
@@ -142,7 +153,7 @@ SYMM_INLINE void Copy(const Block& block, From from, To to, uint32_t bytes, bool
     Vector loaded[kDepth] = {};
     SYMM_UNROLL
     for (uint32_t d = 0; d < kDepth; ++d) {
-      if (offset(d) < done) loaded[d] = Block::template Load<Vector>(from(offset(d)));
+      if (offset(d) < done) loaded[d] = Block::LoadOnce(from(offset(d)));
     }
     SYMM_UNROLL
     for (uint32_t d = 0; d < kDepth; ++d) {

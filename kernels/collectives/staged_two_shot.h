@@ -13,6 +13,21 @@
 
 namespace symm::kernels {
 
+// Scatter and gather count their offsets as if our own slice were cut out of the chunk.
+struct SlicedChunk {
+  uint32_t bytes;
+  uint32_t slice;
+  uint32_t own;  // Where our slice starts.
+
+  SYMM_INLINE uint32_t OwnBytes() const { return static_cast<uint32_t>(Clip(own, slice, bytes)); }
+  SYMM_INLINE uint32_t PeersBytes() const { return bytes - OwnBytes(); }
+  SYMM_INLINE uint32_t InChunk(uint32_t offset) const {
+    return offset < own ? offset : offset + slice;
+  }
+  SYMM_INLINE uint32_t InSlice(uint32_t offset) const { return InChunk(offset) % slice; }
+  SYMM_INLINE int Owner(uint32_t offset) const { return static_cast<int>(InChunk(offset) / slice); }
+};
+
 template <typename Op, int kRanks, typename Block>
 SYMM_INLINE void StagedTwoShot(const Block& block, const CallArguments& args) {
   using Unit = Op::Unit;
@@ -21,43 +36,43 @@ SYMM_INLINE void StagedTwoShot(const Block& block, const CallArguments& args) {
   Exchange<Block, kRanks, Header::kAlone> exchange(block, args);
   exchange.SendHeaders();
 
-  const auto slice = static_cast<uint32_t>(args.slice_bytes);
-  const uint32_t chunk = slice * exchange.size();
-  const uint32_t own = slice * args.rank;
-  // Scatter and gather see a chunk as if our own slice were cut out of it.
-  const auto in_chunk = [&](uint32_t offset) { return offset < own ? offset : offset + slice; };
-  const auto owner = [&](uint32_t offset) { return static_cast<int>(in_chunk(offset) / slice); };
-  const auto peers_bytes = [&](uint64_t at) {
-    return static_cast<uint32_t>(Clip(at, chunk, args.bytes) - Clip(at + own, slice, args.bytes));
+  const auto chunk = static_cast<uint32_t>(args.slice_bytes) * exchange.size();
+  const auto chunk_at = [&](uint64_t at) {
+    const auto bytes = static_cast<uint32_t>(Min<uint64_t>(chunk, args.bytes - at));
+    const uint32_t slice = SliceOf(bytes, exchange.size());
+    return SlicedChunk{bytes, slice, slice * args.rank};
   };
 
   const auto scatter = [&](uint64_t at) {
+    const SlicedChunk cut = chunk_at(at);
     Copy<Unit>(
-        block, [&](uint32_t offset) { return args.input + at + in_chunk(offset); },
+        block, [&](uint32_t offset) { return args.input + at + cut.InChunk(offset); },
         [&](uint32_t offset) {
-          return exchange.Staging(owner(offset), args.rank, kParts, 0) + in_chunk(offset) % slice;
+          return exchange.Staging(cut.Owner(offset), args.rank, kParts, 0) + cut.InSlice(offset);
         },
-        peers_bytes(at), args.aligned);
+        cut.PeersBytes(), args.aligned);
   };
   const auto reduce = [&](uint64_t at) {
+    const SlicedChunk cut = chunk_at(at);
     const auto part = [&](int rank) {
-      return rank == args.rank ? args.input + at + own
+      return rank == args.rank ? args.input + at + cut.own
                                : exchange.Staging(args.rank, rank, kParts, 1);
     };
     const auto sum = [&](int rank) {
-      return rank == args.rank ? args.output + at + own
+      return rank == args.rank ? args.output + at + cut.own
                                : exchange.Staging(rank, args.rank, kSums, 0);
     };
-    Reduce<Op>(block, RangesAt(exchange.size(), part), RangesAt(exchange.size(), sum),
-               Clip(at + own, slice, args.bytes), args.aligned);
+    Reduce<Op, Sources::kDrop>(block, RangesAt(exchange.size(), part),
+                               RangesAt(exchange.size(), sum), cut.OwnBytes(), args.aligned);
   };
   const auto gather = [&](uint64_t at) {
+    const SlicedChunk cut = chunk_at(at);
     Copy<Unit>(
         block,
         [&](uint32_t offset) {
-          return exchange.Staging(args.rank, owner(offset), kSums, 1) + in_chunk(offset) % slice;
+          return exchange.Staging(args.rank, cut.Owner(offset), kSums, 1) + cut.InSlice(offset);
         },
-        [&](uint32_t offset) { return args.output + at + in_chunk(offset); }, peers_bytes(at),
+        [&](uint32_t offset) { return args.output + at + cut.InChunk(offset); }, cut.PeersBytes(),
         args.aligned);
   };
 
@@ -68,7 +83,7 @@ SYMM_INLINE void StagedTwoShot(const Block& block, const CallArguments& args) {
     if (at >= first + 2 * stride) gather(at - 2 * stride);
     if (at >= args.bytes + stride) break;
     if (at >= first + stride) reduce(at - stride);
-    scatter(at);
+    if (at < args.bytes) scatter(at);
     if (at == first) exchange.CheckHeaders();
     if (exchange.Barrier()) Block::AdmitSuccessor();
   }

@@ -1,6 +1,6 @@
 // All-reduce on windows with the least traffic: each byte is read once and written once.
 //
-// Slice r of each block's one chunk belongs to rank r, which reads it from every input and writes
+// Slice r of each chunk belongs to rank r, which reads it from every input and writes
 // the sum to every output. Only the owner touches a slice, so working in place is safe. A peer's
 // header says that its windows are ready; the barrier says that the peers are done with ours.
 #pragma once
@@ -20,12 +20,15 @@ SYMM_INLINE void TwoShot(const Block& block, const WindowArguments& window) {
   if (exchange.Sync()) {
     const uint64_t chunk = args.slice_bytes * exchange.size();
     SYMM_NO_UNROLL
-    for (uint64_t at = block.index() * chunk + args.rank * args.slice_bytes; at < args.bytes;
-         at += block.count() * chunk) {
+    for (uint64_t start = block.index() * chunk; start < args.bytes;
+         start += block.count() * chunk) {
+      const uint32_t slice =
+          SliceOf(static_cast<uint32_t>(Min(chunk, args.bytes - start)), exchange.size());
+      const uint64_t at = start + args.rank * slice;
       Reduce<Op>(block,
                  RangesAt(exchange.size(), [&](int rank) { return window.inputs.at[rank] + at; }),
                  RangesAt(exchange.size(), [&](int rank) { return window.outputs.at[rank] + at; }),
-                 Min(args.slice_bytes, args.bytes - at), args.aligned);
+                 Clip(at, slice, args.bytes), args.aligned);
     }
     if (exchange.Barrier()) Block::AdmitSuccessor();
   }

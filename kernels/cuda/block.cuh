@@ -39,35 +39,21 @@ class CudaBlock {
 
   template <typename T>
   SYMM_INLINE static T Load(const void* from) {
-#ifdef EXP_LD
-    if constexpr (sizeof(T) == 16) {
-      Vector v;
-#if EXP_LD == 1
-      asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];"
-                   : "=r"(v.at[0]), "=r"(v.at[1]), "=r"(v.at[2]), "=r"(v.at[3])
-                   : "l"(from)
-                   : "memory");
-#else
-      asm volatile("ld.global.cs.v4.u32 {%0,%1,%2,%3}, [%4];"
-                   : "=r"(v.at[0]), "=r"(v.at[1]), "=r"(v.at[2]), "=r"(v.at[3])
-                   : "l"(from)
-                   : "memory");
-#endif
-      return __builtin_bit_cast(T, v);
-    }
-#endif
     __builtin_assume(__isGlobal(from));
     return __builtin_bit_cast(T, *static_cast<const Native<sizeof(T)>*>(from));
   }
 
+  SYMM_INLINE static Vector LoadOnce(const void* from) {
+    Vector value{};
+    asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(value.at[0]), "=r"(value.at[1]), "=r"(value.at[2]), "=r"(value.at[3])
+                 : "l"(from)
+                 : "memory");
+    return value;
+  }
+
   template <typename T>
   SYMM_INLINE static void Store(void* to, const T& value) {
-#ifdef EXP_ST
-    if constexpr (sizeof(T) == 16) {
-      __stcs(static_cast<uint4*>(to), __builtin_bit_cast(uint4, value));
-      return;
-    }
-#endif
     __builtin_assume(__isGlobal(to));
     *static_cast<Native<sizeof(T)>*>(to) = __builtin_bit_cast(Native<sizeof(T)>, value);
   }
@@ -142,6 +128,7 @@ class CudaBlock {
   template <abi::DataType kType>
   SYMM_INLINE static uint32_t Narrow(FloatPair pair) {
     uint32_t word = 0;
+    // NOLINTNEXTLINE(bugprone-branch-clone): it cannot see into asm.
     if constexpr (kType == abi::DataType::kBfloat16) {
       asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(pair.high), "f"(pair.low));
     } else {

@@ -15,11 +15,13 @@ SYMM_ENTRY(symm_Barrier, CallArguments) {
   Barrier(CudaBlock(), arguments);
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `routine` names a template.
 #define SYMM_DEFINE(routine, Arguments, type, ranks)                                \
   SYMM_ENTRY(symm_##routine##_Sum##type##_##ranks, Arguments) {                     \
     CudaBlock::AwaitPredecessor();                                                  \
     routine<Sum<CudaBlock, abi::DataType::k##type>, ranks>(CudaBlock(), arguments); \
   }
 SYMM_REDUCING_KERNELS(SYMM_DEFINE)
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace symm::kernels

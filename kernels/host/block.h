@@ -42,6 +42,7 @@ class HostBlock {
     std::memcpy(&value, __builtin_assume_aligned(from, alignof(T)), sizeof(T));
     return value;
   }
+  static Vector LoadOnce(const void* from) { return Load<Vector>(from); }
   template <typename T>
   static void Store(void* to, const T& value) {
     std::memcpy(__builtin_assume_aligned(to, alignof(T)), &value, sizeof(T));

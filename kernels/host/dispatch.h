@@ -21,11 +21,13 @@ template <typename Block>
 void RunBlock(const Launch& launch, uint32_t index) {
   const Block block(index, launch.blocks);
   switch (launch.kernel) {
+// NOLINTBEGIN(bugprone-macro-parentheses): `routine` names a template.
 #define SYMM_CASE(routine, Arguments, type, ranks)                                             \
   case FindKernel(Routine::k##routine, abi::DataType::k##type, ranks):                         \
     routine<Sum<Block, abi::DataType::k##type>, ranks>(block, ArgumentsOf<Arguments>(launch)); \
     break;
     SYMM_REDUCING_KERNELS(SYMM_CASE)
+// NOLINTEND(bugprone-macro-parentheses)
 #undef SYMM_CASE
     default:
       Barrier(block, launch.arguments.call);

@@ -86,7 +86,7 @@ def floor_table(records: list[Record]) -> Iterator[str]:
             took = best(ours, "us", ranks=ranks, bytes=nbytes, in_place=in_place)
             row.append(cell(ratio(floor, took), 2, "x"))
         rows.append(row)
-    yield f"### {human(nbytes)} against the memory floor of one GPU (a copy moves {gbps:.0f} GB/s)\n"
+    yield f"### {human(nbytes)} against the memory floor (a copy moves {gbps:.0f} GB/s)\n"
     yield from table(["ranks", "floor (us)", "out of place", "in place"], rows)
 
 

@@ -175,6 +175,7 @@ TEST_F(Cycles, ReturnMemoryWhileTheClientLives) {
   const size_t before = CountMappings(getpid(), "memfd:symm-segment");
   {
     std::vector<std::vector<Window>> held;
+    held.reserve(20);
     for (int i = 0; i < 20; ++i)
       held.push_back(ShareAll(client_, groups, i % 2 == 0 ? 1 << 20 : 4 << 20));
     EXPECT_GE(CountMappings(getpid(), "memfd:symm-segment"), before + 20);

@@ -98,6 +98,7 @@ TEST_F(Core, DescriptorsAreHeldOnlyUntilEveryRankHasConfirmed) {
   actors[1].Confirm(1);
   EXPECT_TRUE(confirmed.get().ok());
   EXPECT_EQ(actors[0].See(Summarise).descriptors(), 0U);
+  EXPECT_EQ(disposed_, 4U) << "not closed on the caller's thread";
   EXPECT_EQ(actors[0].See(Summarise).allocated_bytes(), 128U);
 }
 

@@ -1,6 +1,7 @@
 // Drives the daemon's core with no socket, thread or sleep.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 
@@ -155,7 +156,10 @@ class Core : public ::testing::Test {
 
   static absl::Time At(double seconds) { return absl::UnixEpoch() + absl::Seconds(seconds); }
 
-  Registry registry_{[](const std::string&) {}};
+  std::atomic<size_t> disposed_{0};
+  Registry registry_{
+      [](const std::string&) {},
+      [this](const std::vector<UniqueFd>& descriptors) { disposed_ += descriptors.size(); }};
 };
 
 }  // namespace symm::daemon

@@ -69,6 +69,7 @@ class WatchedBlock : public HostBlock {
     CountLoad(from, sizeof(T));
     return HostBlock::Load<T>(from);
   }
+  static kernels::Vector LoadOnce(const void* from) { return Load<kernels::Vector>(from); }
   template <typename T>
   static void Store(void* to, const T& value) {
     CountStore(to, sizeof(T));
@@ -139,6 +140,20 @@ TEST(Traffic, FromOneMebibyteEachLinkCarriesTheLeastPossible) {
         EXPECT_EQ(state.traffic[rank].in, 2 * (ranks - 1) * kBytes / ranks);
         EXPECT_EQ(state.traffic[rank].out, 2 * (ranks - 1) * kBytes / ranks);
       }
+    }
+  }
+}
+
+TEST(Traffic, IsSharedEvenlyWhenTheMessageDoesNotDivide) {
+  constexpr size_t kBytes = (1 << 20) + 60'004;
+  constexpr int kRanks = 5;
+  for (const bool on_windows : {false, true}) {
+    const Rig rig(kHost, kRanks, kBytes);
+    Watch state{&rig, {}};
+    RunOnce(state, {.count = kBytes / 4, .on_windows = on_windows});
+    for (const Traffic& traffic : state.traffic) {
+      EXPECT_LE(std::max(traffic.in.load(), traffic.out.load()),
+                (2 * (kRanks - 1) * kBytes / kRanks) + (16 * kRanks));
     }
   }
 }

@@ -10,15 +10,15 @@
 
 namespace symm::test {
 
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 template <typename T>
-const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
 // For a Status or StatusOr with that code, whose message contains `text`.
 MATCHER_P2(Fails, code, text, "fails with " + absl::StatusCodeToString(code) + ": " + text) {
-  const absl::Status& status = StatusOf(arg);
+  const absl::Status status = StatusOf(arg);
   *result_listener << status;
   return status.code() == code && std::string(status.message()).find(text) != std::string::npos;
 }

@@ -75,6 +75,8 @@ TempDir::~TempDir() {
 Child::Child(std::vector<std::string> arguments, Environment environment)
     : output_(NewLog()), errors_(NewLog()) {
   const UniqueFd null(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  // The default again: MPS cannot give many clients as many queues as this process takes.
+  environment.emplace("CUDA_DEVICE_MAX_CONNECTIONS", "8");
   pid_ = Must(Spawn(
       {std::move(arguments), std::move(environment), null.get(), output_.get(), errors_.get()}));
 }

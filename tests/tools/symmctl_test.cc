@@ -62,8 +62,8 @@ TEST_F(Symmctl, RunTellsEachRankWhoItIsAndPassesArgumentsAsTheyAre) {
                    R"(echo "$RANK $LOCAL_RANK $WORLD_SIZE $SYMM_GROUP [$1] [$2] [$3]")", "sh",
                    "$(x); -n", "--", "[a,b]"});
   EXPECT_EQ(outcome.exit_code, 0);
-  for (const std::string rank : {"0", "1", "2"}) {
-    EXPECT_THAT(outcome.output, HasSubstr(rank + " " + rank + " 3 g 1 [$(x); -n] [--] [[a,b]]\n"));
+  for (const std::string ranks : {"0 0", "1 1", "2 2"}) {
+    EXPECT_THAT(outcome.output, HasSubstr(ranks + " 3 g 1 [$(x); -n] [--] [[a,b]]\n"));
   }
   EXPECT_NE(Shell("1", "echo $SYMM_GROUP").output, Shell("1", "echo $SYMM_GROUP").output);
 }

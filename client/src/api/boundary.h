@@ -48,7 +48,7 @@ absl::Status CheckFlags(uint32_t flags, uint32_t known);
 // Checks that `out` can take the handle before making the object.
 template <typename Object, typename Handle, typename Make>
 absl::Status Produce(HandleTable<Object>& table, Handle** out, Make make) {
-  SYMM_RETURN_IF_ERROR(CheckNotNull(out, "the pointer for the result"));
+  SYMM_RETURN_IF_ERROR(CheckNotNull(static_cast<void*>(out), "the pointer for the result"));
   SYMM_ASSIGN_OR_RETURN(std::shared_ptr<Object> object, make());
   *out = static_cast<Handle*>(table.Add(std::move(object)));
   return absl::OkStatus();

@@ -136,7 +136,7 @@ SYMM_API symm_result_t symm_group_check(symm_group_t* group, int32_t* culprit) {
 
 SYMM_API symm_result_t symm_group_synchronize(symm_group_t* group, symm_stream_t stream) {
   return WithMember(group, [&](Member& member) {
-    const absl::Status drained = member.seat().device->executor->Synchronize(stream);
+    absl::Status drained = member.seat().device->executor->Synchronize(stream);
     // The group's own failure explains a trap better than the driver does.
     SYMM_RETURN_IF_ERROR(member.Check().status);
     return drained;

@@ -1,6 +1,4 @@
-#include <fstream>
 #include <mutex>
-#include <sstream>
 
 #include "client/src/device/gpu.h"
 #include "client/src/device/gpu_queue.h"
@@ -75,15 +73,9 @@ class GpuExecutor final : public Executor {
     if (loaded_) return absl::OkStatus();
     const ScopedSetUp scope(cuda_, gpu_.context);
     if (module_ == nullptr) {
-      std::stringstream exp;
-      if (getenv("EXP_IMAGE")) exp << std::ifstream(getenv("EXP_IMAGE")).rdbuf();
-      SYMM_RETURN_IF_ERROR(
-          SYMM_CU(cuda_, cuModuleLoadData, &module_,
-                  getenv("EXP_IMAGE") ? (new std::string(exp.str()))->data() : symm_kernel_image));
+      SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuModuleLoadData, &module_, symm_kernel_image));
     }
     for (size_t i = 0; i < kernels::kKernelCount; ++i) {
-      if (getenv("EXP_IMAGE") && i > 0 && kernels::kKernels[i].type != abi::DataType::kBfloat16)
-        continue;
       SYMM_RETURN_IF_ERROR(
           SYMM_CU(cuda_, cuModuleGetFunction, &kernels_[i], module_, kernels::kKernels[i].symbol));
       SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuFuncLoad, kernels_[i]));

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "client/src/device/gpu.h"
-#include "platform/trace.h"
 
 namespace symm::client {
 namespace {
@@ -16,15 +15,12 @@ class VmmMapping final : public Mapping {
   static absl::StatusOr<std::shared_ptr<Mapping>> Map(const Gpu& gpu,
                                                       CUmemGenericAllocationHandle handle,
                                                       uint64_t bytes) {
-    Trace("get");
-    const std::shared_ptr<VmmMapping> mapping(new VmmMapping(gpu, handle, bytes));
+    std::shared_ptr<VmmMapping> mapping(new VmmMapping(gpu, handle, bytes));
     SYMM_RETURN_IF_ERROR(
         SYMM_CU(gpu.cuda, cuMemAddressReserve, &mapping->address_, bytes, 0, 0, 0));
     SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuMemMap, mapping->address_, bytes, 0, handle, 0));
     mapping->mapped_ = true;
-    Trace("map");
     SYMM_RETURN_IF_ERROR(mapping->Grant(gpu.device));
-    Trace("acc");
     return mapping;
   }
 

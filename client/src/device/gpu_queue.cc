@@ -72,7 +72,7 @@ absl::StatusOr<std::shared_ptr<Fence>> RecordFence(const Gpu& gpu, CUstream stre
 absl::StatusOr<std::shared_ptr<Queue>> GpuQueue::Open(const Gpu& gpu, const KernelTable& kernels,
                                                       std::shared_ptr<SharedMapping> status) {
   const ScopedSetUp scope(gpu.cuda, gpu.context);
-  const std::shared_ptr<GpuQueue> queue(new GpuQueue(gpu, kernels));
+  std::shared_ptr<GpuQueue> queue(new GpuQueue(gpu, kernels));
   SYMM_RETURN_IF_ERROR(
       SYMM_CU(gpu.cuda, cuEventCreate, &queue->last_launch_, CU_EVENT_DISABLE_TIMING));
   SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuMemHostRegister, status->data(), status->bytes(),
@@ -105,7 +105,6 @@ absl::Status GpuQueue::Start(const kernels::Launch& launch, CUstream stream) con
   CUlaunchAttribute overlap{};
   overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   overlap.value.programmaticStreamSerializationAllowed = 1;
-  static const bool nopdl = getenv("EXP_NOPDL");
   const CUlaunchConfig config{.gridDimX = launch.blocks,
                               .gridDimY = 1,
                               .gridDimZ = 1,
@@ -115,7 +114,7 @@ absl::Status GpuQueue::Start(const kernels::Launch& launch, CUstream stream) con
                               .sharedMemBytes = 0,
                               .hStream = stream,
                               .attrs = &overlap,
-                              .numAttrs = gpu_.architecture >= 9 && !nopdl ? 1U : 0U};
+                              .numAttrs = gpu_.architecture >= 9 ? 1U : 0U};
   void* arguments = const_cast<kernels::WindowArguments*>(&launch.arguments);
   return SYMM_CU(gpu_.cuda, cuLaunchKernelEx, &config, kernels_[launch.kernel], &arguments,
                  nullptr);

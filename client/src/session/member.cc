@@ -33,7 +33,7 @@ kernels::GroupShape AgreeOnShape(const v1::JoinReply& joined, bool on_host) {
 
 absl::StatusOr<std::shared_ptr<Member>> Member::Join(std::shared_ptr<Session> session,
                                                      const JoinOptions& options) {
-  const std::shared_ptr<Member> member(new Member);
+  std::shared_ptr<Member> member(new Member);
   member->seat_ = {std::move(session), options.device, {}, options.size};
   member->name_ = options.name;
   absl::Status status = member->Enrol(options);

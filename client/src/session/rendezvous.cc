@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "platform/trace.h"
 #include "proto/rules.h"
 
 namespace symm::client {
@@ -26,7 +25,6 @@ absl::Status PrepareOffer(const Seat& seat, WindowView& view, v1::RendezvousRequ
     SYMM_ASSIGN_OR_RETURN(exported.emplace_back(), allocation->segment.mapping->Export());
     descriptors.push_back(exported.back().get());
   }
-  Trace("export");
   SYMM_ASSIGN_OR_RETURN(const auto tickets, seat.session->connection().Deposit(descriptors));
   request.mutable_tickets()->Add(tickets.begin(), tickets.end());
   return absl::OkStatus();
@@ -60,9 +58,7 @@ absl::Status MapPeers(const Seat& seat, const v1::RendezvousReply& offers, Windo
 
 absl::Status Meet(const Seat& seat, v1::RendezvousRequest& request, WindowView& view) {
   Connection& connection = seat.session->connection();
-  Trace("deposit");
   SYMM_ASSIGN_OR_RETURN(const v1::RendezvousReply offers, connection.Rendezvous(request));
-  Trace("RPC");
   view.id = offers.window_id();
   v1::ConfirmRequest confirmation;
   *confirmation.mutable_member() = seat.id;
@@ -70,7 +66,6 @@ absl::Status Meet(const Seat& seat, v1::RendezvousRequest& request, WindowView& 
   if (const absl::Status mapped = MapPeers(seat, offers, view); !mapped.ok()) {
     ToProto(mapped, confirmation.mutable_error());
   }
-  Trace("write");
   return connection.Confirm(confirmation, absl::Milliseconds(request.timeout_ms()));
 }
 
@@ -90,8 +85,7 @@ absl::StatusOr<WindowView> Rendezvous(
       !offered.ok()) {
     ToProto(offered, request.mutable_error());
   }
-  const absl::Status met = Meet(seat, request, view);
-  Trace("CONFIRM", true);
+  absl::Status met = Meet(seat, request, view);
   if (met.ok()) return view;
   // If only our reply was lost, the peers have the window and may write to it.
   if (view.id != 0) Retire(seat, view, nullptr);

@@ -1,7 +1,6 @@
 #include "client/src/session/session.h"
 
 #include "platform/text.h"
-#include "platform/trace.h"
 #include "proto/rules.h"
 
 namespace symm::client {
@@ -13,7 +12,6 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(const DaemonChoice& choic
 
 absl::StatusOr<std::shared_ptr<const Allocation>> Session::Allocate(Device& device, uint64_t bytes,
                                                                     bool own_segment) {
-  Trace("|");
   janitor_.Sweep();
   std::shared_ptr<Pool> pool;
   {
@@ -71,7 +69,6 @@ absl::StatusOr<std::vector<std::shared_ptr<Mapping>>> Session::MapOffers(
       item.set_region(next->second % kRegionsPerOffer);
     }
     SYMM_ASSIGN_OR_RETURN(const std::vector<UniqueFd> descriptors, connection_->Fetch(fetch));
-    Trace("fetch");
     for (const UniqueFd& descriptor : descriptors) {
       const auto [key, index] = *entry++;
       auto mapping = device.memory->Import(descriptor.get(), region_of(index).segment_bytes());
@@ -83,7 +80,6 @@ absl::StatusOr<std::vector<std::shared_ptr<Mapping>>> Session::MapOffers(
     }
   }
 
-  Trace("close");
   for (size_t index = 0; index < mappings.size(); ++index) {
     if (mappings[index] == nullptr) mappings[index] = mappings[lacking.at(key_of(index))];
     if (mappings[index]->bytes() != region_of(index).segment_bytes()) {
