@@ -53,7 +53,8 @@ absl::StatusOr<pid_t> Spawn(const Command& command) {
     if (fd >= 0) posix_spawn_file_actions_adddup2(&actions, fd, target);
     ++target;
   }
-  posix_spawn_file_actions_addclosefrom_np(&actions, target);
+  if (!command.inherit_other_descriptors)
+    posix_spawn_file_actions_addclosefrom_np(&actions, target);
   sigset_t none;
   sigemptyset(&none);
   posix_spawnattr_setsigmask(&attributes, &none);

@@ -15,11 +15,12 @@ namespace symm {
 struct Command {
   std::vector<std::string> arguments;  // The first is the program, looked up in PATH.
   std::map<std::string, std::string> environment = {};  // Added to this process's own.
-  // What the child gets as descriptors 0 to 2; -1 shares ours. It inherits no others.
+  // What the child gets as descriptors 0 to 2; -1 shares ours.
   int input = -1;
   int output = -1;
   int errors = -1;
   bool own_process_group = false;
+  bool inherit_other_descriptors = false;
 };
 
 // The child starts with no signal blocked. The caller reaps it.

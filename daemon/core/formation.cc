@@ -47,29 +47,39 @@ absl::Status Formation::CheckAgreement(const Arrival& arrival) const {
 void Formation::Add(Arrival arrival, absl::Time now) {
   verdict_.Update(CheckAgreement(arrival));
   deadline_ = std::min(deadline_, now + absl::Milliseconds(arrival.request.timeout_ms()));
-  if (!verdict_.ok()) deadline_ = std::min(deadline_, now + kGrace);
-  expected_ = std::max<size_t>(expected_, arrival.request.size());
+  expected_ = std::max(expected_, arrival.request.size());
   arrivals_.push_back(std::move(arrival));
-  settled_ = arrivals_.size() >= expected_;
+  Review(now);
 }
 
-void Formation::Lose(ClientId client) {
-  for (const Arrival& arrival : arrivals_) {
+void Formation::Lose(ClientId client, absl::Time now) {
+  for (Arrival& arrival : arrivals_) {
     if (arrival.member.client != client) continue;
+    arrival.member.state = MemberState::kLost;
     verdict_.Update(absl::AbortedError(arrival.member.Label() + " died while waiting to join"));
-    settled_ = true;
   }
+  Review(now);
+}
+
+void Formation::Review(absl::Time now) {
+  if (!verdict_.ok()) deadline_ = std::min(deadline_, now + kGrace);
+  const auto waits = [](const Arrival& arrival) { return arrival.member.present(); };
+  settled_ = Missing().empty() || std::ranges::none_of(arrivals_, waits);
+}
+
+std::vector<int> Formation::Missing() const {
+  std::vector<int> missing;
+  for (int rank = 0; rank < expected_; ++rank) {
+    const auto is_it = [&](const Arrival& arrival) { return arrival.member.rank == rank; };
+    if (std::ranges::none_of(arrivals_, is_it)) missing.push_back(rank);
+  }
+  return missing;
 }
 
 void Formation::Expire(absl::Time now) {
   if (now < deadline_) return;
-  std::vector<int> missing;
-  for (int rank = 0; std::cmp_less(rank, expected_); ++rank) {
-    const auto is_it = [&](const Arrival& arrival) { return arrival.member.rank == rank; };
-    if (std::ranges::none_of(arrivals_, is_it)) missing.push_back(rank);
-  }
   verdict_.Update(Error(absl::StatusCode::kDeadlineExceeded, "%s of %d did not arrive within %s",
-                        RankList(missing), expected_, HumanDuration(deadline_ - started_)));
+                        RankList(Missing()), expected_, HumanDuration(deadline_ - started_)));
   settled_ = true;
 }
 

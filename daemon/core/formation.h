@@ -13,7 +13,7 @@ namespace symm::daemon {
 // The ranks that are waiting to become the next generation of one name.
 class Formation {
  public:
-  // Once ranks are known to disagree, how long the rest have to arrive and hear it too. Without
+  // Once it is known to fail, how long the rest have to arrive and hear it too. Without
   // this they would start a new formation, and wait out their deadlines in it.
   static constexpr absl::Duration kGrace = absl::Seconds(2);
 
@@ -27,7 +27,7 @@ class Formation {
 
   void Add(Arrival arrival, absl::Time now);
   // Fails the formation if `client` is in it.
-  void Lose(ClientId client);
+  void Lose(ClientId client, absl::Time now);
   // Fails the formation if its deadline has passed.
   void Expire(absl::Time now);
 
@@ -41,11 +41,13 @@ class Formation {
 
  private:
   absl::Status CheckAgreement(const Arrival& arrival) const;
+  void Review(absl::Time now);
+  std::vector<int> Missing() const;
 
   absl::Time started_;
   absl::Time deadline_ = absl::InfiniteFuture();
   std::vector<Arrival> arrivals_;
-  size_t expected_ = 0;  // The largest size that anyone gave.
+  int expected_ = 0;  // The largest size that anyone gave.
   absl::Status verdict_;
   bool settled_ = false;
 };

@@ -91,8 +91,13 @@ void Group::Break(const absl::Status& cause, Outbox& outbox) {
   ForgetFailures();
 }
 
+// A rank that missed a rendezvous may be late for it or may have skipped it. Nobody can tell which,
+// so nobody can tell which of its later offers belong with the others'.
 void Group::Expire(absl::Time now, Outbox& outbox) {
-  for (auto& [number, rendezvous] : rendezvous_) rendezvous.Expire(now, outbox);
+  absl::Status missed;
+  for (auto& [number, rendezvous] : rendezvous_) missed.Update(rendezvous.Expire(now, outbox));
+  if (missed.ok()) return;
+  Break(Annotate(missed, "the ranks are out of step, and must join again to make windows"), outbox);
 }
 
 void Group::ForgetFailures() {

@@ -49,7 +49,7 @@ absl::StatusOr<ClientId> Registry::Connect(Client client) {
   return id;
 }
 
-void Registry::Disconnect(ClientId client) {
+void Registry::Disconnect(ClientId client, absl::Time now) {
   Transaction transaction(*this);
   const auto found = state_.clients.find(client);
   if (found == state_.clients.end()) return;
@@ -68,8 +68,8 @@ void Registry::Disconnect(ClientId client) {
     }
   }
   DropEmptyGroups();
-  for (auto& [name, formation] : state_.formations) formation.Lose(client);
-  SettleFormations(absl::InfinitePast(), transaction.outbox());
+  for (auto& [name, formation] : state_.formations) formation.Lose(client, now);
+  SettleFormations(now, transaction.outbox());
 }
 
 absl::StatusOr<ClientId> Registry::Authenticate(const std::string& token) const {

@@ -33,7 +33,7 @@ class Registry {
 
   absl::StatusOr<ClientId> Connect(Client client);
   // Every rank that the client still holds is lost.
-  void Disconnect(ClientId client);
+  void Disconnect(ClientId client, absl::Time now);
   absl::StatusOr<ClientId> Authenticate(const std::string& token) const;
 
   absl::StatusOr<std::vector<uint64_t>> Deposit(ClientId client, std::vector<UniqueFd> descriptors);
@@ -50,7 +50,8 @@ class Registry {
   absl::Status Leave(ClientId client, const v1::MemberId& member);
   absl::Status Abort(ClientId client, const v1::MemberId& member);
 
-  // Fails what is overdue, and returns when to call again. Join and Offer can make that sooner.
+  // Fails what is overdue, and returns when to call again. Any call given the time can make that
+  // sooner.
   absl::Time Expire(absl::Time now);
   // Answers every waiting request and refuses new ones. Kernels under way are not disturbed.
   void Close();

@@ -125,13 +125,14 @@ void Rendezvous::Fail(const absl::Status& cause, Outbox& outbox) {
   }
 }
 
-void Rendezvous::Expire(absl::Time now, Outbox& outbox) {
-  if (now < deadline_) return;
+absl::Status Rendezvous::Expire(absl::Time now, Outbox& outbox) {
+  if (now < deadline_) return absl::OkStatus();
   const bool offering = phase_ == Phase::kOffering;
   Fail(Error(absl::StatusCode::kDeadlineExceeded, "%s did not %s within %s",
              RankList(Lacking(offering ? &Party::offered : &Party::confirmed)),
              offering ? "arrive" : "finish mapping", HumanDuration(patience_)),
        outbox);
+  return Annotate(failure_, "rendezvous " + Quote(model_.name()) + " timed out");
 }
 
 Window Rendezvous::Outline() const {

@@ -35,7 +35,8 @@ class Rendezvous {
   absl::StatusOr<UniqueFd> Fetch(uint32_t rank, uint32_t region) const;
 
   void Fail(const absl::Status& cause, Outbox& outbox);
-  void Expire(absl::Time now, Outbox& outbox);
+  // Returns the failure, if the deadline has just passed.
+  absl::Status Expire(absl::Time now, Outbox& outbox);
 
   bool published() const { return phase_ == Phase::kPublished; }
   bool failed() const { return phase_ == Phase::kFailed; }

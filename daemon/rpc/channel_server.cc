@@ -113,7 +113,7 @@ void ChannelServer::Drop(int socket) {
   loop_.Unwatch(socket);
   loop_.Unwatch(connection.process.get());
   if (connection.client.has_value()) {
-    registry_.Disconnect(*connection.client);
+    registry_.Disconnect(*connection.client, Now());
     spdlog::debug("client {} disconnected", *connection.client);
   }
   connections_.erase(socket);

@@ -46,7 +46,7 @@ TEST_F(Groups, ADuplicateRankFailsEveryone) {
 
 TEST_F(Groups, RanksThatNeverArriveAreNamed) {
   GroupOptions impatient = Options(4, 2);
-  impatient.timeout = milliseconds(500);
+  impatient.timeout = milliseconds(1000);
   EXPECT_THAT(TryJoining({Options(4, 0), impatient}),
               ::testing::Each(IsError(SYMM_ERROR_TIMEOUT, "ranks 1, 3 of 4 did not arrive")));
 }

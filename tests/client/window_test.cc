@@ -140,14 +140,30 @@ TEST_P(Windows, ADisagreementOrOneRanksFailureReachesAllAndARetryWorks) {
   EXPECT_THAT(daemon_.Ctl({"status"}).output, ::testing::ContainsRegex("descriptors +0"));
 }
 
-TEST_P(Windows, ARankThatMissesARendezvousIsNamedAndLaterHearsOfIt) {
+TEST_P(Windows, ARankThatMissesARendezvousIsNamedAndNoLaterOneIsMispaired) {
   groups_[0].SetTimeout(std::chrono::milliseconds(100));
-  for (const Group& group : groups_) {
-    EXPECT_THAT(Said([&] { group.Allocate(64); }),
-                IsError(SYMM_ERROR_TIMEOUT, "rank 1 did not arrive within 100 ms"));
-  }
+  const auto missed = IsError(SYMM_ERROR_TIMEOUT, "rank 1 did not arrive within 100 ms");
+  EXPECT_THAT(Said([&] { groups_[0].Allocate(64, "a"); }), missed);
   groups_[0].SetTimeout(std::chrono::seconds(30));
-  EXPECT_EQ(Share(0)[0].info().bytes, 0U);
+  for (const int rank : {1, 0, 1}) {
+    EXPECT_THAT(Said([&] { groups_[rank].Allocate(64, "b"); }), missed);
+  }
+  EXPECT_THAT(Said([&] { groups_[1].Allocate(64, "c"); }),
+              HasSubstr("must join again to make windows: rendezvous \"a\" timed out"));
+
+  const Stream second(device());
+  groups_[0].Barrier(stream_->get());
+  groups_[1].Barrier(second.get());
+  EXPECT_EQ(Said([&] { groups_[0].Synchronize(stream_->get()); }), "SYMM_OK");
+}
+
+TEST_P(Windows, FreeingAClientsLastBufferDoesNotWaitForTheStream) {
+  Buffer buffer = Client(daemon_.dir()).Allocate(device(), 64);
+  const Stream second(device());
+  groups_[0].Barrier(stream_->get());
+  buffer.Free(stream_->get());
+  groups_[1].Barrier(second.get());
+  EXPECT_EQ(Said([&] { groups_[0].Synchronize(stream_->get()); }), "SYMM_OK");
 }
 
 using Cycles = HostTest;

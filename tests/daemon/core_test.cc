@@ -55,6 +55,29 @@ TEST_F(Core, StragglersHearOfADisagreementButAreNotWaitedForLong) {
   }
 }
 
+TEST_F(Core, AStragglerHearsOfADuplicateOrADeath) {
+  for (const bool death : {false, true}) {
+    const Actor first(registry_, 0);
+    const Actor second(registry_, death ? 1 : 0);
+    const Actor straggler(registry_, death ? 2 : 1);
+    const int size = death ? 3 : 2;
+    const auto early = first.Join(first.JoinRequest(size));
+    second.Join(second.JoinRequest(size));
+    if (death) registry_.Disconnect(second.id(), At(0));
+    const auto cause = Fails(death ? StatusCode::kAborted : StatusCode::kAlreadyExists,
+                             death ? "rank 1 (pid 101) died" : "rank 0 was claimed twice");
+    EXPECT_THAT(straggler.Join(straggler.JoinRequest(size), At(1)).get(), cause);
+    EXPECT_THAT(early.get(), cause);
+  }
+}
+
+TEST_F(Core, ANameIsFreeAtOnceWhenEveryoneWaitingHasDied) {
+  const Actor only(registry_, 0);
+  only.Join(only.JoinRequest(2));
+  registry_.Disconnect(only.id(), At(0));
+  EXPECT_EQ(Form(2)[0].See(ListGroups).groups(0).generation(), 1U);
+}
+
 TEST_F(Core, ARankMayRejoinWhileTheOldGenerationIsStillLeaving) {
   const std::vector<Actor> actors = Form(2);
   Must(registry_.Leave(actors[0].id(), actors[0].member()));
@@ -68,7 +91,7 @@ TEST_F(Core, ARankMayRejoinWhileTheOldGenerationIsStillLeaving) {
 
 TEST_F(Core, DeparturesAndAbortsReachEveryStatusPage) {
   const std::vector<Actor> actors = Form(abi::kMaxRanks);
-  registry_.Disconnect(actors[70].id());
+  registry_.Disconnect(actors[70].id(), At(0));
   Must(registry_.Leave(actors[3].id(), actors[3].member()));
   Must(registry_.Abort(actors[5].id(), actors[5].member()));
   Must(registry_.Abort(actors[6].id(), actors[6].member()));
@@ -133,7 +156,7 @@ TEST_F(Core, AWindowRetiresWhenEveryRankHasReleasedItOrGone) {
   Must(registry_.Leave(actors[0].id(), actors[0].member()));
   EXPECT_FALSE(actors[1].Release(1));
   EXPECT_FALSE(actors[0].Release(1));
-  registry_.Disconnect(actors[2].id());
+  registry_.Disconnect(actors[2].id(), At(0));
   EXPECT_TRUE(actors[0].Release(1));
 }
 
@@ -203,7 +226,7 @@ TEST_F(Core, InAnyOrderEveryRequestIsAnsweredOnceAndNothingIsLeft) {
     ASSERT_EQ(std::ranges::count_if(offers, &Answer<v1::RendezvousReply>::pending), 0) << seed;
     ASSERT_EQ(std::ranges::count_if(confirmations, &Answer<v1::Empty>::pending), 0) << seed;
     ASSERT_EQ(observer.See(Summarise).descriptors(), 0U) << seed;
-    for (const Actor& actor : actors) registry_.Disconnect(actor.id());
+    for (const Actor& actor : actors) registry_.Disconnect(actor.id(), At(0));
     ASSERT_EQ(observer.See(ListGroups).groups_size(), 0) << seed;
   }
 }
@@ -219,7 +242,7 @@ TEST_F(Core, ServesManyThreads) {
           Publish(actors, 1);
           EXPECT_GE(actors[0].See(Summarise).allocations(), 1U);
           registry_.Expire(At(0));
-          for (const Actor& actor : actors) registry_.Disconnect(actor.id());
+          for (const Actor& actor : actors) registry_.Disconnect(actor.id(), At(0));
         }
       });
     }

@@ -77,6 +77,17 @@ TEST_F(Symmctl, RunGivesTheFirstFailureAndStopsEvenARankThatIgnoresIt) {
   EXPECT_EQ(daemon_.Ctl({"run", "-n", "2", "--", "/no/such/program"}).exit_code, 127);
 }
 
+TEST_F(Symmctl, RunStopsWhatAFailedRankLeftBehindAndPassesOnDescriptors) {
+  Child run({Program("symmctl"), "run", "-n", "1", "--", "sh", "-c",
+             "trap 'exit 3' USR1; (trap 'echo stopped; exit' TERM; kill -USR1 $$; "
+             "for i in $(seq 600); do sleep 0.05; done) & wait"});
+  EXPECT_EQ(run.Wait(), 3);
+  EXPECT_TRUE(run.Prints("stopped"));
+  EXPECT_EQ(
+      RunToEnd({"bash", "-c", "\"$0\" run -n 1 -- cat <(echo hi)", Program("symmctl")}).output,
+      "hi\n");
+}
+
 TEST_F(Symmctl, RunPassesOnSignals) {
   Child run({Program("symmctl"), "run", "-n", "2", "--", "sh", "-c",
              "trap 'echo got$RANK' USR1; echo ready$RANK; while :; do sleep 0.05; done"});
@@ -119,6 +130,8 @@ TEST_F(Symmctl, RefusesBadFlagsWithTheValidRange) {
       {{"run", "-n", "2"}, "-- PROGRAM"},
       {{"run", "-n", "2", "true"}, "-- PROGRAM"},
       {{"run", "-n", "1", "--group", "\x1b", "--", "true"}, R"("\x1b" is not valid)"},
+      {{"run", "-n", "1", "--group", "", "--", "true"}, "\"\" is not valid"},
+      {{"bench", "all_reduce", "--device", "host", "--blocks", "99"}, "allows 1 to 4"},
       {{"bench", "all_gather"}, "{all_reduce,barrier}"},
       {{"bench", "all_reduce", "--ranks", "0"}, "1 to 72"},
       {{"bench", "all_reduce", "-d", "int8"}, "bfloat16"},

@@ -63,7 +63,9 @@ class Ranks {
     int wait_status = 0;
     if (!running_.contains(pid) || waitpid(pid, &wait_status, WNOHANG) != pid) return;
     const int rank = running_.extract(pid).mapped();
-    if (ExitCode(wait_status) == 0 || exit_code_ != 0) return;
+    if (ExitCode(wait_status) == 0) return;
+    kill(-pid, SIGTERM);  // Whatever it left behind.
+    if (exit_code_ != 0) return;
     const std::string how =
         WIFSIGNALED(wait_status)
             ? absl::StrFormat("was killed by signal %d (%s)", WTERMSIG(wait_status),
@@ -95,14 +97,15 @@ sigset_t BlockSignals() {
 
 absl::StatusOr<int> Launch(const LaunchOptions& options) {
   const std::string group =
-      options.group.empty() ? absl::StrFormat("run-%08x", std::random_device()()) : options.group;
+      options.group.value_or(absl::StrFormat("run-%08x", std::random_device()()));
   SYMM_RETURN_IF_ERROR(CheckRank(0, options.ranks));
   SYMM_RETURN_IF_ERROR(CheckName("group name", group));
 
   const sigset_t signals = BlockSignals();
   std::unique_ptr<MpsServer> mps;
   const UniqueFd null(open("/dev/null", O_RDONLY | O_CLOEXEC));
-  Command command{.arguments = options.command, .own_process_group = true};
+  Command command{
+      .arguments = options.command, .own_process_group = true, .inherit_other_descriptors = true};
   if (options.mps) {
     SYMM_ASSIGN_OR_RETURN(mps, MpsServer::Start());
     command.environment = mps->Environment();

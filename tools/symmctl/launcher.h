@@ -1,6 +1,7 @@
 // symmctl run.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,7 +11,7 @@ namespace symm::ctl {
 
 struct LaunchOptions {
   int ranks = 0;
-  std::string group = {};  // Empty: make up a name.
+  std::optional<std::string> group = {};  // Unset: make up a name.
   bool mps = false;
   std::vector<std::string> command = {};
 };

@@ -35,7 +35,9 @@ void AddRun(CLI::App& app, LaunchOptions& options, Action& action) {
   run->add_option("-n,--ranks", options.ranks, "How many")
       ->required()
       ->check(CLI::Range(1, SYMM_MAX_RANKS));
-  run->add_option("--group", options.group, "The value of SYMM_GROUP (default: a new name)");
+  run->add_option_function<std::string>(
+      "--group", [&](const std::string& name) { options.group = name; },
+      "The value of SYMM_GROUP (default: a new name)");
   run->add_flag("--mps", options.mps, kMpsHelp);
   run->footer(
       "Give the program last: symmctl run -n N -- PROGRAM [ARGUMENT...]\n"
@@ -62,7 +64,8 @@ void AddBench(CLI::App& app, BenchOptions& options, const std::vector<std::strin
       ->check(CLI::Range(1, SYMM_MAX_RANKS));
   bench->add_option("--device", options.device)->check(CLI::IsMember({"auto", "host", "cuda"}));
   bench->add_option("-b,--minbytes", options.min_bytes, "The first size");
-  bench->add_option("-e,--maxbytes", options.max_bytes, "The last size");
+  bench->add_option("-e,--maxbytes", options.max_bytes,
+                    "The last size (default: 64M, or -b if that is more)");
   bench->add_option("-f,--stepfactor", options.step_factor, "From one size to the next")
       ->check(CLI::Range(2, 1024));
   bench->add_option("-d,--datatype", options.type)->check(CLI::IsMember(DataTypeNames()));
@@ -148,6 +151,10 @@ int main(int argc, char** argv) {
   absl::StatusOr<int> result;
   try {
     result = symm::ctl::Main({argv + 1, argv + argc});
+  } catch (const symm::Exception& error) {
+    result = error.result() == SYMM_ERROR_INVALID_ARGUMENT
+                 ? absl::InvalidArgumentError(error.what())
+                 : absl::InternalError(error.what());
   } catch (const std::exception& error) {
     result = absl::InternalError(error.what());
   }

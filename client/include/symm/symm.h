@@ -206,7 +206,7 @@ typedef struct {
 
 /* Every rank passes a buffer of the same size, on its group's device, and the same `name` (NULL for
  * "window"). Succeeds on all ranks or on none. The buffer's contents are kept, and it may be in
- * several windows. A failure leaves the group usable, unless a rank has gone. */
+ * several windows. After a failure a retry may work, unless a rank has gone or was late. */
 SYMM_API symm_result_t symm_window_rendezvous(symm_group_t* group, symm_buffer_t* buffer,
                                               const char* name, symm_window_t** window);
 /* As for joining. */
@@ -257,7 +257,9 @@ typedef struct {
 SYMM_API symm_result_t symm_barrier(symm_group_t* group, symm_stream_t stream);
 
 /* On any memory that the device can reach, aligned to its elements. `output` is `input` or does not
- * overlap it. Sums in rank order in fp32 and rounds once. `options` may be NULL. */
+ * overlap it. Sums in rank order in fp32 and rounds once. `options` may be NULL.
+ * Unmapped memory is refused, except in a graph capture, where it may be mapped later. Read-only
+ * output is not detected. */
 SYMM_API symm_result_t symm_all_reduce(symm_group_t* group, const void* input, void* output,
                                        uint64_t count, symm_dtype_t dtype,
                                        symm_reduction_t reduction,

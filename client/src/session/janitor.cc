@@ -14,8 +14,16 @@ Janitor::Janitor(Connection& connection)
 Janitor::~Janitor() {
   thread_.request_stop();
   thread_.join();
-  for (const Chore& chore : fenced_) {
-    if (chore.fence != nullptr) chore.fence->Wait();
+  CollectPassed();
+  if (fenced_.empty()) return;
+  // If no thread can be started, the memory is leaked rather than pulled from under a kernel.
+  auto* unfinished = new std::list<Chore>(std::move(fenced_));
+  try {
+    std::thread([unfinished] {
+      const std::unique_ptr<std::list<Chore>> owned(unfinished);
+      for (const Chore& chore : *owned) chore.fence->Wait();
+    }).detach();
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
   }
 }
 

@@ -30,7 +30,7 @@ class Janitor {
   explicit Janitor(Connection& connection);
   Janitor(const Janitor&) = delete;
   Janitor& operator=(const Janitor&) = delete;
-  // Waits for the fences, but not for peers: nothing is reused once the client has gone.
+  // Leaves fences to a detached thread. Peers no longer matter: nothing will be reused.
   ~Janitor();
 
   void Add(Chore chore);

@@ -36,7 +36,7 @@ struct BenchOptions {
   int ranks = 2;
   std::string device = "auto";
   std::string min_bytes = "1K";
-  std::string max_bytes = "64M";
+  std::string max_bytes;
   int step_factor = 4;
   std::string type = "float";
   std::string reduction = "sum";

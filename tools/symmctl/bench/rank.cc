@@ -86,7 +86,7 @@ class Bench {
     Pattern(type_, seed_, group_.rank(), group_.rank() + 1).Fill(message);
     Move(input_.data(), message.data(), row.bytes);
     if (!in_place) poison_output();
-    call();
+    SYMM_RETURN_IF_ERROR(CallOnce(options_, stream_, call));
     Measurement own{.wrong = count_wrong()};
     if (!in_place) poison_output();
     SYMM_ASSIGN_OR_RETURN(own.time_us, TimeCalls(options_, group_, stream_, call));

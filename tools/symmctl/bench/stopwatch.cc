@@ -34,9 +34,10 @@ absl::StatusOr<double> TimeOnGpu(const CudaDriver& cuda, const Group& group, CUs
   return milliseconds * 1000.0;
 }
 
-absl::StatusOr<double> TimeReplays(const CudaDriver& cuda, const BenchOptions& options,
-                                   const Group& group, CUstream stream,
-                                   const std::function<void()>& call) {
+// Captures what `record` does, and gives `use` a way to replay it some number of times.
+using Replay = std::function<absl::Status(int times)>;
+absl::Status WithGraph(const CudaDriver& cuda, CUstream stream, const std::function<void()>& record,
+                       const std::function<absl::Status(const Replay&)>& use) {
   CUgraph graph = nullptr;
   CUgraphExec executable = nullptr;
   const absl::Cleanup destroy = [&] {
@@ -44,19 +45,28 @@ absl::StatusOr<double> TimeReplays(const CudaDriver& cuda, const BenchOptions& o
     cuda.cuGraphDestroy(graph);
   };
   SYMM_RETURN_IF_ERROR(SYMM_CU(cuda, cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-  Repeat(options.iterations, call);
+  record();
   SYMM_RETURN_IF_ERROR(SYMM_CU(cuda, cuStreamEndCapture, stream, &graph));
   SYMM_RETURN_IF_ERROR(SYMM_CU(cuda, cuGraphInstantiateWithFlags, &executable, graph, 0));
-  const auto replay = [&](int times) {
+  return use([&](int times) {
     absl::Status status;
     Repeat(times, [&] { status.Update(SYMM_CU(cuda, cuGraphLaunch, executable, stream)); });
     return status;
+  });
+}
+
+absl::StatusOr<double> TimeReplays(const CudaDriver& cuda, const BenchOptions& options,
+                                   const Group& group, CUstream stream,
+                                   const std::function<void()>& call) {
+  double total = 0;
+  const auto time = [&](const Replay& replay) {
+    // The first replays upload the graph and bring the ranks into step.
+    SYMM_RETURN_IF_ERROR(replay(2));
+    SYMM_ASSIGN_OR_RETURN(
+        total, TimeOnGpu(cuda, group, stream, [&] { return replay(options.graph_launches); }));
+    return absl::OkStatus();
   };
-  // The first replays upload the graph and bring the ranks into step.
-  SYMM_RETURN_IF_ERROR(replay(2));
-  SYMM_ASSIGN_OR_RETURN(const double total, TimeOnGpu(cuda, group, stream, [&] {
-                          return replay(options.graph_launches);
-                        }));
+  SYMM_RETURN_IF_ERROR(WithGraph(cuda, stream, [&] { Repeat(options.iterations, call); }, time));
   return total / options.graph_launches;
 }
 
@@ -93,6 +103,17 @@ absl::StatusOr<std::string> SelectDevice(int device) {
   SYMM_RETURN_IF_ERROR(
       SYMM_CU(*cuda, cuDeviceGetAttribute, &mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, device));
   return absl::StrFormat("%s, %s MPS", name.data(), mps != 0 ? "under" : "without");
+}
+
+absl::Status CallOnce(const BenchOptions& options, const Stream& stream,
+                      const std::function<void()>& call) {
+  if (options.graph_launches == 0) {
+    call();
+    return absl::OkStatus();
+  }
+  SYMM_ASSIGN_OR_RETURN(const CudaDriver* cuda, CudaDriver::Load());
+  return WithGraph(*cuda, static_cast<CUstream>(stream.get()), call,
+                   [](const Replay& replay) { return replay(1); });
 }
 
 absl::StatusOr<double> TimeCalls(const BenchOptions& options, const Group& group,
