@@ -17,13 +17,13 @@ Janitor::~Janitor() {
   CollectPassed();
   if (fenced_.empty()) return;
   // If no thread can be started, the memory is leaked rather than pulled from under a kernel.
-  auto* unfinished = new std::list<Chore>(std::move(fenced_));
   try {
+    auto* unfinished = new std::list<Chore>(std::move(fenced_));
     std::thread([unfinished] {
       const std::unique_ptr<std::list<Chore>> owned(unfinished);
       for (const Chore& chore : *owned) chore.fence->Wait();
     }).detach();
-  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
   }
 }
 
