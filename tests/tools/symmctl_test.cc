@@ -78,9 +78,10 @@ TEST_F(Symmctl, RunGivesTheFirstFailureAndStopsEvenARankThatIgnoresIt) {
 }
 
 TEST_F(Symmctl, RunStopsWhatAFailedRankLeftBehindAndPassesOnDescriptors) {
-  Child run({Program("symmctl"), "run", "-n", "1", "--", "sh", "-c",
-             "trap 'exit 3' USR1; (trap 'echo stopped; exit' TERM; kill -USR1 $$; "
-             "for i in $(seq 600); do sleep 0.05; done) & wait"});
+  const char* script =
+      "trap 'exit 3' USR1; (trap 'echo stopped; exit' TERM; kill -USR1 $$; "
+      "for i in $(seq 600); do sleep 0.05; done) & wait";
+  Child run({Program("symmctl"), "run", "-n", "1", "--", "sh", "-c", script});
   EXPECT_EQ(run.Wait(), 3);
   EXPECT_TRUE(run.Prints("stopped"));
   EXPECT_EQ(
