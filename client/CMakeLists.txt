@@ -16,11 +16,12 @@ symm_library(symm_session
 # For programs of this project that also use the internals. They cannot load libsymm.so as well:
 # Protobuf refuses two copies of the same messages.
 symm_library(symm_static
-  SOURCES src/api/boundary.cc src/api/collectives.cc src/api/devices.cc src/api/groups.cc
+  SOURCES src/api/boundary.cc src/api/devices.cc src/api/groups.cc
           src/api/memory.cc
-  FOLDERS src/api
+  FOLDERS src/api src/calls
   USES symm_session absl::function_ref)
 target_include_directories(symm_static PUBLIC include)
+include(src/calls/sources.cmake)
 
 add_library(symm SHARED $<TARGET_OBJECTS:symm_static>)
 add_library(symm::symm ALIAS symm)

@@ -44,16 +44,14 @@ uint64_t FillTable(PeerTable& table, std::span<const uint64_t> peers, uint64_t o
 
 }  // namespace
 
-Planner::Planner(const GroupShape& shape, int rank, std::span<const uint64_t> scratch,
-                 abi::StatusPage* status)
-    : shape_(shape) {
-  FillTable(common_.scratch, scratch, 0);
-  common_.rank = rank;
-  common_.size = shape.size;
-  common_.control = reinterpret_cast<Control*>(common_.scratch.at[rank]);
-  common_.layout = LayoutFor(shape);
-  common_.max_blocks = shape.max_blocks;
-  common_.status = status;
+Planner::Planner(const PlannerSetup& setup) : shape_(setup.shape) {
+  FillTable(common_.scratch, setup.scratch, 0);
+  common_.rank = setup.rank;
+  common_.size = shape_.size;
+  common_.control = reinterpret_cast<Control*>(common_.scratch.at[setup.rank]);
+  common_.layout = LayoutFor(shape_);
+  common_.max_blocks = shape_.max_blocks;
+  common_.status = setup.status;
 }
 
 Launch Planner::Barrier() const { return HeadersOnly({.operation = abi::Operation::kBarrier}); }

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "kernels/catalog.h"
-#include "kernels/tuning.h"
+#include "kernels/planner_setup.h"
 
 namespace symm::kernels {
 
@@ -34,10 +34,7 @@ struct AllReduceRequest {
 // thread-safe.
 class Planner {
  public:
-  // `scratch` is the table of the group's scratch, of LayoutFor(shape). `status` is the member's
-  // status page as its kernels address it.
-  Planner(const GroupShape& shape, int rank, std::span<const uint64_t> scratch,
-          abi::StatusPage* status);
+  explicit Planner(const PlannerSetup& setup);
 
   static ScratchLayout LayoutFor(const GroupShape& shape) {
     return ScratchLayout::For(shape.size, shape.max_blocks);

@@ -20,8 +20,9 @@ enum class Topology : uint8_t {
 struct GroupShape {
   Topology topology;
   int size;
-  uint32_t max_blocks;        // That a call may ask for.
-  uint32_t preferred_blocks;  // That the tables choose, at most.
+  uint32_t max_blocks;         // That a call may ask for.
+  uint32_t preferred_blocks;   // That the tables choose, at most.
+  bool deterministic = false;  // Whether reductions must keep out of the switch.
 };
 
 // `processors` is a device's multiprocessors or cores, `sharers` how many ranks run on it, and

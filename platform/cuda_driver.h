@@ -18,7 +18,7 @@
   X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess)          \
   X(cuMemAlloc) X(cuMemFree) X(cuMemGetInfo) X(cuPointerGetAttributes)                            \
   X(cuMemHostRegister) X(cuMemHostUnregister) X(cuMemHostGetDevicePointer)                        \
-  X(cuMemcpyAsync) X(cuMemsetD8Async)                                                             \
+  X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuStreamWriteValue32)                                      \
   X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent)                \
   X(cuStreamGetId) X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuStreamGetCaptureInfo)        \
   X(cuStreamUpdateCaptureDependencies) X(cuThreadExchangeStreamCaptureMode)                       \

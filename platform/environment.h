@@ -13,6 +13,7 @@ inline constexpr const char* kJobKey = "SYMM_JOB_KEY";
 inline constexpr const char* kTimeout = "SYMM_TIMEOUT";
 inline constexpr const char* kDaemon = "SYMM_DAEMON";
 inline constexpr const char* kCudaDriver = "SYMM_CUDA_DRIVER";
+inline constexpr const char* kTuningFile = "SYMM_TUNING_FILE";
 inline constexpr const char* kTmpDir = "TMPDIR";
 
 // Set by `symmctl run`.

@@ -19,21 +19,21 @@ target_link_libraries(rank_program PRIVATE symm_test_api symm_warnings)
 
 # Threads but no gRPC, so ThreadSanitizer can run these.
 add_executable(threaded_tests
-  daemon/core_test.cc kernels/all_reduce_test.cc kernels/failure_test.cc kernels/planning_test.cc
-  kernels/rig.cc kernels/watched_test.cc platform/text_test.cc)
+  daemon/core_test.cc platform/text_test.cc)
 target_link_libraries(threaded_tests PRIVATE symm_test_support symm_daemon_core symm_warnings)
 
 add_executable(symm_tests
-  client/arguments_test.cc client/collective_test.cc client/group_test.cc client/process_test.cc
+  client/arguments_test.cc client/group_test.cc client/process_test.cc
   client/range_allocator_test.cc client/window_test.cc daemon/server_test.cc tools/symmctl_test.cc)
 target_link_libraries(symm_tests PRIVATE symm_test_api symm_ctl symm_warnings)
 add_dependencies(symm_tests rank_program symmctl symmd)
+
+include(data_plane.cmake)
 
 # Optimising the tests themselves would only slow the build.
 foreach(target symm_test_api rank_program threaded_tests symm_tests)
   target_compile_options(${target} PRIVATE -O0)
 endforeach()
-set_source_files_properties(kernels/watched_test.cc PROPERTIES COMPILE_OPTIONS -Og)
 
 gtest_discover_tests(threaded_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
   PROPERTIES LABELS threaded TIMEOUT 300)

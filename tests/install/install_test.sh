@@ -19,7 +19,7 @@ cd "$work"
 ! grep -rlF -e "$1" -e "$2" "$prefix/lib/cmake" "$prefix/lib/pkgconfig" "$prefix/include" ||
   fail "the tree names the checkout"
 exported=$(nm -D --defined-only "$prefix/lib/libsymm.so" | awk '$2 != "A" { sub(/@.*/, "", $3); print $3 }' | sort)
-declared=$(grep -oP 'SYMM_API [^(]*\b\Ksymm_\w+(?=\()' "$prefix/include/symm/symm.h" | sort)
+declared=$(grep -ohP 'SYMM_API [^(]*\b\Ksymm_\w+(?=\()' "$prefix"/include/symm/*.h | sort)
 diff <(echo "$exported") <(echo "$declared") || fail "libsymm must export the C ABI and nothing else"
 needed=$(ldd "$prefix/lib/libsymm.so" "$prefix/bin/symmd" "$prefix/bin/symmctl")
 ! grep -E 'libcuda|not found' <<<"$needed" || fail "a binary needs CUDA, or a missing library"

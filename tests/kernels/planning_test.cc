@@ -58,7 +58,7 @@ TEST(Planner, GivesEveryBlockWorkAndNeverOverfillsASlot) {
     const std::span peers(table.data(), ranks);
     const kernels::Operand operand{.peers = i % 2 == 0 ? peers : peers.first(0)};
     const kernels::Launch launch =
-        kernels::Planner(shape, 0, peers, nullptr)
+        kernels::Planner({.shape = shape, .scratch = peers})
             .AllReduce({
                 .input = operand,
                 .output = operand,

@@ -26,8 +26,10 @@ Rig::Rig(int device, int ranks, size_t max_bytes, uint32_t max_blocks)
     const auto mapping =
         std::make_shared<SharedMapping>(Must(SharedMapping::Map(fd.get(), abi::kStatusPageBytes)));
     const auto queue = Must(device_.executor->OpenQueue(mapping, shape_.max_blocks));
-    ranks_.push_back({mapping, queue, Must(device_.executor->CreateStream()),
-                      kernels::Planner(shape_, rank, scratch_, queue->status())});
+    ranks_.push_back(
+        {mapping, queue, Must(device_.executor->CreateStream()),
+         kernels::Planner(
+             {.shape = shape_, .rank = rank, .scratch = scratch_, .status = queue->status()})});
     abi::StoreWord(page(rank).timeout_ns, 30'000'000'000);
   }
 }

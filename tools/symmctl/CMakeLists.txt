@@ -1,7 +1,7 @@
 symm_library(symm_ctl
-  SOURCES bench/options.cc bench/pattern.cc bench/rank.cc bench/report.cc bench/stopwatch.cc
-          json.cc launcher.cc listings.cc mps.cc table.cc
-  USES symm_static nlohmann_json::nlohmann_json)
+  SOURCES json.cc launcher.cc listings.cc mps.cc table.cc
+  USES symm_static CLI11::CLI11 nlohmann_json::nlohmann_json)
+include(bench/sources.cmake)
 
 add_executable(symmctl main.cc)
 target_link_libraries(symmctl PRIVATE symm_ctl CLI11::CLI11 symm_warnings)

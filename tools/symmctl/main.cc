@@ -1,27 +1,18 @@
 #include <CLI/CLI.hpp>
 #include <functional>
 #include <iostream>
-#include <random>
+#include <symm/symm.hpp>
 
 #include "platform/environment.h"
 #include "platform/process.h"
 #include "platform/text.h"
-#include "tools/symmctl/bench/rank.h"
+#include "tools/symmctl/bench/command.h"
+#include "tools/symmctl/command.h"
 #include "tools/symmctl/launcher.h"
 #include "tools/symmctl/listings.h"
 
 namespace symm::ctl {
 namespace {
-
-// What the chosen subcommand does, giving the exit code.
-using Action = std::function<absl::StatusOr<int>()>;
-
-constexpr const char* kMpsHelp = "Start a private MPS server, for ranks that share a GPU";
-
-absl::StatusOr<int> ZeroOr(const absl::Status& status) {
-  if (!status.ok()) return status;
-  return 0;
-}
 
 void AddListing(CLI::App& app, const char* name, const char* help, absl::Status (*show)(bool),
                 Action& action) {
@@ -52,60 +43,6 @@ void AddRun(CLI::App& app, LaunchOptions& options, Action& action) {
   });
 }
 
-void AddBench(CLI::App& app, BenchOptions& options, const std::vector<std::string>& arguments,
-              Action& action) {
-  constexpr int kMostCalls = 1'000'000;
-  CLI::App* bench = app.add_subcommand("bench", "Time a collective, checking its results");
-  bench->option_defaults()->always_capture_default();
-  bench->add_option("OP", options.operation)
-      ->required()
-      ->check(CLI::IsMember({"all_reduce", "barrier"}));
-  bench->add_option("--ranks", options.ranks, "Processes, spread over the GPUs")
-      ->check(CLI::Range(1, SYMM_MAX_RANKS));
-  bench->add_option("--device", options.device)->check(CLI::IsMember({"auto", "host", "cuda"}));
-  bench->add_option("-b,--minbytes", options.min_bytes, "The first size");
-  bench->add_option("-e,--maxbytes", options.max_bytes,
-                    "The last size (default: 64M, or -b if that is more)");
-  bench->add_option("-f,--stepfactor", options.step_factor, "From one size to the next")
-      ->check(CLI::Range(2, 1024));
-  bench->add_option("-d,--datatype", options.type)->check(CLI::IsMember(DataTypeNames()));
-  bench->add_option("-o,--op", options.reduction)->check(CLI::IsMember({"sum"}));
-  bench->add_option("-n,--iters", options.iterations, "Timed calls")
-      ->check(CLI::Range(1, kMostCalls));
-  bench->add_option("-w,--warmup_iters", options.warmups, "Calls before those")
-      ->check(CLI::Range(0, kMostCalls));
-  bench
-      ->add_option("-G,--cudagraph", options.graph_launches,
-                   "Capture the timed calls and replay them this many times")
-      ->check(CLI::Range(0, kMostCalls));
-  bench->add_option("--memory", options.memory, "Pass windows, or ordinary pointers")
-      ->check(CLI::IsMember({"window", "pointer"}));
-  bench->add_option("--algorithm", options.algorithms, "One, or a list to compare")
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->check(CLI::IsMember(AlgorithmNames()));
-  bench->add_option("--blocks", options.blocks, "One, or a list to compare; 0 chooses")
-      ->delimiter(',')
-      ->allow_extra_args(false);
-  bench->add_flag("--mps", options.mps, kMpsHelp);
-  bench->add_flag("--json", options.json, "Print JSON");
-  const CLI::Option* as_rank = bench->add_flag("--as-rank")->group("");
-
-  bench->callback([&, as_rank] {
-    action = [&, as_rank]() -> absl::StatusOr<int> {
-      SYMM_RETURN_IF_ERROR(options.Sizes().status());
-      if (as_rank->count() > 0) return ZeroOr(RunBenchRank(options));
-      LaunchOptions launch{.ranks = options.ranks,
-                           .group = absl::StrFormat("bench-%08x", std::random_device()()),
-                           .mps = options.mps,
-                           .command = {PathOfThisBinary()}};
-      launch.command.insert(launch.command.end(), arguments.begin(), arguments.end());
-      launch.command.emplace_back("--as-rank");
-      return Launch(launch);
-    };
-  });
-}
-
 absl::StatusOr<int> Main(std::vector<std::string> arguments) {
   // What follows `--` is the program's, and no parser should look at it.
   LaunchOptions launch;
@@ -125,13 +62,12 @@ absl::StatusOr<int> Main(std::vector<std::string> arguments) {
     std::cerr << app.help();
     return 2;
   };
-  BenchOptions bench;
   AddListing(app, "status", "Show the daemon", ShowStatus, action);
   AddListing(app, "groups", "List groups and their ranks", ShowGroups, action);
   AddListing(app, "allocations", "List windows and scratch", ShowAllocations, action);
   AddListing(app, "clients", "List connected processes", ShowClients, action);
   AddRun(app, launch, action);
-  AddBench(app, bench, arguments, action);
+  AddBench(app, arguments, action);
   try {
     app.parse(std::vector(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::ParseError& error) {

@@ -92,8 +92,13 @@ absl::StatusOr<std::shared_ptr<const Allocation>> Member::PrepareDevice() {
 absl::Status Member::ShareScratch() {
   SYMM_ASSIGN_OR_RETURN(WindowView scratch, Rendezvous(seat_, kScratchNumber, "scratch",
                                                        PrepareDevice(), timeout_ms()));
-  planner_ =
-      std::make_unique<kernels::Planner>(shape_, seat_.id.rank(), scratch.peers, queue_->status());
+  planner_ = std::make_unique<kernels::Planner>(
+      kernels::PlannerSetup{.shape = shape_,
+                            .rank = seat_.id.rank(),
+                            .scratch = scratch.peers,
+                            .scratch_on_device = scratch.peers_on_device(),
+                            .scratch_multicast = scratch.multicast,
+                            .status = queue_->status()});
   if (scratch.has_sibling && !seat_.device->is_host()) {
     janitor_pause_ = seat_.session->janitor().Pause();
   }
@@ -154,11 +159,11 @@ absl::StatusOr<std::shared_ptr<Fence>> Member::Mark(StreamHandle stream) {
   return open != nullptr ? open->Mark(stream) : seat_.device->executor->Mark(stream);
 }
 
-absl::Status Member::Launch(const kernels::Launch& launch, StreamHandle stream) {
+absl::Status Member::Submit(absl::FunctionRef<absl::Status(Queue&)> launch) {
   const std::shared_ptr<Queue> open = queue();
   if (open == nullptr) return Queue::Closed();
   SYMM_RETURN_IF_ERROR(Check().status);
-  SYMM_RETURN_IF_ERROR(open->Launch(launch, stream));
+  SYMM_RETURN_IF_ERROR(launch(*open));
   // On the host's null stream the call has run by now.
   return Check().status;
 }

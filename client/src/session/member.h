@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -47,7 +49,8 @@ class Member {
   absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream);
 
   const kernels::Planner& planner() const { return *planner_; }
-  absl::Status Launch(const kernels::Launch& launch, StreamHandle stream);
+  // Runs `launch` on this member's queue, unless the group has failed.
+  absl::Status Submit(absl::FunctionRef<absl::Status(Queue&)> launch);
 
   const Seat& seat() const { return seat_; }
   const std::string& name() const { return name_; }

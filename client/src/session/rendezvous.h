@@ -29,6 +29,8 @@ struct WindowView {
   std::vector<std::shared_ptr<Mapping>> mappings = {};
   std::vector<uint64_t> peers = {};
   std::vector<uint64_t> pads = {};
+  uint64_t pad_bytes = kPadBytes;
+  uint64_t multicast = 0;    // The buffer's multicast address, where it has one.
   bool has_sibling = false;  // Whether another of its ranks belongs to this client.
 
   uint64_t peers_on_device() const { return pad->address() + kPadBytes; }

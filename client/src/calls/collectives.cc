@@ -102,7 +102,8 @@ absl::Status LaunchAllReduce(Member& member, const AllReduceRequest& request,
         "input and output overlap, %d bytes apart: make them equal, or at least %d apart", distance,
         BytesOf(request));
   }
-  return member.Launch(member.planner().AllReduce(request), stream);
+  return member.Submit(
+      [&](Queue& queue) { return queue.Launch(member.planner().AllReduce(request), stream); });
 }
 
 }  // namespace
@@ -112,7 +113,8 @@ extern "C" {
 SYMM_API symm_result_t symm_barrier(symm_group_t* group, symm_stream_t stream) {
   return Enter([&] {
     SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
-    return member->Launch(member->planner().Barrier(), stream);
+    return member->Submit(
+        [&](Queue& queue) { return queue.Launch(member->planner().Barrier(), stream); });
   });
 }
 

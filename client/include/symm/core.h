@@ -1,0 +1,153 @@
+/* Results, devices, clients and groups. <symm/symm.h> has the rules that every call follows. */
+#ifndef SYMM_CORE_H_
+#define SYMM_CORE_H_
+
+/* NOLINTBEGIN(modernize-*,performance-enum-size,readability-identifier-naming): this is C. */
+#include <stddef.h>
+#include <stdint.h>
+
+#define SYMM_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Results ---- */
+
+typedef int32_t symm_result_t;
+enum {
+  SYMM_OK = 0,
+  SYMM_ERROR_INVALID_ARGUMENT = 1,
+  SYMM_ERROR_OUT_OF_MEMORY = 2, /* Or out of descriptors, or past a limit. */
+  SYMM_ERROR_UNAVAILABLE = 3,   /* No daemon, driver or GPU. */
+  SYMM_ERROR_PERMISSION = 4,
+  SYMM_ERROR_UNSUPPORTED = 5,
+  SYMM_ERROR_RANK_TAKEN = 6,
+  SYMM_ERROR_MISMATCH = 7,  /* Ranks disagree. */
+  SYMM_ERROR_TIMEOUT = 8,   /* A rank is late, but not known to be dead. */
+  SYMM_ERROR_PEER_GONE = 9, /* A rank has died or left. */
+  SYMM_ERROR_ABORTED = 10,
+  SYMM_ERROR_SYSTEM = 11 /* The driver or the operating system failed. */
+};
+
+/* Describes this thread's latest error. Valid until its next one. */
+SYMM_API const char* symm_last_error(void);
+/* Such as "SYMM_ERROR_TIMEOUT". */
+SYMM_API const char* symm_result_name(symm_result_t result);
+/* Such as "0.1.0". */
+SYMM_API const char* symm_version(void);
+
+/* ---- Devices and streams ---- */
+
+/* A device is a CUDA ordinal, used through its primary context, or the CPU. */
+#define SYMM_DEVICE_HOST (-1)
+#define SYMM_MAX_RANKS 72
+
+/* For a GPU, any CUstream or cudaStream_t. For the host, one from symm_stream_create, or NULL to
+ * run the work on the calling thread before the call returns. */
+typedef void* symm_stream_t;
+
+/* How many GPUs symm can use. When there is none, symm_last_error() says why. */
+SYMM_API int symm_gpu_count(void);
+
+/* These four let one program serve both kinds of device. CUDA's own calls do as well for a GPU. */
+SYMM_API symm_result_t symm_stream_create(int device, symm_stream_t* stream);
+SYMM_API symm_result_t symm_stream_synchronize(int device, symm_stream_t stream);
+/* Work already on the stream still runs. */
+SYMM_API symm_result_t symm_stream_destroy(int device, symm_stream_t stream);
+/* In stream order; either side may be host memory. Keep both alive until the stream has passed. */
+SYMM_API symm_result_t symm_copy(int device, void* to, const void* from, uint64_t bytes,
+                                 symm_stream_t stream);
+
+/* ---- Clients ---- */
+
+/* A connection to the daemon. One is enough for a process, whatever its ranks and groups. */
+typedef struct symm_client symm_client_t;
+
+typedef struct {
+  size_t struct_size;
+  /* Default: $SYMM_RUNTIME_DIR, else the system daemon, else a private one, started on demand. */
+  const char* runtime_dir;
+  /* Only clients with the same uid and key see each other. Default: $SYMM_JOB_KEY, else none. */
+  const char* job_key;
+} symm_client_options_t;
+
+/* `options` may be NULL. */
+SYMM_API symm_result_t symm_client_connect(const symm_client_options_t* options,
+                                           symm_client_t** client);
+/* The connection lasts until the client's groups, buffers and windows are gone too. */
+SYMM_API symm_result_t symm_client_close(symm_client_t* client);
+
+/* ---- Groups ---- */
+
+/* One rank's membership of a group. */
+typedef struct symm_group symm_group_t;
+typedef struct symm_pending_join symm_pending_join_t;
+
+enum {
+  /* A failed collective traps, so that no work queued behind it consumes its output. That ends the
+   * CUDA context. GPUs only, and unsafe under MPS. */
+  SYMM_GROUP_TRAP_ON_FAILURE = 1
+};
+
+typedef struct {
+  size_t struct_size;
+  const char* name; /* 1 to 255 printable ASCII characters. */
+  int32_t rank;
+  int32_t size; /* 1 to SYMM_MAX_RANKS. */
+  int32_t device;
+  uint32_t flags;
+  /* For joining, each rendezvous and each wait in a collective. Default: $SYMM_TIMEOUT, else five
+   * minutes. */
+  uint64_t timeout_ms;
+  /* Caps the blocks, and so the multiprocessors, that a collective uses. The group takes the lowest
+   * cap of any rank. */
+  uint32_t max_blocks;
+  uint32_t reserved;
+} symm_group_options_t;
+
+typedef struct {
+  size_t struct_size;
+  uint64_t id;         /* Never reused by the daemon. */
+  uint64_t generation; /* 1 for the first group of this name, then 2, and so on. */
+  int32_t rank;
+  int32_t size;
+  int32_t device;
+  uint32_t max_blocks;
+  uint64_t scratch_bytes; /* That this rank holds on its device for the group. */
+} symm_group_info_t;
+
+/* Returns when all ranks have joined, or fails on all of them and leaves the name free. */
+SYMM_API symm_result_t symm_group_join(symm_client_t* client, const symm_group_options_t* options,
+                                       symm_group_t** group);
+/* For a thread that drives several ranks: start all, then finish all. Finishing consumes `pending`
+ * whatever its result. */
+SYMM_API symm_result_t symm_group_join_start(symm_client_t* client,
+                                             const symm_group_options_t* options,
+                                             symm_pending_join_t** pending);
+SYMM_API symm_result_t symm_group_join_finish(symm_pending_join_t* pending, symm_group_t** group);
+
+/* Waits for this rank's eager collectives and releases, then gives up the rank and the handle. It
+ * does so even when it returns an error, or the group has failed. Graph replays and your own
+ * kernels on the group's windows must have finished. Its windows are still yours to release. */
+SYMM_API symm_result_t symm_group_leave(symm_group_t* group);
+
+SYMM_API symm_result_t symm_group_get_info(symm_group_t* group, symm_group_info_t* info);
+/* Takes effect at once, also for waits under way and for captured graphs. */
+SYMM_API symm_result_t symm_group_set_timeout(symm_group_t* group, uint64_t timeout_ms);
+/* Fails the group on every rank, ending all its waits. */
+SYMM_API symm_result_t symm_group_abort(symm_group_t* group);
+
+/* Returns the group's first failure, if it has had one, without waiting. The failure sticks: the
+ * output of that call and of those after it is undefined, and new calls are refused.
+ * `culprit` may be NULL; it gets the rank at fault, or -1. */
+SYMM_API symm_result_t symm_group_check(symm_group_t* group, int32_t* culprit);
+/* Waits for the stream, then checks the group. */
+SYMM_API symm_result_t symm_group_synchronize(symm_group_t* group, symm_stream_t stream);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*,performance-enum-size,readability-identifier-naming) */
+
+#endif /* SYMM_CORE_H_ */

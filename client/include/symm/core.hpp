@@ -1,0 +1,101 @@
+// Errors, streams, and what the other C++ headers are built from.
+#ifndef SYMM_CORE_HPP_
+#define SYMM_CORE_HPP_
+
+#include <symm/core.h>
+
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace symm {
+
+inline constexpr int kHost = SYMM_DEVICE_HOST;
+
+class Exception : public std::runtime_error {
+ public:
+  Exception(symm_result_t result, const std::string& message)
+      : std::runtime_error(message), result_(result) {}
+
+  symm_result_t result() const { return result_; }
+
+ private:
+  symm_result_t result_;
+};
+
+inline void ThrowIfFailed(symm_result_t result) {
+  if (result != SYMM_OK) throw Exception(result, symm_last_error());
+}
+
+namespace detail {
+
+template <typename Handle, auto kDestroy>
+struct Deleter {
+  void operator()(Handle* handle) const { kDestroy(handle); }
+};
+template <typename Handle, auto kDestroy>
+using Owner = std::unique_ptr<Handle, Deleter<Handle, kDestroy>>;
+
+// Calls a C function whose last parameter receives a handle.
+template <typename Handle, typename Function, typename... Arguments>
+Handle* Make(Function function, Arguments... arguments) {
+  Handle* handle = nullptr;
+  ThrowIfFailed(function(arguments..., &handle));
+  return handle;
+}
+
+template <typename Info, typename Handle>
+Info GetInfo(symm_result_t (*get)(Handle*, Info*), Handle* handle) {
+  Info info{};
+  info.struct_size = sizeof(info);
+  ThrowIfFailed(get(handle, &info));
+  return info;
+}
+
+// Set-up that has been started. Dropping it finishes it and drops the result.
+template <typename Result, typename Pending, typename Handle,
+          symm_result_t (*kFinish)(Pending*, Handle**)>
+class Started {
+ public:
+  explicit Started(Pending* pending) : pending_(pending) {}
+  Started(Started&& other) noexcept : pending_(std::exchange(other.pending_, nullptr)) {}
+  Started& operator=(Started&&) = delete;
+  ~Started() {
+    Handle* handle = nullptr;
+    if (pending_ != nullptr && kFinish(pending_, &handle) == SYMM_OK) const Result dropped(handle);
+  }
+
+  Result Finish() { return Result(Make<Handle>(kFinish, std::exchange(pending_, nullptr))); }
+
+ private:
+  Pending* pending_;
+};
+
+}  // namespace detail
+
+class Stream {
+ public:
+  explicit Stream(int device)
+      : stream_(detail::Make<void>(symm_stream_create, device), Destroy{device}) {}
+
+  symm_stream_t get() const { return stream_.get(); }
+  void Copy(void* to, const void* from, uint64_t bytes) const {
+    ThrowIfFailed(symm_copy(stream_.get_deleter().device, to, from, bytes, get()));
+  }
+  void Synchronize() const {
+    ThrowIfFailed(symm_stream_synchronize(stream_.get_deleter().device, get()));
+  }
+
+ private:
+  struct Destroy {
+    int device;
+    void operator()(symm_stream_t stream) const { symm_stream_destroy(device, stream); }
+  };
+  std::unique_ptr<void, Destroy> stream_;
+};
+
+}  // namespace symm
+
+#endif  // SYMM_CORE_HPP_

@@ -1,0 +1,101 @@
+// Clients and groups.
+#ifndef SYMM_GROUP_HPP_
+#define SYMM_GROUP_HPP_
+
+#include <chrono>
+#include <string>
+#include <symm/call_types.hpp>
+#include <symm/memory.hpp>
+
+namespace symm {
+
+// The destructor leaves the group.
+class Group {
+ public:
+  explicit Group(symm_group_t* adopted) : handle_(adopted) {}
+
+  symm_group_t* get() const { return handle_.get(); }
+  symm_group_info_t info() const { return detail::GetInfo(symm_group_get_info, get()); }
+  int rank() const { return info().rank; }
+  int size() const { return info().size; }
+
+  Window Allocate(uint64_t bytes, const char* name = nullptr) const {
+    return Window(detail::Make<symm_window_t>(symm_window_allocate, get(), bytes, name));
+  }
+  Window Rendezvous(const Buffer& buffer, const char* name = nullptr) const {
+    return Window(detail::Make<symm_window_t>(symm_window_rendezvous, get(), buffer.get(), name));
+  }
+  PendingWindow StartRendezvous(const Buffer& buffer, const char* name = nullptr) const {
+    return PendingWindow(detail::Make<symm_pending_window_t>(symm_window_rendezvous_start, get(),
+                                                             buffer.get(), name));
+  }
+
+  void Barrier(symm_stream_t stream) const { ThrowIfFailed(symm_barrier(get(), stream)); }
+  void AllReduce(const void* input, void* output, uint64_t count, DataType type,
+                 Reduction reduction, symm_stream_t stream, const CallOptions& options = {}) const {
+    const symm_call_options_t c_options = options.ToC();
+    ThrowIfFailed(symm_all_reduce(get(), input, output, count, static_cast<symm_dtype_t>(type),
+                                  static_cast<symm_reduction_t>(reduction), &c_options, stream));
+  }
+
+  void Check() const { ThrowIfFailed(symm_group_check(get(), nullptr)); }
+  void Synchronize(symm_stream_t stream) const {
+    ThrowIfFailed(symm_group_synchronize(get(), stream));
+  }
+  void SetTimeout(std::chrono::milliseconds timeout) const {
+    ThrowIfFailed(symm_group_set_timeout(get(), static_cast<uint64_t>(timeout.count())));
+  }
+  void Abort() const { ThrowIfFailed(symm_group_abort(get())); }
+  void Leave() { ThrowIfFailed(symm_group_leave(handle_.release())); }
+
+ private:
+  detail::Owner<symm_group_t, symm_group_leave> handle_;
+};
+
+using PendingGroup =
+    detail::Started<Group, symm_pending_join_t, symm_group_t, symm_group_join_finish>;
+
+struct GroupOptions {
+  std::string name;
+  int rank = 0;
+  int size = 1;
+  int device = 0;
+  std::chrono::milliseconds timeout{0};
+  uint32_t max_blocks = 0;
+  uint32_t flags = 0;
+
+  symm_group_options_t ToC() const {
+    return {sizeof(symm_group_options_t),           name.c_str(), rank, size, device, flags,
+            static_cast<uint64_t>(timeout.count()), max_blocks,   0};
+  }
+};
+
+class Client {
+ public:
+  explicit Client(const char* runtime_dir = nullptr, const char* job_key = nullptr) {
+    const symm_client_options_t options{sizeof(options), runtime_dir, job_key};
+    handle_.reset(detail::Make<symm_client_t>(symm_client_connect, &options));
+  }
+
+  symm_client_t* get() const { return handle_.get(); }
+
+  Group Join(const GroupOptions& options) const {
+    const symm_group_options_t c_options = options.ToC();
+    return Group(detail::Make<symm_group_t>(symm_group_join, get(), &c_options));
+  }
+  PendingGroup StartJoin(const GroupOptions& options) const {
+    const symm_group_options_t c_options = options.ToC();
+    return PendingGroup(
+        detail::Make<symm_pending_join_t>(symm_group_join_start, get(), &c_options));
+  }
+  Buffer Allocate(int device, uint64_t bytes, uint32_t flags = 0) const {
+    return Buffer(detail::Make<symm_buffer_t>(symm_buffer_allocate, get(), device, bytes, flags));
+  }
+
+ private:
+  detail::Owner<symm_client_t, symm_client_close> handle_;
+};
+
+}  // namespace symm
+
+#endif  // SYMM_GROUP_HPP_

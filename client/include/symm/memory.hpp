@@ -1,0 +1,62 @@
+// Buffers and windows.
+#ifndef SYMM_MEMORY_HPP_
+#define SYMM_MEMORY_HPP_
+
+#include <symm/memory.h>
+
+#include <symm/core.hpp>
+#include <tuple>
+
+namespace symm {
+
+namespace detail {
+
+inline void FreeBuffer(symm_buffer_t* buffer) { symm_buffer_free(buffer, nullptr); }
+inline void ReleaseWindow(symm_window_t* window) { symm_window_release(window, nullptr); }
+
+}  // namespace detail
+
+// The destructor frees it in the order of the null stream. Use Free if your own work on another
+// stream may still touch it.
+class Buffer {
+ public:
+  explicit Buffer(symm_buffer_t* adopted) : handle_(adopted) {}
+
+  symm_buffer_t* get() const { return handle_.get(); }
+  symm_buffer_info_t info() const { return detail::GetInfo(symm_buffer_get_info, get()); }
+  void* data() const { return info().data; }
+
+  void Free(symm_stream_t stream) {
+    ThrowIfFailed(symm_buffer_free(get(), stream));
+    std::ignore = handle_.release();
+  }
+
+ private:
+  detail::Owner<symm_buffer_t, detail::FreeBuffer> handle_;
+};
+
+// The destructor releases it after the group's collectives, in the order of the null stream. Use
+// Release if your own work on another stream may still touch it.
+class Window {
+ public:
+  explicit Window(symm_window_t* adopted) : handle_(adopted) {}
+
+  symm_window_t* get() const { return handle_.get(); }
+  symm_window_info_t info() const { return detail::GetInfo(symm_window_get_info, get()); }
+  void* data() const { return info().data; }
+
+  void Release(symm_stream_t stream) {
+    ThrowIfFailed(symm_window_release(get(), stream));
+    std::ignore = handle_.release();
+  }
+
+ private:
+  detail::Owner<symm_window_t, detail::ReleaseWindow> handle_;
+};
+
+using PendingWindow =
+    detail::Started<Window, symm_pending_window_t, symm_window_t, symm_window_rendezvous_finish>;
+
+}  // namespace symm
+
+#endif  // SYMM_MEMORY_HPP_

@@ -1,0 +1,1 @@
+target_sources(symm_static PRIVATE src/calls/collectives.cc)

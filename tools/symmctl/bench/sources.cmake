@@ -1,0 +1,2 @@
+target_sources(symm_ctl PRIVATE
+  bench/command.cc bench/options.cc bench/pattern.cc bench/rank.cc bench/report.cc bench/stopwatch.cc)
