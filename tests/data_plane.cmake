@@ -5,4 +5,4 @@ target_sources(threaded_tests PRIVATE
   kernels/watched_test.cc)
 set_source_files_properties(kernels/watched_test.cc PROPERTIES COMPILE_OPTIONS -Og)
 
-target_sources(symm_tests PRIVATE calls/collective_test.cc)
+target_sources(symm_tests PRIVATE calls/collective_test.cc calls/refusal_test.cc)
