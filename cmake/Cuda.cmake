@@ -21,6 +21,7 @@ target_include_directories(symm_cuda_headers SYSTEM INTERFACE ${SYMM_CUDA_INCLUD
 
 # Compiles `source` with `target`'s include paths, and defines `symbol` in `target` as the image:
 #   extern "C" const char symbol[];
+# The target's SYMM_PTX property is the path of the PTX in that image.
 function(symm_embed_kernels target symbol source)
   set(flags -std=c++20 -O3 -fmad=false --expt-relaxed-constexpr -ccbin ${CMAKE_CXX_COMPILER})
   foreach(architecture IN LISTS SYMM_CUDA_ARCHITECTURES)
@@ -34,8 +35,16 @@ function(symm_embed_kernels target symbol source)
   endif()
 
   set(image ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.fatbin)
+  set(kept ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.parts)
+  file(MAKE_DIRECTORY ${kept})
+  get_filename_component(stem ${source} NAME_WE)
+  list(LENGTH SYMM_CUDA_ARCHITECTURES count)
+  if(count GREATER 1)
+    string(APPEND stem .compute_${last})
+  endif()
+  set_target_properties(${target} PROPERTIES SYMM_PTX ${kept}/${stem}.ptx)
   add_custom_command(OUTPUT ${image}
-    COMMAND ${nvcc_path} -fatbin ${flags} -MD -MF ${image}.d -o ${image}
+    COMMAND ${nvcc_path} -fatbin ${flags} --keep --keep-dir ${kept} -MD -MF ${image}.d -o ${image}
             "-I$<JOIN:$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>,;-I>"
             ${CMAKE_CURRENT_SOURCE_DIR}/${source}
     DEPENDS ${source}

@@ -18,6 +18,14 @@ function(symm_expose_folder target scope)
   target_include_directories(${target} ${scope} ${root})
 endfunction()
 
+# Makes a subfolder of the current one includable as <symm/FOLDER/...>, here and once installed.
+function(symm_publish_folder target scope folder)
+  set(root ${PROJECT_BINARY_DIR}/layers/public)
+  file(MAKE_DIRECTORY ${root}/symm)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${folder} ${root}/symm/${folder} SYMBOLIC)
+  target_include_directories(${target} ${scope} ${root})
+endfunction()
+
 # symm_library(NAME SOURCES ... [USES targets...] [FOLDERS subfolders...])
 function(symm_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;FOLDERS")

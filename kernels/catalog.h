@@ -1,72 +1,112 @@
 // Every kernel, listed once. Both back ends build their tables from this list.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <iterator>
 
-#include "kernels/collectives/arguments.h"
 #include "proto/abi/fingerprint.h"
 
-// X(routine, its arguments, type, group size), for each reducing kernel. Size 0 serves any group.
-// A small all-reduce is bound by its instruction count, so common sizes get kernels of their own.
-#define SYMM_FOR_COMMON_SIZES(X, routine, Arguments, type) \
-  X(routine, Arguments, type, 0)                           \
-  X(routine, Arguments, type, 2) X(routine, Arguments, type, 4) X(routine, Arguments, type, 8)
-#define SYMM_REDUCING_KERNELS_OF(X, type)                    \
-  SYMM_FOR_COMMON_SIZES(X, Push, CallArguments, type)        \
-  SYMM_FOR_COMMON_SIZES(X, PushTwoShot, CallArguments, type) \
-  SYMM_FOR_COMMON_SIZES(X, TwoShot, WindowArguments, type)   \
-  X(OneShot, WindowArguments, type, 0)                       \
-  X(StagedOneShot, CallArguments, type, 0)                   \
-  X(StagedTwoShot, CallArguments, type, 0)
-#define SYMM_REDUCING_KERNELS(X)       \
-  SYMM_REDUCING_KERNELS_OF(X, Float32) \
-  SYMM_REDUCING_KERNELS_OF(X, Float16) \
-  SYMM_REDUCING_KERNELS_OF(X, Bfloat16)
+// clang-format off
+
+// X(routine, its function, its arguments)
+#define SYMM_PLAIN_ROUTINES(X)                            \
+  X(Barrier, Barrier, CallArguments)                      \
+  X(MultimemBarrier, MultimemBarrier, CallArguments)      \
+  X(Resume, Resume, CallArguments)                        \
+  X(PushMove, PushMove, CallArguments)                    \
+  X(WindowMove, WindowMove, WindowArguments)              \
+  X(StagedMove, StagedMove, CallArguments)                \
+  X(StagedMoveUneven, StagedMove, UnevenArguments)        \
+  X(StagedBroadcast, StagedBroadcast, CallArguments)      \
+  X(PullUneven, PullUneven, UnevenArguments)              \
+  X(Multimem, Multimem, WindowArguments)                  \
+  X(ProbeMulticast, ProbeMulticast, CallArguments)        \
+  X(Transfer, Transfer, TransferArguments)                \
+  X(Signal, Signal, SignalArguments)
+
+// A small reduction is bound by its instruction count, so those routines have kernels for common
+// group sizes.
+#define SYMM_ROUTINES_BY_SIZE(X, ...)                                     \
+  X(Push, Push, CallArguments __VA_OPT__(,) __VA_ARGS__)                  \
+  X(PushTwoShot, PushTwoShot, CallArguments __VA_OPT__(,) __VA_ARGS__)    \
+  X(PushReduce, PushReduce, CallArguments __VA_OPT__(,) __VA_ARGS__)      \
+  X(TwoShot, TwoShot, WindowArguments __VA_OPT__(,) __VA_ARGS__)
+#define SYMM_ROUTINES_BY_TYPE(X, ...)                                         \
+  SYMM_ROUTINES_BY_SIZE(X, __VA_ARGS__)                                       \
+  X(WindowReduce, WindowReduce, WindowArguments __VA_OPT__(,) __VA_ARGS__)    \
+  X(StagedTwoShot, StagedTwoShot, CallArguments __VA_OPT__(,) __VA_ARGS__)    \
+  X(StagedReduce, StagedReduce, CallArguments __VA_OPT__(,) __VA_ARGS__)      \
+  X(OneShot, OneShot, WindowArguments __VA_OPT__(,) __VA_ARGS__)              \
+  X(StagedOneShot, StagedOneShot, CallArguments __VA_OPT__(,) __VA_ARGS__)
+#define SYMM_REDUCING_ROUTINES(X, ...)                                              \
+  SYMM_ROUTINES_BY_TYPE(X, __VA_ARGS__)                                             \
+  X(StagedReduceUneven, StagedReduce, UnevenArguments __VA_OPT__(,) __VA_ARGS__)
+
+// REDUCING also gets a type and a group size. A kernel with a type only sums it. Type None serves
+// every type and reduction, and size 0 every group.
+#define SYMM_SUM_KERNELS(REDUCING, type)      \
+  SYMM_ROUTINES_BY_TYPE(REDUCING, type, 0)    \
+  SYMM_ROUTINES_BY_SIZE(REDUCING, type, 2)    \
+  SYMM_ROUTINES_BY_SIZE(REDUCING, type, 4)    \
+  SYMM_ROUTINES_BY_SIZE(REDUCING, type, 8)
+#define SYMM_KERNELS(PLAIN, REDUCING)         \
+  SYMM_PLAIN_ROUTINES(PLAIN)                  \
+  SYMM_REDUCING_ROUTINES(REDUCING, None, 0)   \
+  SYMM_SUM_KERNELS(REDUCING, Float32)         \
+  SYMM_SUM_KERNELS(REDUCING, Float16)         \
+  SYMM_SUM_KERNELS(REDUCING, Bfloat16)
+
+// clang-format on
 
 namespace symm::kernels {
 
-enum class Routine : uint8_t {
-  kBarrier,
-  kPush,
-  kPushTwoShot,
-  kOneShot,
-  kTwoShot,
-  kStagedOneShot,
-  kStagedTwoShot,
-};
+#define SYMM_NAME(routine, function, Arguments) k##routine,
+enum class Routine : uint8_t { SYMM_PLAIN_ROUTINES(SYMM_NAME) SYMM_REDUCING_ROUTINES(SYMM_NAME) };
+#undef SYMM_NAME
 
 struct Kernel {
   Routine routine;
-  abi::DataType type;
+  abi::DataType sums;
   int ranks;
   const char* symbol;  // In the GPU image.
 };
 
-#define SYMM_DESCRIBE(routine, Arguments, type, ranks) \
-  {Routine::k##routine, abi::DataType::k##type, ranks, "symm_" #routine "_Sum" #type "_" #ranks},
-inline constexpr Kernel kKernels[] = {{Routine::kBarrier, abi::DataType::kNone, 0, "symm_Barrier"},
-                                      SYMM_REDUCING_KERNELS(SYMM_DESCRIBE)};
-#undef SYMM_DESCRIBE
+#define SYMM_PLAIN(routine, function, Arguments) \
+  {Routine::k##routine, abi::DataType::kNone, 0, "symm_" #routine},
+#define SYMM_REDUCING(routine, function, Arguments, type, ranks) \
+  {Routine::k##routine, abi::DataType::k##type, ranks, "symm_" #routine "_" #type "_" #ranks},
+inline constexpr Kernel kKernels[] = {SYMM_KERNELS(SYMM_PLAIN, SYMM_REDUCING)};
+#undef SYMM_REDUCING
+#undef SYMM_PLAIN
 inline constexpr size_t kKernelCount = std::size(kKernels);
 
-// The index of the best kernel for a group of that size.
-constexpr size_t FindKernel(Routine routine, abi::DataType type, int ranks) {
-  size_t found = 0;
-  for (size_t i = 0; i < kKernelCount; ++i) {
-    if (kKernels[i].routine != routine || kKernels[i].type != type) continue;
-    if (kKernels[i].ranks == ranks) return i;
-    if (kKernels[i].ranks == 0) found = i;
-  }
-  return found;
-}
+namespace internal {
 
-struct Launch {
-  size_t kernel;  // In kKernels.
-  uint32_t blocks;
-  uint32_t threads;  // On a GPU.
-  // A kernel that takes CallArguments reads only `call`; the tables are then left unset.
-  WindowArguments arguments;
-};
+// [routine][type][ranks]. The list goes from the general to the special, so later entries win.
+inline constexpr auto kBestKernels = [] {
+  std::array<std::array<std::array<uint8_t, 9>, 4>, 32> best{};
+  for (size_t i = 0; i < kKernelCount; ++i) {
+    const Kernel& kernel = kKernels[i];
+    for (int type = 0; type < 4; ++type) {
+      for (int ranks = 0; ranks < 9; ++ranks) {
+        if (kernel.sums != abi::DataType::kNone && static_cast<int>(kernel.sums) != type) continue;
+        if (kernel.ranks != 0 && kernel.ranks != ranks) continue;
+        best.at(static_cast<size_t>(kernel.routine))[type][ranks] = static_cast<uint8_t>(i);
+      }
+    }
+  }
+  return best;
+}();
+
+}  // namespace internal
+
+// The index of the best kernel. `sums` is the type if the call is a plain sum, and otherwise kNone.
+constexpr size_t FindKernel(Routine routine, abi::DataType sums = abi::DataType::kNone,
+                            int ranks = 0) {
+  return internal::kBestKernels[static_cast<size_t>(routine)]
+                               [sums <= abi::DataType::kBfloat16 ? static_cast<size_t>(sums) : 0]
+                               [ranks <= 8 ? ranks : 0];
+}
 
 }  // namespace symm::kernels

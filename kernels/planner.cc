@@ -1,69 +1,163 @@
+// Choosing a call's algorithm and grid, and the launches that work through the scratch in steps.
+
 #include "kernels/planner.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace symm::kernels {
 namespace {
 
 using abi::Algorithm;
+using abi::Operation;
 
 constexpr uint64_t kWindowChunkBytes = 128 << 10;
 
-constexpr uint64_t DivideUp(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
-constexpr uint64_t RoundUp(uint64_t a, uint64_t b) { return DivideUp(a, b) * b; }
-
-Routine RoutineFor(Algorithm algorithm, bool on_windows) {
-  switch (algorithm) {
-    case Algorithm::kPush:
-      return Routine::kPush;
-    case Algorithm::kPushTwoShot:
-      return Routine::kPushTwoShot;
-    case Algorithm::kOneShot:
+Routine RoutineFor(const abi::Call& call) {
+  const bool on_windows = call.input.window != 0;
+  if (call.operation == Operation::kAllReduce) {
+    if (call.algorithm == Algorithm::kPush) return Routine::kPush;
+    if (call.algorithm == Algorithm::kPushTwoShot) return Routine::kPushTwoShot;
+    if (call.algorithm == Algorithm::kOneShot)
       return on_windows ? Routine::kOneShot : Routine::kStagedOneShot;
-    default:
-      return on_windows ? Routine::kTwoShot : Routine::kStagedTwoShot;
+    return on_windows ? Routine::kTwoShot : Routine::kStagedTwoShot;
   }
+  const bool reduces = Reduces(call.operation);
+  if (call.algorithm == Algorithm::kPush)
+    return reduces ? Routine::kPushReduce : Routine::kPushMove;
+  if (call.algorithm == Algorithm::kOneShot)
+    return reduces ? Routine::kStagedReduce : Routine::kStagedMove;
+  return reduces ? Routine::kStagedTwoShot : Routine::kStagedBroadcast;
 }
 
-// A thread for each line, and spare ones for the headers, in whole warps.
-uint32_t ThreadsFor(uint64_t lines, int size) {
-  const uint64_t wanted =
-      RoundUp(lines, 32) + RoundUp(uint64_t{abi::Fingerprint::kWords} * size, 32);
-  return static_cast<uint32_t>(std::min<uint64_t>(wanted, kMaxThreads));
-}
-
-// Returns the bitwise or of the addresses.
-uint64_t FillTable(PeerTable& table, std::span<const uint64_t> peers, uint64_t offset) {
-  uint64_t bits = 0;
-  for (size_t rank = 0; rank < peers.size(); ++rank) {
-    table.at[rank] = reinterpret_cast<std::byte*>(peers[rank] + offset);
-    bits |= peers[rank] + offset;
+// What the tables go by. A rank of an uneven all-to-all knows only its own parts.
+uint64_t MessageBytes(const Request& request, int ranks) {
+  if (request.operation == Operation::kAllToAllV) return abi::kMaxBytes;
+  if (abi::IsUneven(request.operation)) {
+    const auto parts =
+        request.operation == Operation::kAllGatherV ? request.receives : request.sends;
+    return std::ranges::max(parts, {}, &Part::bytes).bytes * ranks;
   }
-  return bits;
+  return request.bytes() *
+         (DividesInput(request.operation) || DividesOutput(request.operation) ? ranks : 1);
 }
 
 }  // namespace
 
-Planner::Planner(const PlannerSetup& setup) : shape_(setup.shape) {
-  FillTable(common_.scratch, setup.scratch, 0);
+Planner::Planner(const PlannerSetup& setup)
+    : shape_(setup.shape), rules_(setup.rules.begin(), setup.rules.end()) {
+  for (size_t rank = 0; rank < setup.scratch.size(); ++rank) {
+    common_.scratch.at[rank] = reinterpret_cast<std::byte*>(setup.scratch[rank]);
+  }
   common_.rank = setup.rank;
   common_.size = shape_.size;
   common_.control = reinterpret_cast<Control*>(common_.scratch.at[setup.rank]);
   common_.layout = LayoutFor(shape_);
   common_.max_blocks = shape_.max_blocks;
   common_.status = setup.status;
+  common_.scratch_on_device = reinterpret_cast<const uint64_t*>(setup.scratch_on_device);
+  common_.multicast_scratch = reinterpret_cast<Control*>(setup.scratch_multicast);
 }
 
-Launch Planner::Barrier() const { return HeadersOnly({.operation = abi::Operation::kBarrier}); }
+const char* Planner::MultimemObstacle(const Request& request) const {
+  if (!Offers(request.operation, Algorithm::kMultimemOneShot) &&
+      !Offers(request.operation, Algorithm::kMultimemTwoShot)) {
+    return "the operation has none";
+  }
+  if (common_.multicast_scratch == nullptr) return "the group has no multicast";
+  if (Reduces(request.operation)) {
+    if (shape_.deterministic) return "the group is deterministic";
+    if (request.reduction != abi::Reduction::kSum || request.type > abi::DataType::kBfloat16) {
+      return "the switch is used only for sums of float32, float16 and bfloat16";
+    }
+    if (request.rows > 1) return "the input is in rows";
+    if (request.input.multicast == 0)
+      return "the input is not in a window with a multicast address";
+  }
+  if (!Reduces(request.operation) || request.operation == Operation::kAllReduce) {
+    if (request.output.multicast == 0)
+      return "the output is not in a window with a multicast address";
+  }
+  return request.sharing() == Sharing::kNone ? "the input and output must both be in windows"
+                                             : nullptr;
+}
 
-Launch Planner::HeadersOnly(const abi::Call& call) const {
-  Launch launch;
-  launch.kernel = FindKernel(Routine::kBarrier, abi::DataType::kNone, 0);
-  launch.blocks = 1;
-  launch.threads = ThreadsFor(0, shape_.size);
-  launch.arguments.call = common_;
-  launch.arguments.call.fingerprint = abi::Pack(call);
+abi::Call Planner::Decide(const Request& request) const {
+  const Sharing sharing = request.sharing();
+  abi::Call call{
+      .operation = request.operation,
+      .type = request.type,
+      .reduction = request.reduction,
+      .algorithm = request.algorithm,
+      .count = request.count,
+      .root = static_cast<uint32_t>(request.root),
+      .blocks = request.blocks,
+      .in_place = sharing == Sharing::kBoth && request.input.address == request.output.address,
+      .scale_bits = std::bit_cast<uint64_t>(request.scale)};
+  if (sharing == Sharing::kInput || sharing == Sharing::kBoth) call.input = request.input.place;
+  if (sharing == Sharing::kOutput || sharing == Sharing::kBoth) call.output = request.output.place;
+  if (request.rows > 1) call.output.offset = request.rows;
+  if (abi::IsUneven(call.operation)) call.input.offset = 0;
+
+  const Situation situation{call.operation, MessageBytes(request, shape_.size),
+                            sharing != Sharing::kNone, MultimemObstacle(request) == nullptr};
+  if (call.algorithm == Algorithm::kAuto && request.rows > 1) call.algorithm = Algorithm::kOneShot;
+  if (call.algorithm == Algorithm::kAuto) {
+    const auto rule = std::ranges::find_if(rules_, [&](const Rule& each) {
+      return each.operation == call.operation && each.on_windows == situation.on_windows &&
+             situation.bytes <= each.up_to;
+    });
+    const bool follow =
+        rule != rules_.end() &&
+        (!IsMultimem(rule->algorithm) ||
+         (situation.multimem && !(call.operation == Operation::kAllReduce && call.in_place &&
+                                  rule->algorithm == Algorithm::kMultimemOneShot)));
+    call.algorithm = follow ? rule->algorithm : ChooseAlgorithm(shape_, situation);
+    if (follow && call.blocks == 0) call.blocks = std::min(rule->blocks, shape_.max_blocks);
+  }
+  if (call.blocks == 0) call.blocks = ChooseBlocks(shape_, situation, call.algorithm);
+  return call;
+}
+
+Launch Planner::HeadersOnly(Routine routine, const abi::Call& call) const {
+  Launch launch{FindKernel(routine), 1, ThreadsFor(0, shape_.size), common_};
+  std::get<CallArguments>(launch.arguments).fingerprint = abi::Pack(call);
   return launch;
+}
+
+Launch Planner::Barrier() const {
+  return HeadersOnly(
+      common_.multicast_scratch != nullptr ? Routine::kMultimemBarrier : Routine::kBarrier, {});
+}
+
+Launch Planner::ProbeMulticast() const { return HeadersOnly(Routine::kProbeMulticast, {}); }
+
+Launch Planner::Collective(const Request& request) const {
+  abi::Call call = Decide(request);
+  if (abi::IsUneven(call.operation)) return Uneven(request, call);
+  if (call.count == 0) {
+    call.blocks = 1;
+    return HeadersOnly(Routine::kBarrier, call);
+  }
+  const bool direct = call.operation != Operation::kAllReduce &&
+                      call.algorithm != Algorithm::kPush && request.sharing() != Sharing::kNone;
+  return direct || IsMultimem(call.algorithm) ? OnWindows(request, call) : InSteps(request, call);
+}
+
+size_t Planner::KernelFor(Routine routine, const Request& request) const {
+  const bool plain_sum = request.reduction == abi::Reduction::kSum && request.rows == 1;
+  return FindKernel(routine, plain_sum ? request.type : abi::DataType::kNone, shape_.size);
+}
+
+void Planner::Describe(const Request& request, const abi::Call& call, CallArguments& args) const {
+  args.input = request.input.address;
+  args.output = request.output.address;
+  args.bytes = request.bytes();
+  args.fingerprint = abi::Pack(call);
+  args.routes = request.routes();
+  args.arithmetic = {request.type, request.reduction, shape_.size, request.scale};
+  args.alignment = AlignmentOf(BitsOf(args.input) | BitsOf(args.output) | args.routes.send_stride |
+                               args.routes.receive_stride);
 }
 
 uint64_t Planner::SliceLimit(Routine routine, bool in_place, uint32_t blocks) const {
@@ -71,62 +165,82 @@ uint64_t Planner::SliceLimit(Routine routine, bool in_place, uint32_t blocks) co
   switch (routine) {
     case Routine::kPush:
     case Routine::kPushTwoShot:
+    case Routine::kPushMove:
+    case Routine::kPushReduce:
       return common_.layout.inbox_slot_bytes / 2;
     case Routine::kOneShot:
       return in_place ? slot : abi::kMaxBytes + 1;
     case Routine::kTwoShot:
+    case Routine::kWindowReduce:
       // Blocks that sweep the message side by side suit DRAM better than a long run each.
       return std::max(kWindowChunkBytes / shape_.size / 8192, uint64_t{1}) * 8192;
+    case Routine::kWindowMove:
+    case Routine::kMultimem:
+    case Routine::kPullUneven:
+      return 8 * sizeof(Vector) * kMaxThreads;  // What a block has in flight at once.
     default:
       return std::min(slot, StagedSliceLimit(shape_, blocks));
   }
 }
 
-Launch Planner::AllReduce(const AllReduceRequest& request) const {
-  const bool on_windows = !request.input.peers.empty();
-  const uint64_t bytes = request.count * ElementBytes(request.type);
-  abi::Call call{
-      .operation = abi::Operation::kAllReduce,
-      .type = request.type,
-      .reduction = request.reduction,
-      .algorithm = request.algorithm == Algorithm::kAuto
-                       ? ChooseAlgorithm(shape_, bytes, on_windows)
-                       : request.algorithm,
-      .count = request.count,
-      .in_place = on_windows && request.input.address == request.output.address,
-      .input = request.input.place,
-      .output = request.output.place,
-  };
-  if (bytes == 0) return HeadersOnly(call);
-
+Launch Planner::InSteps(const Request& request, abi::Call call) const {
   // Give every block the same number of equal chunks, then drop any block that rounding left idle.
-  const Routine routine = RoutineFor(call.algorithm, on_windows);
+  const Routine routine = RoutineFor(call);
   const bool two_shot =
       call.algorithm == Algorithm::kTwoShot || call.algorithm == Algorithm::kPushTwoShot;
-  const bool by_lines = routine == Routine::kPush || routine == Routine::kPushTwoShot;
+  const bool by_lines =
+      call.algorithm == Algorithm::kPush || call.algorithm == Algorithm::kPushTwoShot;
   const uint64_t slices = two_shot ? shape_.size : 1;
-  const uint32_t blocks =
-      request.blocks != 0 ? request.blocks : ChooseBlocks(shape_, call.algorithm, bytes);
-  const uint64_t share = DivideUp(bytes, slices * blocks);
-  const uint64_t steps = DivideUp(share, SliceLimit(routine, call.in_place, blocks));
+  const uint64_t share = DivideUp(request.bytes(), slices * call.blocks);
+  const uint64_t steps = DivideUp(share, SliceLimit(routine, call.in_place, call.blocks));
   const uint64_t slice = RoundUp(DivideUp(share, steps), by_lines ? 16 : 128);
-  call.blocks = static_cast<uint32_t>(std::min<uint64_t>(blocks, DivideUp(bytes, slices * slice)));
+  call.blocks = static_cast<uint32_t>(
+      std::min<uint64_t>(call.blocks, DivideUp(request.bytes(), slices * slice)));
 
-  Launch launch = HeadersOnly(call);
-  launch.kernel = FindKernel(routine, request.type, shape_.size);
-  launch.blocks = call.blocks;
-  launch.threads = by_lines ? ThreadsFor(slice / 8, shape_.size) : kMaxThreads;
-  CallArguments& args = launch.arguments.call;
-  args.input = request.input.address;
-  args.output = request.output.address;
-  args.bytes = bytes;
-  args.slice_bytes = slice;
-  uint64_t bits = reinterpret_cast<uint64_t>(args.input) | reinterpret_cast<uint64_t>(args.output);
-  if (routine == Routine::kOneShot || routine == Routine::kTwoShot) {
-    bits |= FillTable(launch.arguments.inputs, request.input.peers, call.input.offset);
-    bits |= FillTable(launch.arguments.outputs, request.output.peers, call.output.offset);
+  Launch launch{KernelFor(routine, request), call.blocks, kMaxThreads, common_};
+  if (by_lines) {
+    // All-reduce gives a thread one line of every peer; the rest give it one of one.
+    const int each = call.operation == Operation::kAllReduce ? 1 : std::max(shape_.size - 1, 1);
+    launch.threads = ThreadsFor(RoundUp(slice / 8, 32) * each, shape_.size);
   }
-  args.aligned = bits % sizeof(Vector) == 0;
+  const bool on_windows = routine == Routine::kOneShot || routine == Routine::kTwoShot;
+  CallArguments& args = on_windows ? Take<WindowArguments>(launch, common_)
+                                   : std::get<CallArguments>(launch.arguments);
+  Describe(request, call, args);
+  args.slice_bytes = slice;
+  for (int rank = 0; on_windows && rank < shape_.size; ++rank) {
+    auto& tables = std::get<WindowArguments>(launch.arguments);
+    tables.inputs.at[rank] = request.input.On(rank);
+    tables.outputs.at[rank] = request.output.On(rank);
+    args.alignment = AlignmentOf(args.alignment | BitsOf(request.input.On(rank)) |
+                                 BitsOf(request.output.On(rank)));
+  }
+  return launch;
+}
+
+Launch Planner::Uneven(const Request& request, const abi::Call& call) const {
+  Routine routine =
+      Reduces(call.operation) ? Routine::kStagedReduceUneven : Routine::kStagedMoveUneven;
+  if (request.input.in_window()) routine = Routine::kPullUneven;
+  Launch launch{FindKernel(routine), call.blocks, kMaxThreads, {}};
+  auto& args = Take<UnevenArguments>(launch, common_);
+  Describe(request, call, args);
+  args.uneven = true;
+  args.slice_bytes = SliceLimit(routine, false, call.blocks);
+  args.input_offset = request.input.place.offset;
+  args.element_shift = std::countr_zero(abi::ElementBytes(request.type));
+  uint64_t bits = args.alignment;
+  for (int rank = 0; rank < shape_.size; ++rank) {
+    args.sends[rank] = request.sends[rank];
+    args.receives[rank] = request.receives[rank];
+    if (request.input.in_window())
+      args.windows.at[rank] = reinterpret_cast<std::byte*>(request.input.peers[rank]);
+    for (const Part& part : {request.sends[rank], request.receives[rank]}) {
+      args.bytes = std::max(args.bytes, part.bytes);
+      if (part.bytes != 0) bits |= part.offset;
+    }
+  }
+  args.alignment = AlignmentOf(bits);
   return launch;
 }
 

@@ -3,32 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <vector>
 
-#include "kernels/catalog.h"
+#include "kernels/launch.h"
 #include "kernels/planner_setup.h"
+#include "kernels/request.h"
 
 namespace symm::kernels {
-
-constexpr uint64_t ElementBytes(abi::DataType type) {
-  return type == abi::DataType::kFloat32 ? 4 : 2;
-}
-
-// One side of a call: ordinary memory, or a place in a window.
-struct Operand {
-  std::byte* address = nullptr;          // On this rank.
-  std::span<const uint64_t> peers = {};  // The window's table; empty for ordinary memory.
-  abi::Call::Place place = {};
-};
-
-struct AllReduceRequest {
-  Operand input;
-  Operand output;  // On a window if and only if the input is.
-  uint64_t count = 0;
-  abi::DataType type = abi::DataType::kFloat32;
-  abi::Reduction reduction = abi::Reduction::kSum;
-  abi::Algorithm algorithm = abi::Algorithm::kAuto;
-  uint32_t blocks = 0;  // At most; 0 leaves it to the table.
-};
 
 // Turns one member's calls, already checked, into launches. It changes no state, so it is
 // thread-safe.
@@ -40,15 +21,58 @@ class Planner {
     return ScratchLayout::For(shape.size, shape.max_blocks);
   }
 
+  // Why the multimem algorithms cannot take the request, or null if they can.
+  const char* MultimemObstacle(const Request& request) const;
+  // The call as its header will give it, but for the blocks, of which it may use fewer.
+  abi::Call Decide(const Request& request) const;
+
   Launch Barrier() const;
-  Launch AllReduce(const AllReduceRequest& request) const;
+  // For any algorithm but the copy engines'.
+  Launch Collective(const Request& request) const;
+  std::vector<Step> OnCopyEngines(const Request& request) const;
+  // At least one, and at most kMaxTransfers.
+  Launch Transfers(std::span<const TransferRequest> transfers) const;
+
+  // These wait for nobody.
+  Launch Copy(std::byte* to, const std::byte* from, uint64_t bytes) const;
+  Launch ProbeMulticast() const;
+
+  Launch Signal(const SignalArguments& arguments) const;
+  symm_device_group_t DeviceHandle() const;
 
  private:
-  Launch HeadersOnly(const abi::Call& call) const;
+  Launch HeadersOnly(Routine routine, const abi::Call& call) const;
+  Launch InSteps(const Request& request, abi::Call call) const;
+  Launch OnWindows(const Request& request, const abi::Call& call) const;
+  Launch Uneven(const Request& request, const abi::Call& call) const;
+  // Fills in what the request alone decides.
+  void Describe(const Request& request, const abi::Call& call, CallArguments& args) const;
+  size_t KernelFor(Routine routine, const Request& request) const;
   uint64_t SliceLimit(Routine routine, bool in_place, uint32_t blocks) const;
 
   GroupShape shape_;
+  std::vector<Rule> rules_;
   CallArguments common_{};
 };
+
+constexpr uint64_t DivideUp(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
+constexpr uint64_t RoundUp(uint64_t a, uint64_t b) { return DivideUp(a, b) * b; }
+
+// A thread for each line, and spare ones for the headers, in whole warps.
+constexpr uint32_t ThreadsFor(uint64_t lines, int size) {
+  const uint64_t wanted =
+      RoundUp(lines, 32) + RoundUp(uint64_t{abi::Fingerprint::kWords} * size, 32);
+  return static_cast<uint32_t>(std::min<uint64_t>(wanted, kMaxThreads));
+}
+
+// Makes `launch` take arguments of that type, which start as `common`.
+template <typename Arguments>
+Arguments& Take(Launch& launch, const CallArguments& common) {
+  Arguments& args = launch.arguments.emplace<Arguments>();
+  static_cast<CallArguments&>(args) = common;
+  return args;
+}
+
+inline uint64_t BitsOf(const void* address) { return reinterpret_cast<uint64_t>(address); }
 
 }  // namespace symm::kernels

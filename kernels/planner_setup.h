@@ -16,6 +16,7 @@ struct PlannerSetup {
   uint64_t scratch_on_device = 0;     // Where the device has that table.
   uint64_t scratch_multicast = 0;     // Non-zero on every rank or on none.
   abi::StatusPage* status = nullptr;
+  std::span<const Rule> rules = {};  // From the node's table; the same on every rank.
 };
 
 }  // namespace symm::kernels

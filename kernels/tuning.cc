@@ -9,37 +9,48 @@ namespace symm::kernels {
 namespace {
 
 using abi::Algorithm;
+using abi::Operation;
 
 constexpr uint64_t kKiB = 1024;
+constexpr uint64_t kAlways = ~uint64_t{0};
 
-// For groups of up to `ranks`: the largest message for each algorithm, tried in this order. Past
-// them all it is two-shot, as it must be from 1 MiB, where the links' traffic matters most.
-struct Row {
-  int ranks;
+// The largest message for each algorithm, tried in this order. Past them all it is two-shot.
+struct Limits {
   uint64_t push;
   uint64_t push_two_shot;
-  uint64_t one_shot;  // On windows.
+  uint64_t one_shot;
+};
+
+// For groups of up to `ranks`. From 1 MiB, where the links' traffic matters most, an all-reduce
+// must be two-shot.
+struct Row {
+  int ranks;
+  Limits all_reduce;
+  Limits rooted;  // Broadcast and reduce.
+  // The rest push up to these sizes, and are one-shot above.
+  uint64_t reduce_scatter;
+  uint64_t moves;
 };
 
 constexpr Row kSharedGpuTable[] = {
-    {2, 256 * kKiB, 1023 * kKiB, 0},
-    {4, 96 * kKiB, 640 * kKiB, 0},
-    {8, 48 * kKiB, 256 * kKiB, 0},
-    {abi::kMaxRanks, 2 * kKiB, 64 * kKiB, 0},
+    {2, {256 * kKiB, 1023 * kKiB, 0}, {256 * kKiB, 0, 0}, 1024 * kKiB, 1024 * kKiB},
+    {4, {96 * kKiB, 640 * kKiB, 0}, {256 * kKiB, 0, 0}, 1024 * kKiB, 1024 * kKiB},
+    {8, {48 * kKiB, 256 * kKiB, 0}, {128 * kKiB, 0, 0}, 512 * kKiB, 512 * kKiB},
+    {abi::kMaxRanks, {2 * kKiB, 64 * kKiB, 0}, {4 * kKiB, 0, 0}, 128 * kKiB, 128 * kKiB},
 };
 
-// Derived, not measured; docs/architecture.md has the model.
+// Derived, not measured; docs/tuning.md has the model.
 constexpr Row kGpuPerRankTable[] = {
-    {2, 1023 * kKiB, 0, 0},
-    {4, 192 * kKiB, 576 * kKiB, 0},
-    {8, 56 * kKiB, 512 * kKiB, 0},
-    {16, 22 * kKiB, 464 * kKiB, 0},
-    {abi::kMaxRanks, 4 * kKiB, 448 * kKiB, 0},
+    {2, {1023 * kKiB, 0, 0}, {1464 * kKiB, 0, kAlways}, 2928 * kKiB, 2928 * kKiB},
+    {4, {192 * kKiB, 576 * kKiB, 0}, {292 * kKiB, 0, 0}, 1952 * kKiB, 1952 * kKiB},
+    {8, {56 * kKiB, 512 * kKiB, 0}, {112 * kKiB, 0, 0}, 1672 * kKiB, 1672 * kKiB},
+    {16, {22 * kKiB, 464 * kKiB, 0}, {50 * kKiB, 0, 0}, 1560 * kKiB, 1560 * kKiB},
+    {abi::kMaxRanks, {4 * kKiB, 448 * kKiB, 0}, {10 * kKiB, 0, 0}, 1484 * kKiB, 1484 * kKiB},
 };
 
 constexpr Row kHostTable[] = {
-    {8, 512, 0, 4 * kKiB},
-    {abi::kMaxRanks, 64, 0, 0},
+    {8, {512, 0, 4 * kKiB}, {512, 0, 64 * kKiB}, 2 * kKiB, 2 * kKiB},
+    {abi::kMaxRanks, {64, 0, 0}, {64, 0, 4 * kKiB}, 4 * kKiB, 4 * kKiB},
 };
 
 std::span<const Row> TableFor(Topology topology) {
@@ -53,16 +64,25 @@ std::span<const Row> TableFor(Topology topology) {
   }
 }
 
+Limits LimitsFor(const GroupShape& shape, Operation operation) {
+  const Row& row = *std::ranges::lower_bound(TableFor(shape.topology), shape.size, {}, &Row::ranks);
+  if (operation == Operation::kAllReduce) return row.all_reduce;
+  if (Offers(operation, Algorithm::kTwoShot)) return row.rooted;
+  return {operation == Operation::kReduceScatter ? row.reduce_scatter : row.moves, 0, kAlways};
+}
+
 // How much of the message makes one more block worth having.
-uint64_t BytesPerBlock(const GroupShape& shape, Algorithm algorithm) {
+uint64_t BytesPerBlock(const GroupShape& shape, Operation operation, Algorithm algorithm) {
   if (shape.topology == Topology::kHost) return 1024 * kKiB;
+  const bool rooted = operation == Operation::kBroadcast || operation == Operation::kReduce;
   switch (algorithm) {
     case Algorithm::kPush:
-      return 2 * kKiB;
+      return rooted ? std::max<uint64_t>(2 * kKiB / shape.size, 256) : 2 * kKiB;
     case Algorithm::kPushTwoShot:
       return kKiB * shape.size;
     case Algorithm::kOneShot:
-      return 8 * kKiB;
+    case Algorithm::kMultimemOneShot:
+      return operation == Operation::kAllReduce ? 8 * kKiB : 16 * kKiB;
     default:
       return 4 * kKiB * shape.size;
   }
@@ -81,19 +101,49 @@ GroupShape ShapeFor(Topology topology, int size, uint32_t processors, uint32_t s
   return {topology, size, most, std::clamp(processors / sharers, 1U, most)};
 }
 
-Algorithm ChooseAlgorithm(const GroupShape& shape, uint64_t bytes, bool on_windows) {
-  const std::span<const Row> table = TableFor(shape.topology);
-  const Row& row = *std::ranges::lower_bound(table, shape.size, {}, &Row::ranks);
-  if (bytes <= row.push) return Algorithm::kPush;
-  if (bytes <= row.push_two_shot) return Algorithm::kPushTwoShot;
-  if (on_windows && bytes <= row.one_shot) return Algorithm::kOneShot;
-  return Algorithm::kTwoShot;
+bool Offers(Operation operation, Algorithm algorithm) {
+  using enum Operation;
+  const auto among = [&](std::initializer_list<Operation> operations) {
+    return std::ranges::count(operations, operation) != 0;
+  };
+  switch (algorithm) {
+    case Algorithm::kPush:
+      return operation >= kAllReduce && operation <= kScatter;
+    case Algorithm::kOneShot:
+      return operation >= kAllReduce && operation <= kAllToAllV;
+    case Algorithm::kTwoShot:
+      return among({kAllReduce, kReduce, kBroadcast});
+    case Algorithm::kPushTwoShot:
+      return operation == kAllReduce;
+    case Algorithm::kMultimemOneShot:
+      return among({kAllReduce, kBroadcast, kAllGather, kReduceScatter});
+    case Algorithm::kMultimemTwoShot:
+      return among({kAllReduce, kReduce});
+    case Algorithm::kCopyEngine:
+      return among({kAllGather, kReduceScatter});
+    default:
+      return algorithm == Algorithm::kAuto;
+  }
 }
 
-uint32_t ChooseBlocks(const GroupShape& shape, Algorithm algorithm, uint64_t bytes) {
-  const uint64_t share = BytesPerBlock(shape, algorithm);
+Algorithm ChooseAlgorithm(const GroupShape& shape, const Situation& call) {
+  if (abi::IsUneven(call.operation)) return Algorithm::kOneShot;
+  const Limits limits = LimitsFor(shape, call.operation);
+  if (call.bytes <= limits.push) return Algorithm::kPush;
+  // Between two ranks the switch saves no traffic.
+  if (call.multimem && shape.size > 2) {
+    return Offers(call.operation, Algorithm::kMultimemTwoShot) ? Algorithm::kMultimemTwoShot
+                                                               : Algorithm::kMultimemOneShot;
+  }
+  if (call.bytes <= limits.push_two_shot) return Algorithm::kPushTwoShot;
+  const bool pays = call.on_windows || call.operation != Operation::kAllReduce;
+  return pays && call.bytes <= limits.one_shot ? Algorithm::kOneShot : Algorithm::kTwoShot;
+}
+
+uint32_t ChooseBlocks(const GroupShape& shape, const Situation& call, Algorithm algorithm) {
+  const uint64_t share = BytesPerBlock(shape, call.operation, algorithm);
   return static_cast<uint32_t>(
-      std::clamp<uint64_t>((bytes + share - 1) / share, 1, shape.preferred_blocks));
+      std::clamp<uint64_t>((call.bytes + share - 1) / share, 1, shape.preferred_blocks));
 }
 
 uint64_t StagedSliceLimit(const GroupShape& shape, uint32_t blocks) {

@@ -9,7 +9,7 @@
 namespace symm::kernels {
 
 // Ranks compare this when they join. Change it with any table, protocol or scratch layout.
-inline constexpr const char* kKernelRevision = "1";
+inline constexpr const char* kKernelRevision = "2";
 
 enum class Topology : uint8_t {
   kHost,
@@ -30,8 +30,36 @@ struct GroupShape {
 GroupShape ShapeFor(Topology topology, int size, uint32_t processors, uint32_t sharers,
                     uint32_t cap);
 
-abi::Algorithm ChooseAlgorithm(const GroupShape& shape, uint64_t bytes, bool on_windows);
-uint32_t ChooseBlocks(const GroupShape& shape, abi::Algorithm algorithm, uint64_t bytes);
+// Whether the operation has that algorithm.
+bool Offers(abi::Operation operation, abi::Algorithm algorithm);
+
+// A call as the tables see it.
+struct Situation {
+  abi::Operation operation;
+  uint64_t bytes;  // Of its larger buffer, as nccl-tests counts.
+  bool on_windows;
+  bool multimem = false;  // Whether the multimem algorithms can take it.
+};
+
+// One line of a measured table: the choice for calls of up to `up_to` bytes.
+struct Rule {
+  abi::Operation operation;
+  bool on_windows;
+  uint64_t up_to;
+  abi::Algorithm algorithm;
+  uint32_t blocks;  // 0 leaves it to ChooseBlocks.
+
+  bool operator==(const Rule&) const = default;
+};
+
+constexpr bool IsMultimem(abi::Algorithm algorithm) {
+  return algorithm == abi::Algorithm::kMultimemOneShot ||
+         algorithm == abi::Algorithm::kMultimemTwoShot;
+}
+
+// The built-in tables.
+abi::Algorithm ChooseAlgorithm(const GroupShape& shape, const Situation& call);
+uint32_t ChooseBlocks(const GroupShape& shape, const Situation& call, abi::Algorithm algorithm);
 // How much of a staging slot to use.
 uint64_t StagedSliceLimit(const GroupShape& shape, uint32_t blocks);
 

@@ -1,5 +1,6 @@
 add_library(symm_abi INTERFACE)
 symm_expose_folder(symm_abi INTERFACE abi)
+symm_publish_folder(symm_abi INTERFACE abi)
 
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 set(stem ${generated}/symm/v1)

@@ -1,8 +1,22 @@
 # The tests of kernels, and of the calls that launch them.
 
+target_sources(symm_test_support PRIVATE support/cases.cc)
+
 target_sources(threaded_tests PRIVATE
-  kernels/all_reduce_test.cc kernels/failure_test.cc kernels/planning_test.cc kernels/rig.cc
+  kernels/collective_test.cc kernels/failure_test.cc kernels/planning_test.cc kernels/rig.cc
   kernels/watched_test.cc)
 set_source_files_properties(kernels/watched_test.cc PROPERTIES COMPILE_OPTIONS -Og)
 
-target_sources(symm_tests PRIVATE calls/collective_test.cc calls/refusal_test.cc)
+target_sources(symm_tests PRIVATE 
+  calls/collective_test.cc calls/refusal_test.cc calls/signal_test.cc calls/transfer_test.cc
+  device/device_test.cc tools/bench_test.cc)
+
+add_executable(host_cost bench/host_cost.cc)
+target_link_libraries(host_cost PRIVATE symm_test_api symm_warnings)
+
+list(GET SYMM_CUDA_ARCHITECTURES -1 newest)
+if(newest GREATER_EQUAL 90)
+  add_test(NAME Ptx.HasMultimemAndOnlySystemScope
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/device/ptx_test.sh
+            $<TARGET_PROPERTY:symm_kernels,SYMM_PTX> $<TARGET_PROPERTY:symm_test_api,SYMM_PTX>)
+endif()

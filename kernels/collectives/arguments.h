@@ -2,6 +2,8 @@
 // captured launch can be replayed. Tables are passed by value to spare a load before the first.
 #pragma once
 
+#include <symm/device/handles.h>
+
 #include <cstddef>
 #include <cstdint>
 
@@ -15,30 +17,119 @@ struct PeerTable {
   std::byte* at[abi::kMaxRanks];
 };
 
+// How elements combine, for kernels that learn it only at run time.
+struct Arithmetic {
+  abi::DataType type;
+  abi::Reduction reduction;
+  int ranks;
+  double scale;
+};
+
+inline constexpr int kEveryRank = -1;
+
+// Who sends what to whom, when every part has the same length. The part for rank r starts at
+// r * send_stride in the input, and that from rank r at r * receive_stride in the output.
+struct Routes {
+  int sender;  // The root, or kEveryRank.
+  int receiver;
+  uint64_t send_stride;
+  uint64_t receive_stride;
+  // Non-zero if a part of the input is not contiguous, but runs of this length, size runs apart.
+  uint64_t row_bytes;
+};
+
 struct CallArguments {
   int rank;
   int size;
   Control* control;  // This rank's scratch.
   const std::byte* input;
   std::byte* output;
-  uint64_t bytes;
-  // The message is cut into chunks, dealt to the blocks in turn. A chunk is one slice; in the
-  // two-shot algorithms, one slice for each rank. A multiple of 16.
+  uint64_t bytes;  // Of one part: the whole message, for operations that do not divide it.
+  // A part is cut into chunks, dealt to the blocks in turn. A chunk is one slice; in the two-shot
+  // algorithms, one slice for each rank. A multiple of 16.
   uint64_t slice_bytes;
   abi::Fingerprint fingerprint;
   ScratchLayout layout;
   uint32_t max_blocks;
-  // Whether this rank may use 16-byte accesses on the message. It never changes the protocol.
-  bool aligned;
+  // The widest access that this rank may use on the message: 16, 4 or 1. It never changes the
+  // protocol.
+  uint8_t alignment;
+  bool uneven;  // Whether these are UnevenArguments.
   abi::StatusPage* status;
+  Routes routes;
+  Arithmetic arithmetic;
+  const uint64_t* scratch_on_device;  // A copy of `scratch`, for code shared with users' kernels.
+  Control* multicast_scratch;         // Null without multicast.
   PeerTable scratch;
+
+  constexpr bool aligned() const { return alignment == 16; }
 };
 
-// For the no-copy path: where the message is on every rank.
-struct WindowArguments {
-  CallArguments call;
+// For the no-copy path: the ranges that this rank reads and writes, each of `bytes`.
+struct WindowArguments : CallArguments {
+  int sources;
+  int targets;
+  bool alone;  // The ranges are no peer's concern just now, so nothing is exchanged.
+  // Where not null, these stand for all the sources or all the targets.
+  const std::byte* multicast_input;
+  std::byte* multicast_output;
   PeerTable inputs;
   PeerTable outputs;
+};
+
+struct Part {
+  uint64_t offset;
+  uint64_t bytes;
+};
+
+// Here `bytes` is this rank's longest part, and `slice_bytes` only a limit.
+struct UnevenArguments : CallArguments {
+  uint64_t input_offset;  // In its window.
+  uint32_t element_shift;
+  PeerTable windows;  // For the no-copy path: where each rank's input window starts.
+  Part sends[abi::kMaxRanks];
+  Part receives[abi::kMaxRanks];
+};
+
+inline constexpr size_t kMaxTransfers = 256;
+
+// A batch of sends and receives, sorted into queues by peer and direction.
+struct TransferArguments : CallArguments {
+  struct Transfer {
+    std::byte* address;
+    uint64_t label;  // Its bytes, and above bit 44 its type.
+  };
+  struct Queue {
+    uint8_t peer;
+    bool sends;
+    uint16_t end;  // In `transfers`. It starts where the queue before it ends.
+  };
+  static constexpr int kTypeShift = 44;
+
+  uint32_t lanes;
+  uint32_t queue_count;
+  Queue queues[2 * abi::kMaxRanks];
+  Transfer transfers[kMaxTransfers];
+
+  // A function of the message alone, so that both sides cut it alike.
+  constexpr uint32_t ChunkBytes(uint64_t message) const {
+    const uint64_t share = (message / lanes + 8191) / 8192 * 8192;
+    return static_cast<uint32_t>(
+        std::min<uint64_t>(share == 0 ? 8192 : share, layout.mailbox_slot_bytes));
+  }
+};
+
+struct SignalArguments {
+  enum class Kind : uint8_t { kSignal, kWaitUntil, kPutSignal, kWaitSignal, kBarrier, kFill };
+
+  symm_device_window_t window = {};
+  Kind kind = Kind::kSignal;
+  uint8_t how = 0;  // A device::SignalOp or a device::Comparison.
+  int peer = 0;
+  uint32_t channel = 0;
+  void* place = nullptr;  // By its address on this rank.
+  uint64_t value = 0;
+  uint64_t count = 0;  // Of words to fill.
 };
 
 }  // namespace symm::kernels

@@ -16,25 +16,26 @@
 //   StoreReleaseUnless(word, value, veto)   stores only if *veto is still 0; says whether it did
 //   Claim(word)                true for the first caller only; the word is this rank's own
 //   Widen<type>, Narrow<type>  two 16-bit floats to and from fp32, rounding to nearest even
-//   Now(), Pause(polls), Trap()
+//   Now(), Pause(polls), AliasFence()
+//   MultimemSum(type, address), MultimemStore, MultimemSignal     on a multicast address
 //   AdmitSuccessor()           later work may take its place on the GPU, and wait there
-//   kEagerPolls, kCheckIntervalLog2   when a wait takes the slow path; how often, in ns, it looks
-//   up
+//   kEagerPolls, kCheckIntervalLog2   when a wait takes the slow path; how often it looks up
+//
+// A variable declared SYMM_SHARED is one for the whole block.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <symm/device/primitives.cuh>
 
 #ifdef __CUDACC__
 #define SYMM_INLINE __device__ __forceinline__
 #define SYMM_COLD __device__ __noinline__
-#define SYMM_UNROLL _Pragma("unroll")
-#define SYMM_NO_UNROLL _Pragma("unroll 1")
+#define SYMM_SHARED __shared__
 #else
 #define SYMM_INLINE inline
 #define SYMM_COLD __attribute__((noinline))
-#define SYMM_UNROLL
-#define SYMM_NO_UNROLL
+#define SYMM_SHARED
 #endif
 
 namespace symm::kernels {
@@ -63,6 +64,11 @@ SYMM_INLINE T Min(T a, T b) {
   return a < b ? a : b;
 }
 
+template <typename T>
+SYMM_INLINE T Max(T a, T b) {
+  return a < b ? b : a;
+}
+
 // f(i) for each i below `count`, which is at most kMost. Arrays indexed by i stay in registers.
 template <int kMost, typename F>
 SYMM_INLINE void Unrolled(int count, F f) {
@@ -70,6 +76,12 @@ SYMM_INLINE void Unrolled(int count, F f) {
   for (int i = 0; i < kMost; ++i) {
     if (i < count) f(i);
   }
+}
+
+// The widest of 16, 4 and 1 that divides `bits`, the bitwise or of some addresses and lengths.
+constexpr uint8_t AlignmentOf(uint64_t bits) {
+  if (bits % 16 == 0) return 16;
+  return bits % 4 == 0 ? 4 : 1;
 }
 
 // How much of [at, at + most) lies below `end`.

@@ -14,26 +14,28 @@ namespace symm::kernels {
 enum class Header : uint8_t {
   // It stands only for itself, and block 0 checks it for the whole call.
   kAlone,
+  // It also gives sizes that every block needs, and so waits for.
+  kGivesSizes,
   // It also says that the sender's earlier writes are done. Every block waits for it.
   kVouchesForMemory,
 };
 
 // `kRanks` is the group's size, or 0 for any.
-template <typename Block, int kRanks, Header kHeader>
+template <typename Block, int kRanks, Header kHeader, typename Arguments = CallArguments>
 class Exchange {
  public:
-  SYMM_INLINE Exchange(const Block& block, const CallArguments& args) : block_(block), args_(args) {
+  SYMM_INLINE Exchange(const Block& block, const Arguments& args) : block_(block), args_(args) {
     const Control* control = args.control;
     const Line counters =
         Block::LoadLine(reinterpret_cast<const Line*>(&control->counters[block.index()]));
     sequence_ = Block::LoadRelaxed(&control->sequence[block.index()]) + 1;
-    failed_ = Block::LoadRelaxed(&control->failure) != 0;
+    failed_ = Block::LoadRelaxed(&control->board.failure) != 0;
     barriers_ = counters.first;
     rounds_ = counters.second;
   }
 
   SYMM_INLINE const Block& block() const { return block_; }
-  SYMM_INLINE const CallArguments& args() const { return args_; }
+  SYMM_INLINE const Arguments& args() const { return args_; }
   SYMM_INLINE int size() const { return kRanks != 0 ? kRanks : args_.size; }
   // Whether this thread knows of a failure. If so it must publish nothing more.
   SYMM_INLINE bool failed() const { return failed_; }
@@ -44,13 +46,35 @@ class Exchange {
     if (block_.index() != 0) return;
     ForEachHeaderWord([&](int rank, int word) {
       uint64_t* to = &Peer(rank)->headers[sequence_ % 2][args_.rank].words[word];
-      const uint64_t value = HeaderFlag(sequence_) | args_.fingerprint.words[word];
-      if constexpr (kHeader == Header::kAlone) {
+      const uint64_t value = HeaderFlag(sequence_) | HeaderFor(args_, rank, word);
+      if constexpr (kHeader != Header::kVouchesForMemory) {
         Block::StoreRelaxed(to, value);
       } else {
         Block::StoreRelease(to, value);
       }
     });
+  }
+
+  // Instead of SendHeaders: one store a word reaches every rank.
+  SYMM_INLINE void MulticastHeaders() {
+    block_.ForEachSpare(abi::Fingerprint::kWords, [&](uint32_t word) {
+      if (failed_) return;
+      Block::AliasFence();
+      Block::MultimemSignal(
+          &args_.multicast_scratch->headers[sequence_ % 2][args_.rank].words[word],
+          HeaderFlag(sequence_) | args_.fingerprint.words[word]);
+    });
+  }
+
+  // For a kernel that carries on the call of the one before it, whose headers stand.
+  SYMM_INLINE void Resume() { --sequence_; }
+
+  // The low field of a word of a peer's header, once the block has checked them all.
+  SYMM_INLINE uint64_t HeaderField(int rank, int word) const {
+    const uint64_t value = rank == args_.rank
+                               ? HeaderFor(args_, rank, word)
+                               : Block::LoadRelaxed(HeaderWord(args_, sequence_, rank, word).word);
+    return value & abi::kMaxBytes;
   }
 
   // The verdict reaches the block's other threads with the next Sync.
@@ -59,7 +83,7 @@ class Exchange {
     ForEachHeaderWord([&](int rank, int word) {
       const uint64_t value =
           Wait<kHeader == Header::kVouchesForMemory>(HeaderWord(args_, sequence_, rank, word));
-      if (!failed_ && (value & kHeaderPayload) != args_.fingerprint.words[word]) {
+      if (!failed_ && !Agrees(args_, rank, word, value)) {
         Halt<Block>(args_, rank, 0);
         failed_ = true;
       }
@@ -80,7 +104,7 @@ class Exchange {
     // our failure word first, so looking there keeps a wrong result from being vouched for.
     ForEachPeer([&](int rank) {
       failed_ = !Block::StoreReleaseUnless(&Peer(rank)->arrivals[block_.index()][args_.rank],
-                                           barriers_, &args_.control->failure);
+                                           barriers_, &args_.control->board.failure);
     });
     ForEachPeer([&](int rank) {
       Wait<true>({&args_.control->arrivals[block_.index()][rank], barriers_, 1, rank});
@@ -149,7 +173,7 @@ class Exchange {
   }
 
   const Block block_;
-  const CallArguments& args_;
+  const Arguments& args_;
   uint64_t sequence_;
   uint64_t barriers_;
   uint64_t rounds_;

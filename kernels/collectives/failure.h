@@ -1,11 +1,11 @@
 // Failing a call, in two steps.
 //
 // Halt sets this rank's failure word, which ends its waits. Conclude runs as each failed block
-// ends: one thread a rank works out why, or adopts a peer's report, and writes the report to every
-// member's scratch and to the status page. Keeping that work out of the waits keeps their callers'
-// values in registers. Nothing needs an atomic operation on a peer's memory, which not all links
-// have.
+// ends: one thread a rank works out why, or adopts a peer's report, and tells every member. Keeping
+// that work out of the waits keeps their callers' values in registers.
 #pragma once
+
+#include <symm/device/reports.cuh>
 
 #include "kernels/collectives/arguments.h"
 #include "kernels/collectives/header.h"
@@ -16,10 +16,10 @@ namespace symm::kernels {
 template <typename Block>
 SYMM_INLINE void Halt(const CallArguments& args, int source, uint64_t waited_ns) {
   Control* control = args.control;
-  if (!Block::Claim(&control->halting)) return;
-  Block::StoreRelaxed(&control->halt_source, source);
+  if (!Block::Claim(&control->board.halting)) return;
+  Block::StoreRelaxed(&control->halt_source, static_cast<uint64_t>(source));
   Block::StoreRelaxed(&control->halt_waited_ns, waited_ns);
-  Block::StoreRelease(&control->failure, args.rank + 1);
+  Block::StoreRelease(&control->board.failure, static_cast<uint64_t>(args.rank + 1));
 }
 
 template <typename Block>
@@ -27,7 +27,15 @@ SYMM_INLINE bool IsIn(const abi::RankSet& set, int rank) {
   return ((Block::LoadAcquire(&set.words[rank / 64]) >> (rank % 64)) & 1) != 0;
 }
 
+SYMM_INLINE device::Group GroupOf(const CallArguments& args) {
+  return {args.rank, args.size, 0, args.scratch_on_device, args.status};
+}
+
 namespace internal {
+
+SYMM_INLINE const UnevenArguments& AsUneven(const CallArguments& args) {
+  return static_cast<const UnevenArguments&>(args);
+}
 
 // Reads `source`'s header into the report. True if it has come, and differs from ours.
 template <typename Block>
@@ -41,7 +49,12 @@ SYMM_INLINE bool Disagrees(const CallArguments& args, int source, abi::Failure& 
       Block::Pause(polls);
     const uint64_t value = Block::LoadRelaxed(header.word);
     failure.culprit_call.words[word] = value & kHeaderPayload;
-    differs |= header.Accepts(value) && (value & kHeaderPayload) != args.fingerprint.words[word];
+    differs |= header.Accepts(value) && !(args.uneven ? Agrees(AsUneven(args), source, word, value)
+                                                      : Agrees(args, source, word, value));
+  }
+  if (args.uneven) {
+    failure.reporter_call.words[abi::kCountWord] |=
+        AsUneven(args).receives[source].bytes >> AsUneven(args).element_shift;
   }
   return differs;
 }
@@ -78,49 +91,21 @@ SYMM_INLINE void Diagnose(const CallArguments& args, abi::Failure& failure) {
   blame_any(abi::Cause::kLate, [&](int rank) { return failure.missing.Contains(rank); });
 }
 
-struct FailureWords {
-  static constexpr size_t kCount = sizeof(abi::Failure) / sizeof(uint64_t);
-  uint64_t at[kCount];
-};
-
-// The cause goes last.
-template <typename Block>
-SYMM_INLINE void Publish(abi::Failure* to, const FailureWords& report) {
-  auto* words = reinterpret_cast<uint64_t*>(to);
-  SYMM_NO_UNROLL
-  for (size_t i = 1; i < FailureWords::kCount; ++i) Block::StoreRelaxed(words + i, report.at[i]);
-  Block::StoreRelease(words, report.at[0]);
-}
-
 }  // namespace internal
 
 template <typename Block>
 SYMM_COLD void Conclude(const CallArguments& args, uint64_t sequence) {
-  const uint64_t reporter = Block::LoadAcquire(&args.control->failure) - 1;
-  if (reporter >= abi::kMaxRanks || !Block::Claim(&args.control->concluding)) return;
-  internal::FailureWords report{};
-  if (static_cast<int>(reporter) == args.rank) {
-    abi::Failure failure{};
-    failure.sequence = sequence;
-    internal::Diagnose<Block>(args, failure);
-    report = __builtin_bit_cast(internal::FailureWords, failure);
-  } else {
-    const auto* words = reinterpret_cast<const uint64_t*>(&args.control->reports[reporter]);
-    SYMM_NO_UNROLL
-    for (size_t i = 0; i < internal::FailureWords::kCount; ++i) {
-      report.at[i] = Block::LoadRelaxed(words + i);
-    }
+  abi::Board& board = args.control->board;
+  const uint64_t reporter = Block::LoadAcquire(&board.failure) - 1;
+  if (reporter >= abi::kMaxRanks || !Block::Claim(&board.concluding)) return;
+  if (static_cast<int>(reporter) != args.rank) {
+    device::detail::Adopt(GroupOf(args), reporter);
+    return;
   }
-
-  // An adopted report is passed on too: every member must know before this rank's memory is reused.
-  SYMM_NO_UNROLL
-  for (int rank = 0; rank < args.size; ++rank) {
-    auto* member = reinterpret_cast<Control*>(args.scratch.at[rank]);
-    internal::Publish<Block>(&member->reports[args.rank], report);
-    Block::StoreRelease(&member->failure, args.rank + 1);
-  }
-  internal::Publish<Block>(&args.status->failure, report);
-  if (Block::LoadRelaxed(&args.status->trap) != 0) Block::Trap();
+  abi::Failure failure{};
+  failure.sequence = sequence;
+  internal::Diagnose<Block>(args, failure);
+  device::detail::Publish(GroupOf(args), device::detail::ReportOf(failure));
 }
 
 }  // namespace symm::kernels

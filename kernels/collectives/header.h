@@ -30,6 +30,30 @@ SYMM_INLINE Awaited HeaderWord(const CallArguments& args, uint64_t sequence, int
           kHeaderPayload, source};
 }
 
+// A word of the header for `peer`, and whether a word from `peer` is as it should be.
+SYMM_INLINE uint64_t HeaderFor(const CallArguments& args, int /*peer*/, int word) {
+  return args.fingerprint.words[word];
+}
+SYMM_INLINE bool Agrees(const CallArguments& args, int /*peer*/, int word, uint64_t value) {
+  return (value & kHeaderPayload) == args.fingerprint.words[word];
+}
+
+// The fingerprint of an uneven operation leaves its count and offsets zero.
+SYMM_INLINE uint64_t HeaderFor(const UnevenArguments& args, int peer, int word) {
+  uint64_t field = 0;
+  if (word == abi::kCountWord) field = args.sends[peer].bytes >> args.element_shift;
+  if (word == abi::kInputOffsetWord) field = args.input_offset + args.sends[peer].offset;
+  if (word == abi::kOutputOffsetWord) field = args.bytes;
+  return args.fingerprint.words[word] | (field & abi::kMaxBytes);
+}
+SYMM_INLINE bool Agrees(const UnevenArguments& args, int peer, int word, uint64_t value) {
+  uint64_t field = 0;
+  if (word == abi::kCountWord) field = args.receives[peer].bytes >> args.element_shift;
+  if (word == abi::kInputOffsetWord || word == abi::kOutputOffsetWord)
+    field = value & abi::kMaxBytes;
+  return (value & kHeaderPayload) == (args.fingerprint.words[word] | field);
+}
+
 template <typename Block>
 SYMM_INLINE bool HasArrived(const Awaited& awaited) {
   return awaited.Accepts(Block::LoadRelaxed(awaited.word));

@@ -1,7 +1,7 @@
 // Sending data and flag together. A line is two 64-bit words, each of 32 bits of data and a 32-bit
 // flag, so a word that shows the flag vouches for its own data and no fence is needed.
 //
-// A block counts its rounds. In one round it sends the same number of lines, at least one, to each
+// A block counts its rounds. In one round it sends at least one line to each
 // peer's block; the round's number is the flag, and its parity picks the slots. A block sends round
 // r + 2 only after receiving round r + 1, which each peer sent after reading round r: so a slot is
 // never overwritten unread.
@@ -16,6 +16,8 @@
 namespace symm::kernels {
 
 using Payload = Words<2>;
+
+inline constexpr uint32_t kTileLines = 32;
 
 // A flag recurs after 2^31 rounds, and a line that only long messages use may lie that long.
 inline constexpr uint64_t kRoundsBetweenClears = uint64_t{1} << 30;
@@ -65,25 +67,38 @@ class Inbox {
   SYMM_INLINE void Receive(uint32_t round, uint32_t line, Take take) {
     ForEachBatch([&](int first, int count) {
       Line lines[kBatch] = {};
-      Poll(At(args_.control, first, round, line), first, count, Flag(round), lines);
-      Unrolled<kBatch>(count, [&](int i) {
-        take(first + i, Payload{{static_cast<uint32_t>(lines[i].first),
-                                 static_cast<uint32_t>(lines[i].second)}});
-      });
+      const Line* from = At(args_.control, first, round, line);
+      Poll([&](int i) { return from + i * kTileLines; }, [&](int i) { return first + i; }, count,
+           Flag(round), lines);
+      Unrolled<kBatch>(count, [&](int i) { take(first + i, PayloadOf(lines[i])); });
     });
+  }
+
+  struct Spot {
+    int peer;
+    uint32_t line;
+  };
+
+  // Calls take(i, payload) for the line at spot(i) of round 0, for each i below `count`.
+  template <int kMost, typename SpotOf, typename Take>
+  SYMM_INLINE void ReceiveEach(int count, SpotOf spot, Take take) {
+    Line lines[kMost] = {};
+    Poll([&](int i) { return At(args_.control, spot(i).peer, 0, spot(i).line); },
+         [&](int i) { return spot(i).peer; }, count, Flag(0), lines);
+    Unrolled<kMost>(count, [&](int i) { take(i, PayloadOf(lines[i])); });
   }
 
   // Combines the peers' payloads and `own` in rank order.
   template <typename Op>
-  SYMM_INLINE Payload ReceiveAndReduce(uint32_t round, uint32_t line, Payload own) {
+  SYMM_INLINE Payload ReceiveAndReduce(const Op& op, uint32_t round, uint32_t line, Payload own) {
     Accumulator<Op, 2> sum;
     Payload held = own;  // From our own turn on, each peer's waits one turn.
     Receive(round, line, [&](int peer, Payload payload) {
-      sum.Fold(peer, peer < args_.rank ? payload : held);
+      sum.Fold(op, peer, peer < args_.rank ? payload : held);
       if (peer >= args_.rank) held = payload;
     });
-    sum.Fold(peers(), held);
-    return sum.Result();
+    sum.Fold(op, peers(), held);
+    return sum.Result(op);
   }
 
   // Waits for the block's threads, then moves on by `rounds`. False if the group has failed.
@@ -94,7 +109,9 @@ class Inbox {
   }
 
  private:
-  static constexpr uint32_t kTileLines = 32;
+  SYMM_INLINE static Payload PayloadOf(const Line& line) {
+    return {{static_cast<uint32_t>(line.first), static_cast<uint32_t>(line.second)}};
+  }
 
   SYMM_INLINE uint32_t Flag(uint32_t round) const {
     return (static_cast<uint32_t>(exchange_.rounds()) + round) | 0x8000'0000U;
@@ -108,22 +125,23 @@ class Inbox {
            index;
   }
 
-  SYMM_INLINE void Poll(const Line* from, int first, int count, uint32_t flag,
-                        Line (&lines)[kBatch]) {
+  template <int kMost, typename Where, typename PeerOf>
+  SYMM_INLINE void Poll(Where where, PeerOf peer_of, int count, uint32_t flag,
+                        Line (&lines)[kMost]) {
     const auto stale = [&](uint64_t word) { return static_cast<uint32_t>(word >> 32) ^ flag; };
     SYMM_NO_UNROLL
     for (uint32_t polls = 0;; ++polls) {
       uint32_t any_stale = 0;
-      Unrolled<kBatch>(count, [&](int i) { lines[i] = Block::LoadLine(from + i * kTileLines); });
-      Unrolled<kBatch>(count,
-                       [&](int i) { any_stale |= stale(lines[i].first) | stale(lines[i].second); });
+      Unrolled<kMost>(count, [&](int i) { lines[i] = Block::LoadLine(where(i)); });
+      Unrolled<kMost>(count,
+                      [&](int i) { any_stale |= stale(lines[i].first) | stale(lines[i].second); });
       if (any_stale == 0 || exchange_.failed()) return;
       if (polls < Block::kEagerPolls) continue;
       SYMM_NO_UNROLL
       for (int word = 0; word < 2 * count && !exchange_.failed(); ++word) {
-        const Line* line = from + word / 2 * kTileLines;
+        const Line* line = where(word / 2);
         exchange_.GoOnWaiting({word % 2 == 0 ? &line->first : &line->second, uint64_t{flag} << 32,
-                               0xffff'ffff, RankOf(first + word / 2)});
+                               0xffff'ffff, RankOf(peer_of(word / 2))});
       }
     }
   }

@@ -4,14 +4,14 @@
 // it may be overwritten: by the caller, or, in place, by the sum that waited in our own staging.
 #pragma once
 
+#include "kernels/collectives/copy.h"
 #include "kernels/collectives/exchange.h"
-#include "kernels/collectives/ranges.h"
+#include "kernels/collectives/reduce.h"
 
 namespace symm::kernels {
 
 template <typename Op, int kRanks, typename Block>
-SYMM_INLINE void OneShot(const Block& block, const WindowArguments& window) {
-  const CallArguments& args = window.call;
+SYMM_INLINE void OneShot(const Block& block, const WindowArguments& args) {
   Exchange<Block, kRanks, Header::kVouchesForMemory> exchange(block, args);
   exchange.SendHeaders();
   exchange.CheckHeaders();
@@ -22,16 +22,16 @@ SYMM_INLINE void OneShot(const Block& block, const WindowArguments& window) {
        at += block.count() * args.slice_bytes) {
     const uint64_t bytes = Clip(at, args.slice_bytes, args.bytes);
     std::byte* sum = in_place ? exchange.Staging(args.rank, args.rank, 0, 0) : args.output + at;
-    Reduce<Op>(block,
-               RangesAt(exchange.size(), [&](int rank) { return window.inputs.at[rank] + at; }),
-               OneRange(sum), bytes, args.aligned);
+    Reduce(block, Op(args.arithmetic),
+           RangesAt(exchange.size(), [&](int rank) { return args.inputs.at[rank] + at; }),
+           OneRange(sum), bytes, args.aligned());
     if (!exchange.Barrier()) break;
     Block::AdmitSuccessor();
     if (in_place) {
       Copy<typename Op::Unit>(
           block, [&](uint32_t offset) { return sum + offset; },
           [&](uint32_t offset) { return args.output + at + offset; }, static_cast<uint32_t>(bytes),
-          args.aligned);
+          args.aligned());
     }
   }
   exchange.Finish();

@@ -24,16 +24,16 @@ SYMM_INLINE void Push(const Block& block, const CallArguments& args) {
     const uint32_t lines = (bytes + 7) / 8;
     const auto load = [&](uint32_t offset) {
       return LoadPiece<Block, Unit, Payload>(args.input + at + offset, bytes - offset,
-                                             args.aligned);
+                                             args.aligned());
     };
 
     block.ForEach(lines, [&](uint32_t line) { inbox.SendToAll(0, line, load(line * 8)); });
     if (at == first) exchange.CheckHeaders();
     block.ForEach(lines, [&](uint32_t line) {
       const uint32_t offset = line * 8;
-      const Payload sum = inbox.template ReceiveAndReduce<Op>(0, line, load(offset));
+      const Payload sum = inbox.ReceiveAndReduce(Op(args.arithmetic), 0, line, load(offset));
       if (!exchange.failed()) Block::AdmitSuccessor();
-      StorePiece<Block, Unit>(args.output + at + offset, bytes - offset, args.aligned, sum);
+      StorePiece<Block, Unit>(args.output + at + offset, bytes - offset, args.aligned(), sum);
     });
     if (!inbox.EndRounds(1)) break;
   }

@@ -24,17 +24,17 @@ SYMM_INLINE void PushTwoShot(const Block& block, const CallArguments& args) {
   SYMM_NO_UNROLL
   for (uint64_t at = first; at < args.bytes; at += uint64_t{block.count()} * chunk) {
     const auto bytes = static_cast<uint32_t>(Min<uint64_t>(chunk, args.bytes - at));
-    const bool whole = args.aligned && bytes == chunk;
+    const bool whole = args.aligned() && bytes == chunk;
     const auto load = [&](int owner, uint32_t line, bool quickly) {
       const uint32_t offset = owner * slice + line * 8;
       return LoadPiece<Block, Unit, Payload>(args.input + at + offset,
                                              quickly ? 8 : bytes - Min(offset, bytes),
-                                             quickly || args.aligned);
+                                             quickly || args.aligned());
     };
     const auto store = [&](int owner, uint32_t line, Payload payload) {
       const uint32_t offset = owner * slice + line * 8;
       if (whole) return Block::Store(args.output + at + offset, payload);
-      StorePiece<Block, Unit>(args.output + at + offset, bytes - Min(offset, bytes), args.aligned,
+      StorePiece<Block, Unit>(args.output + at + offset, bytes - Min(offset, bytes), args.aligned(),
                               payload);
     };
 
@@ -56,7 +56,7 @@ SYMM_INLINE void PushTwoShot(const Block& block, const CallArguments& args) {
     if (at == first) exchange.CheckHeaders();
     block.ForEach(slice / 8, [&](uint32_t line) {
       const Payload sum =
-          inbox.template ReceiveAndReduce<Op>(0, line, load(args.rank, line, false));
+          inbox.ReceiveAndReduce(Op(args.arithmetic), 0, line, load(args.rank, line, false));
       inbox.SendToAll(1, line, sum);
       if (!exchange.failed()) Block::AdmitSuccessor();
       store(args.rank, line, sum);

@@ -1,43 +1,44 @@
-// How elements combine. Callers fold in rank order from rank 0's value; 16-bit floats are summed in
-// fp32 and rounded once. So every algorithm, rank and back end gives the same bits.
+// How elements combine. Callers fold in rank order from rank 0's value; narrow floats are combined
+// in fp32 and rounded once. So every unicast algorithm, rank and back end gives the same bits.
+//
+// An operator works on a Grain of the message at a time, and keeps a Partial result for it. Sum is
+// the common case, known at compile time. any_reduction.h has all the others.
 #pragma once
 
 #include <type_traits>
 
-#include "kernels/collectives/block.h"
-#include "proto/abi/fingerprint.h"
+#include "kernels/collectives/arguments.h"
 
 namespace symm::kernels {
 
 template <typename Block, abi::DataType kType>
 struct Sum {
   static constexpr bool kPacked = kType != abi::DataType::kFloat32;
+  static constexpr bool kGeneral = false;
+  using Grain = Words<1>;
   // An element's bits.
   using Unit = std::conditional_t<kPacked, uint16_t, uint32_t>;
-  // The running result for one 32-bit word of the message.
   using Partial = std::conditional_t<kPacked, FloatPair, float>;
 
-  SYMM_INLINE static Partial Start(uint32_t word) {
+  SYMM_INLINE explicit Sum(const Arithmetic& /*known*/) {}
+
+  SYMM_INLINE static uint32_t element_bytes() { return sizeof(Unit); }
+
+  SYMM_INLINE static Partial Fold(bool first, Partial partial, Grain grain) {
     if constexpr (kPacked) {
-      return Block::template Widen<kType>(word);
+      const FloatPair value = Block::template Widen<kType>(grain.at[0]);
+      return first ? value : FloatPair{partial.low + value.low, partial.high + value.high};
     } else {
-      return __builtin_bit_cast(float, word);
+      const auto value = __builtin_bit_cast(float, grain.at[0]);
+      return first ? value : partial + value;
     }
   }
 
-  SYMM_INLINE static Partial Combine(Partial a, Partial b) {
+  SYMM_INLINE static Grain End(Partial partial) {
     if constexpr (kPacked) {
-      return {a.low + b.low, a.high + b.high};
+      return {{Block::template Narrow<kType>(partial)}};
     } else {
-      return a + b;
-    }
-  }
-
-  SYMM_INLINE static uint32_t End(Partial partial) {
-    if constexpr (kPacked) {
-      return Block::template Narrow<kType>(partial);
-    } else {
-      return __builtin_bit_cast(uint32_t, partial);
+      return {{__builtin_bit_cast(uint32_t, partial)}};
     }
   }
 };
@@ -45,23 +46,26 @@ struct Sum {
 template <typename Op, int kCount>
 class Accumulator {
  public:
-  SYMM_INLINE void Fold(int rank, const Words<kCount>& words) {
+  SYMM_INLINE void Fold(const Op& op, int rank, const Words<kCount>& words) {
+    const auto grains = __builtin_bit_cast(Grains, words);
     SYMM_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      const auto value = Op::Start(words.at[i]);
-      partials_[i] = rank == 0 ? value : Op::Combine(partials_[i], value);
-    }
+    for (int i = 0; i < kGrains; ++i) partials_[i] = op.Fold(rank == 0, partials_[i], grains.at[i]);
   }
 
-  SYMM_INLINE Words<kCount> Result() const {
-    Words<kCount> words;
+  SYMM_INLINE Words<kCount> Result(const Op& op) const {
+    Grains grains{};
     SYMM_UNROLL
-    for (int i = 0; i < kCount; ++i) words.at[i] = Op::End(partials_[i]);
-    return words;
+    for (int i = 0; i < kGrains; ++i) grains.at[i] = op.End(partials_[i]);
+    return __builtin_bit_cast(Words<kCount>, grains);
   }
 
  private:
-  Op::Partial partials_[kCount] = {};
+  static constexpr int kGrains = sizeof(Words<kCount>) / sizeof(typename Op::Grain);
+  struct Grains {
+    Op::Grain at[kGrains];
+  };
+
+  Op::Partial partials_[kGrains] = {};
 };
 
 }  // namespace symm::kernels

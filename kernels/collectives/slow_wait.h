@@ -45,13 +45,13 @@ SYMM_COLD bool WaitSlowly(const CallArguments& args, uint64_t sequence, Awaited 
     // A rank may have written the word and then gone; that breaks nobody.
     if (HasArrived<Block>(awaited)) break;
     // Or it may have gone because of an earlier failure, which is then the one to tell.
-    failed = Block::LoadRelaxed(&args.control->failure) != 0;
+    failed = Block::LoadRelaxed(&args.control->board.failure) != 0;
     if (give_up && !failed) Halt<Block>(args, awaited.source, waited);
     failed |= give_up;
     Block::StoreLine(reinterpret_cast<Line*>(&args.status->waits[awaited.source]),
                      {sequence, waited});
   }
-  if (checks != 0) Block::StoreRelaxed(&args.status->waits[awaited.source].sequence, 0);
+  if (checks != 0) Block::StoreRelaxed(&args.status->waits[awaited.source].sequence, uint64_t{0});
   return !failed;
 }
 

@@ -4,8 +4,9 @@
 // The next chunk goes to the slots of the other parity, so there is one barrier a chunk.
 #pragma once
 
+#include "kernels/collectives/copy.h"
 #include "kernels/collectives/exchange.h"
-#include "kernels/collectives/ranges.h"
+#include "kernels/collectives/reduce.h"
 
 namespace symm::kernels {
 
@@ -27,7 +28,7 @@ SYMM_INLINE void StagedOneShot(const Block& block, const CallArguments& args) {
       Copy<typename Op::Unit>(
           block, [&](uint32_t offset) { return input + offset; },
           [&](uint32_t offset) { return slot + offset; }, static_cast<uint32_t>(bytes),
-          args.aligned);
+          args.aligned());
     }
     if (at == first) exchange.CheckHeaders();
     if (!exchange.Barrier()) break;
@@ -35,8 +36,8 @@ SYMM_INLINE void StagedOneShot(const Block& block, const CallArguments& args) {
     const auto part = [&](int rank) {
       return rank == args.rank ? input : exchange.Staging(args.rank, rank, 0, 1);
     };
-    Reduce<Op>(block, RangesAt(exchange.size(), part), OneRange(args.output + at), bytes,
-               args.aligned);
+    Reduce(block, Op(args.arithmetic), RangesAt(exchange.size(), part), OneRange(args.output + at),
+           bytes, args.aligned());
   }
   exchange.Finish();
 }

@@ -1,4 +1,4 @@
-// Two-shot all-reduce on ordinary memory, which peers cannot read.
+// Two-shot all-reduce, reduce and broadcast on ordinary memory, which peers cannot read.
 //
 // Slice r of each chunk belongs to rank r. A chunk passes through three steps, a barrier apart:
 //   scatter  push each slice into its owner's staging
@@ -6,10 +6,15 @@
 //   gather   copy the peers' sums from our staging to our output
 // Three chunks are under way at once, so there is one barrier a chunk. Chunks are small and the
 // same slots take turns, so staged data stays in L2.
+//
+// In a reduce only the root gets the sums. In a broadcast only the root scatters, and each slice is
+// passed on as it is.
 #pragma once
 
+#include "kernels/collectives/copy.h"
 #include "kernels/collectives/exchange.h"
-#include "kernels/collectives/ranges.h"
+#include "kernels/collectives/reduce.h"
+#include "kernels/collectives/routes.h"
 
 namespace symm::kernels {
 
@@ -28,12 +33,12 @@ struct SlicedChunk {
   SYMM_INLINE int Owner(uint32_t offset) const { return static_cast<int>(InChunk(offset) / slice); }
 };
 
-template <typename Op, int kRanks, typename Block>
-SYMM_INLINE void StagedTwoShot(const Block& block, const CallArguments& args) {
-  using Unit = Op::Unit;
+// `combine` makes the middle step, from part(rank) to sum(rank).
+template <typename Unit, typename Block, typename Combine>
+SYMM_INLINE void InStagedSlices(const Block& block, const CallArguments& args, Combine combine) {
   constexpr uint32_t kParts = 0;
   constexpr uint32_t kSums = 1;
-  Exchange<Block, kRanks, Header::kAlone> exchange(block, args);
+  Exchange<Block, 0, Header::kAlone> exchange(block, args);
   exchange.SendHeaders();
 
   const auto chunk = static_cast<uint32_t>(args.slice_bytes) * exchange.size();
@@ -50,7 +55,7 @@ SYMM_INLINE void StagedTwoShot(const Block& block, const CallArguments& args) {
         [&](uint32_t offset) {
           return exchange.Staging(cut.Owner(offset), args.rank, kParts, 0) + cut.InSlice(offset);
         },
-        cut.PeersBytes(), args.aligned);
+        cut.PeersBytes(), args.aligned());
   };
   const auto reduce = [&](uint64_t at) {
     const SlicedChunk cut = chunk_at(at);
@@ -62,8 +67,7 @@ SYMM_INLINE void StagedTwoShot(const Block& block, const CallArguments& args) {
       return rank == args.rank ? args.output + at + cut.own
                                : exchange.Staging(rank, args.rank, kSums, 0);
     };
-    Reduce<Op, Sources::kDrop>(block, RangesAt(exchange.size(), part),
-                               RangesAt(exchange.size(), sum), cut.OwnBytes(), args.aligned);
+    combine(part, sum, cut.OwnBytes());
   };
   const auto gather = [&](uint64_t at) {
     const SlicedChunk cut = chunk_at(at);
@@ -73,21 +77,38 @@ SYMM_INLINE void StagedTwoShot(const Block& block, const CallArguments& args) {
           return exchange.Staging(args.rank, cut.Owner(offset), kSums, 1) + cut.InSlice(offset);
         },
         [&](uint32_t offset) { return args.output + at + cut.InChunk(offset); }, cut.PeersBytes(),
-        args.aligned);
+        args.aligned());
   };
 
   const uint64_t first = uint64_t{block.index()} * chunk;
   const uint64_t stride = uint64_t{block.count()} * chunk;
   SYMM_NO_UNROLL
   for (uint64_t at = first; exchange.Sync(); at += stride) {
-    if (at >= first + 2 * stride) gather(at - 2 * stride);
+    if (at >= first + 2 * stride && Receives(args, args.rank)) gather(at - 2 * stride);
     if (at >= args.bytes + stride) break;
     if (at >= first + stride) reduce(at - stride);
-    if (at < args.bytes) scatter(at);
+    if (at < args.bytes && Sends(args, args.rank)) scatter(at);
     if (at == first) exchange.CheckHeaders();
     if (exchange.Barrier()) Block::AdmitSuccessor();
   }
   exchange.Finish();
+}
+
+template <typename Op, int kRanks, typename Block>
+SYMM_INLINE void StagedTwoShot(const Block& block, const CallArguments& args) {
+  InStagedSlices<typename Op::Unit>(block, args, [&](auto part, auto sum, uint32_t bytes) {
+    const Span to = Receivers(args);
+    Reduce<Sources::kDrop>(block, Op(args.arithmetic), RangesAt(args.size, part),
+                           RangesAt(to.count, [&](int i) { return sum(to.first + i); }), bytes,
+                           args.aligned());
+  });
+}
+
+template <typename Block>
+SYMM_INLINE void StagedBroadcast(const Block& block, const CallArguments& args) {
+  InStagedSlices<uint8_t>(block, args, [&](auto part, auto sum, uint32_t bytes) {
+    Spread(block, part(args.routes.sender), RangesAt(args.size, sum), bytes, args.alignment);
+  });
 }
 
 }  // namespace symm::kernels

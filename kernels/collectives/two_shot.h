@@ -6,13 +6,12 @@
 #pragma once
 
 #include "kernels/collectives/exchange.h"
-#include "kernels/collectives/ranges.h"
+#include "kernels/collectives/reduce.h"
 
 namespace symm::kernels {
 
 template <typename Op, int kRanks, typename Block>
-SYMM_INLINE void TwoShot(const Block& block, const WindowArguments& window) {
-  const CallArguments& args = window.call;
+SYMM_INLINE void TwoShot(const Block& block, const WindowArguments& args) {
   Exchange<Block, kRanks, Header::kVouchesForMemory> exchange(block, args);
   exchange.SendHeaders();
   exchange.CheckHeaders();
@@ -25,10 +24,10 @@ SYMM_INLINE void TwoShot(const Block& block, const WindowArguments& window) {
       const uint32_t slice =
           SliceOf(static_cast<uint32_t>(Min(chunk, args.bytes - start)), exchange.size());
       const uint64_t at = start + args.rank * slice;
-      Reduce<Op>(block,
-                 RangesAt(exchange.size(), [&](int rank) { return window.inputs.at[rank] + at; }),
-                 RangesAt(exchange.size(), [&](int rank) { return window.outputs.at[rank] + at; }),
-                 Clip(at, slice, args.bytes), args.aligned);
+      Reduce(block, Op(args.arithmetic),
+             RangesAt(exchange.size(), [&](int rank) { return args.inputs.at[rank] + at; }),
+             RangesAt(exchange.size(), [&](int rank) { return args.outputs.at[rank] + at; }),
+             Clip(at, slice, args.bytes), args.aligned());
     }
     if (exchange.Barrier()) Block::AdmitSuccessor();
   }

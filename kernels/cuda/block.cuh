@@ -1,6 +1,7 @@
-// The primitives of kernels/collectives/block.h on a GPU. All of symm's PTX is here.
+// The primitives of kernels/collectives/block.h on a GPU.
 #pragma once
 
+#include <symm/device/multimem.cuh>
 #include <type_traits>
 
 #include "kernels/collectives/block.h"
@@ -8,11 +9,8 @@
 
 namespace symm::kernels {
 
-class CudaBlock {
+class CudaBlock : public device::detail::Primitives {
  public:
-  static constexpr uint32_t kEagerPolls = 256;
-  static constexpr int kCheckIntervalLog2 = 20;
-
   SYMM_INLINE uint32_t index() const { return blockIdx.x; }
   SYMM_INLINE uint32_t count() const { return gridDim.x; }
 
@@ -28,7 +26,7 @@ class CudaBlock {
     for (uint32_t i = blockDim.x - 1 - threadIdx.x; i < n; i += blockDim.x) f(i);
   }
 
-  // Kernels that use this are launched with kMaxThreads: a constant stride saves registers.
+  // A constant stride saves registers, so the block must have kMaxThreads threads, or at least n.
   template <int kBatch, typename F>
   SYMM_INLINE void ForEachBatch(uint64_t n, F f) const {
     SYMM_NO_UNROLL
@@ -58,30 +56,10 @@ class CudaBlock {
     *static_cast<Native<sizeof(T)>*>(to) = __builtin_bit_cast(Native<sizeof(T)>, value);
   }
 
-  SYMM_INLINE static uint64_t LoadRelaxed(const uint64_t* word) {
-    uint64_t value = 0;
-    asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
-    return value;
-  }
-
-  SYMM_INLINE static uint64_t LoadAcquire(const uint64_t* word) {
-    uint64_t value = 0;
-    asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
-    return value;
-  }
-
-  SYMM_INLINE static void StoreRelaxed(uint64_t* word, uint64_t value) {
-    asm volatile("st.relaxed.sys.global.u64 [%0], %1;" : : "l"(word), "l"(value) : "memory");
-  }
-
-  SYMM_INLINE static void StoreRelease(uint64_t* word, uint64_t value) {
-    asm volatile("st.release.sys.global.u64 [%0], %1;" : : "l"(word), "l"(value) : "memory");
-  }
-
   // The load's latency hides behind the fence's.
   SYMM_INLINE static bool StoreReleaseUnless(uint64_t* word, uint64_t value, const uint64_t* veto) {
     const uint64_t vetoed = LoadRelaxed(veto);
-    asm volatile("fence.acq_rel.sys;" : : : "memory");
+    Fence();
     if (vetoed == 0) StoreRelaxed(word, value);
     return vetoed == 0;
   }
@@ -102,13 +80,21 @@ class CudaBlock {
                  : "memory");
   }
 
-  SYMM_INLINE static bool Claim(uint64_t* word) {
-    uint64_t old = 0;
-    asm volatile("atom.relaxed.sys.global.exch.b64 %0, [%1], 1;"
-                 : "=l"(old)
-                 : "l"(word)
-                 : "memory");
-    return old == 0;
+  SYMM_INLINE static Vector MultimemSum(abi::DataType type, const void* multicast) {
+    using device::MultimemType;
+    if (type == abi::DataType::kFloat32) {
+      return __builtin_bit_cast(Vector, device::MultimemLoadSum<MultimemType::kFloat32>(multicast));
+    }
+    return __builtin_bit_cast(Vector,
+                              type == abi::DataType::kFloat16
+                                  ? device::MultimemLoadSum<MultimemType::kFloat16>(multicast)
+                                  : device::MultimemLoadSum<MultimemType::kBfloat16>(multicast));
+  }
+  SYMM_INLINE static void MultimemStore(void* multicast, const Vector& value) {
+    device::MultimemStore(multicast, __builtin_bit_cast(uint4, value));
+  }
+  SYMM_INLINE static void MultimemSignal(uint64_t* multicast, uint64_t value) {
+    device::MultimemSignal(multicast, value);
   }
 
   template <abi::DataType kType>
@@ -137,17 +123,6 @@ class CudaBlock {
     return word;
   }
 
-  SYMM_INLINE static uint64_t Now() {
-    uint64_t nanoseconds = 0;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
-    return nanoseconds;
-  }
-
-  SYMM_INLINE static void Pause(uint64_t /*polls*/) { asm volatile("nanosleep.u32 100;"); }
-
-  // The fence lets the report reach the status page first.
-  SYMM_INLINE static void Trap() { asm volatile("fence.acq_rel.sys; trap;" : : : "memory"); }
-
   // Until this returns, earlier work on the stream may still be running.
   SYMM_INLINE static void AwaitPredecessor() {
 #if __CUDA_ARCH__ >= 900
@@ -168,7 +143,9 @@ class CudaBlock {
   template <size_t kBytes>
   using Native = std::conditional_t<
       kBytes == 16, uint4,
-      std::conditional_t<kBytes == 8, uint2, std::conditional_t<kBytes == 4, uint32_t, uint16_t>>>;
+      std::conditional_t<kBytes == 8, uint2,
+                         std::conditional_t<kBytes == 4, uint32_t,
+                                            std::conditional_t<kBytes == 2, uint16_t, uint8_t>>>>;
 };
 
 }  // namespace symm::kernels

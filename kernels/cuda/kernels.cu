@@ -6,22 +6,19 @@
 
 namespace symm::kernels {
 
-#define SYMM_ENTRY(name, Arguments)        \
-  extern "C" __global__ __launch_bounds__( \
-      kMaxThreads, 2) void name(const __grid_constant__ Arguments arguments)
-
-SYMM_ENTRY(symm_Barrier, CallArguments) {
-  CudaBlock::AwaitPredecessor();
-  Barrier(CudaBlock(), arguments);
-}
-
-// NOLINTBEGIN(bugprone-macro-parentheses): `routine` names a template.
-#define SYMM_DEFINE(routine, Arguments, type, ranks)                                \
-  SYMM_ENTRY(symm_##routine##_Sum##type##_##ranks, Arguments) {                     \
-    CudaBlock::AwaitPredecessor();                                                  \
-    routine<Sum<CudaBlock, abi::DataType::k##type>, ranks>(CudaBlock(), arguments); \
+// NOLINTBEGIN(bugprone-macro-parentheses): these arguments name templates and types.
+#define SYMM_ENTRY(name, Arguments, ...)                                       \
+  extern "C" __global__ __launch_bounds__(                                     \
+      kMaxThreads, 2) void name(const __grid_constant__ Arguments arguments) { \
+    CudaBlock::AwaitPredecessor();                                             \
+    __VA_ARGS__(CudaBlock(), arguments);                                       \
   }
-SYMM_REDUCING_KERNELS(SYMM_DEFINE)
+
+#define SYMM_PLAIN(routine, function, Arguments) SYMM_ENTRY(symm_##routine, Arguments, function)
+#define SYMM_REDUCING(routine, function, Arguments, type, ranks) \
+  SYMM_ENTRY(symm_##routine##_##type##_##ranks, Arguments,       \
+             function<OperatorFor<CudaBlock, abi::DataType::k##type>, ranks>)
+SYMM_KERNELS(SYMM_PLAIN, SYMM_REDUCING)
 // NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace symm::kernels

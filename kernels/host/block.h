@@ -2,21 +2,17 @@
 // the GPU gets, so that ThreadSanitizer checks the same protocol.
 #pragma once
 
-#include <chrono>
 #include <cstring>
-#include <thread>
 
 #include "kernels/collectives/block.h"
 #include "kernels/host/float16.h"
+#include "kernels/host/multicast.h"
 #include "proto/abi/fingerprint.h"
 
 namespace symm::kernels {
 
-class HostBlock {
+class HostBlock : public device::detail::Primitives {
  public:
-  static constexpr uint32_t kEagerPolls = 64;
-  static constexpr int kCheckIntervalLog2 = 18;
-
   HostBlock(uint32_t index, uint32_t count) : index_(index), count_(count) {}
 
   uint32_t index() const { return index_; }
@@ -48,18 +44,6 @@ class HostBlock {
     std::memcpy(__builtin_assume_aligned(to, alignof(T)), &value, sizeof(T));
   }
 
-  static uint64_t LoadRelaxed(const uint64_t* word) {
-    return __atomic_load_n(word, __ATOMIC_RELAXED);
-  }
-  static uint64_t LoadAcquire(const uint64_t* word) {
-    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
-  }
-  static void StoreRelaxed(uint64_t* word, uint64_t value) {
-    __atomic_store_n(word, value, __ATOMIC_RELAXED);
-  }
-  static void StoreRelease(uint64_t* word, uint64_t value) {
-    __atomic_store_n(word, value, __ATOMIC_RELEASE);
-  }
   static bool StoreReleaseUnless(uint64_t* word, uint64_t value, const uint64_t* veto) {
     if (LoadRelaxed(veto) != 0) return false;
     StoreRelease(word, value);
@@ -72,7 +56,17 @@ class HostBlock {
     StoreRelaxed(&line->first, value.first);
     StoreRelaxed(&line->second, value.second);
   }
-  static bool Claim(uint64_t* word) { return __atomic_exchange_n(word, 1, __ATOMIC_RELAXED) == 0; }
+
+  static Vector MultimemSum(abi::DataType type, const void* multicast) {
+    return EmulatedSum(type, multicast);
+  }
+  static void MultimemStore(void* multicast, const Vector& value) {
+    for (std::byte* bound : BoundTo(multicast)) Store(bound, value);
+  }
+  static void MultimemSignal(uint64_t* multicast, uint64_t value) {
+    for (std::byte* bound : BoundTo(multicast))
+      StoreRelease(reinterpret_cast<uint64_t*>(bound), value);
+  }
 
   template <abi::DataType kType>
   static FloatPair Widen(uint32_t word) {
@@ -85,20 +79,6 @@ class HostBlock {
     return uint32_t{kNarrow(pair.low)} | (uint32_t{kNarrow(pair.high)} << 16);
   }
 
-  static uint64_t Now() {
-    return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
-  }
-
-  // Yielding lets more ranks than cores take turns quickly; sleeping keeps a long wait cheap.
-  static void Pause(uint64_t polls) {
-    if (polls < 1000) {
-      std::this_thread::yield();
-    } else {
-      std::this_thread::sleep_for(std::chrono::microseconds(polls < 2000 ? 20 : 200));
-    }
-  }
-
-  static void Trap() {}  // Host groups refuse the trap policy.
   static void AdmitSuccessor() {}
 
  private:

@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "kernels/catalog.h"
+#include "kernels/launch.h"
 
 namespace symm::kernels {
 
@@ -24,6 +24,10 @@ class HostGrid {
 
   // Returns when every block has. One call at a time.
   void Run(const Launch& launch);
+  // Runs blocks that do not wait for each other, on this thread. Thread-safe.
+  void RunInTurn(const Launch& launch) const {
+    for (uint32_t index = 0; index < launch.blocks; ++index) run_block_(launch, index);
+  }
 
  private:
   void Work(const std::stop_token& stop, uint32_t index);

@@ -1,26 +1,96 @@
-// What every rank must agree on in one collective call, packed to travel in its header.
+// What every rank must agree on in one collective call, and how it is packed into its header: the
+// fields themselves rather than a hash, so that an error can show both sides.
 #pragma once
 
 #include <cstdint>
 
-#include "proto/abi/limits.h"
+#include "proto/abi/status_page.h"
 
 namespace symm::abi {
 
-enum class Operation : uint8_t { kBarrier = 1, kAllReduce = 2 };
-// These three have the values of their constants in <symm/symm.h>.
-enum class DataType : uint8_t { kNone = 0, kFloat32 = 1, kFloat16 = 2, kBfloat16 = 3 };
-enum class Reduction : uint8_t { kNone = 0, kSum = 1 };
-enum class Algorithm : uint8_t {
-  kAuto = 0,
-  kPush = 1,
-  kOneShot = 2,
-  kTwoShot = 3,
-  kPushTwoShot = 4,
+enum class Operation : uint8_t {
+  kBarrier = 1,
+  kAllReduce,
+  kReduce,
+  kBroadcast,
+  kAllGather,
+  kReduceScatter,
+  kAllToAll,
+  kGather,
+  kScatter,
+  kAllGatherV,
+  kReduceScatterV,
+  kAllToAllV,
+  kSend,
+  kReceive,
 };
 
+// These three have the values of their constants in <symm/collectives.h>.
+enum class DataType : uint8_t {
+  kNone = 0,
+  kFloat32,
+  kFloat16,
+  kBfloat16,
+  kFloat64,
+  kFloat8E4M3,
+  kFloat8E5M2,
+  kInt8,
+  kUint8,
+  kInt16,
+  kInt32,
+  kUint32,
+  kInt64,
+  kUint64,
+};
+enum class Reduction : uint8_t {
+  kNone = 0,
+  kSum,
+  kAverage,
+  kScaledSum,
+  kProduct,
+  kMin,
+  kMax,
+  kAnd,
+  kOr,
+  kXor,
+};
+enum class Algorithm : uint8_t {
+  kAuto = 0,
+  kPush,
+  kOneShot,
+  kTwoShot,
+  kPushTwoShot,
+  kMultimemOneShot,
+  kMultimemTwoShot,
+  kCopyEngine,
+};
+
+constexpr uint32_t ElementBytes(DataType type) {
+  switch (type) {
+    case DataType::kFloat64:
+    case DataType::kInt64:
+    case DataType::kUint64:
+      return 8;
+    case DataType::kFloat32:
+    case DataType::kInt32:
+    case DataType::kUint32:
+      return 4;
+    case DataType::kFloat16:
+    case DataType::kBfloat16:
+    case DataType::kInt16:
+      return 2;
+    default:
+      return 1;
+  }
+}
+
+constexpr bool IsInteger(DataType type) { return type >= DataType::kInt8; }
+constexpr bool IsUneven(Operation operation) {
+  return operation >= Operation::kAllGatherV && operation <= Operation::kAllToAllV;
+}
+
 struct Call {
-  // A place in a window. Window 0 is ordinary memory, whose address is no peer's business.
+  // A place in a window. Window 0 is memory whose address is no peer's business.
   struct Place {
     uint32_t window = 0;  // Its number in the group; the low 24 bits travel.
     uint64_t offset = 0;
@@ -37,53 +107,58 @@ struct Call {
   uint32_t blocks = 1;
   bool in_place = false;  // On windows only, where it changes the protocol.
   Place input = {};
+  // A reduce-scatter never shares its output, and has its rows in the offset.
   Place output = {};
+  uint64_t scale_bits = 0;  // Of a double.
 
   bool operator==(const Call&) const = default;
 };
 
-// The fields themselves rather than a hash, so that an error can show both sides. Each word keeps
-// its top byte clear for the header's flag.
-struct Fingerprint {
-  static constexpr int kWords = 4;
-  static constexpr int kBitsPerWord = 56;
-  uint64_t words[kWords];
-};
+// An uneven operation sends each peer a header of its own, by changing the low bits of these words:
+// the count for that peer, that part's offset in the input window, and the sender's longest part.
+inline constexpr int kCountWord = 0;
+inline constexpr int kInputOffsetWord = 1;
+inline constexpr int kOutputOffsetWord = 2;
 
 namespace internal {
 
-// Calls visit(field, word, shift, bits) for each field.
+// Calls visit(field, its first bit, word, shift, bits) for each run of bits.
 template <typename CallRef, typename Visit>
 constexpr void ForEachField(CallRef& call, Visit visit) {
-  visit(call.count, 0, 0, 48);
-  visit(call.root, 0, 48, 7);
-  visit(call.in_place, 0, 55, 1);
-  visit(call.input.offset, 1, 0, 44);
-  visit(call.blocks, 1, 44, 12);
-  visit(call.output.offset, 2, 0, 44);
-  visit(call.operation, 2, 44, 6);
-  visit(call.type, 2, 50, 6);
-  visit(call.input.window, 3, 0, 24);
-  visit(call.output.window, 3, 24, 24);
-  visit(call.algorithm, 3, 48, 4);
-  visit(call.reduction, 3, 52, 4);
+  visit(call.count, 0, kCountWord, 0, 44);
+  visit(call.root, 0, 0, 44, 7);
+  visit(call.in_place, 0, 0, 51, 1);
+  visit(call.algorithm, 0, 0, 52, 4);
+  visit(call.input.offset, 0, kInputOffsetWord, 0, 44);
+  visit(call.blocks, 0, 1, 44, 8);
+  visit(call.reduction, 0, 1, 52, 4);
+  visit(call.output.offset, 0, kOutputOffsetWord, 0, 44);
+  visit(call.operation, 0, 2, 44, 6);
+  visit(call.type, 0, 2, 50, 6);
+  visit(call.input.window, 0, 3, 0, 24);
+  visit(call.output.window, 0, 3, 24, 24);
+  visit(call.scale_bits, 56, 3, 48, 8);
+  visit(call.scale_bits, 0, 4, 0, 56);
 }
 
 }  // namespace internal
 
 constexpr Fingerprint Pack(const Call& call) {
   Fingerprint packed{};
-  internal::ForEachField(call, [&](auto field, int word, int shift, int bits) {
-    packed.words[word] |= (static_cast<uint64_t>(field) & ((uint64_t{1} << bits) - 1)) << shift;
+  internal::ForEachField(call, [&](auto field, int first, int word, int shift, int bits) {
+    const uint64_t value = static_cast<uint64_t>(field) >> first;
+    packed.words[word] |= (value & ((uint64_t{1} << bits) - 1)) << shift;
   });
   return packed;
 }
 
 constexpr Call Unpack(const Fingerprint& packed) {
-  Call call;
-  internal::ForEachField(call, [&]<typename Field>(Field& field, int word, int shift, int bits) {
-    field = static_cast<Field>((packed.words[word] >> shift) & ((uint64_t{1} << bits) - 1));
-  });
+  Call call{.operation = {}, .blocks = 0};
+  internal::ForEachField(
+      call, [&]<typename Field>(Field& field, int first, int word, int shift, int bits) {
+        const uint64_t value = (packed.words[word] >> shift) & ((uint64_t{1} << bits) - 1);
+        field = static_cast<Field>(static_cast<uint64_t>(field) | (value << first));
+      });
   return call;
 }
 

@@ -1,5 +1,6 @@
 // Limits that the daemon, the library and the kernels share.
-#pragma once
+#ifndef SYMM_ABI_LIMITS_H_
+#define SYMM_ABI_LIMITS_H_
 
 #include <cstdint>
 
@@ -28,6 +29,15 @@ struct RankSet {
     words[0] |= rank < 64 ? bit : 0;
     words[1] |= rank < 64 ? 0 : bit;
   }
+  // -1 if it is empty.
+  SYMM_HOST_DEVICE constexpr int First() const {
+    if ((words[0] | words[1]) == 0) return -1;
+    int rank = 0;
+    while (!Contains(rank)) ++rank;
+    return rank;
+  }
 };
 
 }  // namespace symm::abi
+
+#endif  // SYMM_ABI_LIMITS_H_

@@ -2,14 +2,14 @@
 // It is how a wait learns that it must end, and how the host learns why.
 //
 // Every field is a 64-bit word, read and written atomically. The daemon trusts none of them.
-// Fields are only ever appended; anything else changes kProtocolVersion.
-#pragma once
+// Users' kernels are compiled against this layout, so fields are only ever appended.
+#ifndef SYMM_ABI_STATUS_PAGE_H_
+#define SYMM_ABI_STATUS_PAGE_H_
+
+#include <symm/abi/limits.h>
 
 #include <cstddef>
 #include <cstdint>
-
-#include "proto/abi/fingerprint.h"
-#include "proto/abi/limits.h"
 
 namespace symm::abi {
 
@@ -25,19 +25,42 @@ enum class Cause : uint64_t {
   kAborted = 5,   // `culprit` aborted the group.
 };
 
+// What a rank was doing when it failed.
+// NOLINTNEXTLINE(performance-enum-size): half a word of the page.
+enum class Activity : uint32_t {
+  kCollective = 0,
+  kSendReceive = 1,
+  kWaitUntil = 2,
+  kPutSignal = 3,
+  kWaitSignal = 4,
+  kSignalBarrier = 5,
+  kBarrier = 6,  // In a user's kernel.
+};
+
+// A collective call, packed. Each word keeps its top byte clear for the header's flag.
+struct Fingerprint {
+  static constexpr int kWords = 5;
+  static constexpr int kBitsPerWord = 56;
+  uint64_t words[kWords];
+};
+
 struct Failure {
-  Cause cause;  // Written last, with release ordering.
-  uint64_t culprit;
+  Cause cause;        // Written last, with release ordering.
+  uint64_t culprit;   // All ones if nobody knows.
   uint64_t reporter;  // The rank that noticed.
-  uint64_t sequence;  // Of the reporter's call; the group's first is 1.
+  uint64_t sequence;  // Of the reporter's collective; the group's first is 1.
   uint64_t waited_ns;
   RankSet missing;
+  Activity activity;
+  uint32_t channel;
   Fingerprint reporter_call;
   Fingerprint culprit_call;  // For kMismatch.
 };
 
 // A long wait for one rank. Advisory: blocks overwrite each other's entries.
 struct Wait {
+  static constexpr uint64_t kOutsideCollectives = ~uint64_t{0};
+
   uint64_t sequence;  // Of the call; 0 for no wait.
   uint64_t waited_ns;
 };
@@ -54,11 +77,11 @@ struct StatusPage {
 
   // Written by the member's kernels.
   alignas(128) Failure failure;
-  alignas(128) Wait waits[kMaxRanks];
+  alignas(128) Wait waits[kMaxRanks];  // By source; the rank's own entry if that is not known.
 };
 
 static_assert(sizeof(StatusPage) <= kStatusPageBytes);
-static_assert(offsetof(StatusPage, failure) == 128 && offsetof(StatusPage, waits) == 256);
+static_assert(offsetof(StatusPage, failure) == 128 && offsetof(StatusPage, waits) == 384);
 
 // For host code.
 template <typename Word>
@@ -72,3 +95,5 @@ inline void StoreWord(uint64_t& word, uint64_t value) {
 }
 
 }  // namespace symm::abi
+
+#endif  // SYMM_ABI_STATUS_PAGE_H_

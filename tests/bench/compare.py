@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times all-reduce and set-up in symm, NCCL and PyTorch's symmetric memory, and prints ratios.
+"""Times collectives and set-up in symm, NCCL and PyTorch's symmetric memory, and prints ratios.
 
 Needs a GPU, PyTorch's CUDA build, and NCCL 2.30.3 or later (`pip install nvidia-nccl-cu13`).
 docs/benchmarks.md has the method.
@@ -15,7 +15,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from report import EQUAL_BLOCKS, render
+from report import EQUAL_BLOCKS, OPS, render
 
 HERE = Path(__file__).resolve().parent
 GRID = [1 << 10, 16 << 10, 256 << 10, 1 << 20, 8 << 20, 64 << 20]
@@ -31,18 +31,32 @@ SHARING = {
 }
 
 
-def passes(ranks: int) -> list[tuple[dict[str, int], list[dict[str, Any]]]]:
+def passes(ranks: int, ops: list[str]) -> list[tuple[dict[str, int], list[dict[str, Any]]]]:
     """NCCL reads its settings once a process, so each takes a pass. The report takes its best."""
     most = 128 // ranks  # Any more, and the ranks' blocks would not fit on one GPU together.
 
     def nccl(blocks: int, setting: str) -> dict[str, Any]:
-        return {"library": "nccl", "cap": blocks, "setting": f"{setting} {blocks} blocks"}
+        return {
+            "library": "nccl",
+            "cap": blocks,
+            "setting": f"{setting} {blocks} blocks",
+            "ops": ops,
+        }
 
-    ours = [{"library": "symm", "cap": cap} for cap in (0, EQUAL_BLOCKS)]
-    found = [({"NCCL_MAX_CTAS": most}, [*ours, nccl(most, "up to"), {"library": "torch"}])]
+    only_all_reduce = [op for op in ops if op == "all_reduce"]
+    first = [
+        {"library": "symm", "cap": 0, "ops": ops},
+        {"library": "symm", "cap": EQUAL_BLOCKS, "ops": only_all_reduce, "plain": False},
+        nccl(most, "up to"),
+        {"library": "torch", "ops": ops, "plain": False},
+    ]
+    found = [({"NCCL_MAX_CTAS": most}, first)]
     for blocks in sorted({most, min(most, EQUAL_BLOCKS)}):
         forced = dict.fromkeys(("NCCL_MIN_CTAS", "NCCL_MAX_CTAS", "NCCL_SYM_CTAS"), blocks)
         found.append((forced, [nccl(blocks, "exactly")]))
+    if copied := [op for op in ops if op in ("all_gather", "all_to_all")]:
+        engines = nccl(most, "copy engines, up to") | {"ops": copied, "plain": False}
+        found.append(({"NCCL_MAX_CTAS": most, "NCCL_CTA_POLICY": 2}, [engines]))
     return found
 
 
@@ -59,18 +73,18 @@ def run_pass(options: argparse.Namespace, ranks: int, plan: object, env: dict[st
 
 def measure(options: argparse.Namespace, folder: Path) -> tuple[list[dict[str, Any]], int]:
     """The records, and how many passes failed."""
-    output = folder / "records.jsonl"
-    output.touch()
+    output = (options.json or folder / "records.jsonl").resolve()
+    output.write_text("")
     failures = 0
     common = {
         "symm": str(options.prefix / "lib/libsymm.so"),
         "nccl": str(options.nccl.resolve()),
         "sizes": options.sizes,
         "output": str(output),
-        "patience": options.timeout / 3,
+        "patience": options.timeout / 2,
     }
     for ranks in options.ranks:
-        for settings, entries in passes(ranks):
+        for settings, entries in passes(ranks, options.ops):
             print(f"{ranks} ranks: {settings}", file=sys.stderr)
             env = {**os.environ, **SHARING, "SYMM_RUNTIME_DIR": str(folder)}
             env |= {name: str(value) for name, value in settings.items()}
@@ -86,9 +100,10 @@ def main() -> int:
         "--prefix", type=Path, default=HERE.parents[1] / "build", help="symm's build or install"
     )
     parser.add_argument("--ranks", type=int, nargs="+", choices=(2, 4, 8), default=[2, 4, 8])
+    parser.add_argument("--ops", nargs="+", choices=OPS, default=list(OPS))
     parser.add_argument("--sizes", type=int, nargs="+", default=GRID, metavar="BYTES")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for each pass")
-    parser.add_argument("--json", type=Path, help="where to save every measurement")
+    parser.add_argument("--json", type=Path, help="where to save every measurement, a line each")
     options = parser.parse_args()
     options.prefix = options.prefix.resolve()
     for needed in (options.nccl, options.prefix / "bin/symmd"):
@@ -104,9 +119,7 @@ def main() -> int:
                 records, failures = measure(options, Path(folder))
             finally:
                 process.terminate()
-    if options.json:
-        options.json.write_text(json.dumps(records, indent=1))
-    if any(each["kind"] == "all_reduce" and each["library"] == "symm" for each in records):
+    if any(each["kind"] in OPS and each["library"] == "symm" for each in records):
         print(render(records))
     if failures:
         print(f"{failures} passes failed, so the comparison is incomplete", file=sys.stderr)

@@ -19,8 +19,11 @@ class Contender(Protocol):
     def allocate(self, nbytes: int) -> torch.Tensor:
         """Memory that the library has shared with every rank."""
 
-    def all_reduces(self, source: torch.Tensor, result: torch.Tensor) -> dict[str, Call]:
-        """Each way in which it can sum `source` into `result`, which may be the same tensor."""
+    def ways(self, op: str, source: torch.Tensor, result: torch.Tensor) -> dict[str, Call]:
+        """Each way in which it can do `op`: a sum, or from rank 0, where those apply.
+
+        `result` may be `source`. A call that returns a tensor has put the result there instead.
+        """
 
     def close(self) -> None: ...
 
@@ -45,6 +48,16 @@ def _stream() -> ctypes.c_void_p:
 
 def _pointer(tensor: torch.Tensor) -> ctypes.c_void_p:
     return ctypes.c_void_p(tensor.data_ptr())
+
+
+def _part(op: str, source: torch.Tensor) -> ctypes.c_uint64:
+    """The count that both C libraries take."""
+    parts = dist.get_world_size() if op in ("reduce_scatter", "all_to_all") else 1
+    return ctypes.c_uint64(source.numel() // parts)
+
+
+class _Operand(ctypes.Structure):
+    _fields_ = (("window", ctypes.c_void_p), ("at", ctypes.c_uint64))
 
 
 class _GroupOptions(ctypes.Structure):
@@ -95,14 +108,20 @@ class Symm:
         self.windows[info[1]] = window
         return _tensor_at(info[1], nbytes)
 
-    def all_reduces(self, source: torch.Tensor, result: torch.Tensor) -> dict[str, Call]:
-        what = (ctypes.c_uint64(source.numel()), self.BFLOAT16, self.SUM, None)
-        if source.data_ptr() not in self.windows:
-            where: tuple[Any, ...] = (self.group, _pointer(source), _pointer(result))
-            return {"auto": lambda: self._call("all_reduce", *where, *what, _stream())}
-        start = ctypes.c_uint64(0)
-        where = (self.windows[source.data_ptr()], start, self.windows[result.data_ptr()], start)
-        return {"auto": lambda: self._call("all_reduce_window", *where, *what, _stream())}
+    def _operand(self, tensor: torch.Tensor) -> _Operand:
+        window = self.windows.get(tensor.data_ptr())
+        return _Operand(window, 0) if window else _Operand(None, tensor.data_ptr())
+
+    def ways(self, op: str, source: torch.Tensor, result: torch.Tensor) -> dict[str, Call]:
+        last = [self.SUM] if "reduce" in op else [0] if op == "broadcast" else []
+        what = (_part(op, source), self.BFLOAT16, *last, None)
+        where: tuple[Any, ...] = (self.group, self._operand(source), self._operand(result))
+        if op == "all_reduce" and source.data_ptr() in self.windows:
+            op, start = "all_reduce_window", ctypes.c_uint64(0)
+            where = (self.windows[source.data_ptr()], start, self.windows[result.data_ptr()], start)
+        elif op == "all_reduce":
+            where = (self.group, _pointer(source), _pointer(result))
+        return {"auto": lambda: self._call(op, *where, *what, _stream())}
 
     def close(self) -> None:
         self._call("group_check", self.group, None)
@@ -153,10 +172,11 @@ class Nccl:
         self._call("CommWindowRegister", self.comm, address, size, ctypes.byref(window), flags)
         return _tensor_at(address.value or 0, nbytes)
 
-    def all_reduces(self, source: torch.Tensor, result: torch.Tensor) -> dict[str, Call]:
-        count = ctypes.c_size_t(source.numel())
-        arguments = (_pointer(source), _pointer(result), count, self.BFLOAT16, self.SUM, self.comm)
-        return {"auto": lambda: self._call("AllReduce", *arguments, _stream())}
+    def ways(self, op: str, source: torch.Tensor, result: torch.Tensor) -> dict[str, Call]:
+        name = "AlltoAll" if op == "all_to_all" else op.title().replace("_", "")
+        last = [self.SUM] if "reduce" in op else [0] if op == "broadcast" else []
+        arguments = (_pointer(source), _pointer(result), _part(op, source), self.BFLOAT16, *last)
+        return {"auto": lambda: self._call(name, *arguments, self.comm, _stream())}
 
     def close(self) -> None:
         self.watchdog.cancel()
@@ -176,9 +196,19 @@ class Torch:
         symm_mem.rendezvous(tensor, self.group_name)
         return tensor
 
-    def all_reduces(self, source: torch.Tensor, result: torch.Tensor) -> dict[str, Call]:
+    def ways(self, op: str, source: torch.Tensor, result: torch.Tensor) -> dict[str, Call]:
         ops, name = torch.ops.symm_mem, self.group_name
         if dist.get_world_size() > self.MOST_RANKS_A_GPU * torch.cuda.device_count():
+            return {}
+        wait = torch.ops._c10d_functional.wait_tensor
+        if op == "all_gather":
+            return {"copies": lambda: wait(ops._low_contention_all_gather(source, name))}
+        if op == "reduce_scatter":
+            return {
+                "kernel": lambda: ops.reduce_scatter_out(source, name, False, result),
+                "copies": lambda: wait(ops._low_contention_reduce_scatter(source, "sum", name)),
+            }
+        if op != "all_reduce":
             return {}
         if source.data_ptr() == result.data_ptr():
             return {"two-shot": lambda: ops.two_shot_all_reduce_(source, "sum", name)}

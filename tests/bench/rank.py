@@ -16,6 +16,9 @@ from contenders import Call, Contender, Nccl, NcclId, Symm, Torch
 
 CALLS_A_GRAPH = 20
 REPLAYS = 9
+# Calls this long vary little, and would take most of the run.
+SLOW_US = 300
+SLOW_REPLAYS = 3
 SETUP_BYTES = 64 << 20
 SETUP_REPEATS = 7
 # Forty sums in place over eight ranks grow values by 2^120, so they start small enough to stay
@@ -61,15 +64,25 @@ def input_of(rank: int, count: int) -> torch.Tensor:
     return (torch.randn(count, device="cuda", generator=generator) * SCALE).bfloat16()
 
 
-def time_all_reduce(call: Call, source: torch.Tensor, result: torch.Tensor) -> float:
+def expected_of(op: str, inputs: list[torch.Tensor]) -> torch.Tensor:
+    rank, size = dist.get_rank(), dist.get_world_size()
+    if op in ("reduce_scatter", "all_to_all"):
+        inputs = [each.chunk(size)[rank] for each in inputs]
+    if "reduce" in op:
+        return torch.stack(inputs).sum(0, dtype=torch.float32)
+    return (inputs[0] if op == "broadcast" else torch.cat(inputs)).float()
+
+
+def time_collective(op: str, call: Call, source: torch.Tensor, result: torch.Tensor) -> float:
     inputs = [input_of(rank, source.numel()) for rank in range(dist.get_world_size())]
     own = inputs[dist.get_rank()]
     result.fill_(float("nan"))
     source.copy_(own)
     meet()
-    call()
-    expected = sum(each.float() for each in inputs) / SCALE
-    torch.testing.assert_close(result.float() / SCALE, expected, rtol=0.02, atol=0.15)
+    if isinstance(returned := call(), torch.Tensor):
+        result = returned
+    slack = {"rtol": 0.02, "atol": 0.15} if "reduce" in op else {"rtol": 0, "atol": 0}
+    torch.testing.assert_close(result.float() / SCALE, expected_of(op, inputs) / SCALE, **slack)
 
     meet()
     graph = torch.cuda.CUDAGraph()
@@ -77,14 +90,17 @@ def time_all_reduce(call: Call, source: torch.Tensor, result: torch.Tensor) -> f
     for _ in range(CALLS_A_GRAPH):
         call()
     graph.capture_end()
-    times = []
-    for _ in range(REPLAYS + 1):
+
+    def sample() -> float:
         source.copy_(own)
         meet()
-        times.append(time_on_gpu(graph.replay) / CALLS_A_GRAPH)
+        return time_on_gpu(graph.replay) / CALLS_A_GRAPH
+
+    slow = slowest([sample()])[0] > SLOW_US
+    times = [sample() for _ in range(SLOW_REPLAYS if slow else REPLAYS)]
     if not result.isfinite().all():
         raise RuntimeError("the data did not stay finite")
-    return statistics.median(slowest(times[1:]))
+    return statistics.median(slowest(times))
 
 
 class Pass:
@@ -117,6 +133,26 @@ class Pass:
         unique_id = NcclId.agree(library)
         return lambda: Nccl(library, unique_id, self.plan["patience"])
 
+    def measure_cell(
+        self,
+        contender: Contender,
+        entry: dict[str, Any],
+        op: str,
+        size: int,
+        first: torch.Tensor,
+        second: torch.Tensor,
+    ) -> None:
+        """`size` is that of the larger buffer."""
+        count, ranks = size // 2, dist.get_world_size()
+        source = first[: count // ranks if op == "all_gather" else count]
+        apart = second[: count // ranks if op == "reduce_scatter" else count]
+        for result in (apart, source) if op == "all_reduce" else (apart,):
+            for way, call in contender.ways(op, source, result).items():
+                took = time_collective(op, call, source, result)
+                self.record(
+                    kind=op, us=took, bytes=size, in_place=result is source, way=way, **entry
+                )
+
     def measure(self, entry: dict[str, Any]) -> None:
         contender, took = time_on_host(self.prepare(entry))
         self.record(kind="create", ms=took, **entry)
@@ -125,17 +161,14 @@ class Pass:
 
         most = max(self.plan["sizes"])
         memories = {"window": [contender.allocate(most) for _ in range(2)]}
-        if entry["library"] != "torch":
+        if entry.get("plain", True):
             memories["plain"] = [torch.empty_like(each) for each in memories["window"]]
-        for memory, (first, second) in memories.items():
-            for size in self.plan["sizes"]:
-                for in_place in (False, True):
-                    source = first[: size // 2]
-                    result = source if in_place else second[: size // 2]
-                    for way, call in contender.all_reduces(source, result).items():
-                        cell = {"bytes": size, "in_place": in_place, "memory": memory, "way": way}
-                        took = time_all_reduce(call, source, result)
-                        self.record(kind="all_reduce", us=took, **cell, **entry)
+        for op in entry["ops"]:
+            for memory, (first, second) in memories.items():
+                for size in self.plan["sizes"]:
+                    self.measure_cell(
+                        contender, {**entry, "memory": memory}, op, size, first, second
+                    )
         meet()
         contender.close()
 

@@ -6,6 +6,7 @@ from typing import Any
 
 Record = dict[str, Any]
 EQUAL_BLOCKS = 16
+OPS = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all")
 
 
 def human(nbytes: int) -> str:
@@ -46,10 +47,19 @@ def summary(title: str, ratios: list[float | None]) -> str:
     return f"- {title}: geometric mean {mean:.2f}x, lowest {min(known):.2f}x, {len(known)} cells"
 
 
-def all_reduce_tables(records: list[Record], in_place: bool) -> Iterator[str]:
-    timed = select(records, kind="all_reduce", in_place=in_place)
+def collective_table(records: list[Record], op: str, in_place: bool = False) -> Iterator[str]:
+    timed = select(records, kind=op, in_place=in_place)
+    if not timed:
+        return
+    columns = {
+        "On windows": ["symm", "NCCL", "PyTorch"],
+        f"With {EQUAL_BLOCKS} blocks a rank": [f"symm {EQUAL_BLOCKS}", f"NCCL {EQUAL_BLOCKS}"],
+        "On ordinary pointers": ["symm plain", "NCCL plain"],
+    }
+    shown = (0, 1, 2) if op == "all_reduce" else (0, 2)
+    titles = [list(columns)[index] for index in shown]
     rows = []
-    ratios: list[list[float | None]] = [[], [], []]
+    ratios: list[list[float | None]] = [[] for _ in shown]
     for ranks, nbytes in sorted({(each["ranks"], each["bytes"]) for each in timed}):
         here = select(timed, ranks=ranks, bytes=nbytes)
         ours = best(here, "us", library="symm", memory="window", cap=0)
@@ -60,16 +70,15 @@ def all_reduce_tables(records: list[Record], in_place: bool) -> Iterator[str]:
         nccl_plain = best(here, "us", library="nccl", memory="plain")
         row = [str(ranks), human(nbytes)]
         contests = [(ours, nccl, torch), (capped, nccl_capped), (plain, nccl_plain)]
-        for times, found in zip(contests, ratios, strict=True):
+        for times, found in zip((contests[index] for index in shown), ratios, strict=True):
             found.append(ratio(*times))
             row += [*map(cell, times), cell(found[-1], 2, "x")]
         rows.append(row)
 
-    yield f"### All-reduce {'in place' if in_place else 'out of place'} (us)\n"
-    headings = ["ranks", "size", "symm", "NCCL", "PyTorch", "ratio"]
-    headings += [f"symm {EQUAL_BLOCKS}", f"NCCL {EQUAL_BLOCKS}", "ratio"]
-    yield from table([*headings, "symm plain", "NCCL plain", "ratio"], rows)
-    titles = ["On windows", f"With {EQUAL_BLOCKS} blocks a rank", "On ordinary pointers"]
+    placement = (" in place" if in_place else " out of place") if op == "all_reduce" else ""
+    yield f"### {op.capitalize().replace('_', '-')}{placement} (us)\n"
+    headings = [heading for title in titles for heading in (*columns[title], "ratio")]
+    yield from table(["ranks", "size", *headings], rows)
     yield from map(summary, titles, ratios)
     yield ""
 
@@ -77,6 +86,8 @@ def all_reduce_tables(records: list[Record], in_place: bool) -> Iterator[str]:
 def floor_table(records: list[Record]) -> Iterator[str]:
     gbps = max(each["gbps"] for each in select(records, kind="copy"))
     ours = select(records, kind="all_reduce", library="symm", memory="window", cap=0)
+    if not ours:
+        return
     nbytes = max(each["bytes"] for each in ours)
     rows = []
     for ranks in sorted({each["ranks"] for each in ours}):
@@ -107,5 +118,6 @@ def setup_table(records: list[Record]) -> Iterator[str]:
 
 def render(records: list[Record]) -> str:
     lines = [f"{select(records, kind='copy')[0]['gpu']}, bfloat16 sum, slowest rank\n"]
-    lines += [*all_reduce_tables(records, False), *all_reduce_tables(records, True)]
+    for op in OPS:
+        lines += [*collective_table(records, op), *collective_table(records, op, in_place=True)]
     return "\n".join([*lines, *floor_table(records), *setup_table(records)])

@@ -38,7 +38,7 @@ SYMM_ON_BOTH_BACKENDS(Collectives);
 
 TEST_P(Collectives, OneThreadDrivesSeveralRanks) {
   const Team team(client_, Options(4), 256 << 10);
-  for (int i = 0; i < 60; ++i) {
+  for (int i = 0; i < 300; ++i) {
     ASSERT_EQ(team.Run(Case::Random(i, 256 << 10, team.groups[0].info().max_blocks)), "");
   }
 }
@@ -63,6 +63,136 @@ TEST_P(Collectives, TwoGroupsRunAtOnceAtFullSizeInOppositeOrders) {
     for (int i = 0; i < 10; ++i) (*team)[rank].Launch(call, team->streams[rank].get());
   }
   EXPECT_EQ(first.Verify(call) + second.Verify(call), "");
+}
+
+TEST_P(Collectives, RanksWithNoDataMayPassNull) {
+  const Team team(client_, Options(2), 64);
+  Upload(team.streams[1], team.inputs[1].data(), Bytes(8, std::byte{3}));
+  Upload(team.streams[0], team.inputs[0].data(), Bytes(8, std::byte{0}));
+  for (int rank = 0; rank < 2; ++rank) {
+    const symm_stream_t stream = team.streams[rank].get();
+    void* data = team.inputs[rank].data();
+    Scatter(team.groups[rank], rank == 1 ? data : nullptr, team.outputs[rank].data(), 4,
+            DataType::kInt8, 1, stream);
+    Gather(team.groups[rank], team.outputs[rank].data(), rank == 0 ? data : nullptr, 4,
+           DataType::kInt8, 0, stream);
+    AllToAll(team.groups[rank], nullptr, nullptr, 0, DataType::kInt8, stream);
+  }
+  EXPECT_EQ(Download(team.streams[0], team.inputs[0].data(), 8), Bytes(8, std::byte{3}));
+}
+
+TEST_P(Collectives, ARootBroadcastsAThousandTimesWhileOneReceiverLags) {
+  if (on_gpu()) LoadProbes();
+  constexpr size_t kBytes = 48;
+  const Team team(client_, Options(3), 1000 * kBytes);
+  const Bytes messages = InputOf(DataType::kUint64, 4, 0, 1000 * kBytes / 8);
+  Upload(team.streams[0], team.inputs[0].data(), messages);
+  for (int i = 0; i < 1000; ++i) {
+    if (i % 20 == 0) Delay(device(), 300, team.streams[2].get());
+    for (int rank = 0; rank < 3; ++rank) {
+      const auto at = [&](const Window& window) {
+        return static_cast<char*>(window.data()) + (i * kBytes);
+      };
+      Broadcast(team.groups[rank], at(team.inputs[rank]), at(team.outputs[rank]), kBytes,
+                DataType::kUint8, 0, team.streams[rank].get(),
+                {i % 7 == 0 ? Algorithm::kOneShot : Algorithm::kPush});
+    }
+  }
+  for (int rank = 0; rank < 3; ++rank) {
+    EXPECT_EQ(Download(team.streams[rank], team.outputs[rank].data(), messages.size()), messages);
+  }
+}
+
+// Each call has a place of its own in the windows, so nothing but the protocol holds a rank back.
+TEST_P(Collectives, TenThousandOfChangingSizeSurviveALaggingRank) {
+  if (on_gpu()) LoadProbes();
+  constexpr int kCalls = 10'000;
+  constexpr size_t kStride = 1021;
+  constexpr DataType kType = DataType::kInt32;
+  const Team team(client_, Options(2), kCalls * kStride * 4);
+  const Bytes sums = ExpectedSum(kType, 1, 2, kCalls * kStride);
+  std::vector<Bytes> inputs;
+  for (int rank = 0; rank < 2; ++rank) {
+    inputs.push_back(InputOf(kType, 1, rank, kCalls * kStride));
+    Upload(team.streams[rank], team.inputs[rank].data(), inputs.back());
+  }
+  Bytes expected;
+  for (int i = 0; i < kCalls; ++i) {
+    const size_t count = 1 + ((static_cast<size_t>(i) * 7919 % kStride) >> (i % 5 * 2));
+    const size_t at = expected.size();
+    const Bytes& result = i % 3 == 0 ? inputs[0] : sums;
+    expected.insert(expected.end(), result.data() + at, result.data() + at + (count * 4));
+    if (i % 100 == 0) Delay(device(), 200, team.streams[1].get());
+    for (int rank = 0; rank < 2; ++rank) {
+      const char* from = static_cast<char*>(team.inputs[rank].data()) + at;
+      char* to = static_cast<char*>(team.outputs[rank].data()) + at;
+      const symm_stream_t stream = team.streams[rank].get();
+      if (i % 3 == 0) {
+        Broadcast(team.groups[rank], from, to, count, kType, 0, stream,
+                  {static_cast<Algorithm>(i % 4)});
+      } else {
+        team.groups[rank].AllReduce(from, to, count, kType, Reduction::kSum, stream,
+                                    {static_cast<Algorithm>(i % 7 % 5)});
+      }
+    }
+  }
+  EXPECT_EQ(Difference(kType, Download(team.streams[1], team.outputs[1].data(), expected.size()),
+                       expected),
+            "");
+}
+
+TEST_P(Collectives, ThatDisagreeShowBothSidesOnEveryRank) {
+  using Counts = std::vector<uint64_t>;
+  using Call = std::function<void(const Seat&, int rank, symm_stream_t)>;
+  constexpr DataType kType = DataType::kInt32;
+  const std::vector<std::tuple<Call, std::string, std::string>> calls = {
+      {[](const Seat& s, int rank, symm_stream_t on) {
+         (rank == 0 ? AllGather : AllToAll)(s.group, s.input, s.output, 4, kType, on, {});
+       },
+       "all_gather(4 x int32", "all_to_all(4 x int32"},
+      {[](const Seat& s, int rank, symm_stream_t on) {
+         Broadcast(s.group, s.input, s.output, 4, kType, rank, on);
+       },
+       "root 0", "root 1"},
+      {[](const Seat& s, int rank, symm_stream_t on) {
+         ReduceScatter(s.group, s.input, s.output, 4, kType,
+                       rank == 0 ? Reduction::kMin : Reduction::kMax, on);
+       },
+       "int32, min", "int32, max"},
+      {[](const Seat& s, int rank, symm_stream_t on) {
+         AllReduce(s.input, s.output, 4, kType, Reduction::kScaledSum, on, {.scale = 2.0 + rank});
+       },
+       "scaled_sum by 2,", "scaled_sum by 3,"},
+      {[](const Seat& s, int rank, symm_stream_t on) {
+         ReduceScatterLastDim(s.group, s.input, s.output, 2 << rank, 8 >> rank, kType,
+                              Reduction::kSum, on);
+       },
+       "in 2 rows", "in 4 rows"},
+      {[](const Seat& s, int rank, symm_stream_t on) {
+         AllGather(s.group, s.input, {s.output, 64U * rank}, 4, kType, on,
+                   {Algorithm::kCopyEngine});
+       },
+       "window 2 at 0", "window 2 at 64"},
+      {[](const Seat& s, int rank, symm_stream_t on) {
+         AllToAllV(s.group, s.input, s.output, {Counts{1, rank == 0 ? 5U : 1U}},
+                   {Counts{rank == 1 ? 6U : 1U, 1}}, kType, on);
+       },
+       "rank 0 called all_to_all_v(5 x", "rank 1 called all_to_all_v(6 x"},
+      {[](const Seat& s, int rank, symm_stream_t on) {
+         ReduceScatterV(s.group, s.input.data(), s.output.data(), {Counts{7U + rank, 2}}, kType,
+                        Reduction::kSum, on);
+       },
+       "reduce_scatter_v(7 x", "reduce_scatter_v(8 x"},
+  };
+  for (const auto& [call, first, second] : calls) {
+    const Team team(client_, Options(2), 4096);
+    for (int rank = 0; rank < 2; ++rank)
+      Said([&] { call(team[rank], rank, team.streams[rank].get()); });
+    for (int rank = 0; rank < 2; ++rank) {
+      EXPECT_THAT(Said([&] { team.groups[rank].Synchronize(team.streams[rank].get()); }),
+                  ::testing::AllOf(IsError(SYMM_ERROR_MISMATCH, first), HasSubstr(second)));
+    }
+  }
 }
 
 using Threads = HostTest;
@@ -110,6 +240,83 @@ TEST_F(GpuCollectives, AGraphReplaysAThousandTimesWithSkewAndEagerCallsBetween) 
       ASSERT_EQ(team.Verify(call), "");
       if (call.seed % 7 != 0) continue;
       ASSERT_EQ(team.Run(Case::Random(call.seed, 64 << 10, 8)), "");
+    }
+  }
+}
+
+TEST_F(GpuCollectives, TransfersAndSignalsReplayFromAGraph) {
+  constexpr size_t kBytes = 300'000;
+  const Team team(client_, {.name = "tp", .size = 2}, kBytes);
+  std::vector<std::unique_ptr<Graph>> graphs;
+  for (int rank = 0; rank < 2; ++rank) {
+    const symm_stream_t stream = team.streams[rank].get();
+    // The ranks swap their inputs and put them back, through a second window.
+    graphs.push_back(std::make_unique<Graph>(stream, [&] {
+      Batch()
+          .Send(team.inputs[rank].data(), kBytes, DataType::kUint8, 1 - rank)
+          .Receive(team.outputs[rank].data(), kBytes, DataType::kUint8, 1 - rank)
+          .Launch(team.groups[rank], stream);
+      SignalBarrier(team.inputs[rank], 0, stream);
+      Put(InBuffer(team.inputs[rank], 1 - rank, 4), team.outputs[rank].data(), kBytes, stream);
+      WriteValue32(InBuffer(team.inputs[rank], 1 - rank), 7, stream);
+      PutSignal(team.inputs[rank], 1 - rank, 1, stream);
+      WaitSignal(team.inputs[rank], 1 - rank, 1, stream);
+    }));
+  }
+  for (int replay = 0; replay < 20; ++replay) {
+    for (int rank = 0; rank < 2; ++rank)
+      Upload(team.streams[rank], team.inputs[rank].data(),
+             InputOf(DataType::kUint8, replay, rank, kBytes));
+    for (int rank = 0; rank < 2; ++rank) graphs[rank]->Replay(team.streams[rank].get());
+    for (int rank = 0; rank < 2; ++rank) {
+      Bytes expected = InputOf(DataType::kUint8, replay, rank, kBytes);
+      expected.insert(expected.begin(), {std::byte{7}, {}, {}, {}});
+      ASSERT_TRUE(Download(team.streams[rank], team.inputs[rank].data(), kBytes + 4) == expected);
+    }
+  }
+}
+
+TEST_F(GpuCollectives, MoveWhatLiesBeyondFourGibibytes) {
+  constexpr size_t kPart = (size_t{2} << 30) + 32;
+  const Team team(client_, {.name = "tp", .size = 2}, 2 * kPart);
+  const size_t places[] = {0, kPart - 64};
+  const auto at = [](const Window& window, size_t offset) {
+    return static_cast<char*>(window.data()) + offset;
+  };
+  uint64_t seed = 0;
+  for (const Op op : {Op::kAllToAll, Op::kAllToAllV, Op::kReduceScatter}) {
+    for (const bool on_windows : {true, false}) {
+      seed += 10;
+      for (int i = 0; i < 8; ++i) {
+        const int rank = i / 4;
+        Upload(team.streams[rank], at(team.inputs[rank], (i / 2 % 2 * kPart) + places[i % 2]),
+               InputOf(DataType::kInt8, seed + (i % 4), rank, 64));
+      }
+      const std::vector<uint64_t> counts(2, kPart);
+      for (int rank = 0; rank < 2; ++rank) {
+        const Operand from =
+            on_windows ? Operand(team.inputs[rank]) : Operand(team.inputs[rank].data());
+        const Operand to = team.outputs[rank].data();
+        const symm_stream_t stream = team.streams[rank].get();
+        if (op == Op::kAllToAll)
+          AllToAll(team.groups[rank], from, to, kPart, DataType::kInt8, stream);
+        if (op == Op::kAllToAllV)
+          AllToAllV(team.groups[rank], from, to, {counts}, {counts}, DataType::kInt8, stream);
+        if (op == Op::kReduceScatter)
+          ReduceScatter(team.groups[rank], from, to, kPart, DataType::kInt8, Reduction::kSum,
+                        stream);
+      }
+      for (int i = 0; i < 2; ++i) {
+        const bool sums = op == Op::kReduceScatter;
+        EXPECT_EQ(
+            Download(team.streams[1], at(team.outputs[1], (sums ? 0 : kPart) + places[i]), 64),
+            sums ? ExpectedSum(DataType::kInt8, seed + 2 + i, 2, 64)
+                 : InputOf(DataType::kInt8, seed + 2 + i, 1, 64));
+        if (sums) continue;
+        EXPECT_EQ(Download(team.streams[0], at(team.outputs[0], kPart + places[i]), 64),
+                  InputOf(DataType::kInt8, seed + i, 1, 64));
+      }
+      team.groups[0].Synchronize(team.streams[0].get());
     }
   }
 }

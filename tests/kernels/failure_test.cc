@@ -10,13 +10,21 @@ namespace {
 
 using abi::Cause;
 
-// One case for each reducing kernel.
+// One case for each kernel that has a header.
 std::vector<Case> EveryRoutine() {
   std::vector<Case> cases;
-  for (int algorithm = 1; algorithm <= 4; ++algorithm) {
-    for (const bool on_windows : {false, true}) {
-      cases.push_back(
-          {1, DataType::kFloat32, 3000, static_cast<Algorithm>(algorithm), 2, on_windows});
+  for (const Op op : {Op::kAllReduce, Op::kReduceScatter, Op::kBroadcast, Op::kAllToAllV}) {
+    for (const Algorithm algorithm : AlgorithmsOf(op)) {
+      for (const bool on_windows : {false, true}) {
+        if (algorithm == Algorithm::kCopyEngine || (algorithm == Algorithm::kPush && on_windows))
+          continue;
+        cases.push_back({.seed = 1,
+                         .count = 3000,
+                         .algorithm = algorithm,
+                         .blocks = 2,
+                         .on_windows = on_windows,
+                         .op = op});
+      }
     }
   }
   return cases;
@@ -103,28 +111,36 @@ TEST_P(FailingKernels, ARankThatHasDoneItsPartMayGo) {
 }
 
 TEST_P(FailingKernels, EveryKindOfDisagreementShowsBothSidesOnEveryRank) {
-  using Request = kernels::AllReduceRequest;
+  using Request = kernels::Request;
   const std::vector<std::function<void(Request&)>> changes = {
       [](Request& r) { --r.count; },
       [](Request& r) { r.count = 0; },
       [](Request& r) { r.type = abi::DataType::kFloat16; },
       [](Request& r) {
-        r.algorithm = abi::Algorithm{static_cast<uint8_t>((static_cast<int>(r.algorithm) % 4) + 1)};
+        r.algorithm =
+            r.algorithm == abi::Algorithm::kPush ? abi::Algorithm::kOneShot : abi::Algorithm::kPush;
       },
       [](Request& r) { r.blocks = 3; },
-      [](Request& r) { r.input.place.window += 7; },
-      [](Request& r) { r.output.place.offset += 16; },
+      [](Request& r) {
+        r.operation = abi::Operation::kReduce, r.algorithm = {}, r.reduction = abi::Reduction::kSum;
+      },
+      [](Request& r) { r.reduction = abi::Reduction::kMax; },
+      [](Request& r) { r.scale = 1e-300; },
+      [](Request& r) { r.root = 2; },
+      [](Request& r) { r.input.place.window += 7, r.count -= r.input.in_window() ? 0 : 1; },
+      [](Request& r) { r.input.place.offset += 16, r.count -= r.input.in_window() ? 0 : 1; },
   };
   for (const Case& call : EveryRoutine()) {
-    for (size_t change = 0; change < changes.size(); ++change) {
+    for (size_t change = 0; change < changes.size() && !call.uneven(); ++change) {
       SCOPED_TRACE(call.Describe() + ", change " + std::to_string(change));
       const Rig rig(device(), 3, 16 << 10);
       Request odd = rig.Request(1, call);
       changes[change](odd);
-      const kernels::Launch launches[] = {rig.Plan(0, call), rig.planner(1).AllReduce(odd),
+      const kernels::Launch launches[] = {rig.Plan(0, call), rig.planner(1).Collective(odd),
                                           rig.Plan(2, call)};
       const auto call_of = [&](uint64_t rank) {
-        return abi::Unpack(launches[rank].arguments.call.fingerprint);
+        return abi::Unpack(
+            static_cast<const kernels::CallArguments*>(launches[rank].parameter())->fingerprint);
       };
       for (int rank = 0; rank < 3; ++rank) rig.Launch(rank, launches[rank]);
       rig.Synchronize();
@@ -160,7 +176,7 @@ TEST_P(FailingKernels, TheFirstFailureSticks) {
   abi::StoreWord(rig.page(0).timeout_ns, ~uint64_t{0});
   for (const Case& call : EveryRoutine()) {
     for (const int rank : {0, 1})
-      rig.Launch(rank, rig.Plan(rank, {.count = 9, .algorithm = call.algorithm}));
+      rig.Launch(rank, rig.Plan(rank, {.count = 9, .algorithm = call.algorithm, .op = call.op}));
   }
   ExpectFailure(rig, {0, 1}, Cause::kLate, 1);
 }

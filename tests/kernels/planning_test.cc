@@ -2,6 +2,7 @@
 #include <cmath>
 #include <random>
 
+#include "kernels/collectives/float8.h"
 #include "kernels/host/float16.h"
 #include "kernels/planner.h"
 #include "tests/support/matchers.h"
@@ -22,6 +23,7 @@ TEST(Scratch, IsAtMost64MiBAndHasUsableSlotsForAnyGroup) {
       ASSERT_LE(layout.bytes, (64U - 2) << 20) << "the driver rounds up by as much as 2 MiB";
       ASSERT_GE(layout.inbox_slot_bytes, 512U);
       ASSERT_GE(layout.staging_slot_bytes, 512U);
+      ASSERT_GE(layout.mailbox_slot_bytes, 512U);
     }
   }
 }
@@ -42,8 +44,10 @@ TEST(Tuning, EveryTableIsThriftyFromOneMebibyteAndPushesWhatIsTiny) {
     for (int ranks = 2; ranks <= abi::kMaxRanks; ++ranks) {
       const GroupShape shape = ShapeFor(topology, ranks, 132, 1, 0);
       for (const bool on_windows : {false, true}) {
-        EXPECT_EQ(ChooseAlgorithm(shape, 1 << 20, on_windows), abi::Algorithm::kTwoShot);
-        EXPECT_EQ(ChooseAlgorithm(shape, 64, on_windows), abi::Algorithm::kPush);
+        EXPECT_EQ(ChooseAlgorithm(shape, {abi::Operation::kAllReduce, 1 << 20, on_windows}),
+                  abi::Algorithm::kTwoShot);
+        EXPECT_EQ(ChooseAlgorithm(shape, {abi::Operation::kAllReduce, 64, on_windows}),
+                  abi::Algorithm::kPush);
       }
     }
   }
@@ -56,17 +60,18 @@ TEST(Planner, GivesEveryBlockWorkAndNeverOverfillsASlot) {
     const int ranks = 1 + static_cast<int>(random() % abi::kMaxRanks);
     const GroupShape shape = ShapeFor(kTopologies[random() % 3], ranks, 132, 1 + (i % 8), 0);
     const std::span peers(table.data(), ranks);
-    const kernels::Operand operand{.peers = i % 2 == 0 ? peers : peers.first(0)};
+    const kernels::Operand operand{.peers = i % 2 == 0 ? peers : peers.first(0),
+                                   .place = {i % 2 == 0 ? 1U : 0U}};
     const kernels::Launch launch =
         kernels::Planner({.shape = shape, .scratch = peers})
-            .AllReduce({
+            .Collective({
                 .input = operand,
                 .output = operand,
                 .count = 1 + (random() >> (23 + (random() % 41))),
                 .algorithm = static_cast<abi::Algorithm>(random() % 5),
                 .blocks = static_cast<uint32_t>(random() % (shape.max_blocks + 1)),
             });
-    const kernels::CallArguments& args = launch.arguments.call;
+    const auto& args = *static_cast<const kernels::CallArguments*>(launch.parameter());
     const abi::Call call = abi::Unpack(args.fingerprint);
     const kernels::Routine routine = kernels::kKernels[launch.kernel].routine;
     const bool two_shot = call.algorithm == abi::Algorithm::kTwoShot ||
@@ -94,29 +99,32 @@ TEST(Fingerprint, KeepsEveryFieldAtItsLimit) {
                        kernels::kMaxBlocks,
                        true,
                        {0xff'ffff, abi::kMaxBytes},
-                       {0xab'cdef, abi::kMaxBytes - 2}};
+                       {0xab'cdef, abi::kMaxBytes - 2},
+                       0xfedc'ba98'7654'3210};
   EXPECT_EQ(abi::Unpack(abi::Pack(call)), call);
   for (const uint64_t word : abi::Pack(call).words) EXPECT_EQ(word >> 56, 0U);
 }
 
-TEST(Float16, ConversionsMatchTheDefinitionAroundEveryValue) {
-  const auto check = [](DataType type, float (*widen)(uint16_t), uint16_t (*narrow)(float)) {
-    for (uint32_t bits = 0; bits < 1 << 16; ++bits) {
+TEST(NarrowFloats, ConversionsMatchTheDefinitionAroundEveryValue) {
+  const auto check = [](DataType type, auto widen, auto narrow) {
+    for (uint32_t bits = 0; bits < 1U << 8 * SizeOf(type); ++bits) {
       const float value = widen(static_cast<uint16_t>(bits));
       const double defined = Decode(type, bits);
       ASSERT_TRUE(value == defined || (std::isnan(value) && std::isnan(defined))) << bits;
       // Halfway to the next value, where ties go to even. After the largest comes overflow.
       const double next = Decode(type, bits + 1);
-      const double step = std::isinf(next) ? defined - Decode(type, bits - 1) : next - defined;
+      const double step = !std::isfinite(next) ? defined - Decode(type, bits - 1) : next - defined;
       const auto tie = static_cast<float>(defined + (step / 2));
       for (const float probe :
-           {value, tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie)}) {
+           {value, tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie), value * 1000}) {
         ASSERT_EQ(narrow(probe), Encode(type, probe)) << probe;
       }
     }
   };
   check(DataType::kFloat16, kernels::Float16ToFloat, kernels::FloatToFloat16);
   check(DataType::kBfloat16, kernels::Bfloat16ToFloat, kernels::FloatToBfloat16);
+  check(DataType::kFloat8E4M3, kernels::Float8E4M3::Widen, kernels::Float8E4M3::Narrow);
+  check(DataType::kFloat8E5M2, kernels::Float8E5M2::Widen, kernels::Float8E5M2::Narrow);
 }
 
 TEST(Reference, KnowsSomeValuesByHeart) {
@@ -124,6 +132,10 @@ TEST(Reference, KnowsSomeValuesByHeart) {
   EXPECT_EQ(Encode(DataType::kFloat16, 65520), 0x7c00U);
   EXPECT_EQ(Encode(DataType::kBfloat16, -1.5), 0xbfc0U);
   EXPECT_EQ(Encode(DataType::kFloat32, 0.1F), std::bit_cast<uint32_t>(0.1F));
+  EXPECT_EQ(Decode(DataType::kFloat8E4M3, 0x7e), 448);
+  EXPECT_EQ(Decode(DataType::kFloat8E4M3, 1), 0x1p-9);
+  EXPECT_EQ(Decode(DataType::kFloat8E5M2, 0x7b), 57344);
+  EXPECT_EQ(Encode(DataType::kFloat8E5M2, -1e9), 0xfbU);
   EXPECT_EQ(Decode(DataType::kFloat16, 1), 0x1p-24);
   EXPECT_NE(Difference(DataType::kFloat16, InputOf(DataType::kFloat16, 1, 0, 99),
                        InputOf(DataType::kFloat16, 2, 0, 99)),

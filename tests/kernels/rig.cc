@@ -1,35 +1,63 @@
 #include "tests/kernels/rig.h"
 
+#include "kernels/host/multicast.h"
 #include "tests/support/matchers.h"
 
 namespace symm::test {
 
 using kernels::Topology;
 
-Rig::Rig(int device, int ranks, size_t max_bytes, uint32_t max_blocks)
+namespace {
+
+// No process has memory up here, so a plain access to a multicast address faults.
+constexpr uint64_t kMulticastBit = uint64_t{1} << 62;
+const Rig* switched = nullptr;
+
+int Resolve(const void* address, std::byte** bound) {
+  const uint64_t offset =
+      (reinterpret_cast<uint64_t>(address) ^ kMulticastBit) - switched->scratch(0);
+  for (int rank = 0; rank < switched->size(); ++rank) {
+    bound[rank] = reinterpret_cast<std::byte*>(switched->scratch(rank) + offset);
+  }
+  return switched->size();
+}
+
+}  // namespace
+
+Rig::Rig(int device, int ranks, size_t max_bytes, uint32_t max_blocks, bool multicast)
     : device_(*Must(client::Device::Open(device))),
       // Host rigs follow the GPU's table too, which is how CI sees its choices.
       shape_(kernels::ShapeFor(Topology::kSharedGpu, ranks,
-                               device_.is_host() ? 1000 : device_.processors, ranks, max_blocks)) {
+                               device_.is_host() ? 1000 : device_.processors, ranks, max_blocks)),
+      multicast_(multicast) {
+  if (multicast) {
+    switched = this;
+    kernels::multicast_resolver = Resolve;
+  }
   const kernels::ScratchLayout layout = kernels::Planner::LayoutFor(shape_);
   const uint64_t room = (Case::Room(max_bytes) + 511) / 512 * 512;
   stride_ = layout.bytes + (2 * room);
-  memory_ = Must(device_.memory->Create(stride_ * ranks));
+  memory_ = Must(device_.memory->Create((stride_ + sizeof(uint64_t)) * ranks));
   for (int rank = 0; rank < ranks; ++rank) {
     scratch_.push_back(memory_->address() + (stride_ * rank));
     inputs_.push_back(scratch_.back() + layout.bytes);
     outputs_.push_back(inputs_.back() + room);
     if (!device_.is_host()) Must(device_.memory->Zero(scratch_.back(), layout.staging_offset));
   }
+  const uint64_t table = memory_->address() + (stride_ * ranks);
+  Must(device_.memory->Write(table, std::as_bytes(std::span(scratch_))));
   for (int rank = 0; rank < ranks; ++rank) {
     const UniqueFd fd = Must(CreateSealedMemory("status", abi::kStatusPageBytes));
     const auto mapping =
         std::make_shared<SharedMapping>(Must(SharedMapping::Map(fd.get(), abi::kStatusPageBytes)));
     const auto queue = Must(device_.executor->OpenQueue(mapping, shape_.max_blocks));
-    ranks_.push_back(
-        {mapping, queue, Must(device_.executor->CreateStream()),
-         kernels::Planner(
-             {.shape = shape_, .rank = rank, .scratch = scratch_, .status = queue->status()})});
+    ranks_.push_back({mapping, queue, Must(device_.executor->CreateStream()),
+                      kernels::Planner({.shape = shape_,
+                                        .rank = rank,
+                                        .scratch = scratch_,
+                                        .scratch_on_device = table,
+                                        .scratch_multicast = Multicast(scratch_[0]),
+                                        .status = queue->status()})});
     abi::StoreWord(page(rank).timeout_ns, 30'000'000'000);
   }
 }
@@ -51,26 +79,52 @@ int Rig::OwnerOf(const void* address) const {
   return owner < ranks_.size() ? static_cast<int>(owner) : -1;
 }
 
-kernels::AllReduceRequest Rig::Request(int rank, const Case& call) const {
-  const auto operand = [&](bool is_input, size_t offset) {
+uint64_t Rig::Multicast(uint64_t address) const { return multicast_ ? address | kMulticastBit : 0; }
+
+kernels::Request Rig::Request(int rank, const Case& call) const {
+  const auto operand = [&](bool is_input, size_t offset, bool in_window) {
     const std::vector<uint64_t>& table = is_input ? inputs_ : outputs_;
     kernels::Operand made{.address = reinterpret_cast<std::byte*>(table[rank] + offset)};
-    if (call.on_windows) made = {made.address, table, {is_input ? 1U : 2U, offset}};
+    if (in_window) made = {made.address, table, {is_input ? 1U : 2U, offset}, Multicast(table[0])};
     return made;
   };
-  return {.input = operand(true, call.InputOffset(rank)),
-          .output = operand(call.in_place, call.OutputOffset(rank)),
-          .count = call.count,
-          .type = static_cast<abi::DataType>(call.type),
-          .algorithm = static_cast<abi::Algorithm>(call.algorithm),
-          .blocks = call.blocks};
+  const auto parts = [&](const Cut& cut, std::vector<kernels::Part>& kept) {
+    kept.clear();
+    for (int peer = 0; call.uneven() && peer < size(); ++peer) {
+      kept.push_back({cut.offsets[peer] * SizeOf(call.type), cut.counts[peer] * SizeOf(call.type)});
+    }
+    return std::span(kept);
+  };
+  return {
+      .operation = static_cast<abi::Operation>(call.op),
+      .input = operand(true, call.InputOffset(rank, size()), call.input_in_window()),
+      .output = operand(call.in_place, call.OutputOffset(rank, size()), call.output_in_window()),
+      .count = call.uneven() ? 0 : call.PartCount(size()),
+      .type = static_cast<abi::DataType>(call.type),
+      .reduction =
+          call.reduces() ? static_cast<abi::Reduction>(call.reduction) : abi::Reduction::kNone,
+      .scale = call.scale,
+      .root = call.Root(size()),
+      .rows = call.rows,
+      .algorithm = static_cast<abi::Algorithm>(call.algorithm),
+      .blocks = call.blocks,
+      .sends = parts(call.Sends(rank, size()), ranks_[rank].sends),
+      .receives = parts(call.Receives(rank, size()), ranks_[rank].receives)};
+}
+
+std::vector<kernels::Step> Rig::Steps(int rank, const Case& call) const {
+  if (call.algorithm == Algorithm::kCopyEngine)
+    return planner(rank).OnCopyEngines(Request(rank, call));
+  return {Plan(rank, call)};
+}
+
+void Rig::Load(int rank, const Case& call) const {
+  Must(device_.memory->Write(inputs_[rank], call.InputImage(rank, size())));
+  Must(device_.memory->Write(outputs_[rank], call.BlankImage()));
 }
 
 void Rig::Load(const Case& call) const {
-  for (int rank = 0; rank < size(); ++rank) {
-    Must(device_.memory->Write(inputs_[rank], call.InputImage(rank)));
-    Must(device_.memory->Write(outputs_[rank], call.BlankImage()));
-  }
+  for (int rank = 0; rank < size(); ++rank) Load(rank, call);
 }
 
 void Rig::Launch(int rank, const kernels::Launch& launch) const {
@@ -88,27 +142,24 @@ Bytes Rig::Read(uint64_t address, size_t bytes) const {
   return copy;
 }
 
+std::string Rig::Verify(int rank, const Case& call) const {
+  if (page(rank).failure.cause != abi::Cause::kNone) return "failed: " + call.Describe();
+  const size_t room = Case::Room(call.bytes());
+  return call.Check(rank, size(), Read(inputs_[rank], room), Read(outputs_[rank], room));
+}
+
 std::string Rig::Verify(const Case& call) const {
   Synchronize();
-  const size_t room = Case::Room(call.bytes());
-  for (int rank = 0; rank < size(); ++rank) {
-    std::string problem =
-        Difference(call.type, Read((call.in_place ? inputs_ : outputs_)[rank], room),
-                   call.ExpectedImage(rank, size()));
-    if (!call.in_place && Read(inputs_[rank], room) != call.InputImage(rank)) {
-      problem += "; the input changed";
-    }
-    if (page(rank).failure.cause != abi::Cause::kNone) problem += "; the call failed";
-    if (!problem.empty()) {
-      return absl::StrFormat("rank %d of %d, %s: %s", rank, size(), call.Describe(), problem);
-    }
-  }
-  return "";
+  std::string problem;
+  for (int rank = 0; rank < size() && problem.empty(); ++rank) problem = Verify(rank, call);
+  return problem;
 }
 
 std::string Rig::Run(const Case& call) const {
   Load(call);
-  for (int rank = 0; rank < size(); ++rank) Launch(rank, Plan(rank, call));
+  for (int rank = 0; rank < size(); ++rank) {
+    Must(ranks_[rank].queue->Run(Steps(rank, call), client::Order::kInGroup, ranks_[rank].stream));
+  }
   return Verify(call);
 }
 

@@ -12,8 +12,8 @@ namespace symm::test {
 
 class Rig {
  public:
-  // Takes cases of up to `max_bytes`.
-  Rig(int device, int ranks, size_t max_bytes, uint32_t max_blocks = 3);
+  // Takes cases of up to `max_bytes`. One host rig at a time may have an emulated switch.
+  Rig(int device, int ranks, size_t max_bytes, uint32_t max_blocks = 3, bool multicast = false);
   Rig(const Rig&) = delete;
   Rig& operator=(const Rig&) = delete;
   ~Rig();
@@ -25,17 +25,22 @@ class Rig {
   // The rank that owns an address, or -1.
   int OwnerOf(const void* address) const;
 
-  kernels::AllReduceRequest Request(int rank, const Case& call) const;
+  // Valid until that rank's next one.
+  kernels::Request Request(int rank, const Case& call) const;
   const kernels::Planner& planner(int rank) const { return ranks_[rank].planner; }
   kernels::Launch Plan(int rank, const Case& call) const {
-    return planner(rank).AllReduce(Request(rank, call));
+    return planner(rank).Collective(Request(rank, call));
   }
+  // For any algorithm.
+  std::vector<kernels::Step> Steps(int rank, const Case& call) const;
 
   void Load(const Case& call) const;
+  void Load(int rank, const Case& call) const;
   void Launch(int rank, const kernels::Launch& launch) const;
   void Synchronize() const;
   // Empty if every rank has the right result and no failure.
   std::string Verify(const Case& call) const;
+  std::string Verify(int rank, const Case& call) const;
   std::string Run(const Case& call) const;
 
   void SetCounters(uint64_t sequence, kernels::BlockCounters counters) const;
@@ -47,10 +52,16 @@ class Rig {
     std::shared_ptr<client::Queue> queue;
     client::StreamHandle stream;
     kernels::Planner planner;
+    mutable std::vector<kernels::Part> sends = {};
+    mutable std::vector<kernels::Part> receives = {};
   };
+
+  // Of the same place as `address` on rank 0, or 0.
+  uint64_t Multicast(uint64_t address) const;
 
   client::Device& device_;
   kernels::GroupShape shape_;
+  bool multicast_;
   uint64_t stride_ = 0;
   std::shared_ptr<client::Mapping> memory_;
   std::vector<uint64_t> scratch_;

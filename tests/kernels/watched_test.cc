@@ -1,6 +1,7 @@
 // Tests that watch, or disturb, each memory access of the host kernels.
 
 #include <atomic>
+#include <random>
 #include <thread>
 
 #include "kernels/host/block.h"
@@ -63,6 +64,8 @@ __attribute__((noinline)) void CountPoll(const void* address) {
 class WatchedBlock : public HostBlock {
  public:
   using HostBlock::HostBlock;
+  using HostBlock::LoadAcquire;
+  using HostBlock::LoadRelaxed;
 
   template <typename T>
   static T Load(const void* from) {
@@ -112,11 +115,11 @@ void RunWatched(Watch& state, const std::function<void(int rank, kernels::HostGr
   threads.reserve(state.rig->size());
   for (int rank = 0; rank < state.rig->size(); ++rank) {
     threads.emplace_back([&, rank] {
-      kernels::HostGrid grid(state.rig->max_blocks(),
-                             [](const kernels::Launch& launch, uint32_t index) {
-                               this_rank = launch.arguments.call.rank;
-                               kernels::RunBlock<WatchedBlock>(launch, index);
-                             });
+      kernels::HostGrid grid(
+          state.rig->max_blocks(), [](const kernels::Launch& launch, uint32_t index) {
+            this_rank = static_cast<const kernels::CallArguments*>(launch.parameter())->rank;
+            kernels::RunBlock<WatchedBlock>(launch, index);
+          });
       body(rank, grid);
     });
   }
@@ -169,23 +172,44 @@ TEST(Traffic, ASmallMessageTakesOneOneWayTrip) {
   }
 }
 
+TEST(Traffic, TheOtherCollectivesCarryEachPartOnce) {
+  constexpr size_t kBytes = 2 << 20;
+  for (const Op op : {Op::kAllGather, Op::kReduceScatter, Op::kAllToAll}) {
+    for (const bool on_windows : {false, true}) {
+      const Rig rig(kHost, 4, kBytes, 2);
+      Watch state{&rig, {}};
+      RunOnce(state, {.count = kBytes / 4,
+                      .algorithm = Algorithm::kOneShot,
+                      .on_windows = on_windows,
+                      .op = op});
+      for (int rank = 0; rank < 4; ++rank) {
+        EXPECT_EQ(state.traffic[rank].in, kBytes / 4 * 3);
+        EXPECT_EQ(state.traffic[rank].out, kBytes / 4 * 3);
+      }
+    }
+  }
+}
+
 // Ranks run ahead as far as the protocol lets them, and reuse their memory at once.
 TEST(Skew, ChangingCallsWithInjectedDelaysStayCorrectAndPollOnlyTheirOwnMemory) {
   constexpr size_t kBytes = 32 << 10;
   for (const int ranks : {2, 3, 4}) {
-    const Rig rig(kHost, ranks, kBytes);
+    const bool multicast = ranks == 3;
+    const Rig rig(kHost, ranks, kBytes, 3, multicast);
     Watch state{&rig, {}, 2000};
     RunWatched(state, [&](int rank, kernels::HostGrid& grid) {
-      for (int i = 0; i < 300; ++i) {
-        const Case call = Case::Random((ranks * 1000) + i, kBytes, rig.max_blocks());
-        const kernels::AllReduceRequest request = rig.Request(rank, call);
-        std::ranges::copy(InputOf(call.type, call.seed, rank, call.count), request.input.address);
+      for (int i = 0; i < 500; ++i) {
+        const Case call = Case::Random((ranks * 1000) + i, kBytes, rig.max_blocks(), multicast);
+        rig.Load(rank, call);
         if (i % 50 == 0) grid.Run(rig.planner(rank).Barrier());
-        grid.Run(rig.planner(rank).AllReduce(request));
-        EXPECT_EQ(Difference(call.type, {request.output.address, call.bytes()},
-                             ExpectedSum(call.type, call.seed, ranks, call.count)),
-                  "")
-            << call.Describe();
+        for (const kernels::Step& step : rig.Steps(rank, call)) {
+          if (const auto* copy = std::get_if<kernels::EngineCopy>(&step)) {
+            std::memcpy(copy->to, copy->from, copy->bytes);
+          } else {
+            grid.Run(std::get<kernels::Launch>(step));
+          }
+        }
+        EXPECT_EQ(rig.Verify(rank, call), "");
       }
     });
     for (const Traffic& traffic : state.traffic) EXPECT_EQ(traffic.remote_polls, 0U);

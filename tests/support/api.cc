@@ -61,34 +61,66 @@ void Upload(const Stream& stream, void* to, const Bytes& bytes) {
 }
 
 void Seat::Load(const Case& call) const {
-  Upload(stream, input.data(), call.InputImage(group.rank()));
+  Upload(stream, input.data(), call.InputImage(group.rank(), group.size()));
   if (!call.in_place) Upload(stream, output.data(), call.BlankImage());
 }
 
 void Seat::Launch(const Case& call, symm_stream_t on) const {
+  const int rank = group.rank();
+  const int ranks = group.size();
+  const auto operand = [](const Window& window, size_t offset, bool in_window) {
+    return in_window ? Operand(window, offset)
+                     : Operand(static_cast<char*>(window.data()) + offset);
+  };
   const Window& target = call.in_place ? input : output;
-  const size_t from = call.InputOffset(group.rank());
-  const size_t to = call.OutputOffset(group.rank());
-  const CallOptions options{call.algorithm, call.blocks};
-  if (call.on_windows) {
-    AllReduce({input, from}, {target, to}, call.count, call.type, Reduction::kSum, on, options);
-  } else {
-    group.AllReduce(static_cast<char*>(input.data()) + from, static_cast<char*>(target.data()) + to,
-                    call.count, call.type, Reduction::kSum, on, options);
+  const Operand from = operand(input, call.InputOffset(rank, ranks), call.input_in_window());
+  const Operand to = operand(target, call.OutputOffset(rank, ranks), call.output_in_window());
+  const CallOptions options{call.algorithm, call.blocks, call.scale};
+  const uint64_t count = call.PartCount(ranks);
+  const int root = call.Root(ranks);
+  const Cut sent = call.Sends(rank, ranks);
+  const Cut received = call.Receives(rank, ranks);
+  const auto parts = [&](const Cut& cut) {
+    return call.seed % 3 == 0 ? Parts{cut.counts} : Parts{cut.counts, cut.offsets};
+  };
+  switch (call.op) {
+    case Op::kAllReduce:
+      if (call.on_windows)
+        return AllReduce({input, from.at}, {target, to.at}, count, call.type, call.reduction, on,
+                         options);
+      return group.AllReduce(reinterpret_cast<void*>(from.at), reinterpret_cast<void*>(to.at),
+                             count, call.type, call.reduction, on, options);
+    case Op::kReduce:
+      return Reduce(group, from, to, count, call.type, call.reduction, root, on, options);
+    case Op::kBroadcast:
+      return Broadcast(group, from, to, count, call.type, root, on, options);
+    case Op::kAllGather:
+      return AllGather(group, from, to, count, call.type, on, options);
+    case Op::kReduceScatter:
+      if (call.rows == 1)
+        return ReduceScatter(group, from, to, count, call.type, call.reduction, on, options);
+      return ReduceScatterLastDim(group, from, to, call.rows, count / call.rows * ranks, call.type,
+                                  call.reduction, on, options);
+    case Op::kAllToAll:
+      return AllToAll(group, from, to, count, call.type, on, options);
+    case Op::kGather:
+      return Gather(group, from, to, count, call.type, root, on, options);
+    case Op::kScatter:
+      return Scatter(group, from, to, count, call.type, root, on, options);
+    case Op::kAllGatherV:
+      return AllGatherV(group, from, to, parts(received), call.type, on, options);
+    case Op::kReduceScatterV:
+      return ReduceScatterV(group, from, to, parts(sent), call.type, call.reduction, on, options);
+    case Op::kAllToAllV:
+      return AllToAllV(group, from, to, parts(sent), parts(received), call.type, on, options);
   }
 }
 
 std::string Seat::Verify(const Case& call) const {
   group.Synchronize(stream.get());
   const size_t room = Case::Room(call.bytes());
-  std::string problem =
-      Difference(call.type, Download(stream, (call.in_place ? input : output).data(), room),
-                 call.ExpectedImage(group.rank(), group.size()));
-  if (!call.in_place && Download(stream, input.data(), room) != call.InputImage(group.rank())) {
-    problem += "; the input changed";
-  }
-  if (problem.empty()) return problem;
-  return "rank " + std::to_string(group.rank()) + ", " + call.Describe() + ": " + problem + "\n";
+  return call.Check(group.rank(), group.size(), Download(stream, input.data(), room),
+                    Download(stream, output.data(), call.in_place ? 0 : room));
 }
 
 Team::Team(const Client& client, const GroupOptions& options, size_t max_bytes)

@@ -12,7 +12,9 @@ namespace {
 
 struct Probes {
   CUfunction put_to_all = nullptr;
+  CUfunction nothing = nullptr;
   CUfunction delay = nullptr;
+  CUfunction play_scenario = nullptr;
 };
 
 const Probes& LoadedProbes() {
@@ -20,19 +22,24 @@ const Probes& LoadedProbes() {
     Probes loaded;
     CUmodule module = nullptr;
     Must(SYMM_CU(Cuda(), cuModuleLoadData, &module, symm_probe_image));
-    Must(SYMM_CU(Cuda(), cuModuleGetFunction, &loaded.put_to_all, module, "put_to_all"));
-    Must(SYMM_CU(Cuda(), cuModuleGetFunction, &loaded.delay, module, "delay"));
-    Must(SYMM_CU(Cuda(), cuFuncLoad, loaded.put_to_all));
-    Must(SYMM_CU(Cuda(), cuFuncLoad, loaded.delay));
+    for (const auto& [kernel, name] : {std::pair{&loaded.put_to_all, "put_to_all"},
+                                       {&loaded.nothing, "nothing"},
+                                       {&loaded.delay, "delay"},
+                                       {&loaded.play_scenario, "play_scenario"}}) {
+      Must(SYMM_CU(Cuda(), cuModuleGetFunction, kernel, module, name));
+      Must(SYMM_CU(Cuda(), cuFuncLoad, *kernel));
+    }
     return loaded;
   }();
   return probes;
 }
 
 template <typename... Arguments>
-void LaunchProbe(CUfunction kernel, int threads, symm_stream_t stream, Arguments... arguments) {
+void LaunchProbe(CUfunction kernel, int blocks, int threads, symm_stream_t stream,
+                 Arguments... arguments) {
   CUlaunchConfig config{};
-  config.gridDimX = config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1;
+  config.gridDimX = blocks;
+  config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1;
   config.blockDimX = threads;
   config.hStream = static_cast<CUstream>(stream);
   void* pointers[] = {static_cast<void*>(&arguments)...};
@@ -54,13 +61,21 @@ const CudaDriver& Cuda() {
 
 void LoadProbes() { LoadedProbes(); }
 
+CUfunction EmptyKernel() { return LoadedProbes().nothing; }
+
 void PutToAll(const uint64_t* table, int rank, int ranks, uint32_t value, symm_stream_t stream) {
-  LaunchProbe(LoadedProbes().put_to_all, ranks, stream, table, rank, value);
+  LaunchProbe(LoadedProbes().put_to_all, 1, ranks, stream, table, rank, value);
+}
+
+void PlayScenario(const symm_device_window_t& a, const symm_device_window_t& b, int scenario,
+                  int scope, int blocks, int* verdicts, symm_stream_t stream) {
+  // The last warp is short.
+  LaunchProbe(LoadedProbes().play_scenario, blocks, 150, stream, a, b, scenario, scope, verdicts);
 }
 
 void Delay(int device, uint32_t microseconds, symm_stream_t stream) {
   if (device != kHost) {
-    LaunchProbe(LoadedProbes().delay, 1, stream, microseconds);
+    LaunchProbe(LoadedProbes().delay, 1, 1, stream, microseconds);
     return;
   }
   // About 100 us of copying at a time, in memory that outlives the stream.

@@ -13,8 +13,12 @@ const CudaDriver& Cuda();
 
 // Loads the kernels of probes.cu, so that launching one waits for nothing.
 void LoadProbes();
+CUfunction EmptyKernel();
 // Launches put_to_all.
 void PutToAll(const uint64_t* table, int rank, int ranks, uint32_t value, symm_stream_t stream);
+// Launches play_scenario.
+void PlayScenario(const symm_device_window_t& a, const symm_device_window_t& b, int scenario,
+                  int scope, int blocks, int* verdicts, symm_stream_t stream);
 // Holds a stream back for roughly that long, on either back end.
 void Delay(int device, uint32_t microseconds, symm_stream_t stream);
 

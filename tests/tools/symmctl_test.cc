@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include "tests/client/fixture.h"
-#include "tools/symmctl/bench/pattern.h"
 
 namespace symm::test {
 namespace {
@@ -132,62 +131,12 @@ TEST_F(Symmctl, RefusesBadFlagsWithTheValidRange) {
       {{"run", "-n", "2", "true"}, "-- PROGRAM"},
       {{"run", "-n", "1", "--group", "\x1b", "--", "true"}, R"("\x1b" is not valid)"},
       {{"run", "-n", "1", "--group", "", "--", "true"}, "\"\" is not valid"},
-      {{"bench", "all_reduce", "--device", "host", "--blocks", "99"}, "allows 1 to 4"},
-      {{"bench", "all_gather"}, "{all_reduce,barrier}"},
-      {{"bench", "all_reduce", "--ranks", "0"}, "1 to 72"},
-      {{"bench", "all_reduce", "-d", "int8"}, "bfloat16"},
-      {{"bench", "all_reduce", "-o", "max"}, "{sum}"},
-      {{"bench", "all_reduce", "-f", "1"}, "2 to 1024"},
-      {{"bench", "all_reduce", "-b", "1X"}, "\"1X\" is not a size"},
-      {{"bench", "all_reduce", "-b", "2M", "-e", "1M"}, "use -b <= -e"},
-      {{"bench", "all_reduce", "--device", "host", "-G", "1"}, "-G needs a GPU"},
   };
   for (const auto& [arguments, text] : refusals) {
     const Outcome outcome = daemon_.Ctl(arguments);
     EXPECT_EQ(outcome.exit_code, 2) << text;
     EXPECT_THAT(outcome.errors, HasSubstr(text));
   }
-}
-
-TEST(BenchPattern, CountsWrongElements) {
-  for (const DataType type : {DataType::kFloat32, DataType::kFloat16, DataType::kBfloat16}) {
-    const ctl::Pattern sum(type, 1, 0, 4);
-    Bytes message(100'000);
-    sum.Fill(message);
-    EXPECT_EQ(sum.CountWrong(message), 0U);
-    EXPECT_GT(ctl::Pattern(type, 1, 0, 3).CountWrong(message), 10'000U);
-    message[1] ^= std::byte{1};
-    message.back() ^= std::byte{1};
-    EXPECT_EQ(sum.CountWrong(message), 2U);
-  }
-}
-
-class Bench : public DeviceTest {};
-SYMM_ON_BOTH_BACKENDS(Bench);
-
-TEST_P(Bench, ReportsEverySizeInTextAndJson) {
-  const auto bench = [&](std::vector<std::string> arguments) {
-    arguments.insert(arguments.begin(), "bench");
-    arguments.insert(arguments.end(), {"--ranks", "3", "-n", "2", "-w", "1", "--device",
-                                       on_gpu() ? "cuda" : "host"});
-    if (on_gpu()) arguments.insert(arguments.end(), {"--mps", "-G", "2"});
-    const Outcome outcome = daemon_.Ctl(arguments);
-    EXPECT_EQ(outcome.exit_code, 0) << outcome.errors;
-    return outcome.output;
-  };
-  const json results = json::parse(bench({"all_reduce", "-b", "7", "-e", "64K", "-f", "64", "-d",
-                                          "half", "--memory", "pointer", "--json"}))["results"];
-  ASSERT_EQ(results.size(), 3U);
-  EXPECT_EQ(results[0]["bytes"], 6);
-  for (const json& result : results) {
-    const double algbw = result["bytes"].get<double>() / result["time_us"].get<double>() / 1000;
-    EXPECT_EQ(result["wrong"], 0);
-    EXPECT_DOUBLE_EQ(result["algbw_gbps"].get<double>(), algbw);
-    EXPECT_DOUBLE_EQ(result["busbw_gbps"].get<double>(), algbw * 4 / 3);
-  }
-  EXPECT_THAT(bench({"all_reduce", "-b", "4K", "-e", "4K"}),
-              ContainsRegex(" 4096 +1024 +float +sum +-1 .*0 OK"));
-  EXPECT_THAT(bench({"barrier"}), HasSubstr("barrier: 3 ranks"));
 }
 
 }  // namespace

@@ -13,16 +13,48 @@ enum class DataType : symm_dtype_t {
   kFloat32 = SYMM_FLOAT32,
   kFloat16 = SYMM_FLOAT16,
   kBfloat16 = SYMM_BFLOAT16,
+  kFloat64 = SYMM_FLOAT64,
+  kFloat8E4M3 = SYMM_FLOAT8_E4M3,
+  kFloat8E5M2 = SYMM_FLOAT8_E5M2,
+  kInt8 = SYMM_INT8,
+  kUint8 = SYMM_UINT8,
+  kInt16 = SYMM_INT16,
+  kInt32 = SYMM_INT32,
+  kUint32 = SYMM_UINT32,
+  kInt64 = SYMM_INT64,
+  kUint64 = SYMM_UINT64,
 };
-enum class Reduction : symm_reduction_t { kSum = SYMM_SUM };
+enum class Reduction : symm_reduction_t {
+  kSum = SYMM_SUM,
+  kAverage = SYMM_AVERAGE,
+  kScaledSum = SYMM_SCALED_SUM,
+  kProduct = SYMM_PRODUCT,
+  kMin = SYMM_MIN,
+  kMax = SYMM_MAX,
+  kAnd = SYMM_AND,
+  kOr = SYMM_OR,
+  kXor = SYMM_XOR,
+};
 enum class Algorithm : symm_algorithm_t {
   kAuto = SYMM_ALGORITHM_AUTO,
   kPush = SYMM_ALGORITHM_PUSH,
   kOneShot = SYMM_ALGORITHM_ONE_SHOT,
   kTwoShot = SYMM_ALGORITHM_TWO_SHOT,
   kPushTwoShot = SYMM_ALGORITHM_PUSH_TWO_SHOT,
+  kMultimemOneShot = SYMM_ALGORITHM_MULTIMEM_ONE_SHOT,
+  kMultimemTwoShot = SYMM_ALGORITHM_MULTIMEM_TWO_SHOT,
+  kCopyEngine = SYMM_ALGORITHM_COPY_ENGINE,
 };
 // NOLINTEND(performance-enum-size)
+
+namespace detail {
+
+template <typename Enum>
+constexpr int32_t ToC(Enum value) {
+  return static_cast<int32_t>(value);
+}
+
+}  // namespace detail
 
 // A byte offset in a window.
 struct Place {
@@ -33,12 +65,22 @@ struct Place {
   uint64_t offset;
 };
 
+// An input or output: a place in a window, or an address.
+struct Operand : symm_operand_t {
+  // NOLINTBEGIN(google-explicit-constructor): each stands for itself in a call.
+  Operand(const Window& whole, uint64_t offset = 0) : symm_operand_t{whole.get(), offset} {}
+  Operand(Place place) : symm_operand_t{place.window, place.offset} {}
+  Operand(const void* address) : symm_operand_t{symm_in_memory(address)} {}
+  // NOLINTEND(google-explicit-constructor)
+};
+
 struct CallOptions {
   Algorithm algorithm = Algorithm::kAuto;
   uint32_t blocks = 0;
+  double scale = 0;
 
   symm_call_options_t ToC() const {
-    return {sizeof(symm_call_options_t), static_cast<symm_algorithm_t>(algorithm), blocks};
+    return {sizeof(symm_call_options_t), static_cast<symm_algorithm_t>(algorithm), blocks, scale};
   }
 };
 

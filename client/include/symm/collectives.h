@@ -9,54 +9,213 @@
 extern "C" {
 #endif
 
-/* ---- Collectives ----
+/* Each call only launches, and may be captured in a CUDA graph. A group's calls run in the order
+ * issued, even from different streams; the caller orders a graph replay against the group's other
+ * work. A call that fails after its launch shows in symm_group_check.
  *
- * Each only launches, and may be captured in a CUDA graph. A group's calls run in the order issued,
- * even from different streams; the caller orders a graph replay against the group's other work.
- * A call that fails after its launch shows in symm_group_check. */
+ * Every rank passes the same counts, type, reduction, root and options. Counts are of elements, to
+ * which memory must be aligned; multiples of 16 bytes are fastest. `options` may be NULL. */
 
+/* Data that is only moved keeps its bits, so for any other type pass one of the same size. */
 typedef int32_t symm_dtype_t;
-enum { SYMM_FLOAT32 = 1, SYMM_FLOAT16 = 2, SYMM_BFLOAT16 = 3 };
+enum {
+  SYMM_FLOAT32 = 1,
+  SYMM_FLOAT16 = 2,
+  SYMM_BFLOAT16 = 3,
+  SYMM_FLOAT64 = 4,
+  SYMM_FLOAT8_E4M3 = 5, /* With no infinity. Both 8-bit floats saturate at their largest value. */
+  SYMM_FLOAT8_E5M2 = 6,
+  SYMM_INT8 = 7,
+  SYMM_UINT8 = 8,
+  SYMM_INT16 = 9,
+  SYMM_INT32 = 10,
+  SYMM_UINT32 = 11,
+  SYMM_INT64 = 12,
+  SYMM_UINT64 = 13
+};
 
+/* Elements are combined in rank order. Floats of 8 and 16 bits are combined in fp32 and rounded
+ * once. Integers wrap. */
 typedef int32_t symm_reduction_t;
-enum { SYMM_SUM = 1 };
+enum {
+  SYMM_SUM = 1,
+  /* The sum over the group's size. For integers it is cut towards zero, and that sum wraps only if
+   * they have 64 bits. */
+  SYMM_AVERAGE = 2,
+  SYMM_SCALED_SUM = 3, /* Each element is first multiplied by the options' `scale`. */
+  SYMM_PRODUCT = 4,
+  SYMM_MIN = 5, /* In these two a NaN wins, and -0 is less than +0. */
+  SYMM_MAX = 6,
+  SYMM_AND = 7, /* These three take only integers. */
+  SYMM_OR = 8,
+  SYMM_XOR = 9
+};
 
-/* All give the same bits. */
+/* All give the same bits, but for multimem sums, which have no fixed order. */
 typedef int32_t symm_algorithm_t;
 enum {
   SYMM_ALGORITHM_AUTO = 0,
-  SYMM_ALGORITHM_PUSH = 1,
-  SYMM_ALGORITHM_ONE_SHOT = 2,
-  SYMM_ALGORITHM_TWO_SHOT = 3,
-  SYMM_ALGORITHM_PUSH_TWO_SHOT = 4
+  SYMM_ALGORITHM_PUSH = 1,          /* All but the uneven operations. */
+  SYMM_ALGORITHM_ONE_SHOT = 2,      /* Every operation. */
+  SYMM_ALGORITHM_TWO_SHOT = 3,      /* All-reduce, reduce and broadcast. */
+  SYMM_ALGORITHM_PUSH_TWO_SHOT = 4, /* All-reduce. */
+  /* On windows with a multicast address; reductions must be sums of the first three types. */
+  SYMM_ALGORITHM_MULTIMEM_ONE_SHOT =
+      5, /* All-gather, reduce-scatter, broadcast, all-reduce out of place. */
+  SYMM_ALGORITHM_MULTIMEM_TWO_SHOT = 6, /* All-reduce and reduce. */
+  /* All-gather and reduce-scatter with no copy, for overlap with compute; never chosen by AUTO. The
+   * copy engines move the data, and only one small block waits for peers. */
+  SYMM_ALGORITHM_COPY_ENGINE = 7
 };
 
-/* Must be the same on every rank. */
 typedef struct {
   size_t struct_size;
   symm_algorithm_t algorithm;
   uint32_t blocks; /* To spread the message over, up to the group's max_blocks. */
+  double scale;    /* For SYMM_SCALED_SUM only. A whole number, for integer types. */
 } symm_call_options_t;
+
+/* An input or output: a byte offset in a window of the group, or an address.
+ *
+ * Each operation names the operands that peers can reach directly. When those are in windows, the
+ * call makes no copy, and every rank must pass the same windows and offsets for them, even a rank
+ * that has no data there. Other operands are each rank's own business.
+ *
+ * An address is of any memory that the device can reach. Unmapped memory is refused, except in a
+ * graph capture, where it may be mapped later. One that this rank does not use may be NULL. */
+typedef struct {
+  symm_window_t* window;
+  uint64_t at;
+} symm_operand_t;
+
+static inline symm_operand_t symm_in_window(symm_window_t* window, uint64_t offset) {
+  const symm_operand_t operand = {window, offset};
+  return operand;
+}
+
+static inline symm_operand_t symm_in_memory(const void* address) {
+  const symm_operand_t operand = {NULL, (uint64_t)(uintptr_t)address};
+  return operand;
+}
 
 /* No rank's stream passes it until every rank's has reached it. */
 SYMM_API symm_result_t symm_barrier(symm_group_t* group, symm_stream_t stream);
 
-/* On any memory that the device can reach, aligned to its elements. `output` is `input` or does not
- * overlap it. Sums in rank order in fp32 and rounds once. `options` may be NULL.
- * Unmapped memory is refused, except in a graph capture, where it may be mapped later. Read-only
- * output is not detected. */
+/* `output` is `input` or does not overlap it. */
 SYMM_API symm_result_t symm_all_reduce(symm_group_t* group, const void* input, void* output,
                                        uint64_t count, symm_dtype_t dtype,
                                        symm_reduction_t reduction,
                                        const symm_call_options_t* options, symm_stream_t stream);
-/* The same with no copy. Every rank passes the same windows, of one group, and the same byte
- * offsets. Multiples of 16 are fastest. */
+/* The same with no copy, over the windows' group. */
 SYMM_API symm_result_t symm_all_reduce_window(symm_window_t* input, uint64_t input_offset,
                                               symm_window_t* output, uint64_t output_offset,
                                               uint64_t count, symm_dtype_t dtype,
                                               symm_reduction_t reduction,
                                               const symm_call_options_t* options,
                                               symm_stream_t stream);
+
+/* As all-reduce, but only the root's output is written. No copy: both operands. */
+SYMM_API symm_result_t symm_reduce(symm_group_t* group, symm_operand_t input, symm_operand_t output,
+                                   uint64_t count, symm_dtype_t dtype, symm_reduction_t reduction,
+                                   int32_t root, const symm_call_options_t* options,
+                                   symm_stream_t stream);
+
+/* Every output gets the root's input. They may be the same. No copy: both operands. */
+SYMM_API symm_result_t symm_broadcast(symm_group_t* group, symm_operand_t input,
+                                      symm_operand_t output, uint64_t count, symm_dtype_t dtype,
+                                      int32_t root, const symm_call_options_t* options,
+                                      symm_stream_t stream);
+
+/* Part r of every output, of `count` elements, gets rank r's input. In place, the input is this
+ * rank's part of the output. No copy: the output, or else the input. */
+SYMM_API symm_result_t symm_all_gather(symm_group_t* group, symm_operand_t input,
+                                       symm_operand_t output, uint64_t count, symm_dtype_t dtype,
+                                       const symm_call_options_t* options, symm_stream_t stream);
+
+/* As all-gather, but only the root's output is written. */
+SYMM_API symm_result_t symm_gather(symm_group_t* group, symm_operand_t input, symm_operand_t output,
+                                   uint64_t count, symm_dtype_t dtype, int32_t root,
+                                   const symm_call_options_t* options, symm_stream_t stream);
+
+/* Rank r's output gets part r of every input, of `count` elements, reduced. In place, the output
+ * is this rank's part of the input. No copy: the input. */
+SYMM_API symm_result_t symm_reduce_scatter(symm_group_t* group, symm_operand_t input,
+                                           symm_operand_t output, uint64_t count,
+                                           symm_dtype_t dtype, symm_reduction_t reduction,
+                                           const symm_call_options_t* options,
+                                           symm_stream_t stream);
+
+/* As reduce-scatter, for an input of `rows` by `columns` that is split by columns. The group's
+ * size must divide them. With several rows it is one-shot, and never in place. */
+SYMM_API symm_result_t symm_reduce_scatter_last_dim(symm_group_t* group, symm_operand_t input,
+                                                    symm_operand_t output, uint64_t rows,
+                                                    uint64_t columns, symm_dtype_t dtype,
+                                                    symm_reduction_t reduction,
+                                                    const symm_call_options_t* options,
+                                                    symm_stream_t stream);
+
+/* Rank r's output gets part r of the root's input. In place, the root's output is its own part.
+ * No copy: the input. */
+SYMM_API symm_result_t symm_scatter(symm_group_t* group, symm_operand_t input,
+                                    symm_operand_t output, uint64_t count, symm_dtype_t dtype,
+                                    int32_t root, const symm_call_options_t* options,
+                                    symm_stream_t stream);
+
+/* Part s of rank r's output gets part r of rank s's input, each of `count` elements. Never in
+ * place. No copy: the output, or else the input. */
+SYMM_API symm_result_t symm_all_to_all(symm_group_t* group, symm_operand_t input,
+                                       symm_operand_t output, uint64_t count, symm_dtype_t dtype,
+                                       const symm_call_options_t* options, symm_stream_t stream);
+
+/* The uneven forms take host arrays with an entry for each rank, which they read before they
+ * return. `offsets` are in elements; NULL packs the parts in order. No copy: the input, whose
+ * offset may differ between ranks. */
+SYMM_API symm_result_t symm_all_gather_v(symm_group_t* group, symm_operand_t input,
+                                         symm_operand_t output, const uint64_t* counts,
+                                         const uint64_t* offsets, symm_dtype_t dtype,
+                                         const symm_call_options_t* options, symm_stream_t stream);
+SYMM_API symm_result_t symm_reduce_scatter_v(symm_group_t* group, symm_operand_t input,
+                                             symm_operand_t output, const uint64_t* counts,
+                                             const uint64_t* offsets, symm_dtype_t dtype,
+                                             symm_reduction_t reduction,
+                                             const symm_call_options_t* options,
+                                             symm_stream_t stream);
+
+/* Rank r's send_counts[s] must be rank s's receive_counts[r]. */
+SYMM_API symm_result_t symm_all_to_all_v(symm_group_t* group, symm_operand_t input,
+                                         symm_operand_t output, const uint64_t* send_counts,
+                                         const uint64_t* send_offsets,
+                                         const uint64_t* receive_counts,
+                                         const uint64_t* receive_offsets, symm_dtype_t dtype,
+                                         const symm_call_options_t* options, symm_stream_t stream);
+
+/* ---- Sends and receives ----
+ *
+ * Only the two ranks take part. Their messages pair up in the order issued, and must agree on count
+ * and type. They take their turn among the group's collectives. A send may wait for its receive, so
+ * ranks that both send first must put their transfers in one batch. */
+
+SYMM_API symm_result_t symm_send(symm_group_t* group, const void* data, uint64_t count,
+                                 symm_dtype_t dtype, int32_t peer, symm_stream_t stream);
+SYMM_API symm_result_t symm_receive(symm_group_t* group, void* data, uint64_t count,
+                                    symm_dtype_t dtype, int32_t peer, symm_stream_t stream);
+
+#define SYMM_MAX_TRANSFERS 256
+
+enum { SYMM_SEND = 1, SYMM_RECEIVE = 2 };
+
+typedef struct {
+  int32_t direction;
+  int32_t peer; /* May be this rank. */
+  void* data;
+  uint64_t count;
+  symm_dtype_t dtype;
+} symm_transfer_t;
+
+/* The transfers make progress together, in whatever order they are listed. What one receives must
+ * not overlap any other. */
+SYMM_API symm_result_t symm_send_receive(symm_group_t* group, const symm_transfer_t* transfers,
+                                         size_t count, symm_stream_t stream);
 
 #ifdef __cplusplus
 }

@@ -2,7 +2,10 @@
 #ifndef SYMM_COLLECTIVES_HPP_
 #define SYMM_COLLECTIVES_HPP_
 
+#include <span>
+#include <string>
 #include <symm/group.hpp>
+#include <vector>
 
 namespace symm {
 
@@ -15,6 +18,137 @@ inline void AllReduce(Place input, Place output, uint64_t count, DataType type, 
                                        static_cast<symm_reduction_t>(reduction), &c_options,
                                        stream));
 }
+
+inline void Reduce(const Group& group, Operand input, Operand output, uint64_t count, DataType type,
+                   Reduction reduction, int root, symm_stream_t stream,
+                   const CallOptions& options = {}) {
+  const symm_call_options_t c_options = options.ToC();
+  ThrowIfFailed(symm_reduce(group.get(), input, output, count, detail::ToC(type),
+                            detail::ToC(reduction), root, &c_options, stream));
+}
+
+inline void Broadcast(const Group& group, Operand input, Operand output, uint64_t count,
+                      DataType type, int root, symm_stream_t stream,
+                      const CallOptions& options = {}) {
+  const symm_call_options_t c_options = options.ToC();
+  ThrowIfFailed(symm_broadcast(group.get(), input, output, count, detail::ToC(type), root,
+                               &c_options, stream));
+}
+
+inline void AllGather(const Group& group, Operand input, Operand output, uint64_t count,
+                      DataType type, symm_stream_t stream, const CallOptions& options = {}) {
+  const symm_call_options_t c_options = options.ToC();
+  ThrowIfFailed(
+      symm_all_gather(group.get(), input, output, count, detail::ToC(type), &c_options, stream));
+}
+
+inline void Gather(const Group& group, Operand input, Operand output, uint64_t count, DataType type,
+                   int root, symm_stream_t stream, const CallOptions& options = {}) {
+  const symm_call_options_t c_options = options.ToC();
+  ThrowIfFailed(
+      symm_gather(group.get(), input, output, count, detail::ToC(type), root, &c_options, stream));
+}
+
+inline void ReduceScatter(const Group& group, Operand input, Operand output, uint64_t count,
+                          DataType type, Reduction reduction, symm_stream_t stream,
+                          const CallOptions& options = {}) {
+  const symm_call_options_t c_options = options.ToC();
+  ThrowIfFailed(symm_reduce_scatter(group.get(), input, output, count, detail::ToC(type),
+                                    detail::ToC(reduction), &c_options, stream));
+}
+
+inline void Scatter(const Group& group, Operand input, Operand output, uint64_t count,
+                    DataType type, int root, symm_stream_t stream,
+                    const CallOptions& options = {}) {
+  const symm_call_options_t c_options = options.ToC();
+  ThrowIfFailed(
+      symm_scatter(group.get(), input, output, count, detail::ToC(type), root, &c_options, stream));
+}
+
+inline void AllToAll(const Group& group, Operand input, Operand output, uint64_t count,
+                     DataType type, symm_stream_t stream, const CallOptions& options = {}) {
+  const symm_call_options_t c_options = options.ToC();
+  ThrowIfFailed(
+      symm_all_to_all(group.get(), input, output, count, detail::ToC(type), &c_options, stream));
+}
+
+inline void ReduceScatterLastDim(const Group& group, Operand input, Operand output, uint64_t rows,
+                                 uint64_t columns, DataType type, Reduction reduction,
+                                 symm_stream_t stream, const CallOptions& options = {}) {
+  const symm_call_options_t c_options = options.ToC();
+  ThrowIfFailed(symm_reduce_scatter_last_dim(group.get(), input, output, rows, columns,
+                                             detail::ToC(type), detail::ToC(reduction), &c_options,
+                                             stream));
+}
+
+// An entry for each rank, in elements. With no offsets the parts are packed in order.
+struct Parts {
+  std::span<const uint64_t> counts;
+  std::span<const uint64_t> offsets = {};
+
+  const uint64_t* CountsFor(const Group& group) const {
+    const auto size = static_cast<size_t>(group.size());
+    if (counts.size() == size && (offsets.empty() || offsets.size() == size)) return counts.data();
+    throw Exception(SYMM_ERROR_INVALID_ARGUMENT,
+                    "counts, and offsets if any, need an entry for each of the " +
+                        std::to_string(size) + " ranks");
+  }
+  const uint64_t* OffsetsOrNull() const { return offsets.empty() ? nullptr : offsets.data(); }
+};
+
+inline void AllGatherV(const Group& group, Operand input, Operand output, const Parts& parts,
+                       DataType type, symm_stream_t stream, const CallOptions& options = {}) {
+  const symm_call_options_t c_options = options.ToC();
+  ThrowIfFailed(symm_all_gather_v(group.get(), input, output, parts.CountsFor(group),
+                                  parts.OffsetsOrNull(), detail::ToC(type), &c_options, stream));
+}
+
+inline void ReduceScatterV(const Group& group, Operand input, Operand output, const Parts& parts,
+                           DataType type, Reduction reduction, symm_stream_t stream,
+                           const CallOptions& options = {}) {
+  const symm_call_options_t c_options = options.ToC();
+  ThrowIfFailed(symm_reduce_scatter_v(group.get(), input, output, parts.CountsFor(group),
+                                      parts.OffsetsOrNull(), detail::ToC(type),
+                                      detail::ToC(reduction), &c_options, stream));
+}
+
+inline void AllToAllV(const Group& group, Operand input, Operand output, const Parts& sends,
+                      const Parts& receives, DataType type, symm_stream_t stream,
+                      const CallOptions& options = {}) {
+  const symm_call_options_t c_options = options.ToC();
+  ThrowIfFailed(symm_all_to_all_v(group.get(), input, output, sends.CountsFor(group),
+                                  sends.OffsetsOrNull(), receives.CountsFor(group),
+                                  receives.OffsetsOrNull(), detail::ToC(type), &c_options, stream));
+}
+
+inline void Send(const Group& group, const void* data, uint64_t count, DataType type, int peer,
+                 symm_stream_t stream) {
+  ThrowIfFailed(symm_send(group.get(), data, count, detail::ToC(type), peer, stream));
+}
+
+inline void Receive(const Group& group, void* data, uint64_t count, DataType type, int peer,
+                    symm_stream_t stream) {
+  ThrowIfFailed(symm_receive(group.get(), data, count, detail::ToC(type), peer, stream));
+}
+
+// Sends and receives that make progress together.
+class Batch {
+ public:
+  Batch& Send(const void* data, uint64_t count, DataType type, int peer) {
+    transfers_.push_back({SYMM_SEND, peer, const_cast<void*>(data), count, detail::ToC(type)});
+    return *this;
+  }
+  Batch& Receive(void* data, uint64_t count, DataType type, int peer) {
+    transfers_.push_back({SYMM_RECEIVE, peer, data, count, detail::ToC(type)});
+    return *this;
+  }
+  void Launch(const Group& group, symm_stream_t stream) const {
+    ThrowIfFailed(symm_send_receive(group.get(), transfers_.data(), transfers_.size(), stream));
+  }
+
+ private:
+  std::vector<symm_transfer_t> transfers_;
+};
 
 }  // namespace symm
 

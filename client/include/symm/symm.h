@@ -17,5 +17,6 @@
 #include <symm/collectives.h>
 #include <symm/core.h>
 #include <symm/memory.h>
+#include <symm/signals.h>
 
 #endif /* SYMM_SYMM_H_ */

@@ -8,5 +8,6 @@
 #include <symm/collectives.hpp>
 #include <symm/group.hpp>
 #include <symm/memory.hpp>
+#include <symm/signals.hpp>
 
 #endif  // SYMM_SYMM_HPP_

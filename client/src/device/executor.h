@@ -2,8 +2,9 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
-#include "kernels/catalog.h"
+#include "kernels/launch.h"
 #include "platform/shared_memory.h"
 #include "platform/status.h"
 
@@ -19,15 +20,23 @@ class Fence {
   virtual void Wait() = 0;
 };
 
-// Runs one member's launches in the order issued, whatever their streams. Thread-safe.
-// Destroying it may wait for running kernels.
+enum class Order : uint8_t {
+  kInGroup,   // Behind the member's earlier work of this order, whatever its stream.
+  kOnStream,  // Only behind its own stream: a signal may be awaited on one and sent on another.
+};
+
+// Runs one member's work. Thread-safe. Destroying it may wait for running kernels.
 class Queue {
  public:
   virtual ~Queue() = default;
 
   // The member's status page, as its kernels address it.
   virtual abi::StatusPage* status() const = 0;
+  // In the group's order.
   virtual absl::Status Launch(const kernels::Launch& launch, StreamHandle stream) = 0;
+  // Blocks of a launch that is kOnStream must not wait for each other.
+  virtual absl::Status Run(std::span<const kernels::Step> steps, Order order,
+                           StreamHandle stream) = 0;
   // A fence behind both the stream's work and the queue's eager launches.
   virtual absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) = 0;
   // Refuses new launches, and waits for the eager ones.

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <span>
+#include <vector>
 
 namespace symm::client {
-namespace {
 
 class EventFence final : public Fence {
  public:
@@ -15,6 +15,8 @@ class EventFence final : public Fence {
     const ScopedSetUp scope(gpu_.cuda, gpu_.context);
     gpu_.cuda.cuEventDestroy(event_);
   }
+
+  CUevent event() const { return event_; }
 
   bool Passed() override {
     const ScopedSetUp scope(gpu_.cuda, gpu_.context);
@@ -29,6 +31,26 @@ class EventFence final : public Fence {
   const Gpu gpu_;
   CUevent event_;
 };
+
+namespace {
+
+class AllFences final : public Fence {
+ public:
+  explicit AllFences(std::vector<std::shared_ptr<Fence>> fences) : fences_(std::move(fences)) {}
+
+  bool Passed() override { return std::ranges::all_of(fences_, &Fence::Passed); }
+  void Wait() override { std::ranges::for_each(fences_, &Fence::Wait); }
+
+ private:
+  std::vector<std::shared_ptr<Fence>> fences_;
+};
+
+absl::StatusOr<std::shared_ptr<EventFence>> NewFence(const Gpu& gpu) {
+  CUevent event = nullptr;
+  SYMM_RETURN_IF_ERROR(
+      SYMM_CU(gpu.cuda, cuEventCreate, &event, CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC));
+  return std::make_shared<EventFence>(gpu, event);
+}
 
 struct CaptureState {
   bool active = false;
@@ -60,12 +82,9 @@ absl::StatusOr<std::shared_ptr<Fence>> RecordFence(const Gpu& gpu, CUstream stre
   if (capture.ok() && capture->active) {
     return Invalid("the stream is being captured: give up memory outside a graph");
   }
-  CUevent event = nullptr;
-  SYMM_RETURN_IF_ERROR(
-      SYMM_CU(gpu.cuda, cuEventCreate, &event, CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC));
-  auto fence = std::make_shared<EventFence>(gpu, event);
+  SYMM_ASSIGN_OR_RETURN(auto fence, NewFence(gpu));
   if (also != nullptr) SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuStreamWaitEvent, stream, also, 0));
-  SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuEventRecord, event, stream));
+  SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuEventRecord, fence->event(), stream));
   return fence;
 }
 
@@ -92,12 +111,39 @@ GpuQueue::~GpuQueue() {
 }
 
 absl::Status GpuQueue::Launch(const kernels::Launch& launch, StreamHandle handle) {
-  auto* stream = static_cast<CUstream>(handle);
+  return Issue([&](CUstream stream) { return Start(launch, stream); }, Order::kInGroup,
+               static_cast<CUstream>(handle));
+}
+
+absl::Status GpuQueue::Run(std::span<const kernels::Step> steps, Order order, StreamHandle handle) {
+  const auto work = [&](CUstream stream) {
+    for (const kernels::Step& step : steps) SYMM_RETURN_IF_ERROR(Start(step, stream));
+    return absl::OkStatus();
+  };
+  return Issue(work, order, static_cast<CUstream>(handle));
+}
+
+absl::Status GpuQueue::Issue(Work work, Order order, CUstream stream) {
   const ScopedContext context(gpu_.cuda, gpu_.context);
   const std::scoped_lock lock(mutex_);
   if (closed_) return Closed();
   SYMM_ASSIGN_OR_RETURN(const CaptureState capture, CaptureOf(gpu_.cuda, stream));
-  return capture.active ? LaunchInCapture(launch, stream) : LaunchEagerly(launch, stream);
+  if (order == Order::kOnStream)
+    return capture.active ? work(stream) : IssueUnordered(work, stream);
+  return capture.active ? IssueInCapture(work, stream) : IssueEagerly(work, stream);
+}
+
+absl::Status GpuQueue::Start(const kernels::Step& step, CUstream stream) const {
+  if (const auto* copy = std::get_if<kernels::EngineCopy>(&step)) {
+    return SYMM_CU(gpu_.cuda, cuMemcpyAsync, reinterpret_cast<CUdeviceptr>(copy->to),
+                   reinterpret_cast<CUdeviceptr>(copy->from), copy->bytes, stream);
+  }
+  if (const auto* write = std::get_if<kernels::WriteValue>(&step)) {
+    return SYMM_CU(gpu_.cuda, cuStreamWriteValue32, stream,
+                   reinterpret_cast<CUdeviceptr>(write->word), write->value,
+                   CU_STREAM_WRITE_VALUE_DEFAULT);
+  }
+  return Start(std::get<kernels::Launch>(step), stream);
 }
 
 absl::Status GpuQueue::Start(const kernels::Launch& launch, CUstream stream) const {
@@ -115,24 +161,24 @@ absl::Status GpuQueue::Start(const kernels::Launch& launch, CUstream stream) con
                               .hStream = stream,
                               .attrs = &overlap,
                               .numAttrs = gpu_.architecture >= 9 ? 1U : 0U};
-  void* arguments = const_cast<kernels::WindowArguments*>(&launch.arguments);
+  void* arguments = const_cast<void*>(launch.parameter());
   return SYMM_CU(gpu_.cuda, cuLaunchKernelEx, &config, kernels_[launch.kernel], &arguments,
                  nullptr);
 }
 
-absl::Status GpuQueue::LaunchEagerly(const kernels::Launch& launch, CUstream stream) {
+absl::Status GpuQueue::IssueEagerly(Work work, CUstream stream) {
   // A handle can be reused, or mean another stream on another thread; an ID cannot.
   auto stream_id = last_stream_id_;
   SYMM_RETURN_IF_ERROR(SYMM_CU(gpu_.cuda, cuStreamGetId, stream, &stream_id));
   if (stream_id != last_stream_id_) {
     SYMM_RETURN_IF_ERROR(SYMM_CU(gpu_.cuda, cuStreamWaitEvent, stream, last_launch_, 0));
   }
-  SYMM_RETURN_IF_ERROR(Start(launch, stream));
+  SYMM_RETURN_IF_ERROR(work(stream));
   last_stream_id_ = stream_id;
   return SYMM_CU(gpu_.cuda, cuEventRecord, last_launch_, stream);
 }
 
-absl::Status GpuQueue::LaunchInCapture(const kernels::Launch& launch, CUstream stream) {
+absl::Status GpuQueue::IssueInCapture(Work work, CUstream stream) {
   SYMM_ASSIGN_OR_RETURN(const CaptureState before, CaptureOf(gpu_.cuda, stream));
   const auto slot =
       std::ranges::find(captures_.begin(), captures_.end() - 1, before.id, &Capture::id);
@@ -143,15 +189,36 @@ absl::Status GpuQueue::LaunchInCapture(const kernels::Launch& launch, CUstream s
     SYMM_RETURN_IF_ERROR(SYMM_CU(gpu_.cuda, cuStreamUpdateCaptureDependencies, stream,
                                  &capture.last, nullptr, 1, CU_STREAM_ADD_CAPTURE_DEPENDENCIES));
   }
-  SYMM_RETURN_IF_ERROR(Start(launch, stream));
+  SYMM_RETURN_IF_ERROR(work(stream));
   SYMM_ASSIGN_OR_RETURN(const CaptureState after, CaptureOf(gpu_.cuda, stream));
   if (!after.frontier.empty()) capture.last = after.frontier.back();
   return absl::OkStatus();
 }
 
+absl::Status GpuQueue::IssueUnordered(Work work, CUstream stream) {
+  if (unordered_.size() >= prune_at_) {
+    std::erase_if(unordered_, [](const auto& entry) { return entry.second->Passed(); });
+    prune_at_ = (2 * unordered_.size()) + 16;
+  }
+  StreamId stream_id = 0;
+  SYMM_RETURN_IF_ERROR(SYMM_CU(gpu_.cuda, cuStreamGetId, stream, &stream_id));
+  // An event that a Mark has taken must not be moved on.
+  auto latest = unordered_.find(stream_id);
+  if (latest == unordered_.end() || latest->second.use_count() > 1) {
+    SYMM_ASSIGN_OR_RETURN(auto fence, NewFence(gpu_));
+    latest = unordered_.insert_or_assign(stream_id, std::move(fence)).first;
+  }
+  absl::Status status = work(stream);
+  status.Update(SYMM_CU(gpu_.cuda, cuEventRecord, latest->second->event(), stream));
+  return status;
+}
+
 absl::StatusOr<std::shared_ptr<Fence>> GpuQueue::Mark(StreamHandle stream) {
   const std::scoped_lock lock(mutex_);
-  return RecordFence(gpu_, static_cast<CUstream>(stream), last_launch_);
+  std::vector<std::shared_ptr<Fence>> fences(1);
+  SYMM_ASSIGN_OR_RETURN(fences[0], RecordFence(gpu_, static_cast<CUstream>(stream), last_launch_));
+  for (const auto& [id, fence] : unordered_) fences.push_back(fence);
+  return std::make_shared<AllFences>(std::move(fences));
 }
 
 void GpuQueue::Close() {
@@ -161,6 +228,7 @@ void GpuQueue::Close() {
   }
   const ScopedSetUp scope(gpu_.cuda, gpu_.context);
   gpu_.cuda.cuEventSynchronize(last_launch_);
+  for (const auto& [id, fence] : unordered_) fence->Wait();
 }
 
 }  // namespace symm::client

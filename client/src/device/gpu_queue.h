@@ -1,6 +1,9 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <array>
+#include <map>
 #include <memory>
 #include <mutex>
 
@@ -12,6 +15,8 @@ using KernelTable = std::array<CUfunction, kernels::kKernelCount>;
 
 // A fence behind the work on `stream` so far, and behind `also` unless that is null.
 absl::StatusOr<std::shared_ptr<Fence>> RecordFence(const Gpu& gpu, CUstream stream, CUevent also);
+
+class EventFence;
 
 // Keeps eager launches in order with an event, and captured ones with graph edges.
 class GpuQueue final : public Queue {
@@ -26,6 +31,7 @@ class GpuQueue final : public Queue {
 
   abi::StatusPage* status() const override { return status_on_device_; }
   absl::Status Launch(const kernels::Launch& launch, StreamHandle handle) override;
+  absl::Status Run(std::span<const kernels::Step> steps, Order order, StreamHandle handle) override;
   absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) override;
   void Close() override;
 
@@ -37,9 +43,15 @@ class GpuQueue final : public Queue {
 
   GpuQueue(const Gpu& gpu, const KernelTable& kernels) : gpu_(gpu), kernels_(kernels) {}
 
+  using Work = absl::FunctionRef<absl::Status(CUstream)>;
+  using StreamId = unsigned long long;  // NOLINT(google-runtime-int): the driver's type.
+
   absl::Status Start(const kernels::Launch& launch, CUstream stream) const;
-  absl::Status LaunchEagerly(const kernels::Launch& launch, CUstream stream);
-  absl::Status LaunchInCapture(const kernels::Launch& launch, CUstream stream);
+  absl::Status Start(const kernels::Step& step, CUstream stream) const;
+  absl::Status Issue(Work work, Order order, CUstream stream);
+  absl::Status IssueEagerly(Work work, CUstream stream);
+  absl::Status IssueInCapture(Work work, CUstream stream);
+  absl::Status IssueUnordered(Work work, CUstream stream);
 
   const Gpu gpu_;
   const KernelTable& kernels_;
@@ -50,8 +62,11 @@ class GpuQueue final : public Queue {
   bool closed_ = false;
   // Recorded after every eager launch: its stream may be gone by the time another is used.
   CUevent last_launch_ = nullptr;
-  unsigned long long last_stream_id_ = ~0ULL;  // NOLINT(google-runtime-int): the driver's type.
-  std::array<Capture, 8> captures_{};          // The most recently used first.
+  StreamId last_stream_id_ = ~0ULL;
+  // Behind each stream's latest work outside the group's order.
+  std::map<StreamId, std::shared_ptr<EventFence>> unordered_;
+  size_t prune_at_ = 16;
+  std::array<Capture, 8> captures_{};  // The most recently used first.
 };
 
 }  // namespace symm::client

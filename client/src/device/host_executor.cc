@@ -1,6 +1,9 @@
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstring>
+#include <utility>
+#include <vector>
 
 #include "client/src/device/handle_table.h"
 #include "client/src/device/host.h"
@@ -28,18 +31,13 @@ class Streams : public HandleTable<HostStream> {
 
 class HostFence final : public Fence {
  public:
-  explicit HostFence(Milestone stream, Milestone queue = {})
-      : stream_(std::move(stream)), queue_(std::move(queue)) {}
+  explicit HostFence(std::vector<Milestone> milestones) : milestones_(std::move(milestones)) {}
 
-  bool Passed() override { return stream_.Reached() && queue_.Reached(); }
-  void Wait() override {
-    stream_.Wait();
-    queue_.Wait();
-  }
+  bool Passed() override { return std::ranges::all_of(milestones_, &Milestone::Reached); }
+  void Wait() override { std::ranges::for_each(milestones_, &Milestone::Wait); }
 
  private:
-  Milestone stream_;
-  Milestone queue_;
+  std::vector<Milestone> milestones_;
 };
 
 class HostQueue final : public Queue, public std::enable_shared_from_this<HostQueue> {
@@ -52,46 +50,77 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
   }
 
   absl::Status Launch(const kernels::Launch& launch, StreamHandle handle) override {
+    const kernels::Step step = launch;
+    return Run({&step, 1}, Order::kInGroup, handle);
+  }
+
+  absl::Status Run(std::span<const kernels::Step> steps, Order order,
+                   StreamHandle handle) override {
     SYMM_ASSIGN_OR_RETURN(const auto stream, streams_.Resolve(handle));
     std::unique_lock lock(mutex_);
     if (closed_) return Closed();
-    const uint64_t turn = issued_;
-    // Enqueued under the lock, so that no stream holds a later turn ahead of an earlier one.
-    if (stream != nullptr) {
-      stream->Enqueue([self = shared_from_this(), launch, turn] { self->Run(launch, turn); });
+    const bool in_group = order == Order::kInGroup;
+    const std::shared_ptr<Progress> progress = in_group ? progress_ : std::make_shared<Progress>();
+    std::function<void()> task = [self = shared_from_this(),
+                                  kept = std::vector(steps.begin(), steps.end()), progress,
+                                  turn = in_group ? issued_ : 0, order] {
+      progress->WaitFor(turn);
+      for (const kernels::Step& step : kept) self->Perform(step, order);
+      progress->Advance();
+    };
+    if (!in_group) {
+      while (!unordered_.empty() && unordered_.front().Reached()) unordered_.pop_front();
+      unordered_.push_back({progress, 1});
     }
-    ++issued_;
+    // Enqueued under the lock, so that no stream holds a later turn ahead of an earlier one.
+    if (stream != nullptr) stream->Enqueue(std::exchange(task, nullptr));
+    if (in_group) ++issued_;
     lock.unlock();
-    if (stream == nullptr) Run(launch, turn);
+    if (task) task();
     return absl::OkStatus();
   }
 
   absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) override {
     SYMM_ASSIGN_OR_RETURN(Milestone end, streams_.End(stream));
     const std::scoped_lock lock(mutex_);
-    return std::make_shared<HostFence>(std::move(end), Milestone{progress_, issued_});
+    std::vector<Milestone> milestones = Outstanding();
+    milestones.push_back(std::move(end));
+    return std::make_shared<HostFence>(std::move(milestones));
   }
 
   void Close() override {
     std::unique_lock lock(mutex_);
     closed_ = true;
-    const uint64_t issued = issued_;
+    HostFence fence(Outstanding());
     lock.unlock();
-    progress_->WaitFor(issued);
+    fence.Wait();
   }
 
  private:
-  void Run(const kernels::Launch& launch, uint64_t turn) {
-    progress_->WaitFor(turn);
-    grid_.Run(launch);
-    progress_->Advance();
+  std::vector<Milestone> Outstanding() const {
+    std::vector<Milestone> milestones(unordered_.begin(), unordered_.end());
+    milestones.push_back({progress_, issued_});
+    return milestones;
+  }
+
+  void Perform(const kernels::Step& step, Order order) {
+    if (const auto* copy = std::get_if<kernels::EngineCopy>(&step)) {
+      std::memcpy(copy->to, copy->from, copy->bytes);
+    } else if (const auto* write = std::get_if<kernels::WriteValue>(&step)) {
+      __atomic_store_n(write->word, write->value, __ATOMIC_RELEASE);
+    } else if (order == Order::kInGroup) {
+      grid_.Run(std::get<kernels::Launch>(step));
+    } else {
+      grid_.RunInTurn(std::get<kernels::Launch>(step));
+    }
   }
 
   const Streams& streams_;
   const std::shared_ptr<SharedMapping> status_;
   const std::shared_ptr<Progress> progress_ = std::make_shared<Progress>();
   kernels::HostGrid grid_;
-  std::mutex mutex_;  // Guards the next two.
+  std::mutex mutex_;  // Guards the rest.
+  std::deque<Milestone> unordered_;
   uint64_t issued_ = 0;
   bool closed_ = false;
 };
@@ -138,7 +167,7 @@ class HostExecutor final : public Executor {
 
   absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) override {
     SYMM_ASSIGN_OR_RETURN(Milestone end, streams_.End(stream));
-    return std::make_shared<HostFence>(std::move(end));
+    return std::make_shared<HostFence>(std::vector{std::move(end)});
   }
 
  private:

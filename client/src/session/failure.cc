@@ -2,31 +2,70 @@
 
 #include <absl/strings/str_cat.h>
 
-#include <initializer_list>
+#include <bit>
 #include <vector>
 
+#include "kernels/request.h"
 #include "platform/text.h"
+#include "proto/abi/names.h"
 
 namespace symm::client {
 namespace {
-
-template <typename Enum>
-const char* NameOf(Enum value, std::initializer_list<const char*> names) {
-  const auto index = static_cast<size_t>(value);
-  return index < names.size() ? std::data(names)[index] : "unknown";
-}
-
-const char* NameOf(abi::Operation operation) {
-  return NameOf(operation, {"unknown", "barrier", "all_reduce"});
-}
 
 absl::Status Aborted(uint64_t rank) {
   return Error(absl::StatusCode::kCancelled, "rank %d aborted the group", rank);
 }
 
+std::string StepOf(const abi::Failure& failure) {
+  const std::string channel = absl::StrFormat(" on channel %d", failure.channel);
+  switch (failure.activity) {
+    case abi::Activity::kCollective:
+      return absl::StrFormat("%s #%d", NameOf(abi::Unpack(failure.reporter_call).operation),
+                             failure.sequence);
+    case abi::Activity::kSendReceive:
+      return "its side of a send or receive";
+    case abi::Activity::kWaitUntil:
+      return "the signal of a wait_until";
+    case abi::Activity::kPutSignal:
+      return "taking the last signal" + channel;
+    case abi::Activity::kWaitSignal:
+      return "its put_signal" + channel;
+    case abi::Activity::kSignalBarrier:
+      return "the signal barrier" + channel;
+    default:
+      return "a kernel's barrier" + channel;
+  }
+}
+
+std::string DescribeTransfer(const abi::Fingerprint& packed) {
+  const uint64_t label = packed.words[0];
+  const auto type = static_cast<abi::DataType>(label >> kernels::TransferArguments::kTypeShift);
+  return absl::StrFormat("%d x %s", (label & abi::kMaxBytes) / ElementBytes(type), NameOf(type));
+}
+
+absl::Status Disagreement(const abi::Failure& failure) {
+  constexpr auto kCode = absl::StatusCode::kFailedPrecondition;
+  if (failure.activity == abi::Activity::kSendReceive) {
+    return Error(kCode, "ranks disagree on a message: rank %d sent %s, rank %d expected %s",
+                 failure.culprit, DescribeTransfer(failure.culprit_call), failure.reporter,
+                 DescribeTransfer(failure.reporter_call));
+  }
+  const abi::Call ours = abi::Unpack(failure.reporter_call);
+  const abi::Call theirs = abi::Unpack(failure.culprit_call);
+  const std::string note =
+      IsUneven(ours.operation) && theirs.operation == ours.operation
+          ? absl::StrFormat(" (the counts are of the part from rank %d to rank %d)",
+                            failure.culprit, failure.reporter)
+          : "";
+  return Error(kCode,
+               "ranks disagree on call #%d: rank %d called %s, rank %d called %s%s; every rank "
+               "must make the same calls in the same order",
+               failure.sequence, failure.reporter, Describe(ours), failure.culprit,
+               Describe(theirs), note);
+}
+
 absl::Status Explain(const abi::Failure& failure) {
-  const abi::Call call = abi::Unpack(failure.reporter_call);
-  const std::string step = absl::StrFormat("%s #%d", NameOf(call.operation), failure.sequence);
+  const std::string step = StepOf(failure);
   std::vector<int> missing;
   for (int rank = 0; rank < abi::kMaxRanks; ++rank) {
     if (failure.missing.Contains(rank)) missing.push_back(rank);
@@ -40,16 +79,17 @@ absl::Status Explain(const abi::Failure& failure) {
       return Error(absl::StatusCode::kAborted, "rank %d left the group without finishing %s",
                    failure.culprit, step);
     case abi::Cause::kLate:
+      if (missing.empty()) {
+        return Error(absl::StatusCode::kDeadlineExceeded,
+                     "%s did not come: rank %d gave up after %s", step, failure.reporter,
+                     HumanDuration(absl::Nanoseconds(failure.waited_ns)));
+      }
       return Error(absl::StatusCode::kDeadlineExceeded,
                    "%s %s late for %s: rank %d gave up after %s", RankList(missing),
                    missing.size() == 1 ? "is" : "are", step, failure.reporter,
                    HumanDuration(absl::Nanoseconds(failure.waited_ns)));
     case abi::Cause::kMismatch:
-      return Error(absl::StatusCode::kFailedPrecondition,
-                   "ranks disagree on call #%d: rank %d called %s, rank %d called %s; every rank "
-                   "must make the same calls in the same order",
-                   failure.sequence, failure.reporter, Describe(call), failure.culprit,
-                   Describe(abi::Unpack(failure.culprit_call)));
+      return Disagreement(failure);
     case abi::Cause::kAborted:
       return Aborted(failure.culprit);
     default:
@@ -61,18 +101,30 @@ absl::Status Explain(const abi::Failure& failure) {
 
 std::string Describe(const abi::Call& call) {
   if (call.operation == abi::Operation::kBarrier) return "barrier";
-  std::string text = absl::StrFormat(
-      "%s(%d x %s, %s, %s, %d block%s", NameOf(call.operation), call.count,
-      NameOf(call.type, {"none", "float32", "float16", "bfloat16"}),
-      NameOf(call.reduction, {"none", "sum"}),
-      NameOf(call.algorithm, {"auto", "push", "one_shot", "two_shot", "push_two_shot"}),
-      call.blocks, call.blocks == 1 ? "" : "s");
-  if (call.input.window != 0) {
-    absl::StrAppendFormat(&text, ", from window %d at %d to window %d at %d%s", call.input.window,
-                          call.input.offset, call.output.window, call.output.offset,
-                          call.in_place ? ", in place" : "");
+  std::string text =
+      absl::StrFormat("%s(%d x %s", NameOf(call.operation), call.count, NameOf(call.type));
+  const bool uneven = IsUneven(call.operation);
+  if (call.operation == abi::Operation::kReduceScatter && call.output.offset != 0) {
+    absl::StrAppendFormat(&text, " in %d rows", call.output.offset);
   }
-  return text + ")";
+  if (call.reduction != abi::Reduction::kNone) absl::StrAppend(&text, ", ", NameOf(call.reduction));
+  if (call.reduction == abi::Reduction::kScaledSum) {
+    absl::StrAppendFormat(&text, " by %.17g", std::bit_cast<double>(call.scale_bits));
+  }
+  if (kernels::OnlyRootSends(call.operation) || kernels::OnlyRootReceives(call.operation)) {
+    absl::StrAppend(&text, ", root ", call.root);
+  }
+  absl::StrAppendFormat(&text, ", %s, %d block%s", NameOf(call.algorithm), call.blocks,
+                        call.blocks == 1 ? "" : "s");
+  if (call.input.window != 0 || call.output.window != 0) text += ",";
+  if (call.input.window != 0) {
+    absl::StrAppend(&text, " from window ", call.input.window);
+    if (!uneven) absl::StrAppend(&text, " at ", call.input.offset);
+  }
+  if (call.output.window != 0) {
+    absl::StrAppendFormat(&text, " to window %d at %d", call.output.window, call.output.offset);
+  }
+  return text + (call.in_place ? ", in place)" : ")");
 }
 
 Verdict ReadVerdict(const abi::StatusPage& page) {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "platform/status.h"
-#include "proto/abi/status_page.h"
+#include "proto/abi/fingerprint.h"
 
 namespace symm::client {
 

@@ -8,7 +8,7 @@
 
 namespace symm::ctl {
 
-// `arguments` are symmctl's own, with which it starts each rank.
+// Adds `bench` and `tune`. `arguments` are symmctl's own, with which it starts each rank.
 void AddBench(CLI::App& app, const std::vector<std::string>& arguments, Action& action);
 
 }  // namespace symm::ctl

@@ -3,43 +3,30 @@
 #include <cstdint>
 #include <map>
 #include <string>
-#include <symm/symm.hpp>
 #include <vector>
 
 #include "platform/status.h"
+#include "proto/abi/names.h"
 
 namespace symm::ctl {
 
-inline const std::map<std::string, DataType>& DataTypeNames() {
-  static const std::map<std::string, DataType> names = {{"float", DataType::kFloat32},
-                                                        {"float32", DataType::kFloat32},
-                                                        {"half", DataType::kFloat16},
-                                                        {"float16", DataType::kFloat16},
-                                                        {"bfloat16", DataType::kBfloat16}};
-  return names;
-}
-
-inline const std::map<std::string, Algorithm>& AlgorithmNames() {
-  static const std::map<std::string, Algorithm> names = {{"auto", Algorithm::kAuto},
-                                                         {"push", Algorithm::kPush},
-                                                         {"push_two_shot", Algorithm::kPushTwoShot},
-                                                         {"one_shot", Algorithm::kOneShot},
-                                                         {"two_shot", Algorithm::kTwoShot}};
-  return names;
-}
-
-inline uint64_t ElementBytes(DataType type) { return type == DataType::kFloat32 ? 4 : 2; }
+// The library's names, and those of nccl-tests. A send and receive around a ring is kSend.
+const std::map<std::string, abi::Operation>& OperationNames();
+const std::map<std::string, abi::DataType>& DataTypeNames();
+const std::map<std::string, abi::Reduction>& ReductionNames();
+const std::map<std::string, abi::Algorithm>& AlgorithmNames();
 
 // As typed. The parser has checked each on its own.
 struct BenchOptions {
-  std::string operation;
+  std::string operation = {};
   int ranks = 2;
   std::string device = "auto";
   std::string min_bytes = "1K";
-  std::string max_bytes;
+  std::string max_bytes = {};
   int step_factor = 4;
   std::string type = "float";
   std::string reduction = "sum";
+  int root = 0;
   int iterations = 20;
   int warmups = 5;
   int graph_launches = 0;
@@ -49,8 +36,7 @@ struct BenchOptions {
   bool mps = false;
   bool json = false;
 
-  bool is_barrier() const { return operation == "barrier"; }
-  // The message sizes, in whole elements.
+  // From -b to -e.
   absl::StatusOr<std::vector<uint64_t>> Sizes() const;
 };
 

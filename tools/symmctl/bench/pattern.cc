@@ -1,38 +1,65 @@
 #include "tools/symmctl/bench/pattern.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <random>
 
-#include "kernels/host/float16.h"
-#include "tools/symmctl/bench/options.h"
+#include "kernels/collectives/any_reduction.h"
+#include "kernels/host/block.h"
 
 namespace symm::ctl {
 namespace {
 
+using kernels::HostBlock;
+
 constexpr size_t kPeriod = 8191;
 
-uint32_t Encode(DataType type, float value) {
-  if (type == DataType::kFloat32) return std::bit_cast<uint32_t>(value);
-  return type == DataType::kFloat16 ? kernels::FloatToFloat16(value)
-                                    : kernels::FloatToBfloat16(value);
+uint64_t Encode(abi::DataType type, int value) {
+  uint64_t bits = 0;
+  kernels::internal::WithFormat<HostBlock>(type, [&]<typename Format>(Format) {
+    bits = Format::Narrow(static_cast<Format::Wide>(value));
+  });
+  return bits;
 }
 
 }  // namespace
 
-Pattern::Pattern(DataType type, uint64_t seed, int first_rank, int end_rank)
-    : element_bytes_(ElementBytes(type)), period_(kPeriod * element_bytes_) {
+Pattern::Pattern(abi::DataType type)
+    : element_bytes_(ElementBytes(type)), period_(kPeriod * element_bytes_) {}
+
+Pattern Pattern::OfRank(abi::DataType type, uint64_t seed, int rank) {
   // 72 ranks of at most 3 stay within bfloat16's 256 whole numbers.
-  std::vector<int> sums(kPeriod);
-  for (int rank = first_rank; rank < end_rank; ++rank) {
-    std::mt19937_64 random((seed * SYMM_MAX_RANKS) + rank);
-    for (int& sum : sums) sum += static_cast<int>(random() % 7) - 3;
+  const uint64_t values[] = {Encode(type, -3), Encode(type, -2), Encode(type, -1),
+                             Encode(type, 1),  Encode(type, 2),  Encode(type, 3)};
+  Pattern pattern(type);
+  std::mt19937_64 random((seed * abi::kMaxRanks) + rank);
+  for (size_t at = 0; at < pattern.period_.size(); at += pattern.element_bytes_) {
+    std::memcpy(&pattern.period_[at], &values[random() % std::size(values)],
+                pattern.element_bytes_);
   }
-  for (size_t i = 0; i < kPeriod; ++i) {
-    const uint32_t bits = Encode(type, static_cast<float>(sums[i]));
-    std::memcpy(&period_[i * element_bytes_], &bits, element_bytes_);
+  return pattern;
+}
+
+Pattern Pattern::Reduced(const kernels::Arithmetic& how, uint64_t seed) {
+  using Op = kernels::AnyReduction<HostBlock>;
+  Pattern result(how.type);
+  std::vector<kernels::Accumulator<Op, 2>> sums((result.period_.size() + 7) / 8);
+  const auto length = [&](size_t i) {
+    return std::min<size_t>(8, result.period_.size() - (8 * i));
+  };
+  for (int rank = 0; rank < how.ranks; ++rank) {
+    const Pattern input = OfRank(how.type, seed, rank);
+    for (size_t i = 0; i < sums.size(); ++i) {
+      Op::Grain grain{};
+      std::memcpy(&grain, &input.period_[8 * i], length(i));
+      sums[i].Fold(Op(how), rank, grain);
+    }
   }
+  for (size_t i = 0; i < sums.size(); ++i) {
+    const Op::Grain grain = sums[i].Result(Op(how));
+    std::memcpy(&result.period_[8 * i], &grain, length(i));
+  }
+  return result;
 }
 
 void Pattern::Fill(std::span<std::byte> message) const {
@@ -41,14 +68,15 @@ void Pattern::Fill(std::span<std::byte> message) const {
   }
 }
 
-uint64_t Pattern::CountWrong(std::span<const std::byte> message) const {
+uint64_t Pattern::CountWrong(std::span<const std::byte> message, uint64_t start) const {
   uint64_t wrong = 0;
-  for (size_t at = 0; at < message.size(); at += period_.size()) {
-    const size_t bytes = std::min(period_.size(), message.size() - at);
-    if (std::memcmp(&message[at], period_.data(), bytes) == 0) continue;
-    for (size_t i = 0; i < bytes; i += element_bytes_) {
-      wrong += std::memcmp(&message[at + i], &period_[i], element_bytes_) != 0 ? 1 : 0;
+  for (size_t phase = start % period_.size(); !message.empty(); phase = 0) {
+    const size_t bytes = std::min(period_.size() - phase, message.size());
+    const bool same = std::memcmp(message.data(), &period_[phase], bytes) == 0;
+    for (size_t i = 0; !same && i < bytes; i += element_bytes_) {
+      wrong += std::memcmp(&message[i], &period_[phase + i], element_bytes_) != 0 ? 1 : 0;
     }
+    message = message.subspan(bytes);
   }
   return wrong;
 }

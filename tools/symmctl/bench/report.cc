@@ -9,26 +9,21 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 double AlgorithmGbps(const BenchRow& row, const Measurement& measured) {
-  return measured.time_us > 0 ? static_cast<double>(row.bytes) / measured.time_us / 1000 : 0;
+  return measured.time_us > 0 ? static_cast<double>(row.work.bytes()) / measured.time_us / 1000 : 0;
 }
 
-// What each rank's links carry, were the all-reduce as thrifty as one can be.
-double BusGbps(const BenchOptions& options, const BenchRow& row, const Measurement& measured) {
-  return AlgorithmGbps(row, measured) * 2 * (options.ranks - 1) / options.ranks;
-}
-
-uint64_t CountOf(const BenchOptions& options, const BenchRow& row) {
-  return row.bytes / ElementBytes(DataTypeNames().at(options.type));
+double BusGbps(const BenchRow& row, const Measurement& measured) {
+  return AlgorithmGbps(row, measured) * row.work.bus_factor();
 }
 
 bool Sweeps(const BenchOptions& options) {
   return options.algorithms.size() > 1 || options.blocks.size() > 1;
 }
 
-Json ToJson(const BenchOptions& options, const BenchRow& row, const Measurement& measured) {
+Json ToJson(const BenchRow& row, const Measurement& measured) {
   return {{"time_us", measured.time_us},
           {"algbw_gbps", AlgorithmGbps(row, measured)},
-          {"busbw_gbps", BusGbps(options, row, measured)},
+          {"busbw_gbps", BusGbps(row, measured)},
           {"wrong", measured.wrong}};
 }
 
@@ -56,33 +51,40 @@ Report::Report(const BenchOptions& options, std::string device)
 void Report::Add(const BenchRow& row) {
   rows_.push_back(row);
   if (options_.json) return;
-  const bool barrier = options_.is_barrier();
-  std::cout << absl::StrFormat("%12d %12d %9s %6s %5d", row.bytes, CountOf(options_, row),
-                               barrier ? "none" : options_.type,
-                               barrier ? "none" : options_.reduction, -1);
-  for (const Measurement& measured : {row.out_of_place, row.in_place}) {
-    std::cout << absl::StrFormat("  %9.2f %8.2f %8.2f %6d", measured.time_us,
-                                 AlgorithmGbps(row, measured), BusGbps(options_, row, measured),
-                                 measured.wrong);
+  const Workload& work = row.work;
+  std::cout << absl::StrFormat("%12d %12d %9s %6s %5d", work.bytes(), work.count(),
+                               work.operation == abi::Operation::kBarrier ? "none" : options_.type,
+                               work.reduces() ? options_.reduction : "none",
+                               work.rooted() ? work.root : -1);
+  for (const std::optional<Measurement>& measured :
+       {std::optional(row.out_of_place), row.in_place}) {
+    std::cout << (measured.has_value()
+                      ? absl::StrFormat("  %9.2f %8.2f %8.2f %6d", measured->time_us,
+                                        AlgorithmGbps(row, *measured), BusGbps(row, *measured),
+                                        measured->wrong)
+                      : absl::StrFormat("  %9s %8s %8s %6s", "N/A", "N/A", "N/A", "N/A"));
   }
-  if (Sweeps(options_)) std::cout << "  " << row.algorithm << '/' << row.blocks;
+  if (Sweeps(options_)) std::cout << "  " << NameOf(work.algorithm) << '/' << work.blocks;
   std::cout << '\n' << std::flush;
 }
 
 uint64_t Report::Finish() const {
   uint64_t wrong = 0;
   double bus_total = 0;
+  int measured = 0;
   Json results = Json::array();
   for (const BenchRow& row : rows_) {
-    Json result = {{"bytes", row.bytes}, {"count", CountOf(options_, row)}};
-    result.update(ToJson(options_, row, row.out_of_place));
-    result["wrong"] = row.out_of_place.wrong + row.in_place.wrong;
-    result["in_place"] = ToJson(options_, row, row.in_place);
-    result["algorithm"] = row.algorithm;
-    result["blocks"] = row.blocks;
+    Json result = {{"bytes", row.work.bytes()}, {"count", row.work.count()}};
+    result.update(ToJson(row, row.out_of_place));
+    result["wrong"] = row.wrong();
+    if (row.in_place.has_value()) result["in_place"] = ToJson(row, *row.in_place);
+    result["algorithm"] = NameOf(row.work.algorithm);
+    result["blocks"] = row.work.blocks;
     results.push_back(result);
-    wrong += row.out_of_place.wrong + row.in_place.wrong;
-    bus_total += BusGbps(options_, row, row.out_of_place) + BusGbps(options_, row, row.in_place);
+    wrong += row.wrong();
+    bus_total +=
+        BusGbps(row, row.out_of_place) + BusGbps(row, row.in_place.value_or(Measurement()));
+    measured += row.in_place.has_value() ? 2 : 1;
   }
   if (options_.json) {
     const Json report = {
@@ -91,8 +93,7 @@ uint64_t Report::Finish() const {
     std::cout << report.dump(2) << '\n';
   } else {
     std::cout << absl::StrFormat("# Wrong values      : %d %s\n# Avg bus bandwidth : %.2f\n", wrong,
-                                 wrong == 0 ? "OK" : "FAILED",
-                                 bus_total / 2 / static_cast<double>(rows_.size()));
+                                 wrong == 0 ? "OK" : "FAILED", bus_total / measured);
   }
   return wrong;
 }

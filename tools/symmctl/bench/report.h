@@ -1,25 +1,20 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "tools/symmctl/bench/options.h"
+#include "tools/symmctl/bench/runner.h"
 
 namespace symm::ctl {
 
-// Over the whole group: the slowest rank's time, and all ranks' wrong elements.
-struct Measurement {
-  double time_us = 0;
-  uint64_t wrong = 0;
-};
-
 struct BenchRow {
-  uint64_t bytes = 0;
-  std::string algorithm;
-  uint32_t blocks = 0;
+  Workload work;
   Measurement out_of_place = {};
-  Measurement in_place = {};
+  std::optional<Measurement> in_place = {};
+
+  uint64_t wrong() const { return out_of_place.wrong + in_place.value_or(Measurement()).wrong; }
 };
 
 // Prints nccl-tests' columns as rows come, or JSON at the end.

@@ -1,0 +1,296 @@
+#include "client/src/calls/request.h"
+
+#include <absl/strings/str_join.h>
+
+#include <array>
+#include <cfloat>
+#include <cmath>
+
+#include "client/src/calls/checks.h"
+#include "platform/text.h"
+#include "proto/abi/names.h"
+
+namespace symm::client {
+namespace {
+
+using abi::Algorithm;
+using abi::Operation;
+using kernels::Part;
+using kernels::Request;
+using kernels::Sharing;
+
+template <typename Enum>
+constexpr bool Same(Enum internal, int external) {
+  return static_cast<int>(internal) == external;
+}
+static_assert(Same(abi::DataType::kBfloat16, SYMM_BFLOAT16) &&
+              Same(abi::DataType::kInt8, SYMM_INT8) && Same(abi::DataType::kUint64, SYMM_UINT64) &&
+              Same(abi::Reduction::kXor, SYMM_XOR) &&
+              Same(Algorithm::kCopyEngine, SYMM_ALGORITHM_COPY_ENGINE));
+
+absl::Status ReadReduction(symm_reduction_t reduction, Request& request) {
+  if (reduction < SYMM_SUM || reduction > SYMM_XOR) {
+    return Invalid("reduction %d is not known: use SYMM_SUM to SYMM_XOR (1 to %d)", reduction,
+                   int{SYMM_XOR});
+  }
+  request.reduction = static_cast<abi::Reduction>(reduction);
+  if (reduction < SYMM_AND || IsInteger(request.type)) return absl::OkStatus();
+  return Invalid("the reduction \"%s\" takes integers, not %s", NameOf(request.reduction),
+                 NameOf(request.type));
+}
+
+absl::Status ReadScale(const GivenCall& given, double scale, Request& request) {
+  if (request.reduction != abi::Reduction::kScaledSum) {
+    return scale == 0 ? absl::OkStatus()
+                      : Invalid("scale %g needs SYMM_SCALED_SUM: otherwise leave it 0", scale);
+  }
+  if (given.options == nullptr || given.options->struct_size < sizeof(symm_call_options_t)) {
+    return Invalid("SYMM_SCALED_SUM needs options, with a scale");
+  }
+  const bool whole = IsInteger(request.type);
+  const double most = whole ? 0x1p53 : request.type == abi::DataType::kFloat64 ? DBL_MAX : FLT_MAX;
+  if (std::isnan(scale) || std::abs(scale) > most || (whole && scale != std::trunc(scale))) {
+    return Invalid("scale %g does not suit %s: use a %snumber from %g to %g", scale,
+                   NameOf(request.type), whole ? "whole " : "", -most, most);
+  }
+  request.scale = scale;
+  return absl::OkStatus();
+}
+
+absl::Status ReadChoices(const Member& member, const GivenCall& given, Request& request) {
+  SYMM_ASSIGN_OR_RETURN(const symm_call_options_t options, ReadOptions(given.options, 16));
+  SYMM_ASSIGN_OR_RETURN(request.type, CheckType(given.dtype));
+  if (kernels::Reduces(given.operation))
+    SYMM_RETURN_IF_ERROR(ReadReduction(given.reduction, request));
+  SYMM_RETURN_IF_ERROR(ReadScale(given, options.scale, request));
+  SYMM_RETURN_IF_ERROR(CheckPeer("root", given.root, member));
+  if (options.algorithm < 0 || options.algorithm > SYMM_ALGORITHM_COPY_ENGINE) {
+    return Invalid("algorithm %d is not known: use a SYMM_ALGORITHM_ constant (0 to %d)",
+                   options.algorithm, int{SYMM_ALGORITHM_COPY_ENGINE});
+  }
+  if (options.blocks > member.shape().max_blocks) {
+    return Invalid("blocks %d is out of range: this group allows 1 to %d, or 0 to choose",
+                   options.blocks, member.shape().max_blocks);
+  }
+  request.root = given.root;
+  request.algorithm = static_cast<Algorithm>(options.algorithm);
+  request.blocks = options.blocks;
+  return absl::OkStatus();
+}
+
+absl::Status ReadCount(const GivenCall& given, int ranks, Request& request) {
+  const bool divides =
+      kernels::DividesInput(given.operation) || kernels::DividesOutput(given.operation);
+  request.count = given.count;
+  if (!given.rows.has_value())
+    return CheckCount("count", given.count, request.type, divides ? ranks : 1);
+  if (given.count % ranks != 0) {
+    return Invalid("%d columns do not divide among %d ranks: use a multiple of %d", given.count,
+                   ranks, ranks);
+  }
+  SYMM_RETURN_IF_ERROR(CheckCount("columns", given.count, request.type));
+  SYMM_RETURN_IF_ERROR(
+      CheckCount("rows", *given.rows, request.type, std::max<uint64_t>(given.count, 1)));
+  request.count = given.count / ranks * *given.rows;
+  request.rows = request.count == 0 ? 1 : *given.rows;
+  return absl::OkStatus();
+}
+
+// Gives how many bytes the parts span.
+absl::StatusOr<uint64_t> ReadParts(const GivenParts& given, abi::DataType type,
+                                   std::span<Part> parts) {
+  SYMM_RETURN_IF_ERROR(CheckNotNull(given.counts, "the array of counts"));
+  uint64_t end = 0;
+  for (size_t rank = 0; rank < parts.size(); ++rank) {
+    const uint64_t count = given.counts[rank];
+    const uint64_t offset = given.offsets != nullptr ? given.offsets[rank] : end;
+    const uint64_t most = abi::kMaxBytes / ElementBytes(type);
+    if (count > most || (count != 0 && offset > most - count)) {
+      return Invalid("the part for rank %d, %d elements at %d, is out of range: it must end by %d",
+                     rank, count, offset, most);
+    }
+    parts[rank] = {count == 0 ? 0 : offset * ElementBytes(type), count * ElementBytes(type)};
+    if (count != 0) end = std::max(end, offset + count);
+  }
+  return end * ElementBytes(type);
+}
+
+struct Lengths {
+  uint64_t input;
+  uint64_t output;
+};
+
+absl::StatusOr<Lengths> ReadUneven(const GivenCall& given, abi::DataType type, int rank,
+                                   std::span<Part> sends, std::span<Part> receives) {
+  Lengths lengths{};
+  if (given.operation != Operation::kAllGatherV) {
+    SYMM_ASSIGN_OR_RETURN(lengths.input, ReadParts(given.sends, type, sends));
+  }
+  if (given.operation != Operation::kReduceScatterV) {
+    SYMM_ASSIGN_OR_RETURN(lengths.output, ReadParts(given.receives, type, receives));
+  }
+  if (given.operation == Operation::kAllGatherV) {
+    lengths.input = receives[rank].bytes;
+    std::ranges::fill(sends, Part{0, lengths.input});
+  } else if (given.operation == Operation::kReduceScatterV) {
+    lengths.output = sends[rank].bytes;
+    std::ranges::fill(receives, Part{0, lengths.output});
+  }
+  if (sends[rank].bytes == receives[rank].bytes) return lengths;
+  return Invalid("rank %d sends itself %d elements but expects %d: they must be equal", rank,
+                 given.sends.counts[rank], given.receives.counts[rank]);
+}
+
+// `held` keeps the window's table alive. `used` is whether this rank has data there.
+absl::StatusOr<kernels::Operand> ReadOperand(const char* role, const Member& member,
+                                             symm_operand_t given, uint64_t bytes, bool used,
+                                             const Request& request, symm_stream_t stream,
+                                             std::shared_ptr<WindowObject>& held) {
+  const uint64_t element = ElementBytes(request.type);
+  if (given.window == nullptr) {
+    if (!used || bytes == 0) return kernels::Operand();
+    auto* address = reinterpret_cast<std::byte*>(given.at);
+    SYMM_RETURN_IF_ERROR(CheckMemory(role, address, bytes, element, member, stream));
+    return kernels::Operand{.address = address};
+  }
+  SYMM_ASSIGN_OR_RETURN(held, AllHandles().windows.Find(given.window));
+  const WindowView& window = held->view;
+  if (held->member.get() != &member) {
+    return Invalid("the %s's window %s must belong to the same rank of the same group as the call",
+                   role, Quote(window.name));
+  }
+  SYMM_RETURN_IF_ERROR(CheckInWindow(role, window, false, given.at, bytes, element));
+  return kernels::Operand{
+      .address = reinterpret_cast<std::byte*>(window.buffer->address() + given.at),
+      .peers = window.peers,
+      .place = {static_cast<uint32_t>(window.number), given.at},
+      .multicast = window.multicast};
+}
+
+// In place, the part that a rank sends itself is where it arrives.
+absl::Status CheckOverlap(const Request& request, int rank, Lengths lengths) {
+  const uint64_t input = kernels::BitsOf(request.input.address);
+  const uint64_t output = kernels::BitsOf(request.output.address);
+  if (lengths.input == 0 || lengths.output == 0 || input >= output + lengths.output ||
+      output >= input + lengths.input) {
+    return absl::OkStatus();
+  }
+  const uint64_t distance = std::max(input, output) - std::min(input, output);
+  if (request.operation == Operation::kAllToAll || request.rows > 1) {
+    return Invalid("input and output overlap, %d bytes apart: this call cannot work in place",
+                   distance);
+  }
+  const kernels::Routes routes = request.routes();
+  if (input + rank * routes.send_stride == output + rank * routes.receive_stride)
+    return absl::OkStatus();
+  const char* in_place = "make them equal";
+  if (routes.send_stride != 0) in_place = "make the output this rank's part of the input";
+  if (routes.receive_stride != 0) in_place = "make the input this rank's part of the output";
+  return Invalid("input and output overlap, %d bytes apart: %s, or keep them apart", distance,
+                 in_place);
+}
+
+absl::Status CheckUnevenOverlap(const Request& request, int rank) {
+  std::array<Access, size_t{2} * abi::kMaxRanks> accesses;
+  size_t count = 0;
+  const auto at = [](const kernels::Operand& operand, const Part& part) {
+    return kernels::BitsOf(operand.address) + part.offset;
+  };
+  const bool in_place =
+      request.operation != Operation::kAllToAllV &&
+      at(request.input, request.sends[rank]) == at(request.output, request.receives[rank]);
+  for (int peer = 0; std::cmp_less(peer, request.sends.size()); ++peer) {
+    // An all-gather has only one input part, and a reduce-scatter one output part.
+    if (peer == rank ? !in_place : request.operation != Operation::kAllGatherV) {
+      accesses[count++] = {at(request.input, request.sends[peer]), request.sends[peer].bytes, false,
+                           peer};
+    }
+    if (peer == rank || request.operation != Operation::kReduceScatterV) {
+      accesses[count++] = {at(request.output, request.receives[peer]), request.receives[peer].bytes,
+                           true, peer};
+    }
+  }
+  const auto conflict = FindConflict({accesses.data(), count});
+  if (!conflict.has_value()) return absl::OkStatus();
+  const auto side = [](const Access& access) { return access.writes ? "output" : "input"; };
+  return Invalid(
+      "part %d of the %s and part %d of the %s overlap: keep what is written apart from the rest",
+      conflict->first.label, side(conflict->first), conflict->second.label, side(conflict->second));
+}
+
+absl::Status CheckAlgorithm(const Member& member, const Request& request) {
+  const Algorithm algorithm = request.algorithm;
+  if (algorithm == Algorithm::kAuto) return absl::OkStatus();
+  if (!kernels::Offers(request.operation, algorithm)) {
+    std::vector<const char*> offered;
+    for (const char* name : abi::kAlgorithmNames) {
+      if (kernels::Offers(request.operation, abi::Named<Algorithm>(name).value_or(algorithm)))
+        offered.push_back(name);
+    }
+    return Invalid("%s has no %s algorithm: use %s", NameOf(request.operation), NameOf(algorithm),
+                   absl::StrJoin(offered, ", "));
+  }
+  if (request.rows > 1 && algorithm != Algorithm::kOneShot) {
+    return Invalid("%s cannot take an input in rows: use auto or one_shot", NameOf(algorithm));
+  }
+  if (algorithm == Algorithm::kCopyEngine && request.sharing() == Sharing::kNone) {
+    return Invalid("copy_engine reads the peers' memory, so the input%s must be in a window",
+                   request.operation == Operation::kAllGather ? " or the output" : "");
+  }
+  if (!kernels::IsMultimem(algorithm)) return absl::OkStatus();
+  if (const char* obstacle = member.planner().MultimemObstacle(request)) {
+    return Error(absl::StatusCode::kUnimplemented, "%s cannot run: %s", NameOf(algorithm),
+                 obstacle);
+  }
+  if (request.operation == Operation::kAllReduce && algorithm == Algorithm::kMultimemOneShot &&
+      request.input.address == request.output.address) {
+    return Invalid("input and output overlap: multimem_one_shot cannot all-reduce in place");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status LaunchCollective(Member& member, const GivenCall& given) {
+  const int rank = member.seat().id.rank();
+  const int ranks = member.seat().size;
+  const Operation operation = given.operation;
+  Request request{.operation = operation};
+  SYMM_RETURN_IF_ERROR(ReadChoices(member, given, request));
+  SYMM_RETURN_IF_ERROR(ReadCount(given, ranks, request));
+
+  Lengths lengths{request.bytes() * (kernels::DividesInput(operation) ? ranks : 1),
+                  request.bytes() * (kernels::DividesOutput(operation) ? ranks : 1)};
+  std::array<Part, abi::kMaxRanks> sends;
+  std::array<Part, abi::kMaxRanks> receives;
+  if (IsUneven(operation)) {
+    SYMM_ASSIGN_OR_RETURN(lengths,
+                          ReadUneven(given, request.type, rank, std::span(sends).first(ranks),
+                                     std::span(receives).first(ranks)));
+    request.sends = std::span(sends).first(ranks);
+    request.receives = std::span(receives).first(ranks);
+  }
+
+  const bool reads = !kernels::OnlyRootSends(operation) || rank == given.root;
+  const bool writes = !kernels::OnlyRootReceives(operation) || rank == given.root;
+  std::shared_ptr<WindowObject> windows[2];
+  SYMM_ASSIGN_OR_RETURN(request.input, ReadOperand("input", member, given.input, lengths.input,
+                                                   reads, request, given.stream, windows[0]));
+  SYMM_ASSIGN_OR_RETURN(request.output, ReadOperand("output", member, given.output, lengths.output,
+                                                    writes, request, given.stream, windows[1]));
+  if (IsUneven(operation)) {
+    SYMM_RETURN_IF_ERROR(CheckUnevenOverlap(request, rank));
+  } else if ((reads && writes) || request.sharing() == Sharing::kBoth) {
+    SYMM_RETURN_IF_ERROR(CheckOverlap(request, rank, lengths));
+  }
+  SYMM_RETURN_IF_ERROR(CheckAlgorithm(member, request));
+
+  return member.Submit([&](Queue& queue) {
+    if (request.algorithm == Algorithm::kCopyEngine) {
+      return queue.Run(member.planner().OnCopyEngines(request), Order::kInGroup, given.stream);
+    }
+    return queue.Launch(member.planner().Collective(request), given.stream);
+  });
+}
+
+}  // namespace symm::client

@@ -1,0 +1,119 @@
+// Signalling a peer and waiting for one. A wait returns false once the group has failed; the kernel
+// should then end, and signal nothing more.
+#ifndef SYMM_DEVICE_SIGNALS_CUH_
+#define SYMM_DEVICE_SIGNALS_CUH_
+
+#include <symm/device/atomics.cuh>
+#include <symm/device/wait.cuh>
+
+namespace symm::device {
+
+enum class SignalOp : uint8_t { kSet = 0, kAdd = 1 };
+enum class Comparison : uint8_t {
+  kEqual = 0,
+  kNotEqual = 1,
+  kGreater = 2,
+  kLessOrEqual = 3,
+  kLess = 4,
+  kGreaterOrEqual = 5,
+};
+
+// Whoever sees the new value also sees this thread's earlier writes and puts.
+SYMM_DEVICE void Signal(const Window& window, uint64_t* signal, uint64_t value, SignalOp op,
+                        int rank) {
+  if (op == SignalOp::kAdd) {
+    AtomicAdd(window, signal, value, rank);
+  } else {
+    AtomicStore(window, signal, value, rank);
+  }
+}
+
+// Put, then one Signal, which lies in the same window or its pad.
+template <typename Scope, typename T>
+SYMM_DEVICE void PutWithSignal(Scope scope, const Window& window, T* to, const T* from,
+                               size_t count, uint64_t* signal, uint64_t value, SignalOp op,
+                               int rank) {
+  Put(scope, window, to, from, count, rank);
+  if (Scope::index() == 0) Signal(window, signal, value, op, rank);
+}
+
+// Waits until `*word comparison value` holds, for a 32- or 64-bit integer in this rank's memory.
+// With a `source`, it fails when that rank has gone; without, when any rank is lost.
+template <typename Scope, typename T>
+[[nodiscard]] SYMM_DEVICE bool WaitUntil(Scope /*scope*/, const Group& group, const T* word,
+                                         Comparison comparison, detail::Value<T> value,
+                                         int source = SYMM_ANY_RANK) {
+  const auto holds = [=] {
+    const auto now = static_cast<T>(
+        detail::Primitives::LoadAcquire(reinterpret_cast<const detail::Word<T>*>(word)));
+    switch (comparison) {
+      case Comparison::kEqual:
+        return now == value;
+      case Comparison::kNotEqual:
+        return now != value;
+      case Comparison::kGreater:
+        return now > value;
+      case Comparison::kLessOrEqual:
+        return now <= value;
+      case Comparison::kLess:
+        return now < value;
+      default:
+        return now >= value;
+    }
+  };
+  return Scope::All(
+      Scope::index() != 0 ||
+      detail::Await(group, detail::AwaitingRank(abi::Activity::kWaitUntil, 0, source), holds));
+}
+
+// The rest use the pad as PyTorch does: a 32-bit slot at size * channel + source, which is 1 while
+// a signal is pending.
+
+SYMM_DEVICE uint32_t Channels(const Window& window) {
+  return static_cast<uint32_t>(window.pad_bytes / sizeof(uint32_t) / Size(window));
+}
+
+namespace detail {
+
+// Turns `owner`'s slot for `source` from `from` to its opposite, waiting until it is `from`.
+SYMM_DEVICE bool Flip(const Window& window, uint32_t channel, int source, int owner, uint32_t from,
+                      abi::Activity activity) {
+  uint32_t* slot = static_cast<uint32_t*>(window.pad) + (size_t{channel} * Size(window) + source);
+  const int peer = owner == Rank(window) ? source : owner;
+  return Await(window.group, AwaitingRank(activity, channel, peer),
+               [&] { return AtomicCompareExchange(window, slot, from, 1 - from, owner) == from; });
+}
+
+}  // namespace detail
+
+// Waits while this rank's last signal on the channel is still pending at `rank`.
+[[nodiscard]] SYMM_DEVICE bool PutSignal(const Window& window, uint32_t channel, int rank) {
+  return detail::Flip(window, channel, Rank(window), rank, 0, abi::Activity::kPutSignal);
+}
+
+// Takes the signal.
+[[nodiscard]] SYMM_DEVICE bool WaitSignal(const Window& window, uint32_t channel, int source) {
+  return detail::Flip(window, channel, source, Rank(window), 1, abi::Activity::kWaitSignal);
+}
+
+// Puts a signal to every peer, and takes one from each.
+template <typename Scope>
+[[nodiscard]] SYMM_DEVICE bool SignalBarrier(Scope /*scope*/, const Window& window,
+                                             uint32_t channel) {
+  constexpr abi::Activity kActivity = abi::Activity::kSignalBarrier;
+  const int own = Rank(window);
+  bool passed = true;
+  Scope::Sync();
+  SYMM_NO_UNROLL
+  for (uint32_t taking = 0; taking < 2; ++taking) {
+    for (int rank = Scope::index(); passed && rank < Size(window); rank += Scope::count()) {
+      passed = rank == own || detail::Flip(window, channel, taking != 0 ? rank : own,
+                                           taking != 0 ? own : rank, taking, kActivity);
+    }
+  }
+  return Scope::All(passed);
+}
+
+}  // namespace symm::device
+
+#endif  // SYMM_DEVICE_SIGNALS_CUH_

@@ -1,0 +1,55 @@
+// The launches that involve only some ranks: sends, receives and signals.
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "kernels/planner.h"
+
+namespace symm::kernels {
+
+Launch Planner::Transfers(std::span<const TransferRequest> transfers) const {
+  Launch launch{FindKernel(Routine::kTransfer), 1, kMaxThreads, {}};
+  auto& args = Take<TransferArguments>(launch, common_);
+  args.lanes = std::min(shape_.preferred_blocks, kMaxLanes);
+
+  // Sends come first, each rank's starting with its neighbour's; a queue keeps the batch's order.
+  const auto queue_of = [&](size_t i) {
+    return std::pair(!transfers[i].sends, (transfers[i].peer + args.size - args.rank) % args.size);
+  };
+  std::array<uint16_t, kMaxTransfers> indices{};
+  const std::span order(indices.data(), transfers.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](uint16_t i) { return std::pair(queue_of(i), i); });
+
+  for (size_t at = 0; at < order.size(); ++at) {
+    const TransferRequest& transfer = transfers[order[at]];
+    const uint64_t bytes = transfer.count * abi::ElementBytes(transfer.type);
+    args.transfers[at] = {transfer.address, bytes | (static_cast<uint64_t>(transfer.type)
+                                                     << TransferArguments::kTypeShift)};
+    if (at == 0 || queue_of(order[at]) != queue_of(order[at - 1])) ++args.queue_count;
+    args.queues[args.queue_count - 1] = {static_cast<uint8_t>(transfer.peer), transfer.sends,
+                                         static_cast<uint16_t>(at + 1)};
+    const uint64_t chunks = DivideUp(bytes, args.ChunkBytes(bytes));
+    launch.blocks = static_cast<uint32_t>(std::clamp<uint64_t>(chunks, launch.blocks, args.lanes));
+  }
+  return launch;
+}
+
+Launch Planner::Signal(const SignalArguments& arguments) const {
+  Launch launch{FindKernel(Routine::kSignal), 1, 1, arguments};
+  if (arguments.kind == SignalArguments::Kind::kBarrier) {
+    launch.threads = static_cast<uint32_t>(RoundUp(shape_.size, 32));
+  } else if (arguments.kind == SignalArguments::Kind::kFill) {
+    launch.threads = static_cast<uint32_t>(std::clamp<uint64_t>(arguments.count, 1, kMaxThreads));
+    launch.blocks = ChooseBlocks(shape_, {abi::Operation::kSend, arguments.count * 4, true},
+                                 abi::Algorithm::kOneShot);
+  }
+  return launch;
+}
+
+symm_device_group_t Planner::DeviceHandle() const {
+  return {common_.rank, common_.size, 0, common_.scratch_on_device, common_.status};
+}
+
+}  // namespace symm::kernels

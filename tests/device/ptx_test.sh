@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Reads the PTX of the library's kernels and of the tests' users' kernels. One GPU cannot show a
+# scope that is too narrow, or run a multimem instruction at all.
+# Usage: ptx_test.sh KERNELS_PTX PROBES_PTX
+set -euo pipefail
+fail() { echo "FAILED: $*" >&2; exit 1; }
+
+# entry FILE NAME: the body of one kernel.
+entry() { awk -v name="$2(" '/\.entry / { inside = index($0, " " name) } inside; inside && /^}/ { exit }' "$1"; }
+has() { grep -qF -- "$3" <<<"$(entry "$1" "$2")" || fail "$2 lacks $3"; }
+
+for type in v4.f32 acc::f32.v4.f16x2 acc::f32.v4.bf16x2; do
+  has "$1" symm_Multimem "multimem.ld_reduce.relaxed.sys.global.add.$type"
+done
+has "$1" symm_Multimem multimem.st.relaxed.sys.global.v4.f32
+has "$1" symm_MultimemBarrier multimem.st.release.sys.global.b64
+for kernel in symm_Multimem symm_MultimemBarrier symm_ProbeMulticast; do
+  has "$1" $kernel fence.proxy.alias
+done
+for kernel in symm_Barrier symm_WindowMove symm_TwoShot_Bfloat16_8 symm_Multimem symm_Transfer; do
+  has "$1" $kernel st.release.sys
+  has "$1" $kernel ld.acquire.sys
+done
+has "$1" symm_PushMove st.relaxed.sys.global.v2.u64
+has "$1" symm_Signal atom.acq_rel.sys.global.cas.b32
+
+for file in "$@"; do
+  ordered=$(grep -E '\.(relaxed|acquire|release|acq_rel|sc|volatile)\.|\s(atom|red|membar)\.' "$file") ||
+    fail "$file has no ordered access"
+  ! grep -vF .sys <<<"$ordered" || fail "$file has accesses of less than system scope"
+done
