@@ -5,6 +5,8 @@
 //   ForEach(n, f)              f(i) for each i < n, spread over the block's threads
 //   ForEachSpare(n, f)         the same, starting from the threads that ForEach uses last
 //   ForEachBatch<k>(n, f)      f(i, stride), which handles i, i + stride, ... (k items, those < n)
+//   ForEachRow(n, f)           f(row, first, stride) for each row < n, from threads that between
+//                              them take columns first, first + stride, ... and so cover the row
 //   Any(b)                     waits for the block's threads; true if b held for any of them
 //
 // and these static members, in which every atomic access has system scope:
@@ -75,6 +77,17 @@ SYMM_INLINE void Unrolled(int count, F f) {
   SYMM_UNROLL
   for (int i = 0; i < kMost; ++i) {
     if (i < count) f(i);
+  }
+}
+
+// Calls f(first, count) for runs of up to kMost of first, first + stride, ..., those below `end`.
+template <int kMost, typename F>
+SYMM_INLINE void InBatches(uint32_t first, uint32_t stride, uint32_t end, F f) {
+  SYMM_NO_UNROLL
+  for (; first < end; first += kMost * stride) {
+    int count = 0;
+    Unrolled<kMost>(kMost, [&](int i) { count += first + stride * i < end ? 1 : 0; });
+    f(first, count);
   }
 }
 

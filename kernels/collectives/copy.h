@@ -1,6 +1,8 @@
 // Copying ranges, bit for bit.
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/collectives/ranges.h"
 
 namespace symm::kernels {
@@ -82,35 +84,31 @@ struct Move {
 };
 
 // Makes move_of(i) for each i below `count`, all at once, so that short ones still fill the block.
-// None is longer than `most`. `layout` is that of the sources.
+// `layout` is that of the sources.
 template <typename Block, typename MoveOf, typename Layout = Contiguous>
-SYMM_INLINE void CopyEach(const Block& block, uint32_t count, uint32_t most, uint32_t alignment,
-                          MoveOf move_of, const Layout& layout = {}) {
-  constexpr int kDepth = 4;
-  WithWidth(alignment, [&]<typename T>(T) {
-    const uint32_t each = most / sizeof(T);
-    block.template ForEachBatch<kDepth>(count * each, [&](uint64_t index, uint32_t stride) {
-      T loaded[kDepth] = {};
-      std::byte* targets[kDepth] = {};
-      Unrolled<kDepth>(kDepth, [&](int d) {
-        const uint32_t item = static_cast<uint32_t>(index) + stride * d;
-        if (item >= count * each) return;
-        const Move move = move_of(static_cast<int>(item / each));
-        const auto offset = static_cast<uint32_t>(item % each * sizeof(T));
-        if (offset + sizeof(T) > move.bytes) return;
-        loaded[d] = Block::template Load<T>(move.from + layout(offset));
-        targets[d] = move.to + offset;
-      });
-      Unrolled<kDepth>(kDepth, [&](int d) {
-        if (targets[d] != nullptr) Block::Store(targets[d], loaded[d]);
-      });
+SYMM_INLINE void CopyEach(const Block& block, uint32_t count, uint32_t alignment, MoveOf move_of,
+                          const Layout& layout = {}) {
+  constexpr int kDepth = std::is_same_v<Layout, Contiguous> ? 6 : 2;
+  block.ForEachRow(count, [&](int row, uint32_t first, uint32_t stride) {
+    const Move move = move_of(row);
+    WithWidth(alignment, [&]<typename T>(T) {
+      constexpr uint32_t kWidth = sizeof(T);
+      InBatches<kDepth>(
+          first * kWidth, stride * kWidth, move.bytes / kWidth * kWidth,
+          [&](uint32_t offset, int batch) {
+            T loaded[kDepth] = {};
+            Unrolled<kDepth>(batch, [&](int d) {
+              loaded[d] = Block::template Load<T>(move.from + layout(offset + stride * kWidth * d));
+            });
+            Unrolled<kDepth>(batch, [&](int d) {
+              Block::Store(move.to + (offset + stride * kWidth * d), loaded[d]);
+            });
+          });
     });
-  });
-  block.ForEachSpare(alignment == 1 ? 0 : count * 16, [&](uint32_t i) {
-    const Move move = move_of(static_cast<int>(i / 16));
-    const uint32_t offset = (move.bytes & ~(alignment - 1)) + i % 16;
-    if (offset >= move.bytes) return;
-    Block::Store(move.to + offset, Block::template Load<uint8_t>(move.from + layout(offset)));
+    InBatches<1>(
+        (move.bytes & ~(alignment - 1)) + first, stride, move.bytes, [&](uint32_t offset, int) {
+          Block::Store(move.to + offset, Block::template Load<uint8_t>(move.from + layout(offset)));
+        });
   });
 }
 

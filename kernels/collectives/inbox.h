@@ -48,12 +48,8 @@ class Inbox {
 
   // `round` is 0 or 1, counted from the last EndRounds.
   SYMM_INLINE void Send(int peer, uint32_t round, uint32_t line, Payload payload) const {
-    const bool below = peer < args_.rank;
-    std::byte* scratch = below ? args_.scratch.at[peer] : args_.scratch.at[peer + 1];
-    const uint64_t flag = uint64_t{Flag(round)} << 32;
-    if (exchange_.failed()) return;
-    Block::StoreLine(At(scratch, below ? args_.rank - 1 : args_.rank, round, line),
-                     {flag | payload.at[0], flag | payload.at[1]});
+    Line* to = Outbox(peer, round, line);
+    if (!exchange_.failed()) Block::StoreLine(to, LineOf(round, payload));
   }
 
   SYMM_INLINE void SendToAll(uint32_t round, uint32_t line, Payload payload) const {
@@ -68,23 +64,28 @@ class Inbox {
     ForEachBatch([&](int first, int count) {
       Line lines[kBatch] = {};
       const Line* from = At(args_.control, first, round, line);
-      Poll([&](int i) { return from + i * kTileLines; }, [&](int i) { return first + i; }, count,
-           Flag(round), lines);
+      Poll(from, kTileLines, [&](int i) { return first + i; }, count, Flag(round), lines);
       Unrolled<kBatch>(count, [&](int i) { take(first + i, PayloadOf(lines[i])); });
     });
   }
 
-  struct Spot {
-    int peer;
-    uint32_t line;
-  };
+  // These two take lines first + i * stride of round 0, for each i below `count`. Either the stride
+  // is whole tiles, or the lines lie in one.
+  template <int kMost>
+  SYMM_INLINE void SendTo(int peer, uint32_t first, uint32_t stride, int count,
+                          const Payload (&payloads)[kMost]) const {
+    Line* to = Outbox(peer, 0, first);
+    if (exchange_.failed()) return;
+    Unrolled<kMost>(
+        count, [&](int i) { Block::StoreLine(to + i * Step(stride), LineOf(0, payloads[i])); });
+  }
 
-  // Calls take(i, payload) for the line at spot(i) of round 0, for each i below `count`.
-  template <int kMost, typename SpotOf, typename Take>
-  SYMM_INLINE void ReceiveEach(int count, SpotOf spot, Take take) {
+  template <int kMost, typename Take>
+  SYMM_INLINE void ReceiveFrom(int peer, uint32_t first, uint32_t stride, int count, Take take) {
     Line lines[kMost] = {};
-    Poll([&](int i) { return At(args_.control, spot(i).peer, 0, spot(i).line); },
-         [&](int i) { return spot(i).peer; }, count, Flag(0), lines);
+    Poll(
+        At(args_.control, peer, 0, first), Step(stride), [&](int) { return peer; }, count, Flag(0),
+        lines);
     Unrolled<kMost>(count, [&](int i) { take(i, PayloadOf(lines[i])); });
   }
 
@@ -113,6 +114,21 @@ class Inbox {
     return {{static_cast<uint32_t>(line.first), static_cast<uint32_t>(line.second)}};
   }
 
+  SYMM_INLINE Line LineOf(uint32_t round, Payload payload) const {
+    const uint64_t flag = uint64_t{Flag(round)} << 32;
+    return {flag | payload.at[0], flag | payload.at[1]};
+  }
+
+  SYMM_INLINE uint32_t Step(uint32_t stride) const {
+    return stride < kTileLines ? stride : stride * peers();
+  }
+
+  SYMM_INLINE Line* Outbox(int peer, uint32_t round, uint32_t line) const {
+    const bool below = peer < args_.rank;
+    std::byte* scratch = below ? args_.scratch.at[peer] : args_.scratch.at[peer + 1];
+    return At(scratch, below ? args_.rank - 1 : args_.rank, round, line);
+  }
+
   SYMM_INLINE uint32_t Flag(uint32_t round) const {
     return (static_cast<uint32_t>(exchange_.rounds()) + round) | 0x8000'0000U;
   }
@@ -125,21 +141,23 @@ class Inbox {
            index;
   }
 
-  template <int kMost, typename Where, typename PeerOf>
-  SYMM_INLINE void Poll(Where where, PeerOf peer_of, int count, uint32_t flag,
+  template <int kMost, typename PeerOf>
+  SYMM_INLINE void Poll(const Line* from, uint32_t step, PeerOf peer_of, int count, uint32_t flag,
                         Line (&lines)[kMost]) {
     const auto stale = [&](uint64_t word) { return static_cast<uint32_t>(word >> 32) ^ flag; };
     SYMM_NO_UNROLL
     for (uint32_t polls = 0;; ++polls) {
       uint32_t any_stale = 0;
-      Unrolled<kMost>(count, [&](int i) { lines[i] = Block::LoadLine(where(i)); });
+      // Writing all of them keeps them from being live, and spilt, across the slow path.
+      Unrolled<kMost>(
+          kMost, [&](int i) { lines[i] = i < count ? Block::LoadLine(from + i * step) : Line{}; });
       Unrolled<kMost>(count,
                       [&](int i) { any_stale |= stale(lines[i].first) | stale(lines[i].second); });
       if (any_stale == 0 || exchange_.failed()) return;
       if (polls < Block::kEagerPolls) continue;
       SYMM_NO_UNROLL
       for (int word = 0; word < 2 * count && !exchange_.failed(); ++word) {
-        const Line* line = where(word / 2);
+        const Line* line = from + word / 2 * step;
         exchange_.GoOnWaiting({word % 2 == 0 ? &line->first : &line->second, uint64_t{flag} << 32,
                                0xffff'ffff, RankOf(peer_of(word / 2))});
       }

@@ -36,13 +36,11 @@ SYMM_INLINE void PullUneven(const Block& block, const UnevenArguments& args) {
         return static_cast<uint32_t>(Clip(at, extent.slice, args.receives[rank].bytes));
       };
       if (args.arithmetic.reduction == abi::Reduction::kNone) {
-        CopyEach(block, args.size, static_cast<uint32_t>(Clip(at, extent.slice, args.bytes)),
-                 AlignmentOf(bits), [&](int rank) {
-                   const uint64_t done = Min(at, args.receives[rank].bytes);
-                   std::byte* to = args.output + args.receives[rank].offset + done;
-                   return Move{sources[rank] + done, to,
-                               to == sources[rank] + done ? 0 : bytes_from(rank)};
-                 });
+        CopyEach(block, args.size, AlignmentOf(bits), [&](int rank) {
+          const uint64_t done = Min(at, args.receives[rank].bytes);
+          std::byte* to = args.output + args.receives[rank].offset + done;
+          return Move{sources[rank] + done, to, to == sources[rank] + done ? 0 : bytes_from(rank)};
+        });
       } else if (bytes_from(0) != 0) {
         Reduce(block, AnyReduction<Block>(args.arithmetic),
                RangesAt(args.size, [&](int rank) { return sources[rank] + at; }),

@@ -11,6 +11,10 @@ struct Span {
   int count;
 
   SYMM_INLINE bool Contains(int rank) const { return rank >= first && rank < first + count; }
+  // The same ranks but for `rank`, numbered as if that one were not in the group.
+  SYMM_INLINE Span Without(int rank) const {
+    return {first - (first > rank ? 1 : 0), count - (Contains(rank) ? 1 : 0)};
+  }
 };
 
 SYMM_INLINE Span Senders(const CallArguments& args) {

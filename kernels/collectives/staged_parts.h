@@ -15,11 +15,11 @@
 
 namespace symm::kernels {
 
-// `keep(at, slot)` gives the place for this rank's own part. take(slot_of, at, slice) handles what
-// has arrived.
+// If `keeps_own`, keep(at, slot) gives the place for this rank's own part. take(slot_of, at, slice)
+// handles what has arrived.
 template <typename Block, typename Arguments, typename LayoutOf, typename Keep, typename Take>
 SYMM_INLINE void StageParts(const Block& block, const Arguments& args, LayoutOf layout_at,
-                            Keep keep, Take take) {
+                            bool keeps_own, Keep keep, Take take) {
   constexpr bool kUneven = std::is_same_v<Arguments, UnevenArguments>;
   Exchange<Block, 0, kUneven ? Header::kGivesSizes : Header::kAlone, Arguments> exchange(block,
                                                                                          args);
@@ -35,19 +35,17 @@ SYMM_INLINE void StageParts(const Block& block, const Arguments& args, LayoutOf 
   for (uint64_t at = first; exchange.Sync() && at < extent.bytes;
        at += block.count() * extent.slice) {
     const auto slice = static_cast<uint32_t>(Clip(at, extent.slice, extent.bytes));
-    const Span targets = Targets(args);
-    CopyEach(
-        block, targets.count, slice, args.alignment,
-        [&](int i) {
-          const int rank = targets.first + i;
-          const Part part = PartFor(args, rank);
-          const std::byte* from = args.input + part.offset + Min(at, part.bytes);
-          std::byte* to = exchange.Staging(rank, args.rank, 0, 0);
-          if (rank == args.rank) to = keep(Min(at, part.bytes), to);
-          const bool needed = to != nullptr && to != from;
-          return Move{from, to, needed ? static_cast<uint32_t>(Clip(at, slice, part.bytes)) : 0};
-        },
-        layout_at(at));
+    const int skipped = keeps_own ? args.size : args.rank;
+    const Span targets = Targets(args).Without(skipped);
+    const auto push = [&](int i) {
+      const int rank = targets.first + i + (targets.first + i >= skipped ? 1 : 0);
+      const Part part = PartFor(args, rank);
+      std::byte* slot = exchange.Staging(rank, args.rank, 0, 0);
+      return Move{args.input + part.offset + Min(at, part.bytes),
+                  rank == args.rank ? keep(Min(at, part.bytes), slot) : slot,
+                  static_cast<uint32_t>(Clip(at, slice, part.bytes))};
+    };
+    CopyEach(block, targets.count, args.alignment, push, layout_at(at));
     if (!kUneven && at == first) exchange.CheckHeaders();
     if (!exchange.Barrier()) break;
     Block::AdmitSuccessor();
@@ -62,22 +60,25 @@ SYMM_INLINE void StagedMove(const Block& block, const Arguments& args) {
     return args.output + PartFrom(args, args.rank).offset + at;
   };
   const auto take = [&](auto slot_of, uint64_t at, uint32_t slice) {
-    const Span origins = Origins(args);
-    CopyEach(block, origins.count, slice, args.alignment, [&](int i) {
-      const int rank = origins.first + i;
+    const Span origins = Origins(args).Without(args.rank);
+    CopyEach(block, origins.count, args.alignment, [&](int i) {
+      const int rank = origins.first + i + (origins.first + i >= args.rank ? 1 : 0);
       const Part part = PartFrom(args, rank);
       return Move{slot_of(rank), args.output + part.offset + Min(at, part.bytes),
-                  rank == args.rank ? 0 : static_cast<uint32_t>(Clip(at, slice, part.bytes))};
+                  static_cast<uint32_t>(Clip(at, slice, part.bytes))};
     });
   };
-  StageParts(block, args, [](uint64_t) { return Contiguous(); }, keep, take);
+  const bool keeps_own =
+      Targets(args).Contains(args.rank) && args.input + PartFor(args, args.rank).offset !=
+                                               args.output + PartFrom(args, args.rank).offset;
+  StageParts(block, args, [](uint64_t) { return Contiguous(); }, keeps_own, keep, take);
 }
 
 template <typename Op, int kRanks, typename Block, typename Arguments>
 SYMM_INLINE void StagedReduce(const Block& block, const Arguments& args) {
   // Our own part is staged only if it must be made contiguous.
   const bool in_rows = LayoutAt<Op>(args, 0).in_rows();
-  const auto keep = [&](uint64_t /*at*/, std::byte* slot) { return in_rows ? slot : nullptr; };
+  const auto keep = [](uint64_t /*at*/, std::byte* slot) { return slot; };
   const auto take = [&](auto slot_of, uint64_t at, uint32_t slice) {
     const Part own = PartFor(args, args.rank);
     if (!Receives(args, args.rank) || at >= own.bytes) return;
@@ -87,7 +88,7 @@ SYMM_INLINE void StagedReduce(const Block& block, const Arguments& args) {
     Reduce<Sources::kDrop>(block, Op(args.arithmetic), RangesAt(args.size, part),
                            OneRange(args.output + at), Clip(at, slice, own.bytes), args.aligned());
   };
-  StageParts(block, args, [&](uint64_t at) { return LayoutAt<Op>(args, at); }, keep, take);
+  StageParts(block, args, [&](uint64_t at) { return LayoutAt<Op>(args, at); }, in_rows, keep, take);
 }
 
 }  // namespace symm::kernels

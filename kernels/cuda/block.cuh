@@ -33,6 +33,18 @@ class CudaBlock : public device::detail::Primitives {
     for (uint64_t i = threadIdx.x; i < n; i += uint64_t{kBatch} * kMaxThreads) f(i, kMaxThreads);
   }
 
+  // Whole warps stay with one row, so its addresses are worked out once.
+  template <typename F>
+  SYMM_INLINE void ForEachRow(uint32_t rows, F f) const {
+    if (rows == 0) return;
+    const uint32_t warps = blockDim.x / 32;
+    const uint32_t each = Max(warps / rows, 1U);
+    SYMM_NO_UNROLL
+    for (uint32_t warp = threadIdx.x / 32; warp < rows * each; warp += warps) {
+      f(static_cast<int>(warp / each), warp % each * 32 + threadIdx.x % 32, each * 32);
+    }
+  }
+
   SYMM_INLINE bool Any(bool value) const { return __syncthreads_or(value ? 1 : 0) != 0; }
 
   template <typename T>

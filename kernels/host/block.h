@@ -30,6 +30,10 @@ class HostBlock : public device::detail::Primitives {
   void ForEachBatch(uint64_t n, F f) const {
     for (uint64_t i = 0; i < n; i += kBatch) f(i, 1U);
   }
+  template <typename F>
+  void ForEachRow(uint32_t rows, F f) const {
+    for (uint32_t row = 0; row < rows; ++row) f(static_cast<int>(row), 0U, 1U);
+  }
   bool Any(bool value) const { return value; }
 
   template <typename T>

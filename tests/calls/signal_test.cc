@@ -1,3 +1,4 @@
+#include <optional>
 #include <thread>
 
 #include "tests/client/fixture.h"
@@ -21,7 +22,8 @@ std::vector<Word> Read(const Stream& stream, uint64_t address, size_t count) {
 class Signals : public DeviceTest {
  protected:
   std::vector<uint32_t> Pad(const Window& window, int rank) const {
-    return Read<uint32_t>(Stream(device()), window.info().pads[rank], window.info().pad_bytes / 4);
+    if (!onlooker_.has_value()) onlooker_.emplace(device());
+    return Read<uint32_t>(*onlooker_, window.info().pads[rank], window.info().pad_bytes / 4);
   }
 
   // Marks the point that `stream` has reached, in the last word of the pad.
@@ -33,6 +35,10 @@ class Signals : public DeviceTest {
     std::this_thread::sleep_for(milliseconds(20));
     EXPECT_EQ(Pad(window, rank).back(), mark);
   }
+
+ private:
+  // One for the whole test: sooner or later a new one would share a queue with a waiting stream.
+  mutable std::optional<Stream> onlooker_;
 };
 SYMM_ON_BOTH_BACKENDS(Signals);
 
