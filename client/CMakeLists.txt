@@ -1,23 +1,26 @@
 # The back ends need no gRPC, so ThreadSanitizer can run over them.
 symm_library(symm_devices
-  SOURCES src/device/device.cc src/device/gpu_executor.cc src/device/gpu_memory.cc
-          src/device/gpu_queue.cc src/device/host_executor.cc src/device/host_memory.cc
-          src/device/host_stream.cc
+  SOURCES src/device/device.cc src/device/gpu_executor.cc src/device/gpu_mapping.cc
+          src/device/gpu_memory.cc src/device/gpu_multicast.cc src/device/gpu_queue.cc
+          src/device/gpu_registration.cc src/device/host_executor.cc src/device/host_memory.cc
+          src/device/host_stream.cc src/device/legacy_ipc.cc src/device/topology.cc
   FOLDERS src/device
   USES symm_kernels symm_platform)
 
 symm_library(symm_session
   SOURCES src/session/connection.cc src/session/discovery.cc src/session/failure.cc
-          src/session/janitor.cc src/session/member.cc src/session/pool.cc
-          src/session/range_allocator.cc src/session/rendezvous.cc src/session/session.cc
+          src/session/heap.cc src/session/janitor.cc src/session/known_answer.cc
+          src/session/member.cc src/session/multicast.cc src/session/peer_mappings.cc
+          src/session/persistent.cc src/session/pool.cc src/session/range_allocator.cc
+          src/session/rendezvous.cc src/session/roster.cc src/session/session.cc
   FOLDERS src/session
   USES symm_devices symm_proto symm_service)
 
 # For programs of this project that also use the internals. They cannot load libsymm.so as well:
 # Protobuf refuses two copies of the same messages.
 symm_library(symm_static
-  SOURCES src/api/boundary.cc src/api/devices.cc src/api/groups.cc
-          src/api/memory.cc
+  SOURCES src/api/boundary.cc src/api/buffers.cc src/api/devices.cc src/api/groups.cc
+          src/api/heaps.cc src/api/windows.cc
   FOLDERS src/api src/calls
   USES symm_session absl::function_ref)
 target_include_directories(symm_static PUBLIC include)

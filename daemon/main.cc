@@ -19,6 +19,8 @@ struct Options {
   std::string runtime_dir = env::Get(env::kRuntimeDir).value_or(kSystemRuntimeDir);
   std::string idle_exit;
   std::string log_level = "info";
+  // Half of what an NVSwitch node has: other libraries draw on the same slots.
+  uint32_t multicast_slots = 64;
   bool detach = false;
 };
 
@@ -45,18 +47,26 @@ absl::Status Run(const Options& options) {
   spdlog::set_level(spdlog::level::from_str(options.log_level));
   spdlog::flush_on(spdlog::level::trace);
   if (options.detach) SYMM_RETURN_IF_ERROR(Detach());
-  return Serve(*dir, idle_exit);
+  // A private daemon inherits these from one rank, but makes multicast objects for any.
+  for (const char* name : {env::kVisibleDevices, env::kMpsPipeDir}) unsetenv(name);
+  return Serve(*dir, idle_exit, options.multicast_slots);
 }
 
 int Main(int argc, char** argv) {
   Options options;
-  CLI::App app("The symm daemon: group membership and handle exchange for one node.", "symmd");
+  CLI::App app("The symm daemon: group membership, handle exchange and multicast for one node.",
+               "symmd");
   app.set_version_flag("--version", SYMM_VERSION_STRING);
   app.add_option("--runtime-dir", options.runtime_dir, "Where to put the sockets")
       ->type_name("DIR")
       ->capture_default_str();
   app.add_option("--idle-exit", options.idle_exit, "Exit after this long with no client, e.g. 30s")
       ->type_name("TIME");
+  app.add_option("--multicast-slots", options.multicast_slots,
+                 "How many multicast objects may exist at once; 0 turns multicast off")
+      ->type_name("N")
+      ->check(CLI::Range(0, 4096))
+      ->capture_default_str();
   app.add_option("--log-level", options.log_level)
       ->check(CLI::IsMember({"debug", "info", "warn", "error", "off"}))
       ->capture_default_str();

@@ -1,4 +1,15 @@
 symm_library(symm_platform
-  SOURCES cuda_driver.cc fork_guard.cc process.cc shared_memory.cc status.cc text.cc unix_socket.cc
+  SOURCES cuda_driver.cc fork_guard.cc nvml.cc process.cc shareable_handle.cc shared_memory.cc
+          status.cc text.cc unix_socket.cc
   USES symm_cuda_headers absl::cleanup absl::status absl::statusor absl::str_format absl::strings
        absl::time Threads::Threads ${CMAKE_DL_LIBS})
+
+# NVML is loaded at run time. Some toolkits lack its header, which then comes from NVIDIA's wheel.
+find_path(SYMM_NVML_INCLUDE nvml.h
+  HINTS ${SYMM_CUDA_INCLUDE} ${PROJECT_SOURCE_DIR}/.deps/nvml/nvidia/cu13/include)
+if(NOT SYMM_NVML_INCLUDE)
+  message(FATAL_ERROR "nvml.h was not found. Run `tools/dev setup`, or pass -DSYMM_NVML_INCLUDE=DIR.")
+endif()
+add_library(symm_nvml_header INTERFACE)
+target_include_directories(symm_nvml_header SYSTEM INTERFACE ${SYMM_NVML_INCLUDE})
+target_link_libraries(symm_platform PRIVATE symm_nvml_header)

@@ -1,5 +1,6 @@
 #include "platform/cuda_driver.h"
 
+#include <absl/strings/escaping.h>
 #include <dlfcn.h>
 
 #include <memory>
@@ -81,6 +82,25 @@ absl::Status CudaDriver::Describe(CUresult result, const char* function) const {
   cuGetErrorString(result, &text);
   return Error(CodeOf(result), "%s: %s (%s)", function, text != nullptr ? text : "unknown error",
                name != nullptr ? name : std::to_string(result));
+}
+
+absl::StatusOr<std::string> CudaDriver::UuidOf(CUdevice device) const {
+  CUuuid uuid{};
+  SYMM_RETURN_IF_ERROR(SYMM_CU(*this, cuDeviceGetUuid, &uuid, device));
+  std::string text = absl::BytesToHexString({uuid.bytes, sizeof(uuid.bytes)});
+  for (const size_t dash : {20, 16, 12, 8}) text.insert(dash, "-");
+  return "GPU-" + text;
+}
+
+std::optional<CUdevice> CudaDriver::FindDevice(const std::string& uuid) const {
+  int count = 0;
+  cuDeviceGetCount(&count);
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    CUdevice device = 0;
+    if (cuDeviceGet(&device, ordinal) != CUDA_SUCCESS) continue;
+    if (UuidOf(device).value_or("") == uuid) return device;
+  }
+  return std::nullopt;
 }
 
 }  // namespace symm

@@ -3,6 +3,9 @@
 
 #include <cuda.h>
 
+#include <optional>
+#include <string>
+
 #include "platform/status.h"
 
 // cuda.h maps some of these names to versioned symbols; the table follows it.
@@ -10,15 +13,21 @@
 #define SYMM_CUDA_FUNCTIONS(X)                                                                    \
   X(cuInit) X(cuDriverGetVersion) X(cuGetErrorName) X(cuGetErrorString)                           \
   X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetAttribute) X(cuDeviceGetName)                   \
-  X(cuDeviceGetUuid) X(cuDevicePrimaryCtxRetain)                                                  \
+  X(cuDeviceGetUuid) X(cuDeviceCanAccessPeer) X(cuDeviceGetP2PAttribute) X(cuCtxEnablePeerAccess) \
+  X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxGetState)          \
   X(cuCtxGetCurrent) X(cuCtxSetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent)                    \
   X(cuModuleLoadData) X(cuModuleGetFunction) X(cuFuncLoad) X(cuLaunchKernelEx)                    \
   X(cuMemGetAllocationGranularity) X(cuMemCreate) X(cuMemRelease)                                 \
   X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle)                               \
   X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess)          \
+  X(cuMemRetainAllocationHandle) X(cuMemGetAllocationPropertiesFromHandle)                        \
+  X(cuMulticastGetGranularity) X(cuMulticastCreate) X(cuMulticastAddDevice)                       \
+  X(cuMulticastBindMem) X(cuMulticastUnbind)                                                      \
+  X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) X(cuIpcCloseMemHandle) X(cuMemGetAddressRange)       \
+  X(cuMemAllocManaged) X(cuMemAllocAsync) X(cuMemFreeAsync)                                       \
   X(cuMemAlloc) X(cuMemFree) X(cuMemGetInfo) X(cuPointerGetAttributes)                            \
   X(cuMemHostRegister) X(cuMemHostUnregister) X(cuMemHostGetDevicePointer)                        \
-  X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuStreamWriteValue32)                                      \
+  X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuStreamWriteValue32)                                     \
   X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent)                \
   X(cuStreamGetId) X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuStreamGetCaptureInfo)        \
   X(cuStreamUpdateCaptureDependencies) X(cuThreadExchangeStreamCaptureMode)                       \
@@ -41,6 +50,11 @@ struct CudaDriver {
     return result == CUDA_SUCCESS ? absl::OkStatus() : Describe(result, function);
   }
   absl::Status Describe(CUresult result, const char* function) const;
+
+  // Such as "GPU-8e1f...", as nvidia-smi prints it.
+  absl::StatusOr<std::string> UuidOf(CUdevice device) const;
+  // Empty if this process cannot see that GPU.
+  std::optional<CUdevice> FindDevice(const std::string& uuid) const;
 
   // NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is being declared.
 #define SYMM_DECLARE(name) decltype(&::name) name = nullptr;

@@ -13,6 +13,8 @@ inline constexpr const char* kJobKey = "SYMM_JOB_KEY";
 inline constexpr const char* kTimeout = "SYMM_TIMEOUT";
 inline constexpr const char* kDaemon = "SYMM_DAEMON";
 inline constexpr const char* kCudaDriver = "SYMM_CUDA_DRIVER";
+inline constexpr const char* kNvml = "SYMM_NVML";
+inline constexpr const char* kHandles = "SYMM_HANDLES";
 inline constexpr const char* kTuningFile = "SYMM_TUNING_FILE";
 inline constexpr const char* kTmpDir = "TMPDIR";
 
@@ -24,6 +26,9 @@ inline constexpr const char* kLocalWorldSize = "LOCAL_WORLD_SIZE";
 inline constexpr const char* kGroup = "SYMM_GROUP";
 inline constexpr const char* kMpsPipeDir = "CUDA_MPS_PIPE_DIRECTORY";
 inline constexpr const char* kMpsLogDir = "CUDA_MPS_LOG_DIRECTORY";
+
+// Cleared by symmd, which serves every GPU of the node whoever started it.
+inline constexpr const char* kVisibleDevices = "CUDA_VISIBLE_DEVICES";
 
 // An empty variable counts as unset.
 inline std::optional<std::string> Get(const char* name) {

@@ -29,6 +29,12 @@ absl::StatusOr<UniqueFd> CreateSealedMemory(const char* label, size_t bytes) {
   return fd;
 }
 
+absl::StatusOr<UniqueFd> CopyDescriptor(int fd) {
+  UniqueFd copy(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+  if (!copy.valid()) return SystemError(errno, "copy a descriptor");
+  return copy;
+}
+
 absl::StatusOr<SharedMapping> SharedMapping::Map(int fd, size_t bytes) {
   const int seals = fcntl(fd, F_GET_SEALS);
   struct stat file{};

@@ -12,6 +12,9 @@ namespace symm {
 // A zeroed memfd whose size can never change. `label` shows in /proc/PID/maps.
 absl::StatusOr<UniqueFd> CreateSealedMemory(const char* label, size_t bytes);
 
+// Another descriptor of the same memory, host or GPU.
+absl::StatusOr<UniqueFd> CopyDescriptor(int fd);
+
 // Owns a read-write mapping of sealed memory.
 class SharedMapping {
  public:

@@ -6,7 +6,7 @@
 
 #include "platform/text.h"
 #include "proto/abi/limits.h"
-#include "symm/v1/channel.pb.h"
+#include "symm/v1/messages.pb.h"
 
 namespace symm {
 namespace {
@@ -45,6 +45,21 @@ absl::Status CheckRank(int rank, int size) {
 absl::Status CheckTimeout(uint64_t timeout_ms) {
   if (timeout_ms >= 1 && timeout_ms <= kMaxTimeoutMs) return absl::OkStatus();
   return Invalid("timeout %d ms is out of range: use 1 to %d (a year)", timeout_ms, kMaxTimeoutMs);
+}
+
+absl::Status CheckColor(int color) {
+  if (color >= kNoColor) return absl::OkStatus();
+  return Invalid("color %d is out of range: use 0 or more, or %d to be in no group", color,
+                 kNoColor);
+}
+
+v1::HandleKind KindOf(const v1::Offer& offer, int region) {
+  const v1::HandleKind own = offer.regions(region).kind();
+  return own != v1::HANDLE_KIND_UNSPECIFIED ? own : offer.kind();
+}
+
+bool IsDescriptor(v1::HandleKind kind) {
+  return kind == v1::HANDLE_KIND_MEMFD || kind == v1::HANDLE_KIND_POSIX_FD;
 }
 
 void ToProto(const absl::Status& status, v1::Error* error) {

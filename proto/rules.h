@@ -13,9 +13,11 @@ namespace symm {
 
 namespace v1 {
 class Error;
+class Offer;
+enum HandleKind : int;
 }  // namespace v1
 
-inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr uint32_t kProtocolVersion = 2;
 
 inline constexpr const char* kSystemRuntimeDir = "/run/symm";
 inline constexpr const char* kChannelSocket = "handles.sock";
@@ -37,12 +39,26 @@ inline constexpr int kRegionsPerOffer = 2;
 // The number of the rendezvous that shares a group's scratch.
 inline constexpr uint64_t kScratchNumber = 0;
 
+// Of a fabric or legacy IPC handle.
+inline constexpr size_t kHandleValueBytes = 64;
+
+// The color of a rank that a split leaves out.
+inline constexpr int kNoColor = -1;
+
+// How long symmd waits for the driver to create a multicast object. The first one loads the driver.
+inline constexpr absl::Duration kMulticastPatience = absl::Seconds(20);
+
 // `what` names the value in the error, such as "group name".
 absl::Status CheckName(const char* what, std::string_view name);
 // The key may be empty. An error does not show it.
 absl::Status CheckJobKey(std::string_view key);
 absl::Status CheckRank(int rank, int size);
 absl::Status CheckTimeout(uint64_t timeout_ms);
+absl::Status CheckColor(int color);
+
+v1::HandleKind KindOf(const v1::Offer& offer, int region);
+// Whether handles of that kind travel as descriptors, and not as values.
+bool IsDescriptor(v1::HandleKind kind);
 
 void ToProto(const absl::Status& status, v1::Error* error);
 // Always an error, with a message that is safe to show.

@@ -5,33 +5,44 @@ include(GoogleTest)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
 set(CMAKE_BUILD_RPATH "$ORIGIN/../lib/symm")
 
+include(support/simulated/targets.cmake)
+
 symm_library(symm_test_support
-  SOURCES support/main.cc support/programs.cc support/reference.cc
-  USES symm_devices GTest::gmock)
+  SOURCES support/main.cc support/programs.cc support/reference.cc support/simulated_node.cc
+  USES symm_devices symm_simulated_node GTest::gmock)
 target_include_directories(symm_test_support PUBLIC ${PROJECT_SOURCE_DIR}/client/include)
 
 add_library(symm_test_api STATIC support/api.cc support/gpu.cc)
 target_link_libraries(symm_test_api PUBLIC symm_test_support symm_static PRIVATE symm_warnings)
 symm_embed_kernels(symm_test_api symm_probe_image support/probes.cu)
 
-add_executable(rank_program support/rank_program.cc)
-target_link_libraries(rank_program PRIVATE symm_test_api symm_warnings)
+foreach(program member_program rank_program)
+  add_executable(${program} support/${program}.cc)
+  target_link_libraries(${program} PRIVATE symm_test_api symm_warnings)
+endforeach()
+
+add_executable(window_scaling bench/window_scaling.cc)
+target_link_libraries(window_scaling PRIVATE symm_test_api symm_warnings)
+add_dependencies(window_scaling symmd)
 
 # Threads but no gRPC, so ThreadSanitizer can run these.
 add_executable(threaded_tests
-  daemon/core_test.cc platform/text_test.cc)
+  daemon/core_test.cc daemon/multicast_test.cc platform/text_test.cc)
 target_link_libraries(threaded_tests PRIVATE symm_test_support symm_daemon_core symm_warnings)
 
 add_executable(symm_tests
-  client/arguments_test.cc client/group_test.cc client/process_test.cc
-  client/range_allocator_test.cc client/window_test.cc daemon/server_test.cc tools/symmctl_test.cc)
+  client/arguments_test.cc client/buffer_test.cc client/group_test.cc client/heap_test.cc
+  client/lost_descriptor_test.cc client/node_test.cc client/process_test.cc
+  client/range_allocator_test.cc client/registration_test.cc client/split_test.cc
+  client/window_test.cc daemon/server_test.cc node/driver_test.cc node/handles_test.cc
+  node/multicast_test.cc node/topology_test.cc tools/symmctl_test.cc)
 target_link_libraries(symm_tests PRIVATE symm_test_api symm_ctl symm_warnings)
-add_dependencies(symm_tests rank_program symmctl symmd)
+add_dependencies(symm_tests member_program rank_program simulated_driver symmctl symmd)
 
 include(data_plane.cmake)
 
 # Optimising the tests themselves would only slow the build.
-foreach(target symm_test_api rank_program threaded_tests symm_tests)
+foreach(target symm_test_api member_program rank_program threaded_tests symm_tests)
   target_compile_options(${target} PRIVATE -O0)
 endforeach()
 

@@ -48,6 +48,80 @@ void Group::Confirm(const v1::ConfirmRequest& request, Reply<v1::Empty> reply, O
   ForgetFailures();
 }
 
+std::optional<MulticastOrder> Group::StepMulticast(const v1::MulticastRequest& request,
+                                                   absl::Time now, Reply<v1::MulticastReply> reply,
+                                                   Outbox& outbox) {
+  const uint64_t number = request.number();
+  const auto window = windows_.find(number);
+  absl::Status refusal = broken_;
+  if (window == windows_.end() || window->second.multicast_bytes == 0) {
+    refusal.Update(Invalid("rendezvous %d has no multicast object to set up", number));
+  }
+  if (!refusal.ok()) {
+    outbox.Send(reply, refusal);
+    return std::nullopt;
+  }
+  const v1::MulticastStep last =
+      number == kScratchNumber ? v1::MULTICAST_STEP_VERIFY : v1::MULTICAST_STEP_MAP;
+  MulticastSetUp& set_up = multicasts_.try_emplace(number, members_, last).first->second;
+  const bool due = set_up.Report(request, now, std::move(reply), outbox);
+  ConcludeMulticasts();
+  if (!due) return std::nullopt;
+  MulticastOrder order{identity_.id, number, window->second.kind, window->second.multicast_bytes};
+  for (const Member& member : members_) order.gpus.push_back(member.device.uuid());
+  return order;
+}
+
+void Group::DeliverMulticast(uint64_t number, const MulticastResult& result, Outbox& outbox) {
+  const auto open = multicasts_.find(number);
+  if (open != multicasts_.end()) open->second.Deliver(result, outbox);
+  ConcludeMulticasts();
+}
+
+absl::StatusOr<UniqueFd> Group::FetchMulticast(uint64_t number) const {
+  SYMM_RETURN_IF_ERROR(broken_);
+  const auto open = multicasts_.find(number);
+  if (open == multicasts_.end() || open->second.object() == nullptr ||
+      !open->second.object()->descriptor.valid()) {
+    return Invalid("rendezvous %d has no multicast descriptor on offer", number);
+  }
+  return CopyDescriptor(open->second.object()->descriptor.get());
+}
+
+void Group::ConcludeMulticasts() {
+  std::erase_if(multicasts_, [&](const auto& entry) {
+    const auto& [number, set_up] = entry;
+    if (!set_up.concluded()) return false;
+    if (const auto window = windows_.find(number); window != windows_.end()) {
+      window->second.multicast_bytes = 0;
+      window->second.multicast = set_up.object();
+      window->second.no_multicast = set_up.no_multicast();
+    }
+    return true;
+  });
+}
+
+std::vector<Formation> Group::Split(SplitWish wish, absl::Time now, Reply<v1::JoinReply> reply,
+                                    Outbox& outbox) {
+  const uint64_t number = wish.request.number();
+  absl::Status refusal = broken_;
+  if (!splits_.contains(number) && splits_.size() >= kMaxOpenRendezvous) {
+    refusal.Update(Error(absl::StatusCode::kResourceExhausted,
+                         "%d splits are already waiting for other ranks", splits_.size()));
+  }
+  if (!refusal.ok()) {
+    outbox.Send(reply, refusal);
+    return {};
+  }
+  SplitGathering& split = splits_.try_emplace(number, members_.size()).first->second;
+  const int rank = wish.request.member().rank();
+  const absl::Duration timeout = absl::Milliseconds(wish.request.join().timeout_ms());
+  if (!split.Add(rank, std::move(wish), std::move(reply), now, timeout, outbox)) return {};
+  std::vector<Formation> parts = Partition(identity_.name, members_, split, now, outbox);
+  splits_.erase(number);
+  return parts;
+}
+
 void Group::Release(int rank, uint64_t number) {
   const auto window = windows_.find(number);
   if (window != windows_.end() && window->second.holders.reset(rank).none()) windows_.erase(window);
@@ -88,6 +162,10 @@ void Group::Abort(int rank, Outbox& outbox) {
 void Group::Break(const absl::Status& cause, Outbox& outbox) {
   broken_.Update(cause);
   for (auto& [number, rendezvous] : rendezvous_) rendezvous.Fail(broken_, outbox);
+  for (auto& [number, set_up] : multicasts_) set_up.Fail(broken_, outbox);
+  for (auto& [number, split] : splits_) split.Answer(broken_, outbox);
+  multicasts_.clear();
+  splits_.clear();
   ForgetFailures();
 }
 
@@ -96,6 +174,9 @@ void Group::Break(const absl::Status& cause, Outbox& outbox) {
 void Group::Expire(absl::Time now, Outbox& outbox) {
   absl::Status missed;
   for (auto& [number, rendezvous] : rendezvous_) missed.Update(rendezvous.Expire(now, outbox));
+  for (auto& [number, set_up] : multicasts_) missed.Update(set_up.Expire(now, outbox));
+  for (auto& [number, split] : splits_) missed.Update(split.Expire(now, "ask to split", outbox));
+  ConcludeMulticasts();
   if (missed.ok()) return;
   Break(Annotate(missed, "the ranks are out of step, and must join again to make windows"), outbox);
 }
@@ -109,6 +190,8 @@ absl::Time Group::deadline() const {
   for (const auto& [number, rendezvous] : rendezvous_) {
     soonest = std::min(soonest, rendezvous.deadline());
   }
+  for (const auto& [number, set_up] : multicasts_) soonest = std::min(soonest, set_up.deadline());
+  for (const auto& [number, split] : splits_) soonest = std::min(soonest, split.deadline());
   return soonest;
 }
 

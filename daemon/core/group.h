@@ -3,12 +3,15 @@
 #include <absl/time/time.h>
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "daemon/core/member.h"
+#include "daemon/core/multicast.h"
 #include "daemon/core/rendezvous.h"
 #include "daemon/core/reply.h"
+#include "daemon/core/split.h"
 
 namespace symm::daemon {
 
@@ -35,6 +38,18 @@ class Group {
   void Offer(const v1::RendezvousRequest& request, std::vector<UniqueFd>& descriptors,
              uint64_t& window_id, absl::Time now, Reply<v1::RendezvousReply> reply, Outbox& outbox);
   void Confirm(const v1::ConfirmRequest& request, Reply<v1::Empty> reply, Outbox& outbox);
+
+  // Returns the object to make, when every rank has asked for it.
+  std::optional<MulticastOrder> StepMulticast(const v1::MulticastRequest& request, absl::Time now,
+                                              Reply<v1::MulticastReply> reply, Outbox& outbox);
+  void DeliverMulticast(uint64_t number, const MulticastResult& result, Outbox& outbox);
+  // A copy of the descriptor of an object that is being set up.
+  absl::StatusOr<UniqueFd> FetchMulticast(uint64_t number) const;
+
+  // Returns the new groups' ranks, when the last of this group's has asked.
+  std::vector<Formation> Split(SplitWish wish, absl::Time now, Reply<v1::JoinReply> reply,
+                               Outbox& outbox);
+
   void Release(int rank, uint64_t number);
   // Whether no member can still touch the memory offered in that rendezvous.
   bool Retired(uint64_t number) const;
@@ -57,15 +72,18 @@ class Group {
 
  private:
   void ForgetFailures();
+  void ConcludeMulticasts();
 
   Identity identity_;
   std::vector<Member> members_;
   std::map<uint64_t, Rendezvous> rendezvous_;
+  std::map<uint64_t, MulticastSetUp> multicasts_;
+  std::map<uint64_t, SplitGathering> splits_;
   std::map<uint64_t, Window> windows_;
   abi::RankSet left_{};
   abi::RankSet lost_{};
   bool aborted_ = false;
-  absl::Status broken_;  // Why no more windows can be made.
+  absl::Status broken_;  // Why no more windows or splits can be made.
 };
 
 }  // namespace symm::daemon

@@ -1,5 +1,8 @@
 #include "daemon/core/listing.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/strip.h>
+
 #include <algorithm>
 
 #include "proto/rules.h"
@@ -44,7 +47,10 @@ void AddAllocation(v1::AllocationsReply& reply, const Group& group, uint64_t num
   info.set_group(group.identity().name);
   info.set_group_id(group.identity().id);
   info.set_kind(number == kScratchNumber ? "scratch" : "window");
-  info.set_handle(window.kind == v1::HANDLE_KIND_MEMFD ? "memfd" : "posix_fd");
+  info.set_handle(
+      absl::AsciiStrToLower(absl::StripPrefix(v1::HandleKind_Name(window.kind), "HANDLE_KIND_")));
+  info.set_multicast(window.multicast != nullptr);
+  info.set_no_multicast(window.no_multicast);
   info.set_bytes(window.bytes);
   info.set_ranks(static_cast<int>(group.members().size()));
   for (const Member& member : group.members()) {
@@ -89,6 +95,11 @@ v1::GroupsReply ListGroups(const State& state, ClientId viewer, absl::Time now) 
     info.set_windows(
         static_cast<uint32_t>(group.windows().size() - group.windows().count(kScratchNumber)));
     for (const Member& member : group.members()) AddMember(info, member, StateOf(member));
+    if (const auto scratch = group.windows().find(kScratchNumber);
+        scratch != group.windows().end()) {
+      info.set_multicast(scratch->second.multicast != nullptr);
+      info.set_no_multicast(scratch->second.no_multicast);
+    }
   });
   for (const auto& [name, formation] : state.formations) {
     if (name.space != state.clients.at(viewer).space) continue;

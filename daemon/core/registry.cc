@@ -130,11 +130,15 @@ absl::StatusOr<std::vector<UniqueFd>> Registry::Fetch(ClientId client,
   member.set_group_id(request.group_id());
   member.set_rank(request.rank());
   SYMM_ASSIGN_OR_RETURN(const Group* group, FindGroup(client, member));
+  std::vector<UniqueFd> descriptors;
+  if (request.multicast()) {
+    SYMM_ASSIGN_OR_RETURN(descriptors.emplace_back(), group->FetchMulticast(request.number()));
+    return descriptors;
+  }
   const auto open = group->rendezvous().find(request.number());
   if (open == group->rendezvous().end()) {
     return Invalid("rendezvous %d is not under way", request.number());
   }
-  std::vector<UniqueFd> descriptors;
   for (const auto& item : request.items()) {
     SYMM_ASSIGN_OR_RETURN(UniqueFd descriptor, open->second.Fetch(item.rank(), item.region()));
     descriptors.push_back(std::move(descriptor));
@@ -156,11 +160,16 @@ absl::StatusOr<Member> Registry::Admit(ClientId client, const v1::JoinRequest& r
                    member.rank, member.pid, group.identity().generation);
     }
   }
+  return NewMember(client, request, page);
+}
+
+absl::StatusOr<Member> Registry::NewMember(ClientId client, const v1::JoinRequest& request,
+                                           const UniqueFd& page) const {
   SYMM_ASSIGN_OR_RETURN(SharedMapping mapping,
                         SharedMapping::Map(page.get(), abi::kStatusPageBytes));
   return Member{.rank = request.rank(),
                 .client = client,
-                .pid = caller.pid,
+                .pid = state_.clients.at(client).pid,
                 .device = request.device(),
                 .mapping = std::make_unique<SharedMapping>(std::move(mapping))};
 }
@@ -179,16 +188,47 @@ void Registry::Join(ClientId client, const v1::JoinRequest& request, absl::Time 
   SettleFormations(now, transaction.outbox());
 }
 
+absl::StatusOr<SplitWish> Registry::AdmitToSplit(ClientId client, const v1::SplitRequest& request) {
+  const absl::StatusOr<UniqueFd> page = Redeem(client, request.join().status_page_ticket());
+  SYMM_RETURN_IF_ERROR(Validate(request));
+  SplitWish wish{request};
+  if (request.has_error() || request.color() == kNoColor) return wish;
+  SYMM_RETURN_IF_ERROR(page.status());
+  SYMM_ASSIGN_OR_RETURN(wish.member, NewMember(client, request.join(), *page));
+  return wish;
+}
+
+// The new groups are founded in one step, so a rank that dies is always in a group that can say so.
+void Registry::Split(ClientId client, const v1::SplitRequest& request, absl::Time now,
+                     Reply<v1::JoinReply> reply) {
+  Transaction transaction(*this);
+  absl::StatusOr<SplitWish> wish = AdmitToSplit(client, request);
+  const absl::StatusOr<Group*> group = FindGroup(client, request.member());
+  if (!group.ok() || !wish.ok()) {
+    transaction.outbox().Send(reply, group.ok() ? wish.status() : group.status());
+    return;
+  }
+  for (Formation& part :
+       (*group)->Split(*std::move(wish), now, std::move(reply), transaction.outbox())) {
+    Settle({(*group)->identity().space, part.arrivals().front().request.name()}, part, now,
+           transaction.outbox());
+  }
+}
+
+void Registry::Settle(const QualifiedName& name, Formation& formation, absl::Time now,
+                      Outbox& outbox) {
+  if (formation.verdict().ok()) {
+    Found(name, formation, now, outbox);
+    return;
+  }
+  journal_(absl::StrFormat("group %s (uid %d) did not form: %s", Quote(name.name), name.space.uid,
+                           formation.verdict().message()));
+  for (auto& arrival : formation.arrivals()) outbox.Send(arrival.reply, formation.verdict());
+}
+
 void Registry::SettleFormations(absl::Time now, Outbox& outbox) {
   for (auto& [name, formation] : state_.formations) {
-    if (!formation.settled()) continue;
-    if (formation.verdict().ok()) {
-      Found(name, formation, now, outbox);
-      continue;
-    }
-    journal_(absl::StrFormat("group %s (uid %d) did not form: %s", Quote(name.name), name.space.uid,
-                             formation.verdict().message()));
-    for (auto& arrival : formation.arrivals()) outbox.Send(arrival.reply, formation.verdict());
+    if (formation.settled()) Settle(name, formation, now, outbox);
   }
   std::erase_if(state_.formations, [](const auto& entry) { return entry.second.settled(); });
 }
@@ -202,13 +242,17 @@ void Registry::Found(const QualifiedName& name, Formation& formation, absl::Time
   v1::JoinReply joined;
   joined.set_group_id(next_group_++);
   joined.set_generation(NextGeneration(name));
+  joined.set_name(name.name);
   for (const Member& member : members) *joined.add_devices() = member.device;
   const Group::Identity identity{joined.group_id(), name.space, name.name, joined.generation(),
                                  now};
   const Group& group =
       state_.groups.try_emplace(identity.id, identity, std::move(members)).first->second;
   journal_(absl::StrFormat("%s formed with size %d", Label(group), joined.devices_size()));
-  for (auto& arrival : formation.arrivals()) outbox.Send(arrival.reply, joined);
+  for (auto& arrival : formation.arrivals()) {
+    joined.set_rank(arrival.request.rank());
+    outbox.Send(arrival.reply, joined);
+  }
 }
 
 uint64_t Registry::NextGeneration(const QualifiedName& name) {
@@ -258,6 +302,28 @@ void Registry::Confirm(ClientId client, const v1::ConfirmRequest& request, Reply
   } else {
     transaction.outbox().Send(reply, group.status());
   }
+}
+
+void Registry::Multicast(ClientId client, const v1::MulticastRequest& request, absl::Time now,
+                         Reply<v1::MulticastReply> reply) {
+  std::optional<MulticastOrder> order;
+  {
+    Transaction transaction(*this);
+    const absl::StatusOr<Group*> group = FindGroup(client, request.member());
+    if (const absl::Status status = group.ok() ? Validate(request) : group.status(); status.ok()) {
+      order = (*group)->StepMulticast(request, now, std::move(reply), transaction.outbox());
+    } else {
+      transaction.outbox().Send(reply, status);
+    }
+  }
+  if (order.has_value()) make_multicast_(*order);
+}
+
+void Registry::DeliverMulticast(const MulticastOrder& order, const MulticastResult& result) {
+  Transaction transaction(*this);
+  const auto group = state_.groups.find(order.group_id);
+  if (group == state_.groups.end()) return;
+  group->second.DeliverMulticast(order.number, result, transaction.outbox());
 }
 
 absl::StatusOr<v1::ReleaseReply> Registry::Release(ClientId client,

@@ -28,8 +28,13 @@ class Registry {
   // Told, under the lock, of what an operator would want logged.
   using Journal = std::function<void(const std::string& event)>;
 
-  Registry(Journal journal, Disposer dispose)
-      : journal_(std::move(journal)), dispose_(std::move(dispose)) {}
+  // Called with no lock held. It must not block; the result comes through DeliverMulticast.
+  using MulticastMaker = std::function<void(const MulticastOrder&)>;
+
+  Registry(Journal journal, Disposer dispose, MulticastMaker make_multicast)
+      : journal_(std::move(journal)),
+        dispose_(std::move(dispose)),
+        make_multicast_(std::move(make_multicast)) {}
 
   absl::StatusOr<ClientId> Connect(Client client);
   // Every rank that the client still holds is lost.
@@ -43,9 +48,15 @@ class Registry {
   // A request spends the tickets that it names, even if it fails.
   void Join(ClientId client, const v1::JoinRequest& request, absl::Time now,
             Reply<v1::JoinReply> reply);
+  void Split(ClientId client, const v1::SplitRequest& request, absl::Time now,
+             Reply<v1::JoinReply> reply);
   void Offer(ClientId client, const v1::RendezvousRequest& request, absl::Time now,
              Reply<v1::RendezvousReply> reply);
   void Confirm(ClientId client, const v1::ConfirmRequest& request, Reply<v1::Empty> reply);
+  void Multicast(ClientId client, const v1::MulticastRequest& request, absl::Time now,
+                 Reply<v1::MulticastReply> reply);
+  // An object that nobody waits for any more is dropped.
+  void DeliverMulticast(const MulticastOrder& order, const MulticastResult& result);
   absl::StatusOr<v1::ReleaseReply> Release(ClientId client, const v1::ReleaseRequest& request);
   absl::Status Leave(ClientId client, const v1::MemberId& member);
   absl::Status Abort(ClientId client, const v1::MemberId& member);
@@ -72,6 +83,10 @@ class Registry {
   absl::StatusOr<Group*> FindGroup(ClientId client, const v1::MemberId& member);
   absl::StatusOr<UniqueFd> Redeem(ClientId client, uint64_t ticket);
   absl::StatusOr<Member> Admit(ClientId client, const v1::JoinRequest& request);
+  absl::StatusOr<Member> NewMember(ClientId client, const v1::JoinRequest& request,
+                                   const UniqueFd& page) const;
+  absl::StatusOr<SplitWish> AdmitToSplit(ClientId client, const v1::SplitRequest& request);
+  void Settle(const QualifiedName& name, Formation& formation, absl::Time now, Outbox& outbox);
   void SettleFormations(absl::Time now, Outbox& outbox);
   void Found(const QualifiedName& name, Formation& formation, absl::Time now, Outbox& outbox);
   uint64_t NextGeneration(const QualifiedName& name);
@@ -79,6 +94,7 @@ class Registry {
 
   const Journal journal_;
   const Disposer dispose_;
+  const MulticastMaker make_multicast_;
   mutable std::mutex mutex_;  // Guards everything below.
   State state_;
   std::map<std::string, ClientId> tokens_;

@@ -1,10 +1,8 @@
 #include "daemon/core/rendezvous.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
-#include <cerrno>
 
+#include "platform/shared_memory.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
@@ -69,7 +67,12 @@ void Rendezvous::Offer(int rank, const v1::RendezvousRequest& request,
   }
   party.offer = request.offer();
   party.offer.set_client_id(members_[rank].client);
-  party.descriptors.swap(descriptors);
+  party.descriptors.resize(kRegionsPerOffer);
+  for (int region = 0, next = 0; region < kRegionsPerOffer; ++region) {
+    if (!IsDescriptor(KindOf(party.offer, region))) continue;
+    party.descriptors[region] = std::move(descriptors[next++]);
+  }
+  descriptors.clear();
   const absl::Duration timeout = absl::Milliseconds(request.timeout_ms());
   patience_ = std::min(patience_, timeout);
   deadline_ = std::min(deadline_, now + timeout);
@@ -77,10 +80,40 @@ void Rendezvous::Offer(int rank, const v1::RendezvousRequest& request,
 
   phase_ = Phase::kMapping;
   deadline_ = now + patience_;
+  ConsiderMulticast();
   v1::RendezvousReply offers;
   offers.set_window_id(window_id_);
+  offers.set_multicast(multicast_);
+  offers.set_no_multicast(no_multicast_);
   for (const Party& each : parties_) *offers.add_offers() = each.offer;
   for (Party& each : parties_) outbox.Send(each.offer_reply, offers);
+}
+
+// Settled here, so that every rank takes the multicast steps or none does.
+void Rendezvous::ConsiderMulticast() {
+  const v1::Offer& first = parties_.front().offer;
+  if (std::ranges::all_of(parties_, [&](const Party& party) {
+        return !party.offer.multicast() && party.offer.no_multicast() == first.no_multicast();
+      })) {
+    no_multicast_ = Printable(first.no_multicast());
+    return;
+  }
+  for (const Member& member : members_) {
+    const v1::Offer& offer = parties_[member.rank].offer;
+    const v1::Region& buffer = offer.regions(kBufferRegion);
+    if (!offer.multicast()) {
+      no_multicast_ = offer.no_multicast().empty()
+                          ? member.Label() + " did not ask for it"
+                          : member.Label() + ": " + Printable(offer.no_multicast());
+      return;
+    }
+    if (buffer.offset() != 0 ||
+        buffer.segment_bytes() != first.regions(kBufferRegion).segment_bytes()) {
+      no_multicast_ = member.Label() + " has its buffer in a segment of another shape";
+      return;
+    }
+  }
+  multicast_ = true;
 }
 
 void Rendezvous::Confirm(int rank, const v1::ConfirmRequest& request, Reply<v1::Empty> reply,
@@ -105,12 +138,11 @@ void Rendezvous::Confirm(int rank, const v1::ConfirmRequest& request, Reply<v1::
 
 absl::StatusOr<UniqueFd> Rendezvous::Fetch(uint32_t rank, uint32_t region) const {
   if (failed()) return failure_;
-  if (phase_ != Phase::kMapping || rank >= parties_.size() || region >= kRegionsPerOffer) {
+  if (phase_ != Phase::kMapping || rank >= parties_.size() || region >= kRegionsPerOffer ||
+      !parties_[rank].descriptors[region].valid()) {
     return Invalid("no descriptor is on offer for region %d of rank %d", region, rank);
   }
-  UniqueFd copy(fcntl(parties_[rank].descriptors[region].get(), F_DUPFD_CLOEXEC, 0));
-  if (!copy.valid()) return SystemError(errno, "symmd: copy a descriptor");
-  return copy;
+  return CopyDescriptor(parties_[rank].descriptors[region].get());
 }
 
 void Rendezvous::Fail(const absl::Status& cause, Outbox& outbox) {
@@ -143,6 +175,8 @@ Window Rendezvous::Outline() const {
                 {}};
   for (size_t rank = 0; rank < parties_.size(); ++rank)
     window.holders[rank] = parties_[rank].offered;
+  if (multicast_) window.multicast_bytes = model_.offer().regions(kBufferRegion).segment_bytes();
+  window.no_multicast = no_multicast_;
   return window;
 }
 
@@ -154,7 +188,8 @@ bool Rendezvous::forgettable() const {
 
 size_t Rendezvous::descriptors() const {
   size_t count = 0;
-  for (const Party& party : parties_) count += party.descriptors.size();
+  for (const Party& party : parties_)
+    count += std::ranges::count_if(party.descriptors, &UniqueFd::valid);
   return count;
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "daemon/core/member.h"
+#include "daemon/core/multicast.h"
 #include "daemon/core/reply.h"
 #include "platform/unique_fd.h"
 
@@ -18,6 +19,9 @@ struct Window {
   v1::HandleKind kind;
   uint64_t bytes;
   std::bitset<abi::kMaxRanks> holders;  // The ranks that have offered and not released it.
+  uint64_t multicast_bytes = 0;         // Of the object that is still to be made, if one is.
+  std::shared_ptr<const MulticastObject> multicast = {};
+  std::string no_multicast = {};
 };
 
 // The making of one window: every rank offers, then every rank confirms. The first failure sticks,
@@ -56,13 +60,14 @@ class Rendezvous {
     bool confirmed = false;
     bool told = false;  // Of the failure.
     v1::Offer offer;
-    std::vector<UniqueFd> descriptors;
+    std::vector<UniqueFd> descriptors;  // By region; invalid where the handle is a value.
     Reply<v1::RendezvousReply> offer_reply;
     Reply<v1::Empty> confirm_reply;
   };
 
   absl::Status CheckAgreement(int rank, const v1::RendezvousRequest& request) const;
   absl::Status Reported(int rank, const v1::Error& error) const;
+  void ConsiderMulticast();
   std::vector<int> Lacking(bool Party::* step) const;
 
   uint64_t window_id_;
@@ -70,6 +75,8 @@ class Rendezvous {
   std::vector<Party> parties_;
   v1::RendezvousRequest model_;  // The first offer, which the others must match.
   Phase phase_ = Phase::kOffering;
+  bool multicast_ = false;
+  std::string no_multicast_;
   absl::Status failure_;
   absl::Duration patience_ = absl::InfiniteDuration();  // The shortest timeout of any rank.
   absl::Time deadline_ = absl::InfiniteFuture();

@@ -29,7 +29,9 @@ class Outbox {
 
   // Empties `descriptors`.
   void Discard(std::vector<UniqueFd>& descriptors) {
-    for (UniqueFd& each : std::exchange(descriptors, {})) discarded_.push_back(std::move(each));
+    for (UniqueFd& each : std::exchange(descriptors, {})) {
+      if (each.valid()) discarded_.push_back(std::move(each));
+    }
   }
 
   void Deliver(const Disposer& dispose) {

@@ -54,9 +54,10 @@ struct Call {
 
 class RunningServer final : public GrpcServer {
  public:
-  RunningServer(Registry& registry, std::string runtime_dir,
+  RunningServer(Registry& registry, const MulticastWorkshop& workshop, std::string runtime_dir,
                 std::function<void()> deadlines_changed)
       : registry_(registry),
+        workshop_(workshop),
         runtime_dir_(std::move(runtime_dir)),
         deadlines_changed_(std::move(deadlines_changed)) {
     grpc::EnableDefaultHealthCheckService(true);
@@ -92,6 +93,15 @@ class RunningServer final : public GrpcServer {
       registry_.Join(client, request, Now(), reply);
       deadlines_changed_();
     });
+    Accept(&Service::RequestSplit, [this](ClientId client, const auto& request, const auto& reply) {
+      registry_.Split(client, request, Now(), reply);
+      deadlines_changed_();
+    });
+    Accept(&Service::RequestMulticast,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             registry_.Multicast(client, request, Now(), reply);
+             deadlines_changed_();
+           });
     Accept(&Service::RequestRendezvous,
            [this](ClientId client, const auto& request, const auto& reply) {
              registry_.Offer(client, request, Now(), reply);
@@ -166,10 +176,13 @@ class RunningServer final : public GrpcServer {
     status.set_runtime_dir(Printable(runtime_dir_));
     status.set_uptime_seconds(absl::ToInt64Seconds(Now() - started_));
     status.set_resident_bytes(ResidentBytes());
+    status.set_multicast_slots(workshop_.slots());
+    status.set_multicast_slots_used(workshop_.slots_used());
     return status;
   }
 
   Registry& registry_;
+  const MulticastWorkshop& workshop_;
   const std::string runtime_dir_;
   const std::function<void()> deadlines_changed_;
   const absl::Time started_ = Now();
@@ -184,9 +197,10 @@ class RunningServer final : public GrpcServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(
-    Registry& registry, const std::string& runtime_dir, std::function<void()> deadlines_changed) {
-  auto server =
-      std::make_unique<RunningServer>(registry, runtime_dir, std::move(deadlines_changed));
+    Registry& registry, const MulticastWorkshop& workshop, const std::string& runtime_dir,
+    std::function<void()> deadlines_changed) {
+  auto server = std::make_unique<RunningServer>(registry, workshop, runtime_dir,
+                                                std::move(deadlines_changed));
   if (!server->started()) return absl::InternalError("the gRPC server did not start");
   return server;
 }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "daemon/core/registry.h"
+#include "daemon/multicast/workshop.h"
 
 namespace symm::daemon {
 
@@ -14,6 +15,7 @@ class GrpcServer {
  public:
   // `deadlines_changed` is called after each request that may have set a deadline.
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(Registry& registry,
+                                                           const MulticastWorkshop& workshop,
                                                            const std::string& runtime_dir,
                                                            std::function<void()> deadlines_changed);
 

@@ -72,7 +72,7 @@ void RaiseDescriptorLimit() {
 
 }  // namespace
 
-absl::Status Serve(const RuntimeDir& dir, absl::Duration idle_exit) {
+absl::Status Serve(const RuntimeDir& dir, absl::Duration idle_exit, uint32_t multicast_slots) {
   RaiseDescriptorLimit();
   const UniqueFd signals = CatchStopSignals();
   SYMM_ASSIGN_OR_RETURN(const std::unique_ptr<EventLoop> loop, EventLoop::Create());
@@ -80,11 +80,20 @@ absl::Status Serve(const RuntimeDir& dir, absl::Duration idle_exit) {
   SYMM_RETURN_IF_ERROR(loop->Watch(signals.get(), [&] { signalled = true; }));
 
   Closer closer;
+  MulticastWorkshop workshop(multicast_slots);
   Registry registry([](const std::string& event) { spdlog::info("{}", event); },
-                    [&](std::vector<UniqueFd> descriptors) { closer.Add(std::move(descriptors)); });
+                    [&](std::vector<UniqueFd> descriptors) { closer.Add(std::move(descriptors)); },
+                    [&](const MulticastOrder& order) {
+                      workshop.Make(order, [&registry, order](const MulticastResult& result) {
+                        registry.DeliverMulticast(order, result);
+                      });
+                    });
   SYMM_ASSIGN_OR_RETURN(const std::unique_ptr<GrpcServer> grpc,
-                        GrpcServer::Start(registry, dir.path(), [&] { loop->Wake(); }));
-  const absl::Cleanup close = [&] { registry.Close(); };
+                        GrpcServer::Start(registry, workshop, dir.path(), [&] { loop->Wake(); }));
+  const absl::Cleanup close = [&] {
+    workshop.Close();
+    registry.Close();
+  };
   ChannelServer channel(registry, *loop);
   absl::Time last_busy = Now();
   Acceptor grpc_acceptor(*loop, dir.grpc_listener(),

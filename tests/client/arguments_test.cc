@@ -27,8 +27,8 @@ TEST_F(Arguments, OfJoin) {
   EXPECT_THAT(join([&](auto& o) { o.name = long_name.c_str(); }), Refused("1 to 255"));
   EXPECT_THAT(join([](auto& o) { o.name = "a\x1b[2J\n"; }), Refused(R"("a\x1b[2J\x0a")"));
   EXPECT_THAT(join([](auto& o) { o.device = -2; }), Refused("device -2 is out of range"));
-  EXPECT_THAT(join([](auto& o) { o.flags = 6; }),
-              Refused("0x6 are not known: the valid bits are 0x1"));
+  EXPECT_THAT(join([](auto& o) { o.flags = 10; }),
+              Refused("0xa are not known: the valid bits are 0x7"));
   EXPECT_THAT(join([](auto& o) { o.flags = SYMM_GROUP_TRAP_ON_FAILURE; }), Refused("is for GPUs"));
   EXPECT_THAT(join([](auto& o) { o.timeout_ms = ~0ULL; }), Refused("use 1 to 31536000000"));
   EXPECT_THAT(join([](auto& o) { o.reserved = 1; }), Refused("must be 0"));
@@ -61,7 +61,7 @@ TEST_F(Arguments, OptionsFromALaterReleaseWorkUnlessTheySetANewField) {
   struct {
     symm_client_options_t known;
     uint64_t later;
-  } options{{sizeof(options), daemon_.dir(), nullptr}, 0};
+  } options{{sizeof(options), daemon_.dir(), nullptr, 0, 0}, 0};
   symm_client_t* client = nullptr;
   EXPECT_EQ(Said(symm_client_connect(&options.known, &client)), "SYMM_OK");
   EXPECT_EQ(Said(symm_client_close(client)), "SYMM_OK");
@@ -74,7 +74,10 @@ TEST_F(Arguments, OfMemory) {
   const Group group = client_.Join(Options(1));
   EXPECT_THAT(Said([&] { client_.Allocate(kHost, ~0ULL); }), Refused("use 0 to 17592186044415"));
   EXPECT_THAT(Said([&] { group.Allocate(~0ULL); }), Refused("use 0 to 17592186044415"));
-  EXPECT_THAT(Said([&] { client_.Allocate(kHost, 1, 2); }), Refused("valid bits are 0x1"));
+  EXPECT_THAT(Said([&] { client_.Allocate(kHost, 1, 4); }), Refused("valid bits are 0x3"));
+  EXPECT_THAT(Said([&] { group.Allocate(1, "kv", 4); }), Refused("valid bits are 0x3"));
+  EXPECT_THAT(Said([&] { Client(daemon_.dir(), nullptr, 2).get(); }),
+              Refused("valid bits are 0x1"));
   EXPECT_THAT(Said([&] { group.Allocate(1, "\t"); }), Refused("window name"));
   const Client other(daemon_.dir());
   EXPECT_THAT(Said([&] { group.Rendezvous(other.Allocate(kHost, 1)); }), Refused("another client"));

@@ -157,9 +157,11 @@ class Core : public ::testing::Test {
   static absl::Time At(double seconds) { return absl::UnixEpoch() + absl::Seconds(seconds); }
 
   std::atomic<size_t> disposed_{0};
+  std::vector<MulticastOrder> orders_;
   Registry registry_{
       [](const std::string&) {},
-      [this](const std::vector<UniqueFd>& descriptors) { disposed_ += descriptors.size(); }};
+      [this](const std::vector<UniqueFd>& descriptors) { disposed_ += descriptors.size(); },
+      [this](const MulticastOrder& order) { orders_.push_back(order); }};
 };
 
 }  // namespace symm::daemon

@@ -8,7 +8,8 @@
 int main(int argc, char** argv) {
   // Each rank in this process needs a hardware queue to itself.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
-  for (const char* name : {symm::env::kRuntimeDir, symm::env::kJobKey, symm::env::kDaemon}) {
+  for (const char* name :
+       {symm::env::kRuntimeDir, symm::env::kJobKey, symm::env::kDaemon, symm::env::kHandles}) {
     unsetenv(name);
   }
   setenv(symm::env::kTimeout, "30s", 1);

@@ -26,6 +26,11 @@ std::string ReadLog(const UniqueFd& log) {
   return ReadFile("/proc/self/fd/" + std::to_string(log.get()));
 }
 
+std::vector<std::string> DaemonCommand(const TempDir& dir, std::vector<std::string> flags) {
+  flags.insert(flags.begin(), {Program("symmd"), "--runtime-dir", dir.path()});
+  return flags;
+}
+
 }  // namespace
 
 std::string Program(const std::string& name) {
@@ -109,7 +114,8 @@ Outcome RunToEnd(std::vector<std::string> arguments, Environment environment) {
   return {child.Wait(), child.output(), child.errors()};
 }
 
-Daemon::Daemon() : process_({Program("symmd"), "--runtime-dir", dir_.path()}) {
+Daemon::Daemon(std::vector<std::string> flags, Environment environment)
+    : process_(DaemonCommand(dir_, std::move(flags)), std::move(environment)) {
   if (!Eventually([&] { return process_.errors().find("is serving") != std::string::npos; })) {
     throw std::runtime_error("symmd did not start: " + process_.errors());
   }

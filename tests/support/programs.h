@@ -73,7 +73,8 @@ Outcome RunToEnd(std::vector<std::string> arguments, Environment environment = {
 // A symmd in a directory of its own. It must exit cleanly unless the test has ended it.
 class Daemon {
  public:
-  Daemon();
+  Daemon() : Daemon({}, {}) {}
+  Daemon(std::vector<std::string> flags, Environment environment);
   Daemon(const Daemon&) = delete;
   Daemon& operator=(const Daemon&) = delete;
   ~Daemon();

@@ -21,13 +21,13 @@ class Symmctl : public HostTest {
 TEST_F(Symmctl, ListsInAlignedTables) {
   Team team(client_, Options(3), (3 << 20) - Case::Room(0));
   team.groups[1].Leave();
+  EXPECT_THAT(daemon_.Ctl({"groups"}).output,
+              ContainsRegex("NAME  ID  GEN  SIZE  STATE    DEVICE  MULTICAST  WINDOWS +AGE  RANKS\n"
+                            "tp     1    1     3  closing  host    no               2 +[0-9]+ s  "
+                            "active 0, 2; left 1\n"));
   EXPECT_THAT(
-      daemon_.Ctl({"groups"}).output,
-      ContainsRegex(
-          "NAME  ID  GEN  SIZE  STATE    DEVICE  WINDOWS +AGE  RANKS\n"
-          "tp     1    1     3  closing  host          2 +[0-9]+ s  active 0, 2; left 1\n"));
-  EXPECT_THAT(daemon_.Ctl({"allocations"}).output,
-              ContainsRegex(" 2  input    tp     window   memfd +3 MiB +9 MiB  releasing  0, 2\n"));
+      daemon_.Ctl({"allocations"}).output,
+      ContainsRegex(" 2  input    tp     window   memfd +- +3 MiB +9 MiB  releasing  0, 2\n"));
   EXPECT_THAT(daemon_.Ctl({"clients"}).output,
               ContainsRegex(std::to_string(getpid()) + " .* symm_tests +2 "));
   EXPECT_THAT(daemon_.Ctl({"status"}).output,

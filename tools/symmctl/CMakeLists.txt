@@ -1,5 +1,5 @@
 symm_library(symm_ctl
-  SOURCES json.cc launcher.cc listings.cc mps.cc table.cc
+  SOURCES json.cc launcher.cc listings.cc mps.cc table.cc topology.cc
   USES symm_static CLI11::CLI11 nlohmann_json::nlohmann_json)
 include(bench/sources.cmake)
 

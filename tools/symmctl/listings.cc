@@ -33,6 +33,12 @@ absl::Status Show(absl::StatusOr<Reply> (Connection::*ask)(), Table (*tabulate)(
 
 std::string Age(uint64_t seconds) { return HumanDuration(absl::Seconds(seconds)); }
 
+template <typename Info>
+const char* YesOrNo(const Info& info) {
+  if (info.multicast()) return "yes";
+  return info.no_multicast().empty() ? "-" : "no";
+}
+
 Table Tabulate(const v1::StatusReply& status) {
   Table table({"", ""});
   table.Add({"version", StrCat(status.version(), " (protocol ", status.protocol_version(), ")")});
@@ -40,6 +46,8 @@ Table Tabulate(const v1::StatusReply& status) {
   table.Add({"runtime dir", status.runtime_dir()});
   table.Add({"uptime", Age(status.uptime_seconds())});
   table.Add({"resident", HumanBytes(status.resident_bytes())});
+  table.Add({"multicast",
+             StrCat(status.multicast_slots_used(), " of ", status.multicast_slots(), " slots")});
   table.Add({"clients", StrCat(status.clients())});
   table.Add({"groups", StrCat(status.groups())});
   table.Add({"allocations",
@@ -73,23 +81,31 @@ std::string DevicesOf(const v1::GroupInfo& group) {
 }
 
 Table Tabulate(const v1::GroupsReply& reply) {
-  Table table({"NAME", ">ID", ">GEN", ">SIZE", "STATE", "DEVICE", ">WINDOWS", ">AGE", "RANKS"});
+  Table table({"NAME", ">ID", ">GEN", ">SIZE", "STATE", "DEVICE", "MULTICAST", ">WINDOWS", ">AGE",
+               "RANKS"});
   for (const v1::GroupInfo& group : reply.groups()) {
     const auto once_formed = [&](uint64_t value) { return group.id() == 0 ? "-" : StrCat(value); };
     table.Add({group.name(), once_formed(group.id()), once_formed(group.generation()),
-               StrCat(group.size()), group.state(), DevicesOf(group), once_formed(group.windows()),
-               Age(group.age_seconds()), RanksByState(group)});
+               StrCat(group.size()), group.state(), DevicesOf(group), YesOrNo(group),
+               once_formed(group.windows()), Age(group.age_seconds()), RanksByState(group)});
+    // Nobody expects it of the host.
+    if (!group.no_multicast().empty() && DevicesOf(group) != "host") {
+      table.Note(StrCat(Quote(group.name()), " has no multicast: ", group.no_multicast()));
+    }
   }
   return table;
 }
 
 Table Tabulate(const v1::AllocationsReply& reply) {
-  Table table(
-      {">ID", "NAME", "GROUP", "KIND", "HANDLE", ">PER RANK", ">TOTAL", "STATE", "HELD BY"});
+  Table table({">ID", "NAME", "GROUP", "KIND", "HANDLE", "MULTICAST", ">PER RANK", ">TOTAL",
+               "STATE", "HELD BY"});
   for (const v1::AllocationInfo& info : reply.allocations()) {
     table.Add({StrCat(info.id()), info.name(), info.group(), info.kind(), info.handle(),
-               HumanBytes(info.bytes()), HumanBytes(info.bytes() * info.ranks()), info.state(),
-               NumberList({info.holders().begin(), info.holders().end()})});
+               YesOrNo(info), HumanBytes(info.bytes()), HumanBytes(info.bytes() * info.ranks()),
+               info.state(), NumberList({info.holders().begin(), info.holders().end()})});
+    if (!info.no_multicast().empty() && info.kind() == "window") {
+      table.Note(StrCat("window ", info.id(), " has no multicast: ", info.no_multicast()));
+    }
   }
   return table;
 }

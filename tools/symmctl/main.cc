@@ -10,6 +10,7 @@
 #include "tools/symmctl/command.h"
 #include "tools/symmctl/launcher.h"
 #include "tools/symmctl/listings.h"
+#include "tools/symmctl/topology.h"
 
 namespace symm::ctl {
 namespace {
@@ -66,6 +67,7 @@ absl::StatusOr<int> Main(std::vector<std::string> arguments) {
   AddListing(app, "groups", "List groups and their ranks", ShowGroups, action);
   AddListing(app, "allocations", "List windows and scratch", ShowAllocations, action);
   AddListing(app, "clients", "List connected processes", ShowClients, action);
+  AddListing(app, "topology", "Show the GPUs and the links between them", ShowTopology, action);
   AddRun(app, launch, action);
   AddBench(app, arguments, action);
   try {

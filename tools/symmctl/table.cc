@@ -21,6 +21,8 @@ void Table::Add(std::vector<std::string> row) {
   rows_.push_back(std::move(row));
 }
 
+void Table::Note(const std::string& text) { notes_.push_back(Printable(text)); }
+
 void Table::Print(std::ostream& out) const {
   std::vector<int> widths(right_.size());
   for (const auto& row : rows_) {
@@ -36,6 +38,8 @@ void Table::Print(std::ostream& out) const {
     absl::StripTrailingAsciiWhitespace(&line);
     if (!line.empty()) out << line << '\n';
   }
+  if (!notes_.empty()) out << '\n';
+  for (const std::string& note : notes_) out << note << '\n';
 }
 
 }  // namespace symm::ctl

@@ -13,11 +13,14 @@ class Table {
   explicit Table(std::vector<std::string> headings);
 
   void Add(std::vector<std::string> row);
+  // A line below the table.
+  void Note(const std::string& text);
   void Print(std::ostream& out) const;
 
  private:
   std::vector<bool> right_;
   std::vector<std::vector<std::string>> rows_;
+  std::vector<std::string> notes_;
 };
 
 }  // namespace symm::ctl

@@ -64,12 +64,20 @@ SYMM_API symm_result_t symm_copy(int device, void* to, const void* from, uint64_
 /* A connection to the daemon. One is enough for a process, whatever its ranks and groups. */
 typedef struct symm_client symm_client_t;
 
+enum {
+  /* Shares GPU memory and multicast objects by fabric handle, as SYMM_HANDLES=fabric does too.
+   * Every rank of a group must then, and needs an IMEX channel. The default is descriptors. */
+  SYMM_CLIENT_FABRIC_HANDLES = 1
+};
+
 typedef struct {
   size_t struct_size;
   /* Default: $SYMM_RUNTIME_DIR, else the system daemon, else a private one, started on demand. */
   const char* runtime_dir;
   /* Only clients with the same uid and key see each other. Default: $SYMM_JOB_KEY, else none. */
   const char* job_key;
+  uint32_t flags;
+  uint32_t reserved;
 } symm_client_options_t;
 
 /* `options` may be NULL. */
@@ -87,7 +95,11 @@ typedef struct symm_pending_join symm_pending_join_t;
 enum {
   /* A failed collective traps, so that no work queued behind it consumes its output. That ends the
    * CUDA context. GPUs only, and unsafe under MPS. */
-  SYMM_GROUP_TRAP_ON_FAILURE = 1
+  SYMM_GROUP_TRAP_ON_FAILURE = 1,
+  /* Every rank must agree on the rest. */
+  SYMM_GROUP_NO_MULTICAST = 2,
+  /* Keeps reductions out of the switch, which promises no order. */
+  SYMM_GROUP_DETERMINISTIC = 4
 };
 
 typedef struct {
@@ -115,9 +127,16 @@ typedef struct {
   int32_t device;
   uint32_t max_blocks;
   uint64_t scratch_bytes; /* That this rank holds on its device for the group. */
+  const char* name;       /* Both strings last until this rank leaves. */
+  uint64_t pad_bytes;     /* That its next window will get. */
+  uint32_t flags;
+  int32_t multicast;        /* 1 on every rank or on none. */
+  const char* no_multicast; /* Why not; empty if it has it. */
 } symm_group_info_t;
 
-/* Returns when all ranks have joined, or fails on all of them and leaves the name free. */
+/* Returns when all ranks have joined, or fails on all of them and leaves the name free. GPUs that
+ * cannot access each other are SYMM_ERROR_UNSUPPORTED. Ranks on distinct GPUs get multicast if all
+ * can have it and it passes a known-answer check; otherwise all go on without. */
 SYMM_API symm_result_t symm_group_join(symm_client_t* client, const symm_group_options_t* options,
                                        symm_group_t** group);
 /* For a thread that drives several ranks: start all, then finish all. Finishing consumes `pending`
@@ -127,6 +146,27 @@ SYMM_API symm_result_t symm_group_join_start(symm_client_t* client,
                                              symm_pending_join_t** pending);
 SYMM_API symm_result_t symm_group_join_finish(symm_pending_join_t* pending, symm_group_t** group);
 
+#define SYMM_NO_COLOR (-1)
+
+typedef struct {
+  size_t struct_size;
+  uint32_t flags;      /* Added to the parent's. */
+  uint32_t max_blocks; /* Default: this rank's cap in the parent. */
+} symm_split_options_t;
+
+/* Every rank of `parent` calls it, in the same order as its other splits. Those with the same
+ * `color`, 0 or more, form a new group, ranked by `key` and then by their ranks in the parent. A
+ * rank with SYMM_NO_COLOR gets NULL. If a rank is late or gone, all get that error.
+ * The new group starts with the parent's device, timeout and pad size, and does not depend on it.
+ * `options` may be NULL. */
+SYMM_API symm_result_t symm_group_split(symm_group_t* parent, int32_t color, int32_t key,
+                                        const symm_split_options_t* options, symm_group_t** group);
+/* As for joining. */
+SYMM_API symm_result_t symm_group_split_start(symm_group_t* parent, int32_t color, int32_t key,
+                                              const symm_split_options_t* options,
+                                              symm_pending_join_t** pending);
+SYMM_API symm_result_t symm_group_split_finish(symm_pending_join_t* pending, symm_group_t** group);
+
 /* Waits for this rank's eager collectives and releases, then gives up the rank and the handle. It
  * does so even when it returns an error, or the group has failed. Graph replays and your own
  * kernels on the group's windows must have finished. Its windows are still yours to release. */
@@ -135,6 +175,10 @@ SYMM_API symm_result_t symm_group_leave(symm_group_t* group);
 SYMM_API symm_result_t symm_group_get_info(symm_group_t* group, symm_group_info_t* info);
 /* Takes effect at once, also for waits under way and for captured graphs. */
 SYMM_API symm_result_t symm_group_set_timeout(symm_group_t* group, uint64_t timeout_ms);
+#define SYMM_DEFAULT_PAD_BYTES 9216
+/* Sizes the signal pads of the windows that this rank asks for from now on: a multiple of 8, up to
+ * 64 MiB. Ranks that differ fail that rendezvous. */
+SYMM_API symm_result_t symm_group_set_pad_bytes(symm_group_t* group, uint64_t bytes);
 /* Fails the group on every rank, ending all its waits. */
 SYMM_API symm_result_t symm_group_abort(symm_group_t* group);
 

@@ -46,12 +46,18 @@ Handle* Make(Function function, Arguments... arguments) {
   return handle;
 }
 
-template <typename Info, typename Handle>
-Info GetInfo(symm_result_t (*get)(Handle*, Info*), Handle* handle) {
+// Calls a C function whose last parameter receives an info struct.
+template <typename Info, typename Function, typename... Arguments>
+Info Query(Function function, Arguments... arguments) {
   Info info{};
   info.struct_size = sizeof(info);
-  ThrowIfFailed(get(handle, &info));
+  ThrowIfFailed(function(arguments..., &info));
   return info;
+}
+
+template <typename Info, typename Handle>
+Info GetInfo(symm_result_t (*get)(Handle*, Info*), Handle* handle) {
+  return Query<Info>(get, handle);
 }
 
 // Set-up that has been started. Dropping it finishes it and drops the result.

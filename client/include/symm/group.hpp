@@ -5,9 +5,22 @@
 #include <chrono>
 #include <string>
 #include <symm/call_types.hpp>
+#include <symm/heap.hpp>
 #include <symm/memory.hpp>
+#include <symm/topology.hpp>
 
 namespace symm {
+
+class Group;
+using PendingGroup =
+    detail::Started<Group, symm_pending_join_t, symm_group_t, symm_group_join_finish>;
+
+struct SplitOptions {
+  uint32_t flags = 0;
+  uint32_t max_blocks = 0;
+
+  symm_split_options_t ToC() const { return {sizeof(symm_split_options_t), flags, max_blocks}; }
+};
 
 // The destructor leaves the group.
 class Group {
@@ -15,12 +28,29 @@ class Group {
   explicit Group(symm_group_t* adopted) : handle_(adopted) {}
 
   symm_group_t* get() const { return handle_.get(); }
+  // False for what a split gives a rank with SYMM_NO_COLOR.
+  explicit operator bool() const { return handle_ != nullptr; }
   symm_group_info_t info() const { return detail::GetInfo(symm_group_get_info, get()); }
   int rank() const { return info().rank; }
   int size() const { return info().size; }
 
-  Window Allocate(uint64_t bytes, const char* name = nullptr) const {
-    return Window(detail::Make<symm_window_t>(symm_window_allocate, get(), bytes, name));
+  Group Split(int color, int key, const SplitOptions& options = {}) const {
+    const symm_split_options_t c_options = options.ToC();
+    return Group(detail::Make<symm_group_t>(symm_group_split, get(), color, key, &c_options));
+  }
+  PendingGroup StartSplit(int color, int key, const SplitOptions& options = {}) const {
+    const symm_split_options_t c_options = options.ToC();
+    return PendingGroup(
+        detail::Make<symm_pending_join_t>(symm_group_split_start, get(), color, key, &c_options));
+  }
+
+  void SetPadBytes(uint64_t bytes) const { ThrowIfFailed(symm_group_set_pad_bytes(get(), bytes)); }
+  Window Allocate(uint64_t bytes, const char* name = nullptr, uint32_t flags = 0) const {
+    return Window(
+        detail::Make<symm_window_t>(symm_window_allocate_with_flags, get(), bytes, flags, name));
+  }
+  Heap AllocateHeap(uint64_t bytes, const char* name = "heap", uint32_t flags = 0) const {
+    return Heap(Allocate(bytes, name, flags));
   }
   Window Rendezvous(const Buffer& buffer, const char* name = nullptr) const {
     return Window(detail::Make<symm_window_t>(symm_window_rendezvous, get(), buffer.get(), name));
@@ -52,9 +82,6 @@ class Group {
   detail::Owner<symm_group_t, symm_group_leave> handle_;
 };
 
-using PendingGroup =
-    detail::Started<Group, symm_pending_join_t, symm_group_t, symm_group_join_finish>;
-
 struct GroupOptions {
   std::string name;
   int rank = 0;
@@ -72,8 +99,9 @@ struct GroupOptions {
 
 class Client {
  public:
-  explicit Client(const char* runtime_dir = nullptr, const char* job_key = nullptr) {
-    const symm_client_options_t options{sizeof(options), runtime_dir, job_key};
+  explicit Client(const char* runtime_dir = nullptr, const char* job_key = nullptr,
+                  uint32_t flags = 0) {
+    const symm_client_options_t options{sizeof(options), runtime_dir, job_key, flags, 0};
     handle_.reset(detail::Make<symm_client_t>(symm_client_connect, &options));
   }
 
@@ -90,6 +118,16 @@ class Client {
   }
   Buffer Allocate(int device, uint64_t bytes, uint32_t flags = 0) const {
     return Buffer(detail::Make<symm_buffer_t>(symm_buffer_allocate, get(), device, bytes, flags));
+  }
+  Buffer AllocatePersistent(int device, uint64_t id, uint64_t bytes, uint32_t flags = 0) const {
+    return Buffer(detail::Make<symm_buffer_t>(symm_buffer_allocate_persistent, get(), device, id,
+                                              bytes, flags));
+  }
+  void DropPersistent(int device, uint64_t id) const {
+    ThrowIfFailed(symm_buffer_drop_persistent(get(), device, id));
+  }
+  Buffer Register(int device, void* data, uint64_t bytes) const {
+    return Buffer(detail::Make<symm_buffer_t>(symm_buffer_register, get(), device, data, bytes));
   }
 
  private:

@@ -1,9 +1,10 @@
-/* Buffers and windows. <symm/symm.h> has the rules that every call follows. */
+/* Buffers, windows and heaps. <symm/symm.h> has the rules that every call follows. */
 #ifndef SYMM_MEMORY_H_
 #define SYMM_MEMORY_H_
 
 /* NOLINTBEGIN(modernize-*,performance-enum-size,readability-identifier-naming): this is C. */
 #include <symm/core.h>
+#include <symm/topology.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -11,13 +12,26 @@ extern "C" {
 
 /* ---- Buffers ---- */
 
-/* Memory that can be shared. Its contents start undefined; its address is a multiple of 512. */
+/* Memory that can be shared. When allocated, its contents start undefined and its address is a
+ * multiple of 512. Its size may be 0. */
 typedef struct symm_buffer symm_buffer_t;
 
 enum {
   /* Shares its segment with no other buffer, as is anyway so above 1 MiB. Peers can reach the whole
    * segment of a buffer that they are given. */
-  SYMM_BUFFER_OWN_SEGMENT = 1
+  SYMM_BUFFER_OWN_SEGMENT = 1,
+  /* Its windows get a multicast address, in a group that has multicast, if every rank's buffer has
+   * this flag and the node has a slot to spare. Implies a segment of its own. */
+  SYMM_BUFFER_MULTICAST = 2
+};
+
+/* How a buffer reaches its peers. It must be the same on every rank of a window. */
+typedef int32_t symm_handle_kind_t;
+enum {
+  SYMM_HANDLE_MEMFD = 1,
+  SYMM_HANDLE_POSIX_FD = 2,
+  SYMM_HANDLE_FABRIC = 3,
+  SYMM_HANDLE_LEGACY_IPC = 4
 };
 
 typedef struct {
@@ -25,6 +39,7 @@ typedef struct {
   void* data;
   uint64_t bytes;
   int32_t device;
+  symm_handle_kind_t handle;
 } symm_buffer_info_t;
 
 /* Allocating and freeing are local, and never wait for a peer. */
@@ -33,6 +48,27 @@ SYMM_API symm_result_t symm_buffer_allocate(symm_client_t* client, int device, u
 /* The memory stays until `stream` has passed this point and every rank has released its windows. */
 SYMM_API symm_result_t symm_buffer_free(symm_buffer_t* buffer, symm_stream_t stream);
 SYMM_API symm_result_t symm_buffer_get_info(symm_buffer_t* buffer, symm_buffer_info_t* info);
+
+/* The first call with an `id`, for this client and device, allocates. Freeing the buffer keeps the
+ * memory, and later calls return it at once: the same address, with its contents. They need the
+ * same size and flags, and are refused until the ID's last buffer has been freed. Work that still
+ * touches the memory, on any rank, is yours to order. */
+SYMM_API symm_result_t symm_buffer_allocate_persistent(symm_client_t* client, int device,
+                                                       uint64_t id, uint64_t bytes, uint32_t flags,
+                                                       symm_buffer_t** buffer);
+/* Gives up the memory of an ID whose buffer has been freed. The client's end does so too. */
+SYMM_API symm_result_t symm_buffer_drop_persistent(symm_client_t* client, int device, uint64_t id);
+
+/* Makes a buffer of your own GPU memory: a range that starts at a multiple of 16, within one
+ * cudaMalloc allocation or one cuMemMap of exportable memory. Peers can reach all of that
+ * allocation. Managed, stream-pool and host memory are SYMM_ERROR_UNSUPPORTED. It gets no
+ * multicast. Keep the memory until symm_buffer_unregister succeeds. */
+SYMM_API symm_result_t symm_buffer_register(symm_client_t* client, int device, void* data,
+                                            uint64_t bytes, symm_buffer_t** buffer);
+/* Waits until every rank has released the buffer's windows, or gone, and gives up the handle. After
+ * a timeout you still have it. symm_buffer_free gives it up without waiting, for memory that lasts
+ * as long as the job. */
+SYMM_API symm_result_t symm_buffer_unregister(symm_buffer_t* buffer, uint64_t timeout_ms);
 
 /* ---- Windows ---- */
 
@@ -54,6 +90,9 @@ typedef struct {
   uint64_t pad_bytes;
   const uint64_t* pads;
   const uint64_t* pads_on_device;
+  /* The buffer on all ranks at once, for multimem instructions only. NULL on every rank or none. */
+  void* multicast;
+  const char* no_multicast; /* Why it is NULL; empty if it is not. */
 } symm_window_info_t;
 
 /* Every rank passes a buffer of the same size, on its group's device, and the same `name` (NULL for
@@ -71,10 +110,43 @@ SYMM_API symm_result_t symm_window_rendezvous_finish(symm_pending_window_t* pend
  * all hear why at once. */
 SYMM_API symm_result_t symm_window_allocate(symm_group_t* group, uint64_t bytes, const char* name,
                                             symm_window_t** window);
+/* The same, with the flags of symm_buffer_allocate. */
+SYMM_API symm_result_t symm_window_allocate_with_flags(symm_group_t* group, uint64_t bytes,
+                                                       uint32_t flags, const char* name,
+                                                       symm_window_t** window);
 /* Says that this rank is done with the window once `stream` has passed this point and the group's
  * earlier collectives have ended. Does not wait. Not allowed in a graph capture. */
 SYMM_API symm_result_t symm_window_release(symm_window_t* window, symm_stream_t stream);
 SYMM_API symm_result_t symm_window_get_info(symm_window_t* window, symm_window_info_t* info);
+
+/* ---- Heaps ---- */
+
+/* An allocator of offsets into one window, whose table then serves many tensors. Its calls are
+ * local and never wait. Ranks that make the same calls in the same order get the same offsets. */
+typedef struct symm_heap symm_heap_t;
+
+/* Offsets are multiples of it. Sizes are rounded up to it, and the window's size down. */
+#define SYMM_HEAP_ALIGNMENT 256
+
+typedef struct {
+  size_t struct_size;
+  symm_window_t* window;
+  uint64_t capacity;
+  uint64_t used;
+  uint64_t largest_free;
+  uint64_t allocations;
+} symm_heap_info_t;
+
+/* The window stays yours to release. Make only one heap on it. */
+SYMM_API symm_result_t symm_heap_create(symm_window_t* window, symm_heap_t** heap);
+SYMM_API symm_result_t symm_heap_destroy(symm_heap_t* heap);
+/* The memory is neither cleared nor touched. A full heap is SYMM_ERROR_OUT_OF_MEMORY. */
+SYMM_API symm_result_t symm_heap_allocate(symm_heap_t* heap, uint64_t bytes, uint64_t* offset);
+/* The next allocation may return the range: waiting for streams or peers would make ranks' offsets
+ * differ. It stays mapped, so a late access never faults, but it may hit the next owner. Stream
+ * order is enough for collectives; put a barrier between one-sided accesses and the reuse. */
+SYMM_API symm_result_t symm_heap_free(symm_heap_t* heap, uint64_t offset);
+SYMM_API symm_result_t symm_heap_get_info(symm_heap_t* heap, symm_heap_info_t* info);
 
 #ifdef __cplusplus
 }

@@ -4,6 +4,7 @@
 
 #include <symm/memory.h>
 
+#include <chrono>
 #include <symm/core.hpp>
 #include <tuple>
 
@@ -28,6 +29,11 @@ class Buffer {
 
   void Free(symm_stream_t stream) {
     ThrowIfFailed(symm_buffer_free(get(), stream));
+    std::ignore = handle_.release();
+  }
+  // For registered memory, which you may free once this has returned.
+  void Unregister(std::chrono::milliseconds timeout) {
+    ThrowIfFailed(symm_buffer_unregister(get(), static_cast<uint64_t>(timeout.count())));
     std::ignore = handle_.release();
   }
 

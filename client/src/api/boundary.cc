@@ -79,6 +79,22 @@ absl::Status CheckFlags(uint32_t flags, uint32_t known) {
   return Invalid("flags 0x%x are not known: the valid bits are 0x%x", flags, known);
 }
 
+absl::Status CheckBytes(uint64_t bytes) {
+  if (bytes <= abi::kMaxBytes) return absl::OkStatus();
+  return Invalid("size %d is out of range: use 0 to %d bytes", bytes, abi::kMaxBytes);
+}
+
+absl::StatusOr<Placement> PlacementOf(uint32_t buffer_flags) {
+  SYMM_RETURN_IF_ERROR(CheckFlags(buffer_flags, SYMM_BUFFER_OWN_SEGMENT | SYMM_BUFFER_MULTICAST));
+  if ((buffer_flags & SYMM_BUFFER_MULTICAST) != 0) return Placement::kForMulticast;
+  return buffer_flags != 0 ? Placement::kOwnSegment : Placement::kAnywhere;
+}
+
+absl::StatusOr<std::shared_ptr<Fence>> FenceOrNone(absl::StatusOr<std::shared_ptr<Fence>> fence) {
+  if (absl::IsDataLoss(fence.status())) return nullptr;
+  return fence;
+}
+
 absl::Status CheckStructSize(const void* user, const char* name, size_t first_size) {
   SYMM_RETURN_IF_ERROR(CheckNotNull(user, name));
   const size_t size = *static_cast<const size_t*>(user);

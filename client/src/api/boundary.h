@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "client/src/device/handle_table.h"
+#include "client/src/session/heap.h"
 #include "client/src/session/member.h"
 
 namespace symm::client {
@@ -17,11 +18,19 @@ namespace symm::client {
 struct BufferObject {
   std::shared_ptr<Session> session;
   std::shared_ptr<const Allocation> allocation;
+  std::shared_ptr<const void> persistent_claim;
 };
 
 struct WindowObject {
   std::shared_ptr<Member> member;
   WindowView view;
+};
+
+struct HeapObject {
+  HeapObject(symm_window_t* handle, uint64_t bytes) : window(handle), heap(bytes) {}
+
+  symm_window_t* const window;
+  Heap heap;
 };
 
 template <typename Object>
@@ -32,6 +41,7 @@ struct Handles {
   HandleTable<Member> groups{"group"};
   HandleTable<BufferObject> buffers{"buffer"};
   HandleTable<WindowObject> windows{"window"};
+  HandleTable<HeapObject> heaps{"heap"};
   HandleTable<Pending<Member>> pending_groups{"pending join"};
   HandleTable<Pending<WindowObject>> pending_windows{"pending window"};
 };
@@ -44,13 +54,20 @@ symm_result_t Enter(absl::FunctionRef<absl::Status()> body) noexcept;
 
 absl::Status CheckNotNull(const void* pointer, const char* name);
 absl::Status CheckFlags(uint32_t flags, uint32_t known);
+// Of a buffer.
+absl::Status CheckBytes(uint64_t bytes);
+absl::StatusOr<Placement> PlacementOf(uint32_t buffer_flags);
 
-// Checks that `out` can take the handle before making the object.
+// A bad stream leaves the handle with the caller. After a device fault, though, nothing is running
+// and no fence can be recorded: the memory is then given up without one.
+absl::StatusOr<std::shared_ptr<Fence>> FenceOrNone(absl::StatusOr<std::shared_ptr<Fence>> fence);
+
+// Checks that `out` can take the handle before making the object. No object gives a null handle.
 template <typename Object, typename Handle, typename Make>
 absl::Status Produce(HandleTable<Object>& table, Handle** out, Make make) {
   SYMM_RETURN_IF_ERROR(CheckNotNull(static_cast<void*>(out), "the pointer for the result"));
   SYMM_ASSIGN_OR_RETURN(std::shared_ptr<Object> object, make());
-  *out = static_cast<Handle*>(table.Add(std::move(object)));
+  *out = object == nullptr ? nullptr : static_cast<Handle*>(table.Add(std::move(object)));
   return absl::OkStatus();
 }
 

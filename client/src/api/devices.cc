@@ -1,11 +1,18 @@
-// The C entry points for devices and streams.
+// The C entry points for devices, their topology, and streams.
 
 #include "client/src/api/boundary.h"
+#include "client/src/device/topology.h"
 
 namespace symm::client {
 namespace {
 
 static_assert(Device::kHost == SYMM_DEVICE_HOST);
+static_assert(static_cast<int>(HandleKind::kMemfd) == SYMM_HANDLE_MEMFD &&
+              static_cast<int>(HandleKind::kPosixFd) == SYMM_HANDLE_POSIX_FD &&
+              static_cast<int>(HandleKind::kFabric) == SYMM_HANDLE_FABRIC &&
+              static_cast<int>(HandleKind::kLegacyIpc) == SYMM_HANDLE_LEGACY_IPC);
+
+constexpr NvLinks kUnknownLinks{-1, -1};
 
 symm_result_t WithExecutor(int ordinal, absl::FunctionRef<absl::Status(Executor&)> body) {
   return Enter([&] {
@@ -25,6 +32,33 @@ SYMM_API int symm_gpu_count() {
     return absl::OkStatus();
   });
   return count;
+}
+
+SYMM_API symm_result_t symm_gpu_get_info(int gpu, symm_gpu_info_t* info) {
+  return Enter([&] {
+    SYMM_ASSIGN_OR_RETURN(const GpuFacts facts, DescribeGpu(gpu));
+    symm_gpu_info_t filled{};
+    facts.uuid.copy(filled.uuid, sizeof(filled.uuid) - 1);
+    facts.name.copy(filled.name, sizeof(filled.name) - 1);
+    filled.multicast = facts.multicast ? 1 : 0;
+    filled.nvlinks = facts.nvlinks.value_or(kUnknownLinks).count;
+    filled.switch_nvlinks = facts.nvlinks.value_or(kUnknownLinks).through_switch;
+    return WriteInfo(filled, info, 200);
+  });
+}
+
+SYMM_API symm_result_t symm_link_get_info(int from, int to, symm_link_info_t* info) {
+  return Enter([&] {
+    SYMM_ASSIGN_OR_RETURN(const LinkFacts facts, DescribeLink(from, to));
+    const NvLinks links = facts.nvlinks.value_or(kUnknownLinks);
+    return WriteInfo<symm_link_info_t>({0, facts.peer_access ? 1 : 0, links.count,
+                                        links.through_switch, facts.native_atomics ? 1 : 0},
+                                       info, 24);
+  });
+}
+
+SYMM_API symm_result_t symm_gpu_probe_fabric(int gpu) {
+  return Enter([&] { return ProbeFabricOn(gpu); });
 }
 
 SYMM_API symm_result_t symm_stream_create(int device, symm_stream_t* stream) {

@@ -8,7 +8,38 @@
 namespace symm::client {
 namespace {
 
-static_assert(abi::kMaxRanks == SYMM_MAX_RANKS);
+static_assert(abi::kMaxRanks == SYMM_MAX_RANKS && kNoColor == SYMM_NO_COLOR &&
+              kDefaultPadBytes == SYMM_DEFAULT_PAD_BYTES);
+
+constexpr uint64_t kMaxPadBytes = 64 << 20;
+
+// Descriptors reach every rank of a node and need no IMEX channel, so automatic mode takes them.
+absl::StatusOr<bool> WantsFabric(uint32_t flags) {
+  SYMM_RETURN_IF_ERROR(CheckFlags(flags, SYMM_CLIENT_FABRIC_HANDLES));
+  const std::string mode = env::Get(env::kHandles).value_or("auto");
+  if (mode != "auto" && mode != "fabric") {
+    return Invalid("%s is %s: use auto or fabric", env::kHandles, Quote(mode));
+  }
+  return flags != 0 || mode == "fabric";
+}
+
+absl::Status AddFlags(uint32_t flags, JoinOptions& options) {
+  SYMM_RETURN_IF_ERROR(CheckFlags(
+      flags, SYMM_GROUP_TRAP_ON_FAILURE | SYMM_GROUP_NO_MULTICAST | SYMM_GROUP_DETERMINISTIC));
+  options.trap_on_failure |= (flags & SYMM_GROUP_TRAP_ON_FAILURE) != 0;
+  options.no_multicast |= (flags & SYMM_GROUP_NO_MULTICAST) != 0;
+  options.deterministic |= (flags & SYMM_GROUP_DETERMINISTIC) != 0;
+  if (options.trap_on_failure && options.device->is_host()) {
+    return Invalid("SYMM_GROUP_TRAP_ON_FAILURE is for GPUs: leave it out for a host group");
+  }
+  return absl::OkStatus();
+}
+
+uint32_t FlagsOf(const JoinOptions& options) {
+  return (options.trap_on_failure ? SYMM_GROUP_TRAP_ON_FAILURE : 0) |
+         (options.no_multicast ? SYMM_GROUP_NO_MULTICAST : 0) |
+         (options.deterministic ? SYMM_GROUP_DETERMINISTIC : 0);
+}
 
 absl::StatusOr<uint64_t> DefaultTimeoutMs() {
   SYMM_ASSIGN_OR_RETURN(const absl::Duration timeout,
@@ -23,24 +54,34 @@ absl::StatusOr<SetUp<Member>> PrepareJoin(symm_client_t* client, const symm_grou
   SYMM_RETURN_IF_ERROR(CheckNotNull(given.name, "the group name"));
   SYMM_RETURN_IF_ERROR(CheckName("group name", given.name));
   SYMM_RETURN_IF_ERROR(CheckRank(given.rank, given.size));
-  SYMM_RETURN_IF_ERROR(CheckFlags(given.flags, SYMM_GROUP_TRAP_ON_FAILURE));
   if (given.reserved != 0) return Invalid("options.reserved is %d: it must be 0", given.reserved);
 
   JoinOptions options{.name = given.name,
                       .rank = given.rank,
                       .size = given.size,
                       .timeout_ms = given.timeout_ms,
-                      .max_blocks = given.max_blocks,
-                      .trap_on_failure = (given.flags & SYMM_GROUP_TRAP_ON_FAILURE) != 0};
+                      .max_blocks = given.max_blocks};
   if (options.timeout_ms == 0) {
     SYMM_ASSIGN_OR_RETURN(options.timeout_ms, DefaultTimeoutMs());
   }
   SYMM_RETURN_IF_ERROR(CheckTimeout(options.timeout_ms));
   SYMM_ASSIGN_OR_RETURN(options.device, Device::Open(given.device));
-  if (options.trap_on_failure && options.device->is_host()) {
-    return Invalid("SYMM_GROUP_TRAP_ON_FAILURE is for GPUs: a host group takes flags 0");
-  }
+  SYMM_RETURN_IF_ERROR(AddFlags(given.flags, options));
   return [session, options] { return Member::Join(session, options); };
+}
+
+// Takes the split's number, so nothing after it may refuse the call.
+absl::StatusOr<SetUp<Member>> PrepareSplit(symm_group_t* group, int color, int key,
+                                           const symm_split_options_t* user) {
+  SYMM_ASSIGN_OR_RETURN(const auto parent, AllHandles().groups.Find(group));
+  SYMM_ASSIGN_OR_RETURN(const symm_split_options_t given, ReadOptions(user, 16));
+  SYMM_RETURN_IF_ERROR(CheckColor(color));
+  JoinOptions options = parent->options();
+  SYMM_RETURN_IF_ERROR(AddFlags(given.flags, options));
+  if (given.max_blocks != 0) options.max_blocks = given.max_blocks;
+  return [=, number = parent->NextSplitNumber()] {
+    return parent->Split(number, color, key, options);
+  };
 }
 
 symm_result_t WithMember(symm_group_t* group, absl::FunctionRef<absl::Status(Member&)> body) {
@@ -58,10 +99,12 @@ SYMM_API symm_result_t symm_client_connect(const symm_client_options_t* options,
                                            symm_client_t** client) {
   return Enter([&] {
     SYMM_ASSIGN_OR_RETURN(const symm_client_options_t given, ReadOptions(options, 24));
+    SYMM_ASSIGN_OR_RETURN(const bool fabric, WantsFabric(given.flags));
+    if (given.reserved != 0) return Invalid("options.reserved is %d: it must be 0", given.reserved);
     DaemonChoice choice;
     if (given.runtime_dir != nullptr) choice.runtime_dir = given.runtime_dir;
     if (given.job_key != nullptr) choice.job_key = given.job_key;
-    return Produce(AllHandles().clients, client, [&] { return Session::Open(choice); });
+    return Produce(AllHandles().clients, client, [&] { return Session::Open(choice, fabric); });
   });
 }
 
@@ -93,6 +136,27 @@ SYMM_API symm_result_t symm_group_join_finish(symm_pending_join_t* pending, symm
   });
 }
 
+SYMM_API symm_result_t symm_group_split(symm_group_t* parent, int32_t color, int32_t key,
+                                        const symm_split_options_t* options, symm_group_t** group) {
+  return Enter([&] {
+    return Produce(AllHandles().groups, group,
+                   [&] { return RunNow(PrepareSplit(parent, color, key, options)); });
+  });
+}
+
+SYMM_API symm_result_t symm_group_split_start(symm_group_t* parent, int32_t color, int32_t key,
+                                              const symm_split_options_t* options,
+                                              symm_pending_join_t** pending) {
+  return Enter([&] {
+    return Produce(AllHandles().pending_groups, pending,
+                   [&] { return Start(PrepareSplit(parent, color, key, options)); });
+  });
+}
+
+SYMM_API symm_result_t symm_group_split_finish(symm_pending_join_t* pending, symm_group_t** group) {
+  return symm_group_join_finish(pending, group);
+}
+
 SYMM_API symm_result_t symm_group_leave(symm_group_t* group) {
   return Enter([&] {
     SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Take(group));
@@ -102,6 +166,7 @@ SYMM_API symm_result_t symm_group_leave(symm_group_t* group) {
 
 SYMM_API symm_result_t symm_group_get_info(symm_group_t* group, symm_group_info_t* info) {
   return WithMember(group, [&](const Member& member) {
+    const JoinOptions options = member.options();
     return WriteInfo<symm_group_info_t>({.struct_size = 0,
                                          .id = member.seat().id.group_id(),
                                          .generation = member.generation(),
@@ -109,7 +174,12 @@ SYMM_API symm_result_t symm_group_get_info(symm_group_t* group, symm_group_info_
                                          .size = member.seat().size,
                                          .device = member.seat().device->ordinal,
                                          .max_blocks = member.shape().max_blocks,
-                                         .scratch_bytes = member.scratch_bytes()},
+                                         .scratch_bytes = member.scratch_bytes(),
+                                         .name = member.name().c_str(),
+                                         .pad_bytes = options.pad_bytes,
+                                         .flags = FlagsOf(options),
+                                         .multicast = member.no_multicast().empty() ? 1 : 0,
+                                         .no_multicast = member.no_multicast().c_str()},
                                         info, 48);
   });
 }
@@ -118,6 +188,17 @@ SYMM_API symm_result_t symm_group_set_timeout(symm_group_t* group, uint64_t time
   return WithMember(group, [&](Member& member) {
     SYMM_RETURN_IF_ERROR(CheckTimeout(timeout_ms));
     member.SetTimeout(timeout_ms);
+    return absl::OkStatus();
+  });
+}
+
+SYMM_API symm_result_t symm_group_set_pad_bytes(symm_group_t* group, uint64_t bytes) {
+  return WithMember(group, [&](Member& member) {
+    if (bytes == 0 || bytes > kMaxPadBytes || bytes % sizeof(uint64_t) != 0) {
+      return Invalid("pad size %d is not valid: use a multiple of 8, from 8 to %d", bytes,
+                     kMaxPadBytes);
+    }
+    member.SetPadBytes(bytes);
     return absl::OkStatus();
   });
 }

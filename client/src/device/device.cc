@@ -1,6 +1,5 @@
 #include "client/src/device/device.h"
 
-#include <absl/strings/escaping.h>
 #include <sched.h>
 
 #include <map>
@@ -18,13 +17,6 @@ Device OpenHost() {
   return {Device::kHost, "host", static_cast<uint32_t>(count), NewHostMemory(), NewHostExecutor()};
 }
 
-// As nvidia-smi prints it.
-std::string FormatUuid(const CUuuid& uuid) {
-  std::string text = absl::BytesToHexString({uuid.bytes, sizeof(uuid.bytes)});
-  for (const size_t dash : {20, 16, 12, 8}) text.insert(dash, "-");
-  return "GPU-" + text;
-}
-
 absl::StatusOr<Device> OpenGpu(int ordinal) {
   SYMM_ASSIGN_OR_RETURN(const int count, Device::CountGpus());
   if (ordinal >= count) {
@@ -40,15 +32,14 @@ absl::StatusOr<Device> OpenGpu(int ordinal) {
                  "GPU %d has compute capability %d; symm needs 8.0 or later", ordinal,
                  gpu.architecture);
   }
-  CUuuid uuid{};
   int multiprocessors = 0;
-  SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuDeviceGetUuid, &uuid, gpu.device));
+  SYMM_ASSIGN_OR_RETURN(std::string uuid, gpu.cuda.UuidOf(gpu.device));
   SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuDeviceGetAttribute, &multiprocessors,
                                CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu.device));
   SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuDevicePrimaryCtxRetain, &gpu.context, gpu.device));
   SYMM_ASSIGN_OR_RETURN(std::unique_ptr<Memory> memory, NewGpuMemory(gpu));
-  return Device{ordinal, FormatUuid(uuid), static_cast<uint32_t>(multiprocessors),
-                std::move(memory), NewGpuExecutor(gpu)};
+  return Device{ordinal, std::move(uuid), static_cast<uint32_t>(multiprocessors), std::move(memory),
+                NewGpuExecutor(gpu)};
 }
 
 }  // namespace

@@ -1,6 +1,3 @@
-#include <fcntl.h>
-
-#include <cerrno>
 #include <cstring>
 #include <optional>
 
@@ -14,17 +11,15 @@ namespace {
 class HostMapping final : public Mapping {
  public:
   HostMapping(SharedMapping mapping, UniqueFd fd)
-      : mapping_(std::move(mapping)), fd_(std::move(fd)) {
+      : Mapping(HandleKind::kMemfd, reinterpret_cast<uint64_t>(mapping.data()), mapping.bytes()),
+        mapping_(std::move(mapping)),
+        fd_(std::move(fd)) {
     if (fd_.valid()) guard_.emplace(fd_.get());
   }
 
-  uint64_t address() const override { return reinterpret_cast<uint64_t>(mapping_.data()); }
-  uint64_t bytes() const override { return mapping_.bytes(); }
-
-  absl::StatusOr<UniqueFd> Export() const override {
-    UniqueFd copy(fcntl(fd_.get(), F_DUPFD_CLOEXEC, 0));
-    if (!copy.valid()) return SystemError(errno, "copy a descriptor");
-    return copy;
+  absl::StatusOr<ShareableHandle> Export() const override {
+    SYMM_ASSIGN_OR_RETURN(UniqueFd copy, CopyDescriptor(fd_.get()));
+    return ShareableHandle{.descriptor = std::move(copy)};
   }
 
  private:
@@ -35,21 +30,37 @@ class HostMapping final : public Mapping {
 
 class HostMemory final : public Memory {
  public:
-  MemoryKind kind() const override { return MemoryKind::kMemfd; }
-
-  absl::StatusOr<std::shared_ptr<Mapping>> Create(uint64_t bytes) override {
+  absl::StatusOr<std::shared_ptr<Mapping>> Create(uint64_t bytes,
+                                                  SegmentOptions /*options*/) override {
     const uint64_t rounded = (bytes + 4095) / 4096 * 4096;
     SYMM_ASSIGN_OR_RETURN(UniqueFd fd, CreateSealedMemory("symm-segment", rounded));
     SYMM_ASSIGN_OR_RETURN(SharedMapping mapping, SharedMapping::Map(fd.get(), rounded));
     return std::make_shared<HostMapping>(std::move(mapping), std::move(fd));
   }
 
-  absl::StatusOr<std::shared_ptr<Mapping>> Import(int fd, uint64_t bytes) override {
-    SYMM_ASSIGN_OR_RETURN(SharedMapping mapping, SharedMapping::Map(fd, bytes));
+  absl::StatusOr<std::shared_ptr<Mapping>> Register(uint64_t /*address*/, uint64_t /*bytes*/,
+                                                    bool /*fabric*/) override {
+    return absl::UnimplementedError("only GPU memory can be registered; use symm_buffer_allocate");
+  }
+
+  absl::StatusOr<std::shared_ptr<Mapping>> Import(HandleKind /*kind*/,
+                                                  const ShareableHandle& handle,
+                                                  uint64_t bytes) override {
+    SYMM_ASSIGN_OR_RETURN(SharedMapping mapping,
+                          SharedMapping::Map(handle.descriptor.get(), bytes));
     return std::make_shared<HostMapping>(std::move(mapping), UniqueFd());
   }
 
   absl::Status Grant(Mapping& /*mapping*/) override { return absl::OkStatus(); }
+
+  absl::Status CheckMulticast() const override {
+    return absl::UnimplementedError("the host has no multicast");
+  }
+  absl::StatusOr<std::unique_ptr<MulticastBinding>> JoinMulticast(const ShareableHandle& /*object*/,
+                                                                  int /*devices*/,
+                                                                  uint64_t /*bytes*/) override {
+    return CheckMulticast();
+  }
 
   absl::Status Zero(uint64_t address, uint64_t bytes) override {
     std::memset(reinterpret_cast<void*>(address), 0, bytes);
@@ -58,6 +69,11 @@ class HostMemory final : public Memory {
 
   absl::Status Write(uint64_t address, std::span<const std::byte> data) override {
     std::memcpy(reinterpret_cast<void*>(address), data.data(), data.size());
+    return absl::OkStatus();
+  }
+
+  absl::Status Read(uint64_t address, std::span<std::byte> data) override {
+    std::memcpy(data.data(), reinterpret_cast<const void*>(address), data.size());
     return absl::OkStatus();
   }
 };

@@ -6,28 +6,53 @@
 #include <memory>
 #include <span>
 
+#include "platform/shareable_handle.h"
 #include "platform/status.h"
-#include "platform/unique_fd.h"
 
 namespace symm::client {
 
-enum class MemoryKind : uint8_t { kMemfd, kCudaVmm };
+// How a segment is shared. The values are those of v1::HandleKind.
+enum class HandleKind : uint8_t { kMemfd = 1, kPosixFd = 2, kFabric = 3, kLegacyIpc = 4 };
 
 // One segment, ours or a peer's, mapped into this process. The memory lasts while any process maps
-// it. Destroying a mapping may wait for running kernels.
+// it, unless it is registered. Destroying a mapping may wait for running kernels.
 class Mapping {
  public:
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
   virtual ~Mapping() = default;
 
-  virtual uint64_t address() const = 0;
-  virtual uint64_t bytes() const = 0;
-  // Only for a segment that this process created.
-  virtual absl::StatusOr<UniqueFd> Export() const = 0;
+  HandleKind kind() const { return kind_; }
+  uint64_t address() const { return address_; }
+  uint64_t bytes() const { return bytes_; }
+  // Only for a segment that this process created or registered.
+  virtual absl::StatusOr<ShareableHandle> Export() const = 0;
 
  protected:
-  Mapping() = default;
+  Mapping(HandleKind kind, uint64_t address, uint64_t bytes)
+      : kind_(kind), address_(address), bytes_(bytes) {}
+
+ private:
+  const HandleKind kind_;
+  const uint64_t address_;
+  const uint64_t bytes_;
+};
+
+// One device's part in a multicast object. Destroying it undoes whichever steps were taken, and may
+// wait for running kernels. Both steps block, with no timeout, until every device has joined.
+class MulticastBinding {
+ public:
+  virtual ~MulticastBinding() = default;
+
+  // Binds the whole of a segment that was created for multicast.
+  virtual absl::Status Bind(std::shared_ptr<const Mapping> segment) = 0;
+  // Returns the multicast address.
+  virtual absl::StatusOr<uint64_t> Map() = 0;
+};
+
+struct SegmentOptions {
+  bool fabric = false;     // On a GPU, share it by fabric handle and not by descriptor.
+  bool multicast = false;  // Size it so that it can be bound, where the device has multicast.
 };
 
 // One device's. Thread-safe.
@@ -35,16 +60,28 @@ class Memory {
  public:
   virtual ~Memory() = default;
 
-  virtual MemoryKind kind() const = 0;
   // Rounds `bytes` up to the driver's unit. The device can access the result.
-  virtual absl::StatusOr<std::shared_ptr<Mapping>> Create(uint64_t bytes) = 0;
-  virtual absl::StatusOr<std::shared_ptr<Mapping>> Import(int fd, uint64_t bytes) = 0;
-  // Lets this device access a mapping of the same kind. A repeat is cheap.
+  virtual absl::StatusOr<std::shared_ptr<Mapping>> Create(uint64_t bytes,
+                                                          SegmentOptions options = {}) = 0;
+  // The segment around a range of the caller's own memory, which stays the caller's.
+  virtual absl::StatusOr<std::shared_ptr<Mapping>> Register(uint64_t address, uint64_t bytes,
+                                                            bool fabric) = 0;
+  virtual absl::StatusOr<std::shared_ptr<Mapping>> Import(HandleKind kind,
+                                                          const ShareableHandle& handle,
+                                                          uint64_t bytes) = 0;
+  // Lets this device access a mapping of the same back end. A repeat is cheap.
   virtual absl::Status Grant(Mapping& mapping) = 0;
 
-  // Both are done when they return, and wait for no stream of the caller's.
+  // OK if the device says that it has multicast.
+  virtual absl::Status CheckMulticast() const = 0;
+  // Adds this device to an object of `devices` members and `bytes` each.
+  virtual absl::StatusOr<std::unique_ptr<MulticastBinding>> JoinMulticast(
+      const ShareableHandle& object, int devices, uint64_t bytes) = 0;
+
+  // These are done when they return, and wait for no stream of the caller's.
   virtual absl::Status Zero(uint64_t address, uint64_t bytes) = 0;
   virtual absl::Status Write(uint64_t address, std::span<const std::byte> data) = 0;
+  virtual absl::Status Read(uint64_t address, std::span<std::byte> data) = 0;
 };
 
 }  // namespace symm::client

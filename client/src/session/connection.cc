@@ -113,7 +113,7 @@ absl::StatusOr<std::vector<UniqueFd>> Connection::Fetch(const v1::ChannelRequest
   v1::ChannelRequest request;
   *request.mutable_fetch() = fetch;
   SYMM_ASSIGN_OR_RETURN(Answer answer, Ask(request, {}));
-  if (std::cmp_not_equal(answer.descriptors.size(), fetch.items_size())) {
+  if (std::cmp_not_equal(answer.descriptors.size(), fetch.multicast() ? 1 : fetch.items_size())) {
     return absl::InternalError("a descriptor from symmd did not arrive");
   }
   return std::move(answer.descriptors);
@@ -138,6 +138,11 @@ absl::StatusOr<v1::JoinReply> Connection::Join(const v1::JoinRequest& request) {
   return Call<v1::JoinReply>(&Stub::Join, request, absl::Milliseconds(request.timeout_ms()));
 }
 
+absl::StatusOr<v1::JoinReply> Connection::Split(const v1::SplitRequest& request) {
+  return Call<v1::JoinReply>(&Stub::Split, request,
+                             absl::Milliseconds(request.join().timeout_ms()));
+}
+
 absl::Status Connection::Leave(const v1::MemberId& member) {
   return Call<v1::Empty>(&Stub::Leave, member).status();
 }
@@ -153,6 +158,11 @@ absl::StatusOr<v1::RendezvousReply> Connection::Rendezvous(const v1::RendezvousR
 
 absl::Status Connection::Confirm(const v1::ConfirmRequest& request, absl::Duration timeout) {
   return Call<v1::Empty>(&Stub::Confirm, request, timeout).status();
+}
+
+absl::StatusOr<v1::MulticastReply> Connection::Multicast(const v1::MulticastRequest& request) {
+  return Call<v1::MulticastReply>(&Stub::Multicast, request,
+                                  absl::Milliseconds(request.timeout_ms()) + kMulticastPatience);
 }
 
 absl::StatusOr<v1::ReleaseReply> Connection::Release(const v1::ReleaseRequest& request) {

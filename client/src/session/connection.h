@@ -31,10 +31,12 @@ class Connection {
   absl::StatusOr<std::vector<UniqueFd>> Fetch(const v1::ChannelRequest::Fetch& fetch);
 
   absl::StatusOr<v1::JoinReply> Join(const v1::JoinRequest& request);
+  absl::StatusOr<v1::JoinReply> Split(const v1::SplitRequest& request);
   absl::Status Leave(const v1::MemberId& member);
   absl::Status Abort(const v1::MemberId& member);
   absl::StatusOr<v1::RendezvousReply> Rendezvous(const v1::RendezvousRequest& request);
   absl::Status Confirm(const v1::ConfirmRequest& request, absl::Duration timeout);
+  absl::StatusOr<v1::MulticastReply> Multicast(const v1::MulticastRequest& request);
   absl::StatusOr<v1::ReleaseReply> Release(const v1::ReleaseRequest& request);
 
   absl::StatusOr<v1::StatusReply> GetStatus();

@@ -34,9 +34,17 @@ void Janitor::Add(Chore chore) {
   changed_.notify_one();
 }
 
+// Behind a stalled stream there may be thousands of fences, which no allocation should walk.
 void Janitor::Sweep() {
-  CollectPassed();
+  constexpr size_t kPatience = 16;
+  CollectPassed(kPatience);
   DropGarbage();
+}
+
+void Janitor::Hurry() {
+  const std::scoped_lock lock(mutex_);
+  fresh_ = true;
+  changed_.notify_one();
 }
 
 void Janitor::Drain(const v1::MemberId& member) {
@@ -84,19 +92,31 @@ void Janitor::Work(const std::stop_token& stop) {
     if (stop.stop_requested()) return;
     rest = std::exchange(fresh_, false) ? milliseconds(1) : std::min(2 * rest, kLongestRest);
     lock.unlock();
+    const auto start = std::chrono::steady_clock::now();
     CollectPassed();
     CollectRetired();
+    const std::chrono::nanoseconds spent = std::chrono::steady_clock::now() - start;
     if (!paused()) DropGarbage();
     lock.lock();
+    // A round visits every chore that waits, so a round for each new one would be quadratic.
+    changed_.wait_for(lock, stop, std::min<std::chrono::nanoseconds>(4 * spent, kLongestRest / 4),
+                      [] { return false; });
   }
 }
 
-void Janitor::CollectPassed() {
+void Janitor::CollectPassed(size_t patience) {
   const std::scoped_lock lock(mutex_);
-  for (auto next = fenced_.begin(); next != fenced_.end();) {
+  for (auto next = fenced_.begin(); next != fenced_.end() && patience > 0;) {
     const auto chore = next++;
-    if (chore->fence != nullptr && !chore->fence->Passed()) continue;
+    if (chore->fence != nullptr && !chore->fence->Passed()) {
+      --patience;
+      continue;
+    }
     chore->fence = nullptr;
+    if (chore->drop_before_release) {
+      dropping_.splice(dropping_.end(), fenced_, chore);
+      continue;
+    }
     garbage_.push_back(std::move(chore->until_passed));
     if (chore->window.has_value()) {
       retiring_.splice(retiring_.end(), fenced_, chore);
@@ -135,8 +155,18 @@ void Janitor::CollectRetired() {
 
 void Janitor::DropGarbage() {
   std::list<Held> garbage;
-  const std::scoped_lock lock(mutex_);
-  garbage.swap(garbage_);  // Destroyed after the lock is released.
+  std::list<Chore> dropping;
+  std::unique_lock lock(mutex_);
+  garbage.swap(garbage_);
+  dropping.swap(dropping_);
+  lock.unlock();
+  garbage.clear();
+  if (dropping.empty()) return;
+  for (Chore& chore : dropping) chore.until_passed.clear();
+  lock.lock();
+  retiring_.splice(retiring_.end(), dropping);
+  fresh_ = true;
+  changed_.notify_one();
 }
 
 }  // namespace symm::client

@@ -25,6 +25,8 @@ class Janitor {
     std::optional<v1::ReleaseRequest::Item> window = {};
     Held until_passed = {};
     Held until_retired = {};  // Until every member has released the window, or gone.
+    // Whether `until_passed` must be gone before the release, which lets its owner free it.
+    bool drop_before_release = false;
   };
 
   explicit Janitor(Connection& connection);
@@ -36,6 +38,8 @@ class Janitor {
   void Add(Chore chore);
   // Drops, on this thread, what needs no word from the daemon. For set-up calls.
   void Sweep();
+  // Has its thread ask the daemon again now.
+  void Hurry();
   // Waits for the fences of one member's released windows.
   void Drain(const v1::MemberId& member);
 
@@ -46,7 +50,8 @@ class Janitor {
 
  private:
   void Work(const std::stop_token& stop);
-  void CollectPassed();
+  // Stops after `patience` fences that have not passed.
+  void CollectPassed(size_t patience = SIZE_MAX);
   void CollectRetired();
   void DropGarbage();
 
@@ -54,6 +59,7 @@ class Janitor {
   mutable std::mutex mutex_;  // Guards all but the thread.
   std::condition_variable_any changed_;
   std::list<Chore> fenced_;
+  std::list<Chore> dropping_;
   std::list<Chore> retiring_;
   std::list<Held> garbage_;
   bool fresh_ = false;

@@ -21,7 +21,10 @@ struct JoinOptions {
   Device* device = nullptr;
   uint64_t timeout_ms = 0;
   uint32_t max_blocks = 0;
+  uint64_t pad_bytes = kDefaultPadBytes;
   bool trap_on_failure = false;
+  bool no_multicast = false;
+  bool deterministic = false;
 };
 
 // One rank of one group. Thread-safe. Its arguments have been checked by the caller.
@@ -40,11 +43,14 @@ class Member {
   // The first failure, for good.
   Verdict Check();
 
-  // Rendezvous are matched by number, so take one in the order that the caller asked.
-  uint64_t NextWindowNumber() { return ++last_window_number_; }
-  absl::StatusOr<WindowView> MakeWindow(
-      uint64_t number, const std::string& name,
-      const absl::StatusOr<std::shared_ptr<const Allocation>>& buffer);
+  // Splits and rendezvous are matched by number, so take one in the order that the caller asked.
+  uint64_t NextSplitNumber() { return ++last_split_number_; }
+  WindowTerms NextWindow(const std::string& name);
+  // Null for kNoColor. The name, rank and size in `options` are ignored.
+  absl::StatusOr<std::shared_ptr<Member>> Split(uint64_t number, int color, int key,
+                                                const JoinOptions& options) const;
+  absl::StatusOr<WindowView> MakeWindow(const WindowTerms& terms, const OfferedBuffer& buffer);
+  void SetPadBytes(uint64_t bytes) { pad_bytes_ = bytes; }
   // A fence behind the stream and this member's collectives.
   absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream);
 
@@ -57,27 +63,38 @@ class Member {
   uint64_t generation() const { return generation_; }
   const kernels::GroupShape& shape() const { return shape_; }
   uint64_t scratch_bytes() const { return scratch_bytes_; }
+  // Why the group has no multicast. Empty if it has.
+  const std::string& no_multicast() const { return no_multicast_; }
+  // As they stand now.
+  JoinOptions options() const;
 
  private:
-  Member() = default;
+  Member(std::shared_ptr<Session> session, const JoinOptions& options);
 
-  absl::Status Enrol(const JoinOptions& options);
-  absl::StatusOr<std::shared_ptr<const Allocation>> PrepareDevice();
-  absl::Status ShareScratch();
+  // Makes the status page, and fills in all but the name, size and rank.
+  absl::Status Apply(v1::JoinRequest& request);
+  absl::Status TakeSeat(const v1::JoinReply& joined);
+  OfferedBuffer PrepareDevice(const v1::JoinReply& joined);
+  absl::Status ShareScratch(const v1::JoinReply& joined);
+  kernels::PlannerSetup SetupOf(const WindowView& scratch) const;
   std::shared_ptr<Queue> queue();
   abi::StatusPage& page() const { return *static_cast<abi::StatusPage*>(page_->data()); }
   uint64_t timeout_ms() const { return abi::LoadWord(page().timeout_ns) / 1'000'000; }
 
   // Constant once joined.
+  const JoinOptions options_;
   Seat seat_;
   std::string name_;
   uint64_t generation_ = 0;
   kernels::GroupShape shape_{};
   uint64_t scratch_bytes_ = 0;
+  std::string no_multicast_;
   std::shared_ptr<SharedMapping> page_;
   std::unique_ptr<const kernels::Planner> planner_;
 
   std::atomic<uint64_t> last_window_number_{0};
+  std::atomic<uint64_t> last_split_number_{0};
+  std::atomic<uint64_t> pad_bytes_{options_.pad_bytes};
   std::mutex mutex_;              // Guards the rest.
   std::shared_ptr<Queue> queue_;  // Null after leaving.
   std::optional<WindowView> scratch_;

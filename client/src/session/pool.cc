@@ -18,24 +18,33 @@ uint64_t Footprint(uint64_t bytes) {
 
 }  // namespace
 
-absl::StatusOr<Segment> Pool::NewSegment(uint64_t bytes) {
+Segment Segment::Of(std::shared_ptr<Mapping> mapping) {
   static std::atomic<uint64_t> last_id{0};
-  absl::StatusOr<std::shared_ptr<Mapping>> mapping = device_.memory->Create(bytes);
-  SYMM_RETURN_IF_ERROR(Annotate(
-      mapping.status(), absl::StrFormat("allocate %s on %s", HumanBytes(bytes), device_.Label())));
-  return Segment{++last_id, *std::move(mapping)};
+  return {++last_id, std::move(mapping)};
 }
 
-absl::StatusOr<std::shared_ptr<const Allocation>> Pool::Allocate(uint64_t bytes, bool own_segment) {
-  if (own_segment || bytes > kMaxCarvedBytes) {
-    SYMM_ASSIGN_OR_RETURN(Segment segment, NewSegment(Footprint(bytes)));
-    return std::make_shared<Allocation>(Allocation{&device_, std::move(segment), 0, bytes, false});
+absl::StatusOr<Segment> Pool::NewSegment(uint64_t bytes, bool multicast) {
+  absl::StatusOr<std::shared_ptr<Mapping>> mapping =
+      device_.memory->Create(bytes, {fabric_, multicast});
+  SYMM_RETURN_IF_ERROR(Annotate(
+      mapping.status(), absl::StrFormat("allocate %s on %s", HumanBytes(bytes), device_.Label())));
+  return Segment::Of(*std::move(mapping));
+}
+
+absl::StatusOr<std::shared_ptr<const Allocation>> Pool::Allocate(uint64_t bytes,
+                                                                 Placement placement) {
+  if (placement != Placement::kAnywhere || bytes > kMaxCarvedBytes) {
+    const bool multicast = placement == Placement::kForMulticast;
+    SYMM_ASSIGN_OR_RETURN(Segment segment, NewSegment(Footprint(bytes), multicast));
+    return std::make_shared<Allocation>(
+        Allocation{&device_, std::move(segment), 0, bytes,
+                   multicast ? Origin::kForMulticast : Origin::kOwnSegment});
   }
 
   std::unique_lock lock(mutex_);
   std::optional<uint64_t> start = free_.Take(Footprint(bytes));
   while (!start.has_value()) {
-    SYMM_ASSIGN_OR_RETURN(const Segment segment, NewSegment(kSegmentBytes));
+    SYMM_ASSIGN_OR_RETURN(const Segment segment, NewSegment(kSegmentBytes, /*multicast=*/false));
     segments_.emplace(segment.id, segment);
     free_.Give(segment.id * kSpacing, kSegmentBytes);
     start = free_.Take(Footprint(bytes));
@@ -43,7 +52,7 @@ absl::StatusOr<std::shared_ptr<const Allocation>> Pool::Allocate(uint64_t bytes,
   const Segment segment = segments_.at(*start / kSpacing);
   lock.unlock();
   return std::shared_ptr<const Allocation>(
-      new Allocation{&device_, segment, *start % kSpacing, bytes, true},
+      new Allocation{&device_, segment, *start % kSpacing, bytes, Origin::kCarved},
       [pool = shared_from_this()](const Allocation* allocation) {
         pool->Return(*std::unique_ptr<const Allocation>(allocation));
       });

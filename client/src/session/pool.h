@@ -10,8 +10,20 @@
 namespace symm::client {
 
 struct Segment {
+  // Gives it a new ID.
+  static Segment Of(std::shared_ptr<Mapping> mapping);
+
   uint64_t id = 0;  // Unique in this process.
   std::shared_ptr<Mapping> mapping;
+};
+
+enum class Placement : uint8_t { kAnywhere, kOwnSegment, kForMulticast };
+
+enum class Origin : uint8_t {
+  kCarved,  // It shares its segment.
+  kOwnSegment,
+  kForMulticast,  // Its own segment, of a size that can be bound.
+  kRegistered,    // The caller's.
 };
 
 // Shareable memory. When the last reference goes it may be handed out again at once, so whatever
@@ -21,7 +33,7 @@ struct Allocation {
   Segment segment;
   uint64_t offset;
   uint64_t bytes;
-  bool carved;  // Whether it shares the segment.
+  Origin origin;
 
   uint64_t address() const { return segment.mapping->address() + offset; }
 };
@@ -34,15 +46,16 @@ class Pool : public std::enable_shared_from_this<Pool> {
   static constexpr uint64_t kSegmentBytes = 2 << 20;
   static constexpr uint64_t kMaxCarvedBytes = kSegmentBytes / 2;
 
-  explicit Pool(Device& device) : device_(device) {}
+  Pool(Device& device, bool fabric) : device_(device), fabric_(fabric) {}
 
-  absl::StatusOr<std::shared_ptr<const Allocation>> Allocate(uint64_t bytes, bool own_segment);
+  absl::StatusOr<std::shared_ptr<const Allocation>> Allocate(uint64_t bytes, Placement placement);
 
  private:
-  absl::StatusOr<Segment> NewSegment(uint64_t bytes);
+  absl::StatusOr<Segment> NewSegment(uint64_t bytes, bool multicast);
   void Return(const Allocation& allocation);
 
   Device& device_;
+  const bool fabric_;
   std::mutex mutex_;  // Guards the rest.
   std::map<uint64_t, Segment> segments_;
   RangeAllocator free_;

@@ -17,6 +17,7 @@ class RangeAllocator {
   std::optional<uint64_t> Take(uint64_t length);
   // Withdraws the whole free range that begins at `start`.
   void Withdraw(uint64_t start);
+  uint64_t longest() const { return by_length_.empty() ? 0 : by_length_.rbegin()->first; }
 
  private:
   std::map<uint64_t, uint64_t> by_start_;

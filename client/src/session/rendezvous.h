@@ -9,7 +9,7 @@
 
 namespace symm::client {
 
-inline constexpr uint64_t kPadBytes = 9216;
+inline constexpr uint64_t kDefaultPadBytes = 9216;
 
 // One rank of one group, as the daemon knows it.
 struct Seat {
@@ -29,19 +29,35 @@ struct WindowView {
   std::vector<std::shared_ptr<Mapping>> mappings = {};
   std::vector<uint64_t> peers = {};
   std::vector<uint64_t> pads = {};
-  uint64_t pad_bytes = kPadBytes;
-  uint64_t multicast = 0;    // The buffer's multicast address, where it has one.
-  bool has_sibling = false;  // Whether another of its ranks belongs to this client.
+  uint64_t pad_bytes = kDefaultPadBytes;  // A multiple of 8.
+  uint64_t multicast = 0;                 // The buffer's multicast address, where it has one.
+  std::shared_ptr<MulticastBinding> binding = {};
+  std::string no_multicast = {};  // Why it has none, if any rank asked for one.
+  bool multicast_due = false;     // Whether SetUpMulticast is still to run.
+  bool has_sibling = false;       // Whether another of its ranks belongs to this client.
 
-  uint64_t peers_on_device() const { return pad->address() + kPadBytes; }
+  uint64_t peers_on_device() const { return pad->address() + pad_bytes; }
   uint64_t pads_on_device() const { return peers_on_device() + (peers.size() * sizeof(uint64_t)); }
+};
+
+using OfferedBuffer = absl::StatusOr<std::shared_ptr<const Allocation>>;
+
+// What a rendezvous needs besides its buffer, fixed when the caller asks for it.
+struct WindowTerms {
+  uint64_t number = 0;
+  std::string name;
+  uint64_t pad_bytes = kDefaultPadBytes;
+  std::string no_multicast =
+      {};  // Why this rank would not bind even a buffer that is meant for it.
 };
 
 // Offers, maps, zeroes the pad and confirms. An error in `buffer`, or on the way, goes to all
 // ranks.
-absl::StatusOr<WindowView> Rendezvous(
-    const Seat& seat, uint64_t number, const std::string& name,
-    const absl::StatusOr<std::shared_ptr<const Allocation>>& buffer, uint64_t timeout_ms);
+absl::StatusOr<WindowView> Rendezvous(const Seat& seat, const WindowTerms& terms,
+                                      const OfferedBuffer& buffer, uint64_t timeout_ms);
+
+// Names the seat and a rendezvous, and asks for nothing yet.
+v1::ChannelRequest::Fetch FetchFor(const Seat& seat, uint64_t number);
 
 // Hands the view's memory to the janitor, to keep until `fence` has passed and peers are done.
 void Retire(const Seat& seat, const WindowView& view, std::shared_ptr<Fence> fence);

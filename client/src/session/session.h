@@ -3,11 +3,12 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 #include "client/src/session/connection.h"
 #include "client/src/session/discovery.h"
 #include "client/src/session/janitor.h"
+#include "client/src/session/peer_mappings.h"
+#include "client/src/session/persistent.h"
 #include "client/src/session/pool.h"
 
 namespace symm::client {
@@ -16,35 +17,37 @@ namespace symm::client {
 // Thread-safe.
 class Session {
  public:
-  static absl::StatusOr<std::shared_ptr<Session>> Open(const DaemonChoice& choice);
+  // With `fabric`, GPU memory is shared by fabric handle and not by descriptor.
+  static absl::StatusOr<std::shared_ptr<Session>> Open(const DaemonChoice& choice,
+                                                       bool fabric = false);
 
   Connection& connection() { return *connection_; }
   Janitor& janitor() { return janitor_; }
+  PeerMappings& mappings() { return mappings_; }
+  PersistentAllocations& persistent() { return persistent_; }
+  bool fabric() const { return fabric_; }
 
   absl::StatusOr<std::shared_ptr<const Allocation>> Allocate(Device& device, uint64_t bytes,
-                                                             bool own_segment);
-
-  // Maps every region on offer for `device`, importing only segments that this process lacks.
-  // `fetch` names the rendezvous. The result is indexed by rank * kRegionsPerOffer + region.
-  absl::StatusOr<std::vector<std::shared_ptr<Mapping>>> MapOffers(Device& device,
-                                                                  const v1::RendezvousReply& offers,
-                                                                  v1::ChannelRequest::Fetch fetch);
+                                                             Placement placement);
+  // Of the caller's own memory.
+  absl::StatusOr<std::shared_ptr<const Allocation>> Register(Device& device, uint64_t address,
+                                                             uint64_t bytes) const;
+  // Waits until `allocation` is the only reference, and so no window on any rank has it.
+  bool AwaitSoleUse(const std::shared_ptr<const Allocation>& allocation, absl::Duration timeout);
 
  private:
-  using SegmentKey = std::pair<uint64_t, uint64_t>;  // The owning client, and its ID there.
-
-  explicit Session(std::unique_ptr<Connection> connection)
-      : connection_(std::move(connection)), janitor_(*connection_) {}
-
-  std::shared_ptr<Mapping> Recall(const SegmentKey& key);
-  void Remember(const SegmentKey& key, const std::shared_ptr<Mapping>& mapping);
+  Session(std::unique_ptr<Connection> connection, bool fabric)
+      : connection_(std::move(connection)),
+        fabric_(fabric),
+        mappings_(*connection_),
+        janitor_(*connection_) {}
 
   const std::unique_ptr<Connection> connection_;
-  std::mutex import_mutex_;  // So that two of our ranks never import the same segment.
-  std::mutex mutex_;         // Guards the next three.
-  std::map<int, std::shared_ptr<Pool>> pools_;
-  std::map<SegmentKey, std::weak_ptr<Mapping>> mappings_;
-  size_t prune_at_ = 64;
+  const bool fabric_;
+  std::mutex mutex_;
+  std::map<int, std::shared_ptr<Pool>> pools_;  // Guarded by mutex_.
+  PeerMappings mappings_;
+  PersistentAllocations persistent_;
   Janitor janitor_;
 };
 

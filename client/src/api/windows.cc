@@ -1,4 +1,4 @@
-// The C entry points for buffers and windows.
+// The C entry points for windows.
 
 #include "client/src/api/boundary.h"
 #include "proto/rules.h"
@@ -6,22 +6,15 @@
 namespace symm::client {
 namespace {
 
-using Offered = absl::StatusOr<std::shared_ptr<const Allocation>>;
-
-absl::Status CheckBytes(uint64_t bytes) {
-  if (bytes <= abi::kMaxBytes) return absl::OkStatus();
-  return Invalid("size %d is out of range: use 0 to %d bytes", bytes, abi::kMaxBytes);
-}
-
 // Takes the rendezvous's number, so nothing after it may refuse the call.
 absl::StatusOr<SetUp<WindowObject>> PrepareWindow(const std::shared_ptr<Member>& member,
                                                   const char* given_name,
-                                                  std::function<Offered()> offer) {
+                                                  std::function<OfferedBuffer()> offer) {
   const std::string name = given_name != nullptr ? given_name : "window";
   SYMM_RETURN_IF_ERROR(CheckName("window name", name));
-  return [member, name, offer = std::move(offer),
-          number = member->NextWindowNumber()]() -> absl::StatusOr<std::shared_ptr<WindowObject>> {
-    SYMM_ASSIGN_OR_RETURN(WindowView view, member->MakeWindow(number, name, offer()));
+  return [member, offer = std::move(offer),
+          terms = member->NextWindow(name)]() -> absl::StatusOr<std::shared_ptr<WindowObject>> {
+    SYMM_ASSIGN_OR_RETURN(WindowView view, member->MakeWindow(terms, offer()));
     return std::make_shared<WindowObject>(WindowObject{member, std::move(view)});
   };
 }
@@ -41,65 +34,24 @@ absl::StatusOr<SetUp<WindowObject>> PrepareRendezvous(symm_group_t* group, symm_
 }
 
 absl::StatusOr<SetUp<WindowObject>> PrepareAllocation(symm_group_t* group, uint64_t bytes,
-                                                      const char* name) {
+                                                      uint32_t flags, const char* name) {
   SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
   SYMM_RETURN_IF_ERROR(CheckBytes(bytes));
-  return PrepareWindow(member, name, [&seat = member->seat(), bytes] {
-    return seat.session->Allocate(*seat.device, bytes, /*own_segment=*/false);
+  SYMM_ASSIGN_OR_RETURN(const Placement placement, PlacementOf(flags));
+  return PrepareWindow(member, name, [&seat = member->seat(), bytes, placement] {
+    return seat.session->Allocate(*seat.device, bytes, placement);
   });
 }
 
-// A bad stream leaves the handle with the caller. After a device fault, though, nothing is running
-// and no fence can be recorded: the memory is then given up without one.
-absl::StatusOr<std::shared_ptr<Fence>> FenceOrNone(absl::StatusOr<std::shared_ptr<Fence>> fence) {
-  if (absl::IsDataLoss(fence.status())) return nullptr;
-  return fence;
+const char* WhyNoMulticast(const WindowView& view) {
+  if (view.multicast != 0) return "";
+  return view.no_multicast.empty() ? "its buffers were not allocated with SYMM_BUFFER_MULTICAST"
+                                   : view.no_multicast.c_str();
 }
 
 }  // namespace
 
 extern "C" {
-
-SYMM_API symm_result_t symm_buffer_allocate(symm_client_t* client, int device, uint64_t bytes,
-                                            uint32_t flags, symm_buffer_t** buffer) {
-  return Enter([&] {
-    return Produce(
-        AllHandles().buffers, buffer, [&]() -> absl::StatusOr<std::shared_ptr<BufferObject>> {
-          SYMM_ASSIGN_OR_RETURN(const auto session, AllHandles().clients.Find(client));
-          SYMM_RETURN_IF_ERROR(CheckBytes(bytes));
-          SYMM_RETURN_IF_ERROR(CheckFlags(flags, SYMM_BUFFER_OWN_SEGMENT));
-          SYMM_ASSIGN_OR_RETURN(Device* const opened, Device::Open(device));
-          SYMM_ASSIGN_OR_RETURN(
-              auto allocation,
-              session->Allocate(*opened, bytes, (flags & SYMM_BUFFER_OWN_SEGMENT) != 0));
-          return std::make_shared<BufferObject>(BufferObject{session, std::move(allocation)});
-        });
-  });
-}
-
-SYMM_API symm_result_t symm_buffer_free(symm_buffer_t* buffer, symm_stream_t stream) {
-  return Enter([&] {
-    SYMM_ASSIGN_OR_RETURN(const auto object, AllHandles().buffers.Find(buffer));
-    SYMM_ASSIGN_OR_RETURN(auto fence,
-                          FenceOrNone(object->allocation->device->executor->Mark(stream)));
-    SYMM_RETURN_IF_ERROR(AllHandles().buffers.Take(buffer).status());
-    object->session->janitor().Add(
-        {.fence = std::move(fence), .until_passed = {object->allocation}});
-    return absl::OkStatus();
-  });
-}
-
-SYMM_API symm_result_t symm_buffer_get_info(symm_buffer_t* buffer, symm_buffer_info_t* info) {
-  return Enter([&] {
-    SYMM_ASSIGN_OR_RETURN(const auto object, AllHandles().buffers.Find(buffer));
-    const Allocation& allocation = *object->allocation;
-    return WriteInfo<symm_buffer_info_t>({.struct_size = 0,
-                                          .data = reinterpret_cast<void*>(allocation.address()),
-                                          .bytes = allocation.bytes,
-                                          .device = allocation.device->ordinal},
-                                         info, 32);
-  });
-}
 
 SYMM_API symm_result_t symm_window_rendezvous(symm_group_t* group, symm_buffer_t* buffer,
                                               const char* name, symm_window_t** window) {
@@ -128,9 +80,15 @@ SYMM_API symm_result_t symm_window_rendezvous_finish(symm_pending_window_t* pend
 
 SYMM_API symm_result_t symm_window_allocate(symm_group_t* group, uint64_t bytes, const char* name,
                                             symm_window_t** window) {
+  return symm_window_allocate_with_flags(group, bytes, 0, name, window);
+}
+
+SYMM_API symm_result_t symm_window_allocate_with_flags(symm_group_t* group, uint64_t bytes,
+                                                       uint32_t flags, const char* name,
+                                                       symm_window_t** window) {
   return Enter([&] {
     return Produce(AllHandles().windows, window,
-                   [&] { return RunNow(PrepareAllocation(group, bytes, name)); });
+                   [&] { return RunNow(PrepareAllocation(group, bytes, flags, name)); });
   });
 }
 
@@ -156,9 +114,11 @@ SYMM_API symm_result_t symm_window_get_info(symm_window_t* window, symm_window_i
          .number = view.number,
          .peers = view.peers.data(),
          .peers_on_device = reinterpret_cast<const uint64_t*>(view.peers_on_device()),
-         .pad_bytes = kPadBytes,
+         .pad_bytes = view.pad_bytes,
          .pads = view.pads.data(),
-         .pads_on_device = reinterpret_cast<const uint64_t*>(view.pads_on_device())},
+         .pads_on_device = reinterpret_cast<const uint64_t*>(view.pads_on_device()),
+         .multicast = reinterpret_cast<void*>(view.multicast),
+         .no_multicast = WhyNoMulticast(view)},
         info, 80);
   });
 }

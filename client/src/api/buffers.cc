@@ -1,0 +1,128 @@
+// The C entry points for buffers.
+
+#include "client/src/api/boundary.h"
+#include "platform/text.h"
+#include "proto/rules.h"
+
+namespace symm::client {
+namespace {
+
+using NewBuffer = absl::StatusOr<std::shared_ptr<BufferObject>>;
+
+// Kernels move 16 bytes at a time, and take a window's start to allow that.
+constexpr uint64_t kRegisteredAlignment = 16;
+
+// Checks what every way of getting a buffer has in common.
+symm_result_t ProduceBuffer(symm_client_t* client, int device, uint64_t bytes,
+                            symm_buffer_t** buffer,
+                            absl::FunctionRef<absl::Status(Device&, BufferObject&)> fill) {
+  return Enter([&] {
+    return Produce(AllHandles().buffers, buffer, [&]() -> NewBuffer {
+      auto object = std::make_shared<BufferObject>();
+      SYMM_ASSIGN_OR_RETURN(object->session, AllHandles().clients.Find(client));
+      SYMM_RETURN_IF_ERROR(CheckBytes(bytes));
+      SYMM_ASSIGN_OR_RETURN(Device* const opened, Device::Open(device));
+      SYMM_RETURN_IF_ERROR(fill(*opened, *object));
+      return object;
+    });
+  });
+}
+
+}  // namespace
+
+extern "C" {
+
+SYMM_API symm_result_t symm_buffer_allocate(symm_client_t* client, int device, uint64_t bytes,
+                                            uint32_t flags, symm_buffer_t** buffer) {
+  return ProduceBuffer(client, device, bytes, buffer, [&](Device& opened, BufferObject& object) {
+    SYMM_ASSIGN_OR_RETURN(const Placement placement, PlacementOf(flags));
+    SYMM_ASSIGN_OR_RETURN(object.allocation, object.session->Allocate(opened, bytes, placement));
+    return absl::OkStatus();
+  });
+}
+
+SYMM_API symm_result_t symm_buffer_allocate_persistent(symm_client_t* client, int device,
+                                                       uint64_t id, uint64_t bytes, uint32_t flags,
+                                                       symm_buffer_t** buffer) {
+  return ProduceBuffer(client, device, bytes, buffer, [&](Device& opened, BufferObject& object) {
+    SYMM_ASSIGN_OR_RETURN(const Placement placement, PlacementOf(flags));
+    Session& session = *object.session;
+    const auto allocate = [&] { return session.Allocate(opened, bytes, placement); };
+    SYMM_ASSIGN_OR_RETURN(auto claim,
+                          session.persistent().Take(opened, id, bytes, placement, allocate));
+    object.allocation = std::move(claim.allocation);
+    object.persistent_claim = std::move(claim.token);
+    return absl::OkStatus();
+  });
+}
+
+SYMM_API symm_result_t symm_buffer_drop_persistent(symm_client_t* client, int device, uint64_t id) {
+  return Enter([&] {
+    SYMM_ASSIGN_OR_RETURN(const auto session, AllHandles().clients.Find(client));
+    SYMM_ASSIGN_OR_RETURN(const Device* opened, Device::Open(device));
+    SYMM_ASSIGN_OR_RETURN(auto allocation, session->persistent().Drop(*opened, id));
+    session->janitor().Add({.until_passed = {std::move(allocation)}});
+    return absl::OkStatus();
+  });
+}
+
+SYMM_API symm_result_t symm_buffer_register(symm_client_t* client, int device, void* data,
+                                            uint64_t bytes, symm_buffer_t** buffer) {
+  return ProduceBuffer(client, device, bytes, buffer, [&](Device& opened, BufferObject& object) {
+    SYMM_RETURN_IF_ERROR(CheckNotNull(data, "the memory to register"));
+    const auto address = reinterpret_cast<uint64_t>(data);
+    if (address % kRegisteredAlignment != 0) {
+      return Invalid("%p is misaligned: memory to register must start at a multiple of %d", data,
+                     kRegisteredAlignment);
+    }
+    SYMM_ASSIGN_OR_RETURN(object.allocation, object.session->Register(opened, address, bytes));
+    return absl::OkStatus();
+  });
+}
+
+SYMM_API symm_result_t symm_buffer_unregister(symm_buffer_t* buffer, uint64_t timeout_ms) {
+  return Enter([&] {
+    SYMM_ASSIGN_OR_RETURN(const auto object, AllHandles().buffers.Find(buffer));
+    SYMM_RETURN_IF_ERROR(CheckTimeout(timeout_ms));
+    if (object->allocation->origin != Origin::kRegistered) {
+      return Invalid("the buffer was allocated, not registered: use symm_buffer_free");
+    }
+    const absl::Duration timeout = absl::Milliseconds(timeout_ms);
+    if (!object->session->AwaitSoleUse(object->allocation, timeout)) {
+      return Error(absl::StatusCode::kDeadlineExceeded,
+                   "after %s a window still has the registered memory; every rank must release "
+                   "it, and `symmctl allocations` shows which have not",
+                   HumanDuration(timeout));
+    }
+    return AllHandles().buffers.Take(buffer).status();
+  });
+}
+
+SYMM_API symm_result_t symm_buffer_free(symm_buffer_t* buffer, symm_stream_t stream) {
+  return Enter([&] {
+    SYMM_ASSIGN_OR_RETURN(const auto object, AllHandles().buffers.Find(buffer));
+    SYMM_ASSIGN_OR_RETURN(auto fence,
+                          FenceOrNone(object->allocation->device->executor->Mark(stream)));
+    SYMM_RETURN_IF_ERROR(AllHandles().buffers.Take(buffer).status());
+    object->session->janitor().Add(
+        {.fence = std::move(fence), .until_passed = {object->allocation}});
+    return absl::OkStatus();
+  });
+}
+
+SYMM_API symm_result_t symm_buffer_get_info(symm_buffer_t* buffer, symm_buffer_info_t* info) {
+  return Enter([&] {
+    SYMM_ASSIGN_OR_RETURN(const auto object, AllHandles().buffers.Find(buffer));
+    const Allocation& allocation = *object->allocation;
+    return WriteInfo<symm_buffer_info_t>(
+        {.struct_size = 0,
+         .data = reinterpret_cast<void*>(allocation.address()),
+         .bytes = allocation.bytes,
+         .device = allocation.device->ordinal,
+         .handle = static_cast<symm_handle_kind_t>(allocation.segment.mapping->kind())},
+        info, 32);
+  });
+}
+
+}  // extern "C"
+}  // namespace symm::client

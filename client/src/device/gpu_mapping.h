@@ -1,0 +1,82 @@
+// The kinds of GPU memory that can be shared. Callers have made the GPU's context current.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "client/src/device/gpu.h"
+
+namespace symm::client {
+
+class GpuMapping : public Mapping {
+ public:
+  // Lets `gpu`, whose context is current, access it. A repeat is cheap.
+  virtual absl::Status Grant(const Gpu& gpu) = 0;
+
+ protected:
+  using Mapping::Mapping;
+};
+
+// Owns a reference to an object of the virtual memory manager: memory, or a multicast object.
+class VmmHandle {
+ public:
+  VmmHandle(const Gpu& gpu, CUmemGenericAllocationHandle adopted) : gpu_(gpu), handle_(adopted) {}
+  VmmHandle(const VmmHandle&) = delete;
+  VmmHandle& operator=(const VmmHandle&) = delete;
+  ~VmmHandle();
+
+  const Gpu& gpu() const { return gpu_; }
+  CUmemGenericAllocationHandle get() const { return handle_; }
+
+ private:
+  const Gpu gpu_;
+  const CUmemGenericAllocationHandle handle_;
+};
+
+// Such an object, mapped at an address of symm's own.
+class VmmMapping final : public GpuMapping {
+ public:
+  // The handle's GPU can access the result. `alignment` may be 0.
+  static absl::StatusOr<std::shared_ptr<VmmMapping>> Map(std::shared_ptr<const VmmHandle> handle,
+                                                         HandleKind kind, uint64_t bytes,
+                                                         uint64_t alignment);
+  ~VmmMapping() override;
+
+  const VmmHandle& handle() const { return *handle_; }
+  absl::StatusOr<ShareableHandle> Export() const override;
+  absl::Status Grant(const Gpu& gpu) override;
+
+ private:
+  VmmMapping(std::shared_ptr<const VmmHandle> handle, HandleKind kind, uint64_t address,
+             uint64_t bytes)
+      : GpuMapping(kind, address, bytes), handle_(std::move(handle)) {}
+
+  const std::shared_ptr<const VmmHandle> handle_;
+  bool mapped_ = false;
+  std::mutex mutex_;
+  std::vector<CUdevice> granted_;  // Guarded by mutex_.
+};
+
+inline HandleKind VmmKind(bool fabric) {
+  return fabric ? HandleKind::kFabric : HandleKind::kPosixFd;
+}
+
+// gpu_registration.cc: Memory::Register.
+absl::StatusOr<std::shared_ptr<Mapping>> RegisterGpuMemory(const Gpu& gpu, uint64_t address,
+                                                           uint64_t bytes, bool fabric);
+
+// legacy_ipc.cc: a whole cudaMalloc allocation, as its owner and as a peer have it.
+absl::StatusOr<std::shared_ptr<Mapping>> OfferLegacyIpc(const Gpu& gpu, uint64_t base,
+                                                        uint64_t bytes);
+absl::StatusOr<std::shared_ptr<Mapping>> OpenLegacyIpc(const Gpu& gpu, const std::string& handle,
+                                                       uint64_t bytes);
+
+// gpu_multicast.cc.
+absl::StatusOr<uint64_t> MulticastGranularity(const Gpu& gpu, int devices, uint64_t bytes,
+                                              bool fabric);
+absl::StatusOr<std::unique_ptr<MulticastBinding>> JoinGpuMulticast(const Gpu& gpu,
+                                                                   const ShareableHandle& object,
+                                                                   int devices, uint64_t bytes);
+
+}  // namespace symm::client

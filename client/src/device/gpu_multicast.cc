@@ -1,0 +1,84 @@
+#include "client/src/device/gpu_mapping.h"
+
+namespace symm::client {
+namespace {
+
+class GpuMulticastBinding final : public MulticastBinding {
+ public:
+  GpuMulticastBinding(std::shared_ptr<const VmmHandle> object, uint64_t bytes, uint64_t alignment)
+      : object_(std::move(object)), gpu_(object_->gpu()), bytes_(bytes), alignment_(alignment) {}
+  GpuMulticastBinding(const GpuMulticastBinding&) = delete;
+  GpuMulticastBinding& operator=(const GpuMulticastBinding&) = delete;
+  ~GpuMulticastBinding() override {
+    mapping_.reset();
+    const ScopedSetUp scope(gpu_.cuda, gpu_.context);
+    if (bound_ != nullptr) gpu_.cuda.cuMulticastUnbind(object_->get(), gpu_.device, 0, bytes_);
+  }
+
+  absl::Status Bind(std::shared_ptr<const Mapping> segment) override {
+    const ScopedSetUp scope(gpu_.cuda, gpu_.context);
+    const VmmHandle& memory = static_cast<const VmmMapping&>(*segment).handle();
+    const CUresult result =
+        gpu_.cuda.cuMulticastBindMem(object_->get(), 0, memory.get(), 0, bytes_, 0);
+    if (result == CUDA_SUCCESS) {
+      bound_ = std::move(segment);
+      return absl::OkStatus();
+    }
+    const absl::Status error = gpu_.cuda.Describe(result, "cuMulticastBindMem");
+    return Error(error.code(), "%s%s", error.message(), Advice(result));
+  }
+
+  absl::StatusOr<uint64_t> Map() override {
+    const ScopedSetUp scope(gpu_.cuda, gpu_.context);
+    SYMM_ASSIGN_OR_RETURN(mapping_, VmmMapping::Map(object_, bound_->kind(), bytes_, alignment_));
+    return mapping_->address();
+  }
+
+ private:
+  static const char* Advice(CUresult result) {
+    switch (result) {
+      case CUDA_ERROR_OUT_OF_MEMORY:
+        return "; the switch has no multicast slot left, so other programs must give some up";
+      case CUDA_ERROR_SYSTEM_NOT_READY:
+      case CUDA_ERROR_ILLEGAL_STATE:
+        return "; check that nvidia-fabricmanager is running and healthy";
+      default:
+        return "";
+    }
+  }
+
+  const std::shared_ptr<const VmmHandle> object_;
+  const Gpu gpu_;
+  const uint64_t bytes_;
+  const uint64_t alignment_;
+  std::shared_ptr<const Mapping> bound_;
+  std::shared_ptr<VmmMapping> mapping_;
+};
+
+}  // namespace
+
+// The minimum: the recommended unit can be hundreds of MiB, which every group would then hold.
+absl::StatusOr<uint64_t> MulticastGranularity(const Gpu& gpu, int devices, uint64_t bytes,
+                                              bool fabric) {
+  CUmulticastObjectProp properties{};
+  properties.numDevices = devices;
+  properties.size = bytes;
+  properties.handleTypes = HandleType(fabric);
+  size_t granularity = 0;
+  SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuMulticastGetGranularity, &granularity, &properties,
+                               CU_MULTICAST_GRANULARITY_MINIMUM));
+  return granularity;
+}
+
+absl::StatusOr<std::unique_ptr<MulticastBinding>> JoinGpuMulticast(const Gpu& gpu,
+                                                                   const ShareableHandle& object,
+                                                                   int devices, uint64_t bytes) {
+  SYMM_ASSIGN_OR_RETURN(const uint64_t alignment,
+                        MulticastGranularity(gpu, devices, bytes, !object.descriptor.valid()));
+  SYMM_ASSIGN_OR_RETURN(const auto imported, ImportHandle(gpu.cuda, object));
+  auto handle = std::make_shared<const VmmHandle>(gpu, imported);
+  SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuMulticastAddDevice, imported, gpu.device));
+  return std::make_unique<GpuMulticastBinding>(std::move(handle), bytes, alignment);
+}
+
+}  // namespace symm::client

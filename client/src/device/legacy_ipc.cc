@@ -1,0 +1,122 @@
+// Sharing cudaMalloc memory. The driver opens a handle once for each context, and never in the
+// process that made it, so these rules are kept for the whole process and not for each client.
+
+#include <cstring>
+#include <map>
+
+#include "client/src/device/gpu_mapping.h"
+
+namespace symm::client {
+namespace {
+
+class OwnAllocation;
+
+struct Ledger {
+  struct Opened {
+    CUdeviceptr address = 0;
+    int users = 0;
+  };
+
+  std::mutex mutex;  // Held over opening and closing, so that the two never cross.
+  std::map<std::string, std::weak_ptr<OwnAllocation>> own;
+  std::map<std::pair<CUdevice, std::string>, Opened> opened;
+  size_t prune_at = 64;
+};
+
+Ledger& TheLedger() {
+  static auto* const ledger = new Ledger;
+  return *ledger;
+}
+
+class OwnAllocation final : public GpuMapping {
+ public:
+  OwnAllocation(const Gpu& gpu, std::string handle, uint64_t base, uint64_t bytes)
+      : GpuMapping(HandleKind::kLegacyIpc, base, bytes), owner_(gpu), handle_(std::move(handle)) {}
+
+  absl::StatusOr<ShareableHandle> Export() const override {
+    return ShareableHandle{.value = handle_};
+  }
+
+  absl::Status Grant(const Gpu& gpu) override {
+    if (gpu.device == owner_.device) return absl::OkStatus();
+    const CUresult result = gpu.cuda.cuCtxEnablePeerAccess(owner_.context, 0);
+    if (result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) return absl::OkStatus();
+    return gpu.cuda.Check(result, "cuCtxEnablePeerAccess");
+  }
+
+ private:
+  const Gpu owner_;
+  const std::string handle_;
+};
+
+// One use of an entry in Ledger::opened.
+class PeerAllocation final : public GpuMapping {
+ public:
+  PeerAllocation(const Gpu& gpu, std::string handle, uint64_t address, uint64_t bytes)
+      : GpuMapping(HandleKind::kLegacyIpc, address, bytes), gpu_(gpu), handle_(std::move(handle)) {}
+
+  ~PeerAllocation() override {
+    Ledger& ledger = TheLedger();
+    const std::scoped_lock lock(ledger.mutex);
+    const auto entry = ledger.opened.find({gpu_.device, handle_});
+    if (--entry->second.users > 0) return;
+    ledger.opened.erase(entry);
+    const ScopedSetUp scope(gpu_.cuda, gpu_.context);
+    gpu_.cuda.cuIpcCloseMemHandle(address());
+  }
+
+  absl::StatusOr<ShareableHandle> Export() const override {
+    return absl::InternalError("a peer's memory cannot be passed on");
+  }
+  // It was opened for the one GPU that uses it.
+  absl::Status Grant(const Gpu& /*gpu*/) override { return absl::OkStatus(); }
+
+ private:
+  const Gpu gpu_;
+  const std::string handle_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Mapping>> OfferLegacyIpc(const Gpu& gpu, uint64_t base,
+                                                        uint64_t bytes) {
+  CUipcMemHandle made{};
+  SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuIpcGetMemHandle, &made, base));
+  const std::string handle(made.reserved, sizeof(made.reserved));
+
+  Ledger& ledger = TheLedger();
+  const std::scoped_lock lock(ledger.mutex);
+  if (ledger.own.size() >= ledger.prune_at) {
+    std::erase_if(ledger.own, [](const auto& entry) { return entry.second.expired(); });
+    ledger.prune_at = (2 * ledger.own.size()) + 64;
+  }
+  std::shared_ptr<OwnAllocation> own = ledger.own[handle].lock();
+  if (own == nullptr)
+    ledger.own[handle] = own = std::make_shared<OwnAllocation>(gpu, handle, base, bytes);
+  return own;
+}
+
+absl::StatusOr<std::shared_ptr<Mapping>> OpenLegacyIpc(const Gpu& gpu, const std::string& handle,
+                                                       uint64_t bytes) {
+  CUipcMemHandle given{};
+  if (handle.size() != sizeof(given)) return absl::InternalError("an IPC handle is damaged");
+  std::memcpy(&given, handle.data(), sizeof(given));
+
+  Ledger& ledger = TheLedger();
+  const std::scoped_lock lock(ledger.mutex);
+  if (const auto found = ledger.own.find(handle); found != ledger.own.end()) {
+    if (std::shared_ptr<OwnAllocation> own = found->second.lock()) return own;
+  }
+  auto entry = ledger.opened.find({gpu.device, handle});
+  if (entry == ledger.opened.end()) {
+    CUdeviceptr address = 0;
+    SYMM_RETURN_IF_ERROR(
+        SYMM_CU(gpu.cuda, cuIpcOpenMemHandle, &address, given, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    entry = ledger.opened.emplace(std::pair(gpu.device, handle), Ledger::Opened{address}).first;
+  }
+  auto peer = std::make_shared<PeerAllocation>(gpu, handle, entry->second.address, bytes);
+  ++entry->second.users;
+  return peer;
+}
+
+}  // namespace symm::client

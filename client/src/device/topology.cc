@@ -1,0 +1,99 @@
+#include "client/src/device/topology.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <mutex>
+
+#include "platform/nvml.h"
+
+namespace symm::client {
+namespace {
+
+struct VisibleGpu {
+  const CudaDriver* cuda;
+  CUdevice device = 0;
+  std::string uuid = {};
+};
+
+absl::StatusOr<VisibleGpu> Find(int ordinal) {
+  SYMM_ASSIGN_OR_RETURN(const int count, Device::CountGpus());
+  if (ordinal < 0 || ordinal >= count) {
+    return Invalid("GPU %d is out of range: use 0 to %d", ordinal, count - 1);
+  }
+  VisibleGpu gpu{*CudaDriver::Load()};
+  SYMM_RETURN_IF_ERROR(SYMM_CU(*gpu.cuda, cuDeviceGet, &gpu.device, ordinal));
+  SYMM_ASSIGN_OR_RETURN(gpu.uuid, gpu.cuda->UuidOf(gpu.device));
+  return gpu;
+}
+
+// Null if NVML cannot tell. Asking takes some forty calls into the kernel.
+const nvml::Wiring* WiringOf(const std::string& uuid) {
+  static auto* const mutex = new std::mutex;
+  static auto* const known = new std::map<std::string, absl::StatusOr<nvml::Wiring>>;
+  const std::scoped_lock lock(*mutex);
+  const auto [entry, is_new] = known->try_emplace(uuid);
+  if (is_new) entry->second = nvml::WiringOf(uuid);
+  return entry->second.ok() ? &*entry->second : nullptr;
+}
+
+}  // namespace
+
+absl::StatusOr<GpuFacts> DescribeGpu(int ordinal) {
+  SYMM_ASSIGN_OR_RETURN(const VisibleGpu gpu, Find(ordinal));
+  std::array<char, 256> name{};
+  int multicast = 0;
+  SYMM_RETURN_IF_ERROR(
+      SYMM_CU(*gpu.cuda, cuDeviceGetName, name.data(), name.size() - 1, gpu.device));
+  SYMM_RETURN_IF_ERROR(SYMM_CU(*gpu.cuda, cuDeviceGetAttribute, &multicast,
+                               CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED, gpu.device));
+  GpuFacts facts{gpu.uuid, name.data(), multicast != 0};
+  if (const nvml::Wiring* wiring = WiringOf(gpu.uuid)) {
+    facts.nvlinks = {wiring->to_switches + static_cast<int>(wiring->to_gpus.size()),
+                     wiring->to_switches};
+  }
+  return facts;
+}
+
+absl::StatusOr<LinkFacts> DescribeLink(int from, int to) {
+  SYMM_ASSIGN_OR_RETURN(const VisibleGpu source, Find(from));
+  SYMM_ASSIGN_OR_RETURN(const VisibleGpu target, Find(to));
+  if (from == to) return LinkFacts{true, true, NvLinks()};
+  int can = 0;
+  SYMM_RETURN_IF_ERROR(
+      SYMM_CU(*source.cuda, cuDeviceCanAccessPeer, &can, source.device, target.device));
+  int atomics = 0;
+  if (can != 0) {
+    SYMM_RETURN_IF_ERROR(SYMM_CU(*source.cuda, cuDeviceGetP2PAttribute, &atomics,
+                                 CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, source.device,
+                                 target.device));
+  }
+  LinkFacts facts{can != 0, atomics != 0};
+  const nvml::Wiring* near = WiringOf(source.uuid);
+  const nvml::Wiring* far = WiringOf(target.uuid);
+  if (near != nullptr && far != nullptr) {
+    // A partitioned switch shows as a lack of peer access.
+    const int switched = facts.peer_access ? std::min(near->to_switches, far->to_switches) : 0;
+    facts.nvlinks = {switched + static_cast<int>(std::ranges::count(near->to_gpus, far->bus_id)),
+                     switched};
+  }
+  return facts;
+}
+
+absl::Status ProbeFabricOn(int ordinal) {
+  SYMM_ASSIGN_OR_RETURN(const VisibleGpu gpu, Find(ordinal));
+  return ProbeFabric(*gpu.cuda, gpu.device);
+}
+
+bool CanReach(const Device& from, const std::string& uuid) {
+  if (uuid == from.uuid) return true;
+  const absl::StatusOr<VisibleGpu> source = Find(from.ordinal);
+  if (!source.ok()) return true;
+  const std::optional<CUdevice> target = source->cuda->FindDevice(uuid);
+  if (!target.has_value()) return nvml::CanAccessPeer(from.uuid, uuid).value_or(true);
+  int can = 1;
+  source->cuda->cuDeviceCanAccessPeer(&can, source->device, *target);
+  return can != 0;
+}
+
+}  // namespace symm::client

@@ -1,0 +1,20 @@
+// What follows from the list of a group's devices. Every rank gets the same list.
+#pragma once
+
+#include <string>
+
+#include "client/src/device/device.h"
+#include "kernels/tuning.h"
+#include "symm/v1/messages.pb.h"
+
+namespace symm::client {
+
+kernels::GroupShape AgreeOnShape(const v1::JoinReply& joined, bool on_host);
+
+// An error if `device` cannot access some other rank's.
+absl::Status CheckReach(const v1::JoinReply& joined, const Device& device);
+
+// Why such a group can have no multicast, as far as `device` can tell. Empty if it may.
+std::string WhyNoMulticast(const kernels::GroupShape& shape, const Device& device);
+
+}  // namespace symm::client

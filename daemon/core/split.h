@@ -1,0 +1,24 @@
+// Dividing a group's ranks into new groups, by color and key.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "daemon/core/formation.h"
+#include "daemon/core/gathering.h"
+
+namespace symm::daemon {
+
+struct SplitWish {
+  v1::SplitRequest request;
+  Member member = {};  // What the rank will be in its new group, if it is to have one.
+};
+
+using SplitGathering = Gathering<SplitWish, v1::JoinReply>;
+
+// Turns a complete gathering into a settled formation for each color, named "PARENT/NUMBER.COLOR".
+// Answers the ranks that are in none: those with no color, or all if one reported an error.
+std::vector<Formation> Partition(const std::string& parent, const std::vector<Member>& members,
+                                 SplitGathering& split, absl::Time now, Outbox& outbox);
+
+}  // namespace symm::daemon

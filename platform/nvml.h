@@ -1,0 +1,23 @@
+// What NVIDIA's management library knows of the wiring. It sees every GPU of the node, whatever
+// CUDA_VISIBLE_DEVICES says, and creates no context. It is loaded at first use, which is slow.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "platform/status.h"
+
+namespace symm::nvml {
+
+// One GPU's active NVLinks.
+struct Wiring {
+  std::string bus_id;
+  int to_switches = 0;
+  std::vector<std::string> to_gpus = {};  // The far end's bus ID, for each other link.
+};
+
+// GPUs are named by UUID. kUnavailable, with the reason, if there is no NVML.
+absl::StatusOr<Wiring> WiringOf(const std::string& gpu);
+absl::StatusOr<bool> CanAccessPeer(const std::string& from, const std::string& to);
+
+}  // namespace symm::nvml

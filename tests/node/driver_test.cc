@@ -1,0 +1,129 @@
+// The simulated driver itself: tests that pass on it mean little unless it is strict.
+
+#include <dlfcn.h>
+
+#include <future>
+
+#include "platform/cuda_driver.h"
+#include "platform/environment.h"
+#include "tests/node/fixture.h"
+#include "tests/support/matchers.h"
+
+#define SYMM_SYMBOL(name) #name
+
+namespace symm::test {
+namespace {
+
+constexpr size_t kBytes = 4 << 20;
+
+// Loaded beside whichever driver this process uses otherwise, and never unloaded.
+struct Loaded {
+  Loaded() : node(dir.path() + "/node") {
+    setenv(simulated::kNodeVariable, (dir.path() + "/node").c_str(), 1);
+    const std::optional<std::string> visible = env::Get(env::kVisibleDevices);
+    unsetenv(env::kVisibleDevices);
+    void* library = dlopen(Program("libsimulated_driver.so").c_str(), RTLD_NOW | RTLD_LOCAL);
+#define SYMM_RESOLVE(name) \
+  cuda.name = reinterpret_cast<decltype(cuda.name)>(dlsym(library, SYMM_SYMBOL(name)));
+    SYMM_CUDA_FUNCTIONS(SYMM_RESOLVE)
+#undef SYMM_RESOLVE
+    Must(SYMM_CU(cuda, cuInit, 0));
+    unsetenv(simulated::kNodeVariable);
+    if (visible.has_value()) setenv(env::kVisibleDevices, visible->c_str(), 1);
+  }
+
+  TempDir dir;
+  simulated::Node node;
+  CudaDriver cuda;
+};
+
+class StrictDriver : public ::testing::Test {
+ protected:
+  StrictDriver() {
+    CUcontext context = nullptr;
+    Must(SYMM_CU(cuda_, cuDevicePrimaryCtxRetain, &context, 0));
+    Must(SYMM_CU(cuda_, cuCtxSetCurrent, context));
+  }
+
+  static Loaded& Load() {
+    static Loaded loaded;
+    return loaded;
+  }
+
+  CUmemGenericAllocationHandle Memory(int gpu) const {
+    CUmemAllocationProp properties{};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, gpu};
+    CUmemGenericAllocationHandle handle = 0;
+    Must(SYMM_CU(cuda_, cuMemCreate, &handle, kBytes, &properties, 0));
+    return handle;
+  }
+
+  CUdeviceptr Reserve() const {
+    CUdeviceptr address = 0;
+    Must(SYMM_CU(cuda_, cuMemAddressReserve, &address, kBytes, kBytes, 0, 0));
+    return address;
+  }
+
+  const CudaDriver& cuda_ = Load().cuda;
+  simulated::NodeState& node_ = Load().node.state();
+};
+
+TEST_F(StrictDriver, MapsWholeFromOffsetZeroAndOnlyForGpusThatWereGivenAccess) {
+  const CUmemGenericAllocationHandle memory = Memory(1);
+  const CUdeviceptr address = Reserve();
+  EXPECT_NE(cuda_.cuMemMap(address, kBytes / 2, kBytes / 2, memory, 0), CUDA_SUCCESS);
+  ASSERT_EQ(cuda_.cuMemMap(address, kBytes, 0, memory, 0), CUDA_SUCCESS);
+  uint32_t word = 0;
+  const auto read = [&] {
+    return cuda_.cuMemcpyAsync(reinterpret_cast<CUdeviceptr>(&word), address, 4, nullptr);
+  };
+  EXPECT_NE(read(), CUDA_SUCCESS);
+  const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, 0},
+                               CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  node_.blocked_peers[0] = 1 << 1;
+  EXPECT_NE(cuda_.cuMemSetAccess(address, kBytes, &access, 1), CUDA_SUCCESS);
+  node_.blocked_peers[0] = 0;
+  ASSERT_EQ(cuda_.cuMemSetAccess(address, kBytes, &access, 1), CUDA_SUCCESS);
+  EXPECT_EQ(read(), CUDA_SUCCESS);
+  EXPECT_NE(word, 0U) << "new memory is not zero";
+  EXPECT_NE(cuda_.cuMemUnmap(address, kBytes / 2), CUDA_SUCCESS);
+  EXPECT_NE(cuda_.cuMemAddressFree(address, kBytes), CUDA_SUCCESS);
+  EXPECT_EQ(cuda_.cuMemUnmap(address, kBytes), CUDA_SUCCESS);
+}
+
+TEST_F(StrictDriver, BlocksABindAndAMapUntilEveryDeviceIsAdded) {
+  CUmulticastObjectProp properties{1, kBytes, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0};
+  CUmemGenericAllocationHandle object = 0;
+  EXPECT_NE(cuda_.cuMulticastCreate(&object, &properties), CUDA_SUCCESS);
+  properties.numDevices = 2;
+  ASSERT_EQ(cuda_.cuMulticastCreate(&object, &properties), CUDA_SUCCESS);
+  ASSERT_EQ(cuda_.cuMulticastAddDevice(object, 0), CUDA_SUCCESS);
+  EXPECT_NE(cuda_.cuMulticastAddDevice(object, 0), CUDA_SUCCESS);
+
+  const int before = node_.blocked_calls;
+  auto bind =
+      std::async(std::launch::async, cuda_.cuMulticastBindMem, object, 0, Memory(0), 0, kBytes, 0);
+  auto map = std::async(std::launch::async, cuda_.cuMemMap, Reserve(), kBytes, 0, object, 0);
+  EXPECT_TRUE(Eventually([&] { return node_.blocked_calls == before + 2; }));
+  EXPECT_EQ(bind.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
+  EXPECT_EQ(cuda_.cuMulticastAddDevice(object, 1), CUDA_SUCCESS);
+  EXPECT_EQ(bind.get(), CUDA_SUCCESS);
+  EXPECT_EQ(map.get(), CUDA_SUCCESS);
+  EXPECT_NE(cuda_.cuMulticastBindMem(object, 0, Memory(2), 0, kBytes, 0), CUDA_SUCCESS);
+}
+
+TEST_F(StrictDriver, SharesOnlyBasePointersAndNeverWithTheirOwnProcess) {
+  CUdeviceptr base = 0;
+  CUdeviceptr opened = 0;
+  CUipcMemHandle handle{};
+  ASSERT_EQ(cuda_.cuMemAlloc(&base, 4096), CUDA_SUCCESS);
+  EXPECT_NE(cuda_.cuIpcGetMemHandle(&handle, base + 256), CUDA_SUCCESS);
+  ASSERT_EQ(cuda_.cuIpcGetMemHandle(&handle, base), CUDA_SUCCESS);
+  EXPECT_NE(cuda_.cuIpcOpenMemHandle(&opened, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
+            CUDA_SUCCESS);
+}
+
+}  // namespace
+}  // namespace symm::test

@@ -1,0 +1,186 @@
+// One rank that takes the set-up steps it is given, for tests of the control plane.
+//
+//   RANK=.. WORLD_SIZE=.. SYMM_GROUP=.. member_program DEVICE STEP[=NUMBER]...
+//
+// Each step prints "STEP: OUTCOME". One that fails prints symm's error, and the next still runs.
+
+#include <csignal>
+#include <iostream>
+#include <list>
+#include <map>
+#include <optional>
+
+#include "platform/environment.h"
+#include "tests/support/api.h"
+#include "tests/support/foreign_memory.h"
+#include "tests/support/sums.h"
+
+namespace symm::test {
+namespace {
+
+constexpr std::chrono::seconds kPatience(20);
+
+template <typename Info>
+std::string MulticastOf(const Info& info) {
+  return info.multicast ? "multicast" : std::string("unicast, since ") + info.no_multicast;
+}
+
+sigset_t GoSignal() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGUSR1);
+  return signals;
+}
+
+class Member {
+ public:
+  explicit Member(int device)
+      : options_{.name = env::Get(env::kGroup).value_or(""),
+                 .rank = std::stoi(env::Get(env::kRank).value_or("")),
+                 .size = std::stoi(env::Get(env::kWorldSize).value_or("")),
+                 .device = device} {}
+
+  std::string Join(uint32_t flags) {
+    options_.flags = flags;
+    group_ = client_.Join(options_);
+    return MulticastOf(group_.info());
+  }
+
+  std::string SetTimeout(int milliseconds) const {
+    group_.SetTimeout(std::chrono::milliseconds(milliseconds));
+    return "ok";
+  }
+
+  // Keeps the parent, and goes on in the group of the ranks with the same remainder.
+  std::string Split(int modulus) {
+    Group part = group_.Split(options_.rank % modulus, 0);
+    parents_.push_back(std::exchange(group_, std::move(part)));
+    return MulticastOf(group_.info());
+  }
+
+  std::string Allocate(uint32_t flags) {
+    const Window& window = windows_.emplace_back(group_.Allocate(3 << 20, "kv", flags));
+    CheckSum({{group_, window}});
+    return MulticastOf(window.info());
+  }
+
+  std::string Release() {
+    windows_.clear();
+    return "ok";
+  }
+
+  std::string TouchMulticast() const {
+    return std::to_string(*static_cast<volatile int*>(windows_.back().info().multicast));
+  }
+
+  // Two ranges of one allocation, at offsets that differ by rank.
+  std::string ShareMalloc() const {
+    MallocMemory memory(options_.device, 1 << 20);
+    std::string kind = ShareRanges(memory.data());
+    Must(memory.Free());
+    return kind;
+  }
+
+  std::string ShareVmm(bool fabric) const {
+    const VmmMemory memory(options_.device, fabric ? CU_MEM_HANDLE_TYPE_FABRIC
+                                                   : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    return ShareRanges(memory.data() + VmmMemory::kPieceBytes);
+  }
+
+  // This one process is every rank, each on its own GPU.
+  std::string BeAll(int size) const {
+    std::vector<PendingGroup> joining;
+    std::vector<Group> groups;
+    std::list<MallocMemory> memory;
+    std::vector<Buffer> allocated;
+    std::vector<Buffer> registered;
+    for (int rank = 0; rank < size; ++rank) {
+      joining.push_back(client_.StartJoin({options_.name, rank, size, rank}));
+      allocated.push_back(client_.Allocate(rank, Summand::kBytes, SYMM_BUFFER_MULTICAST));
+      registered.push_back(
+          client_.Register(rank, memory.emplace_back(rank, 4096).data(), Summand::kBytes));
+    }
+    groups.reserve(joining.size());
+    for (PendingGroup& each : joining) groups.push_back(each.Finish());
+    const std::vector<Window> windows = ShareEach(groups, allocated);
+    CheckSum(groups, windows);
+    const std::vector<Window> borrowed = ShareEach(groups, registered);
+    CheckSum(groups, borrowed);
+    // A kernel on the simulated node could touch it without peer access, but a copy cannot.
+    Download(Stream(0), reinterpret_cast<void*>(borrowed[0].info().peers[size - 1]), 16);
+    return MulticastOf(windows.back().info());
+  }
+
+ private:
+  std::string ShareRanges(char* memory) const {
+    std::vector<Buffer> buffers;
+    std::vector<Window> windows;
+    for (const int offset : {16 * (options_.rank + 1), 65536}) {
+      buffers.push_back(client_.Register(options_.device, memory + offset, Summand::kBytes));
+      windows.push_back(group_.Rendezvous(buffers.back()));
+    }
+    for (const Window& window : windows) CheckSum({{group_, window}});
+    windows.erase(windows.begin());
+    buffers.front().Unregister(kPatience);
+    CheckSum({{group_, windows.back()}});
+    windows.clear();
+    std::string kind = "handle " + std::to_string(buffers.back().info().handle);
+    buffers.back().Unregister(kPatience);
+    return kind;
+  }
+
+  GroupOptions options_;
+  Client client_;
+  std::vector<Group> parents_;
+  Group group_{nullptr};
+  std::vector<Window> windows_;
+};
+
+// Until SIGUSR1.
+std::string Hold(int number) {
+  std::cout << "holding " << number << '\n' << std::flush;
+  const sigset_t signals = GoSignal();
+  int signal = 0;
+  sigwait(&signals, &signal);
+  return "ok";
+}
+
+void Play(int device, const std::vector<std::string>& steps) {
+  Member member(device);
+  const std::map<std::string, std::function<std::string(int)>> actions = {
+      {"join", [&](int flags) { return member.Join(flags); }},
+      {"timeout", [&](int milliseconds) { return member.SetTimeout(milliseconds); }},
+      {"split", [&](int modulus) { return member.Split(modulus); }},
+      {"window", [&](int flags) { return member.Allocate(flags); }},
+      {"release", [&](int) { return member.Release(); }},
+      {"touch-multicast", [&](int) { return member.TouchMulticast(); }},
+      {"malloc", [&](int) { return member.ShareMalloc(); }},
+      {"vmm", [&](int fabric) { return member.ShareVmm(fabric != 0); }},
+      {"be-all", [&](int size) { return member.BeAll(size); }},
+      {"hold", Hold},
+  };
+  for (const std::string& step : steps) {
+    const size_t equals = step.find('=');
+    const int number = equals == std::string::npos ? 0 : std::stoi(step.substr(equals + 1));
+    std::string outcome;
+    const std::string said = Said([&] { outcome = actions.at(step.substr(0, equals))(number); });
+    std::cout << step + ": " + (outcome.empty() ? said : outcome) + "\n" << std::flush;
+  }
+}
+
+}  // namespace
+}  // namespace symm::test
+
+int main(int argc, char** argv) {
+  try {
+    const sigset_t signals = symm::test::GoSignal();
+    sigprocmask(SIG_BLOCK, &signals, nullptr);
+    const std::vector<std::string> words(argv, argv + argc);
+    const int device = std::stoi(words.at(1));
+    symm::test::Play(device, {words.begin() + 2, words.end()});
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << "member_program: " << error.what() << '\n';
+    return 1;
+  }
+}

@@ -1,0 +1,154 @@
+// Multicast objects, and the switch behind their addresses.
+
+#include <bit>
+#include <cstdio>
+#include <cstdlib>
+
+#include "kernels/host/emulation.h"
+#include "tests/support/simulated/address_space.h"
+
+namespace symm::simulated {
+namespace {
+
+// What this process has bound. A process that dies gives up its slots, but the memory stays with
+// those who had mapped the object.
+struct Bindings {
+  struct Held {
+    std::shared_ptr<Object> memory;
+    UniqueFd slot;
+  };
+
+  static Bindings& Get() {
+    static auto* const bindings = new Bindings;
+    return *bindings;
+  }
+
+  std::mutex mutex;
+  std::map<std::pair<uint64_t, int>, Held> held;  // By the object's ID and the GPU.
+};
+
+[[noreturn]] void Trap(const char* what, const void* address) {
+  std::ignore =
+      std::fprintf(stderr, "simulated driver: multimem access to %p: %s\n", address, what);
+  std::abort();
+}
+
+int Resolve(const void* pointer, std::byte** bound) {
+  AddressSpace& space = AddressSpace::Get();
+  const auto address = reinterpret_cast<CUdeviceptr>(pointer);
+  const std::shared_lock lock(space.mutex);
+  const auto* entry = AddressSpace::Around(space.regions, address);
+  if (entry == nullptr || entry->second.object == nullptr ||
+      !entry->second.object->is_multicast()) {
+    Trap("not a multicast address", pointer);
+  }
+  const auto& [base, region] = *entry;
+  if (region.access == 0) Trap("no GPU was given access", pointer);
+  int count = 0;
+  for (int gpu = 0; gpu < kGpus; ++gpu) {
+    if (!region.object->header().bindings[gpu].bound) continue;
+    if (region.team[gpu] == nullptr) Trap("memory was bound after the mapping was made", pointer);
+    bound[count++] = region.team[gpu].get() + (address - base);
+  }
+  if (count == 0) Trap("no memory is bound", pointer);
+  if (TheNode().state().wrong_sums) bound[count - 1] = bound[0];
+  return count;
+}
+
+std::shared_ptr<Object> FindMulticast(CUmemGenericAllocationHandle handle) {
+  std::shared_ptr<Object> object = AddressSpace::Get().Find(handle);
+  return object != nullptr && object->is_multicast() ? object : nullptr;
+}
+
+}  // namespace
+
+extern "C" {
+
+CUresult cuMulticastGetGranularity(size_t* granularity, const CUmulticastObjectProp* /*prop*/,
+                                   CUmulticastGranularity_flags option) {
+  SYMM_ENTER();
+  if (TheNode().state().no_switch) return CUDA_ERROR_NOT_SUPPORTED;
+  *granularity = option == CU_MULTICAST_GRANULARITY_MINIMUM ? kMulticastGranularity : 512 << 20;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMulticastCreate(CUmemGenericAllocationHandle* handle,
+                           const CUmulticastObjectProp* properties) {
+  SYMM_ENTER();
+  const NodeState& node = TheNode().state();
+  if (node.multicast_needs_context && CurrentGpu() < 0) return CUDA_ERROR_INVALID_CONTEXT;
+  if (node.no_switch) return CUDA_ERROR_NOT_SUPPORTED;
+  if (properties->numDevices < 2 || properties->numDevices > kGpus || properties->size == 0 ||
+      properties->size % kMulticastGranularity != 0 || properties->flags != 0) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  SYMM_CHECK_CU(CheckHandleTypes(properties->handleTypes));
+  std::shared_ptr<Object> object = Object::Create(-1, properties->size, properties->handleTypes);
+  if (object == nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
+  object->header().devices = properties->numDevices;
+  *handle = AddressSpace::Get().Add(std::move(object));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMulticastAddDevice(CUmemGenericAllocationHandle handle, CUdevice device) {
+  SYMM_ENTER();
+  static std::once_flag once;
+  std::call_once(once, [] { kernels::multicast_resolver = Resolve; });
+  const std::shared_ptr<Object> object = FindMulticast(handle);
+  const std::optional<int> gpu = GpuOf(device);
+  if (object == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  if (!gpu.has_value()) return CUDA_ERROR_INVALID_DEVICE;
+  Object::Header& header = object->header();
+  uint8_t added = header.added;
+  do {
+    if (((added >> *gpu) & 1) != 0 || std::cmp_equal(std::popcount(added), header.devices)) {
+      return CUDA_ERROR_INVALID_VALUE;
+    }
+  } while (!header.added.compare_exchange_weak(added, static_cast<uint8_t>(added | (1 << *gpu))));
+  return CUDA_SUCCESS;
+}
+
+// Only a binding of the whole object is simulated.
+CUresult cuMulticastBindMem(CUmemGenericAllocationHandle handle, size_t offset,
+                            CUmemGenericAllocationHandle memory_handle, size_t memory_offset,
+                            size_t bytes, unsigned long long flags) {
+  SYMM_ENTER();
+  const std::shared_ptr<Object> object = FindMulticast(handle);
+  std::shared_ptr<Object> memory = AddressSpace::Get().Find(memory_handle);
+  if (object == nullptr || memory == nullptr || memory->is_multicast() || flags != 0 ||
+      bytes > memory->header().bytes || memory->header().handle_types == 0) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  Object::Header& header = object->header();
+  if (offset != 0 || memory_offset != 0 || bytes != header.bytes) return CUDA_ERROR_NOT_SUPPORTED;
+  object->AwaitDevices();
+  const int gpu = memory->header().gpu;
+  Object::Binding& binding = header.bindings[gpu];
+  if (((header.added >> gpu) & 1) == 0 || binding.bound) return CUDA_ERROR_INVALID_VALUE;
+  UniqueFd slot = TheNode().HoldSlot(header.slot);
+  if (!slot.valid()) return CUDA_ERROR_OUT_OF_MEMORY;
+  binding.memory = memory->reference();
+  binding.bound = true;
+  const std::scoped_lock lock(Bindings::Get().mutex);
+  Bindings::Get().held[{header.id, gpu}] = {std::move(memory), std::move(slot)};
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMulticastUnbind(CUmemGenericAllocationHandle handle, CUdevice device, size_t offset,
+                           size_t bytes) {
+  SYMM_ENTER();
+  const std::shared_ptr<Object> object = FindMulticast(handle);
+  const std::optional<int> gpu = GpuOf(device);
+  if (!gpu.has_value()) return CUDA_ERROR_INVALID_DEVICE;
+  if (object == nullptr || offset != 0 || bytes != object->header().bytes) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  const std::scoped_lock lock(Bindings::Get().mutex);
+  const auto held = Bindings::Get().held.extract({object->header().id, *gpu});
+  if (held.empty()) return CUDA_ERROR_INVALID_VALUE;
+  object->header().bindings[*gpu].bound = false;
+  return CUDA_SUCCESS;
+}
+
+}  // extern "C"
+}  // namespace symm::simulated

@@ -1,0 +1,81 @@
+// The simulated machine: a file that every process on it maps. A test sets it up, and may change
+// it while they run. All zeros is a healthy NVSwitch node with no IMEX channel.
+#pragma once
+
+#include <cuda.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "platform/unique_fd.h"
+
+namespace symm::simulated {
+
+// Names the file. Without it, each process has a node to itself.
+inline constexpr const char* kNodeVariable = "SYMM_SIMULATED_NODE";
+
+inline constexpr int kGpus = 8;
+inline constexpr int kSwitchSlots = 128;
+
+// A process is known by its RANK, or is one of these.
+inline constexpr int kDaemon = 72;
+inline constexpr int kOtherProcess = 73;
+inline constexpr int kProcessKinds = 74;
+
+struct Fault {
+  enum class Action : uint8_t { kNone, kFail, kStall, kDie };
+
+  std::atomic<Action> action;  // Set last. A stall lasts until it is kNone again.
+  // As in cuda.h, with no version. On a multicast object, "(multicast)" follows the names of
+  // cuMemMap, cuMemSetAccess, and export and import.
+  std::array<char, 64> call;
+  int who;
+  int skip;  // Matching calls to let through first.
+  CUresult result;
+  std::atomic<int> matches;
+};
+
+struct NodeState {
+  std::array<uint8_t, kGpus> blocked_peers;  // For each GPU, a bit for each that it cannot access.
+  bool no_switch;  // GPUs 2k and 2k+1 share four NVLinks instead, and there is no multicast.
+  int slots_taken_by_others;
+  bool multicast_needs_context;
+  bool wrong_sums;  // The switch takes the first GPU's memory for the last one's too.
+  std::array<int, kProcessKinds> imex_channel;  // 0 for none.
+  std::array<Fault, 4> faults;
+
+  // What processes have done: a bit for each GPU on which one has, or has had, a context.
+  std::array<std::atomic<uint8_t>, kProcessKinds> contexts;
+  std::array<std::atomic<uint8_t>, kProcessKinds> contexts_ever;
+  std::atomic<int> blocked_calls;  // Binds and maps that had to wait for a device to be added.
+};
+
+class Node {
+ public:
+  // Creates the file if need be. An empty path makes a node that no other process has.
+  explicit Node(const std::string& path);
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+  ~Node();
+
+  NodeState& state() const { return *state_; }
+  bool CanAccess(int from, int to) const { return ((state_->blocked_peers[from] >> to) & 1) == 0; }
+
+  // A slot is a lock on one byte of the file, so a process that dies gives its own up. `slot` is
+  // the multicast object's, counted from 1, or 0 if it has none yet. Invalid if none is free.
+  UniqueFd HoldSlot(std::atomic<int>& slot) const;
+  int SlotsInUse() const;
+
+ private:
+  UniqueFd file_;
+  NodeState* state_ = nullptr;
+};
+
+std::string UuidOf(int gpu);
+// Accepts any unambiguous start of a UUID, as CUDA_VISIBLE_DEVICES does.
+std::optional<int> GpuWithUuid(const std::string& uuid);
+
+}  // namespace symm::simulated

@@ -1,0 +1,82 @@
+// The NVML calls that platform/nvml.cc makes. They see every GPU of the node.
+
+#include <nvml.h>
+
+#include <cstdio>
+#include <tuple>
+
+#include "tests/support/simulated/driver.h"
+
+struct nvmlDevice_st {};  // NOLINT(readability-identifier-naming): nvml.h's name.
+
+namespace symm::simulated {
+namespace {
+
+constexpr unsigned kBridgeLinks = 4;
+
+std::atomic<bool> initialised{false};
+std::array<nvmlDevice_st, kGpus> devices;
+
+int IndexOf(nvmlDevice_t device) { return static_cast<int>(device - devices.data()); }
+
+bool Switched() { return !TheNode().state().no_switch; }
+bool HasLink(unsigned link) { return link < (Switched() ? NVML_NVLINK_MAX_LINKS : kBridgeLinks); }
+
+nvmlReturn_t Locate(int gpu, nvmlPciInfo_t* pci) {
+  *pci = {};
+  std::ignore = std::snprintf(pci->busId, sizeof(pci->busId), "00000000:%02X:00.0", 0x10 + gpu);
+  return NVML_SUCCESS;
+}
+
+}  // namespace
+
+extern "C" {
+
+nvmlReturn_t nvmlInit_v2() {
+  initialised = true;
+  return NVML_SUCCESS;
+}
+
+const char* nvmlErrorString(nvmlReturn_t /*result*/) { return "refused by the simulated NVML"; }
+
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
+  if (!initialised) return NVML_ERROR_UNINITIALIZED;
+  const std::optional<int> gpu = GpuWithUuid(uuid);
+  if (!gpu.has_value()) return NVML_ERROR_NOT_FOUND;
+  *device = &devices[*gpu];
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t* pci) {
+  return Locate(IndexOf(device), pci);
+}
+
+nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t from, nvmlDevice_t to,
+                                    nvmlGpuP2PCapsIndex_t /*access*/, nvmlGpuP2PStatus_t* status) {
+  *status = TheNode().CanAccess(IndexOf(from), IndexOf(to)) ? NVML_P2P_STATUS_OK
+                                                            : NVML_P2P_STATUS_NOT_SUPPORTED;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t /*device*/, unsigned link,
+                                      nvmlEnableState_t* state) {
+  if (!HasLink(link)) return NVML_ERROR_INVALID_ARGUMENT;
+  *state = NVML_FEATURE_ENABLED;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t /*device*/, unsigned link,
+                                                 nvmlIntNvLinkDeviceType_t* type) {
+  if (!HasLink(link)) return NVML_ERROR_INVALID_ARGUMENT;
+  *type = Switched() ? NVML_NVLINK_DEVICE_TYPE_SWITCH : NVML_NVLINK_DEVICE_TYPE_GPU;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned link,
+                                                 nvmlPciInfo_t* pci) {
+  if (!HasLink(link)) return NVML_ERROR_INVALID_ARGUMENT;
+  return Switched() ? NVML_ERROR_NOT_SUPPORTED : Locate(IndexOf(device) ^ 1, pci);
+}
+
+}  // extern "C"
+}  // namespace symm::simulated

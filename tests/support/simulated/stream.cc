@@ -1,0 +1,256 @@
+// Streams, events and graphs.
+
+#include "tests/support/simulated/stream.h"
+
+#include <chrono>
+#include <map>
+
+// NOLINTBEGIN(readability-identifier-naming): cuda.h's names.
+struct CUevent_st {
+  using Time = std::chrono::steady_clock::time_point;
+  struct Record {
+    symm::client::Milestone reached = {};
+    std::shared_ptr<Time> time = {};
+    std::shared_ptr<symm::simulated::Capture> capture = {};
+  };
+
+  Record Last() {
+    const std::scoped_lock lock(mutex);
+    return last;
+  }
+
+  int gpu;
+  std::mutex mutex = {};
+  Record last = {};
+};
+struct CUgraph_st {
+  std::vector<symm::simulated::Task> tasks;
+};
+struct CUgraphExec_st {
+  std::vector<symm::simulated::Task> tasks;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace symm::simulated {
+namespace {
+
+std::atomic<uint64_t> last_id{0};
+
+struct Streams {
+  static Streams& Get() {
+    static auto* const streams = new Streams;
+    return *streams;
+  }
+
+  std::mutex mutex;
+  std::map<const void*, std::shared_ptr<Stream>> live;
+  std::array<char, kGpus> default_keys{};
+};
+
+}  // namespace
+
+Stream::Stream(int gpu) : gpu_(gpu), id_(++last_id) {}
+
+std::shared_ptr<Stream> Stream::Find(CUstream handle) {
+  Streams& streams = Streams::Get();
+  const std::scoped_lock lock(streams.mutex);
+  if (handle == nullptr || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) {
+    std::shared_ptr<Stream>& stream = streams.live[&streams.default_keys[CurrentGpu()]];
+    if (stream == nullptr) stream = std::make_shared<Stream>(CurrentGpu());
+    return stream;
+  }
+  const auto found = streams.live.find(handle);
+  return found == streams.live.end() ? nullptr : found->second;
+}
+
+void Stream::Submit(Task task) {
+  if (const std::shared_ptr<Capture> open = capture()) {
+    const std::scoped_lock lock(open->mutex);
+    open->tasks.push_back(std::move(task));
+    return;
+  }
+  thread_.Enqueue([task = std::move(task), processors = processors_] { task(*processors); });
+}
+
+std::shared_ptr<Capture> Stream::capture() const {
+  const std::scoped_lock lock(mutex_);
+  return capture_ != nullptr && capture_->open ? capture_ : nullptr;
+}
+
+void Stream::Join(std::shared_ptr<Capture> capture) {
+  const std::scoped_lock lock(mutex_);
+  capture_ = std::move(capture);
+}
+
+void DrainCurrentGpu() {
+  std::vector<client::Milestone> ends;
+  {
+    const std::scoped_lock lock(Streams::Get().mutex);
+    for (const auto& [handle, stream] : Streams::Get().live) {
+      if (stream->gpu() == CurrentGpu()) ends.push_back(stream->End());
+    }
+  }
+  for (const client::Milestone& end : ends) end.Wait();
+}
+
+extern "C" {
+
+CUresult cuStreamCreate(CUstream* handle, unsigned /*flags*/) {
+  SYMM_ENTER_WITH_CONTEXT();
+  const auto stream = std::make_shared<Stream>(CurrentGpu());
+  *handle = reinterpret_cast<CUstream>(stream.get());
+  const std::scoped_lock lock(Streams::Get().mutex);
+  Streams::Get().live.emplace(*handle, stream);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream handle) {
+  SYMM_ENTER();
+  const std::scoped_lock lock(Streams::Get().mutex);
+  return Streams::Get().live.erase(handle) != 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult cuStreamSynchronize(CUstream handle) {
+  SYMM_ENTER_WITH_STREAM(handle);
+  if (stream->capture() != nullptr) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  stream->End().Wait();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetId(CUstream handle, unsigned long long* id) {
+  SYMM_ENTER_WITH_STREAM(handle);
+  *id = stream->id();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned /*flags*/) {
+  SYMM_ENTER_WITH_STREAM(handle);
+  const CUevent_st::Record record = event->Last();
+  if (record.capture != nullptr) {
+    stream->Join(record.capture);
+  } else if (record.reached.progress != nullptr) {
+    if (stream->capture() != nullptr) return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
+    stream->Submit([reached = record.reached](Processors&) { reached.Wait(); });
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
+  SYMM_ENTER_WITH_CONTEXT();
+  *event = new CUevent_st{CurrentGpu()};
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  SYMM_ENTER();
+  delete event;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream handle) {
+  SYMM_ENTER_WITH_STREAM(handle);
+  if (event->gpu != stream->gpu()) return CUDA_ERROR_INVALID_HANDLE;
+  CUevent_st::Record record{.capture = stream->capture()};
+  if (record.capture == nullptr) {
+    record.time = std::make_shared<CUevent_st::Time>();
+    stream->Submit([time = record.time](Processors&) { *time = std::chrono::steady_clock::now(); });
+    record.reached = stream->End();
+  }
+  const std::scoped_lock lock(event->mutex);
+  event->last = std::move(record);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventQuery(CUevent event) {
+  SYMM_ENTER();
+  return event->Last().reached.Reached() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+  SYMM_ENTER();
+  event->Last().reached.Wait();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  SYMM_ENTER();
+  const CUevent_st::Record from = start->Last();
+  const CUevent_st::Record to = end->Last();
+  if (from.time == nullptr || to.time == nullptr) return CUDA_ERROR_INVALID_HANDLE;
+  if (!from.reached.Reached() || !to.reached.Reached()) return CUDA_ERROR_NOT_READY;
+  *milliseconds = std::chrono::duration<float, std::milli>(*to.time - *from.time).count();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  SYMM_ENTER();
+  thread_local CUstreamCaptureMode current = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  std::swap(current, *mode);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode /*mode*/) {
+  SYMM_ENTER_WITH_STREAM(handle);
+  if (stream->capture() != nullptr) return CUDA_ERROR_ILLEGAL_STATE;
+  const auto capture = std::make_shared<Capture>();
+  capture->id = ++last_id;
+  stream->Join(capture);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
+  SYMM_ENTER_WITH_STREAM(handle);
+  const std::shared_ptr<Capture> capture = stream->capture();
+  if (capture == nullptr) return CUDA_ERROR_ILLEGAL_STATE;
+  capture->open = false;
+  const std::scoped_lock lock(capture->mutex);
+  *graph = new CUgraph_st{std::move(capture->tasks)};
+  return CUDA_SUCCESS;
+}
+
+// A capture has no nodes to show, or to depend on.
+CUresult cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                CUgraph* /*graph*/, const CUgraphNode** /*nodes*/,
+                                const CUgraphEdgeData** /*edges*/, size_t* count) {
+  SYMM_ENTER_WITH_STREAM(handle);
+  const std::shared_ptr<Capture> capture = stream->capture();
+  *status = capture != nullptr ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  if (id != nullptr && capture != nullptr) *id = capture->id;
+  if (count != nullptr) *count = 0;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamUpdateCaptureDependencies(CUstream handle, CUgraphNode* /*nodes*/,
+                                           const CUgraphEdgeData* /*edges*/, size_t /*count*/,
+                                           unsigned /*flags*/) {
+  SYMM_ENTER_WITH_STREAM(handle);
+  return stream->capture() != nullptr ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_STATE;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph,
+                                     unsigned long long /*flags*/) {
+  SYMM_ENTER_WITH_CONTEXT();
+  *executable = new CUgraphExec_st{graph->tasks};
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
+  SYMM_ENTER_WITH_STREAM(handle);
+  for (const Task& task : executable->tasks) stream->Submit(task);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+  SYMM_ENTER();
+  delete graph;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+  SYMM_ENTER();
+  delete executable;
+  return CUDA_SUCCESS;
+}
+
+}  // extern "C"
+}  // namespace symm::simulated

@@ -1,0 +1,109 @@
+// What a stream can be given: symm's own kernels, run by the host binding, and copies.
+
+#include <cstring>
+
+#include "kernels/catalog.h"
+#include "kernels/host/emulation.h"
+#include "tests/support/simulated/address_space.h"
+#include "tests/support/simulated/stream.h"
+
+namespace symm::simulated {
+namespace {
+
+enum class Place : uint8_t { kDevice, kPageable, kForbidden };
+
+Place PlaceOf(CUdeviceptr address, size_t bytes, int gpu) {
+  AddressSpace& space = AddressSpace::Get();
+  const std::shared_lock lock(space.mutex);
+  const auto* entry = AddressSpace::Around(space.regions, address);
+  if (entry == nullptr) {
+    const bool unmapped =
+        address == 0 || AddressSpace::Around(space.reservations, address) != nullptr;
+    return unmapped ? Place::kForbidden : Place::kPageable;
+  }
+  const auto& [base, region] = *entry;
+  return region.Allows(gpu) && bytes <= base + region.bytes - address ? Place::kDevice
+                                                                      : Place::kForbidden;
+}
+
+std::byte* Pointer(CUdeviceptr address) { return reinterpret_cast<std::byte*>(address); }
+
+}  // namespace
+
+extern "C" {
+
+// The image is not read: every module has the kernels of the catalogue, and no others.
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  SYMM_ENTER_WITH_CONTEXT();
+  *module = static_cast<CUmodule>(const_cast<void*>(image));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/, const char* name) {
+  SYMM_ENTER_WITH_CONTEXT();
+  for (size_t index = 0; index < kernels::kKernelCount; ++index) {
+    if (std::string_view(kernels::kKernels[index].symbol) != name) continue;
+    *function = reinterpret_cast<CUfunction>(index + 1);
+    return CUDA_SUCCESS;
+  }
+  return CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuFuncLoad(CUfunction /*function*/) {
+  SYMM_ENTER_WITH_CONTEXT();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters,
+                          void** /*extra*/) {
+  SYMM_ENTER_WITH_STREAM(config->hStream);
+  const size_t index = reinterpret_cast<size_t>(function) - 1;
+  if (index >= kernels::kKernelCount || stream->gpu() != CurrentGpu()) {
+    return CUDA_ERROR_INVALID_HANDLE;
+  }
+  if (config->gridDimX == 0 || config->blockDimX == 0 || config->blockDimX > 1024) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  stream->Submit([launch = kernels::LaunchOf(index, config->gridDimX, parameters[0])](
+                     Processors& processors) { processors.Run(launch); });
+  return CUDA_SUCCESS;
+}
+
+// As on a real GPU, pageable memory has been read or written by the time this returns.
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream handle) {
+  SYMM_ENTER_WITH_STREAM(handle);
+  if (bytes == 0) return CUDA_SUCCESS;
+  const Place target = PlaceOf(to, bytes, stream->gpu());
+  const Place source = PlaceOf(from, bytes, stream->gpu());
+  if (target == Place::kForbidden || source == Place::kForbidden) return CUDA_ERROR_INVALID_VALUE;
+  const bool eager = stream->capture() == nullptr;
+  if (eager && source == Place::kPageable) {
+    stream->Submit([to, staged = std::vector(Pointer(from), Pointer(from) + bytes)](Processors&) {
+      std::memcpy(Pointer(to), staged.data(), staged.size());
+    });
+  } else {
+    stream->Submit([=](Processors&) { std::memmove(Pointer(to), Pointer(from), bytes); });
+  }
+  if (eager && target == Place::kPageable) stream->End().Wait();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream handle) {
+  SYMM_ENTER_WITH_STREAM(handle);
+  if (PlaceOf(to, bytes, stream->gpu()) != Place::kDevice) return CUDA_ERROR_INVALID_VALUE;
+  stream->Submit([=](Processors&) { std::memset(Pointer(to), value, bytes); });
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWriteValue32(CUstream handle, CUdeviceptr to, cuuint32_t value,
+                              unsigned /*flags*/) {
+  SYMM_ENTER_WITH_STREAM(handle);
+  if (to % sizeof(value) != 0 || PlaceOf(to, sizeof(value), stream->gpu()) != Place::kDevice) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  stream->Submit([=](Processors&) { std::atomic_ref(*reinterpret_cast<cuuint32_t*>(to)) = value; });
+  return CUDA_SUCCESS;
+}
+
+}  // extern "C"
+}  // namespace symm::simulated

@@ -1,0 +1,117 @@
+#include "tools/symmctl/topology.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <iostream>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <symm/topology.hpp>
+
+#include "platform/nvml.h"
+#include "platform/text.h"
+#include "tools/symmctl/table.h"
+
+namespace symm::ctl {
+namespace {
+
+using absl::StrCat;
+using Json = nlohmann::ordered_json;
+
+// Empty if fabric handles work.
+std::string WhyNoFabric(int gpu) {
+  return symm_gpu_probe_fabric(gpu) == SYMM_OK ? "" : symm_last_error();
+}
+
+Json CountOrNull(int count) { return count < 0 ? Json() : Json(count); }
+
+void PrintJson(const Topology& topology) {
+  Json all = {{"gpus", Json::array()},
+              {"peer_access", Json::array()},
+              {"native_atomics", Json::array()},
+              {"nvlinks", Json::array()}};
+  for (int ordinal = 0; std::cmp_less(ordinal, topology.gpus.size()); ++ordinal) {
+    const symm_gpu_info_t& gpu = topology.gpus[ordinal];
+    const std::string no_fabric = WhyNoFabric(ordinal);
+    all["gpus"].push_back({{"ordinal", ordinal},
+                           {"uuid", gpu.uuid},
+                           {"name", Printable(gpu.name)},
+                           {"nvlinks", CountOrNull(gpu.nvlinks)},
+                           {"switch_nvlinks", CountOrNull(gpu.switch_nvlinks)},
+                           {"multicast", gpu.multicast != 0},
+                           {"fabric", no_fabric.empty()},
+                           {"no_fabric", no_fabric}});
+    Json& access = all["peer_access"].emplace_back();
+    Json& atomics = all["native_atomics"].emplace_back();
+    Json& nvlinks = all["nvlinks"].emplace_back();
+    for (const symm_link_info_t& link : topology.links[ordinal]) {
+      access.push_back(link.peer_access != 0);
+      atomics.push_back(link.native_atomics != 0);
+      nvlinks.push_back(CountOrNull(link.nvlinks));
+    }
+  }
+  std::cout << all.dump(2) << '\n';
+}
+
+std::string NvLinksOf(const symm_gpu_info_t& gpu) {
+  if (gpu.nvlinks < 0) return "?";
+  return gpu.switch_nvlinks > 0 ? StrCat(gpu.nvlinks, " (", gpu.switch_nvlinks, " switched)")
+                                : StrCat(gpu.nvlinks);
+}
+
+void PrintGpus(const Topology& topology) {
+  Table table({">GPU", "UUID", "NAME", "NVLINKS", "MULTICAST", "FABRIC"});
+  std::map<std::string, std::vector<int>> notes;
+  for (int ordinal = 0; std::cmp_less(ordinal, topology.gpus.size()); ++ordinal) {
+    const symm_gpu_info_t& gpu = topology.gpus[ordinal];
+    const std::string no_fabric = WhyNoFabric(ordinal);
+    table.Add({StrCat(ordinal), gpu.uuid, gpu.name, NvLinksOf(gpu),
+               gpu.multicast != 0 ? "yes" : "no", no_fabric.empty() ? "yes" : "no"});
+    if (!no_fabric.empty()) notes["no fabric handles: " + no_fabric].push_back(ordinal);
+    if (gpu.nvlinks < 0) {
+      notes[StrCat("NVLinks unknown: ", nvml::WiringOf(gpu.uuid).status().message())].push_back(
+          ordinal);
+    }
+  }
+  for (const auto& [note, gpus] : notes) table.Note(StrCat("GPU ", NumberList(gpus), ": ", note));
+  table.Print(std::cout);
+}
+
+std::string Cell(const symm_link_info_t& link) {
+  if (link.peer_access == 0) return "none";
+  if (link.nvlinks < 0) return "peer";
+  return link.nvlinks == 0 ? "PCIe" : StrCat("NV", link.nvlinks);
+}
+
+void PrintMatrix(const Topology& topology) {
+  std::vector<std::string> headings = {"FROM"};
+  for (size_t to = 0; to < topology.gpus.size(); ++to) headings.push_back(StrCat(">GPU", to));
+  Table table(headings);
+  for (size_t from = 0; from < topology.gpus.size(); ++from) {
+    std::vector<std::string> row = {StrCat("GPU", from)};
+    for (const symm_link_info_t& link : topology.links[from]) row.push_back(Cell(link));
+    row[1 + from] = "-";
+    table.Add(row);
+  }
+  table.Note("NVn: n NVLinks. PCIe, peer: access over PCIe, or an unknown link. none: no access.");
+  table.Print(std::cout);
+}
+
+}  // namespace
+
+absl::Status ShowTopology(bool json) {
+  const Topology topology = Topology::Read();
+  if (json) {
+    PrintJson(topology);
+  } else if (topology.gpus.empty()) {
+    std::cout << "No GPU: " << symm_last_error() << '\n';
+  } else {
+    PrintGpus(topology);
+    if (topology.gpus.size() > 1) {
+      std::cout << '\n';
+      PrintMatrix(topology);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace symm::ctl
