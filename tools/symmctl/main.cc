@@ -8,6 +8,7 @@
 #include "platform/text.h"
 #include "tools/symmctl/bench/command.h"
 #include "tools/symmctl/command.h"
+#include "tools/symmctl/doctor/command.h"
 #include "tools/symmctl/launcher.h"
 #include "tools/symmctl/listings.h"
 #include "tools/symmctl/topology.h"
@@ -52,7 +53,7 @@ absl::StatusOr<int> Main(std::vector<std::string> arguments) {
     arguments.erase(dashes, arguments.end());
   }
 
-  CLI::App app("Inspect symmd, start ranks, and benchmark collectives.", "symmctl");
+  CLI::App app("Inspect symmd, check the node, start ranks, and benchmark collectives.", "symmctl");
   app.set_version_flag("--version", SYMM_VERSION_STRING);
   app.require_subcommand(0, 1)->fallthrough();
   app.add_option_function<std::string>(
@@ -68,6 +69,7 @@ absl::StatusOr<int> Main(std::vector<std::string> arguments) {
   AddListing(app, "allocations", "List windows and scratch", ShowAllocations, action);
   AddListing(app, "clients", "List connected processes", ShowClients, action);
   AddListing(app, "topology", "Show the GPUs and the links between them", ShowTopology, action);
+  AddDoctor(app, action);
   AddRun(app, launch, action);
   AddBench(app, arguments, action);
   try {

@@ -1,0 +1,62 @@
+#include "tools/symmctl/doctor/checks.h"
+
+#include <iostream>
+
+namespace symm::ctl::doctor {
+namespace {
+
+constexpr const char* kFixPeers =
+    "See that the GPUs have free memory and that `dmesg` shows no Xid error. Over PCIe, wrong data "
+    "or a stall usually means that ACS or the IOMMU is intercepting peer traffic.";
+constexpr const char* kFixMulticast =
+    "See that nvidia-fabricmanager is running and matches the driver, and read its log. Until "
+    "then, `symmd --multicast-slots 0` keeps every job off the switch.";
+
+constexpr Check kChecks[] = {
+    {kDaemonCheck, Scope::kNode, CheckDaemon,
+     "Start symmd, or set SYMM_RUNTIME_DIR to the directory of one that is running.", ""},
+    {"driver", Scope::kNode, CheckDriver, "See whether `nvidia-smi` works, and read `dmesg`.", ""},
+    {"topology", Scope::kNode, CheckTopology, "See whether `nvidia-smi topo -m` works.", ""},
+    {"host", Scope::kHost, CheckHost,
+     "Raise the limits on open files and memory, and allow memfd_create in the container."},
+    {"descriptors", Scope::kGpu, CheckDescriptors, kFixPeers},
+    {"legacy IPC", Scope::kGpu, CheckLegacyIpc,
+     "Use buffers that symm allocates, or let the ranks share an IPC namespace and /dev/shm."},
+    {"fabric", Scope::kGpu, CheckFabric,
+     "See that every process has the same IMEX channel, or leave SYMM_HANDLES at auto."},
+    {"push", Scope::kDevice, CheckPush, kFixPeers},
+    {"window", Scope::kDevice, CheckWindow, kFixPeers},
+    {"staged", Scope::kDevice, CheckStaged, kFixPeers},
+    {"copy engines", Scope::kDevice, CheckCopyEngines, kFixPeers},
+    {"signals", Scope::kDevice, CheckSignals, kFixPeers},
+    {"multicast", Scope::kGpu, CheckMulticast, kFixMulticast},
+    {"multimem one-shot", Scope::kGpu, CheckMultimemOneShot, kFixMulticast, "multicast"},
+    {"multimem two-shot", Scope::kGpu, CheckMultimemTwoShot, kFixMulticast, "multicast"},
+};
+
+Finding Attempt(const Check& check, Examiner& examiner) {
+  try {
+    return check.run(examiner);
+  } catch (const Exception& error) {
+    return {.result = Result::kFailed,
+            .detail = error.what(),
+            .secondhand = error.result() == SYMM_ERROR_PEER_GONE};
+  } catch (const std::exception& error) {
+    return {Result::kFailed, error.what()};
+  }
+}
+
+}  // namespace
+
+std::span<const Check> AllChecks() { return kChecks; }
+
+void RunChecks(size_t first, size_t end, Examiner& examiner) {
+  for (const Check& check : AllChecks().first(end).subspan(first)) {
+    const Finding finding = Attempt(check, examiner);
+    std::cout << finding.Encode() << std::flush;
+    // Leaving would wait for the streams, and the peers are best told at once.
+    if (finding.result == Result::kFailed) _exit(1);
+  }
+}
+
+}  // namespace symm::ctl::doctor

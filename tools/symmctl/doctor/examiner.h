@@ -1,0 +1,85 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <symm/symm.hpp>
+#include <vector>
+
+namespace symm::ctl::doctor {
+
+enum class Operation : uint8_t {
+  kAllReduce,
+  kReduce,
+  kBroadcast,
+  kAllGather,
+  kReduceScatter,
+  kAllToAll
+};
+
+struct Exercise {
+  Operation operation;
+  Algorithm algorithm;
+  bool on_windows = true;
+  uint64_t count = kMaxCount;  // Of each rank's part.
+
+  // Several blocks' worth, and not a round number.
+  static constexpr uint64_t kMaxCount = (16 << 10) + 4;
+};
+
+// One rank of a group, with an input and an output window. Its methods throw when data is wrong.
+class Participant {
+ public:
+  Participant(const Client& client, const GroupOptions& options, uint32_t buffer_flags);
+
+  const Group& group() const { return group_; }
+  const Stream& stream() const { return stream_; }
+  const Window& input() const { return input_; }
+  const Window& output() const { return output_; }
+
+  // Runs a collective on fresh data, and checks every element. Returns what ran, in words.
+  std::string Run(const std::vector<Exercise>& exercises);
+  // Every rank writes to every peer's copy of `window`, and checks what arrived in its own.
+  void Exchange(const Window& window);
+
+  // Floats that differ by rank, place and round, and whose sums are exact in any order.
+  std::vector<float> Pattern(int rank, uint64_t first, uint64_t count) const;
+  void NextRound() { ++round_; }
+  void Upload(void* to, const std::vector<float>& values) const;
+  // Waits for the stream first.
+  void Expect(const std::string& what, const void* at, const std::vector<float>& expected) const;
+
+ private:
+  void Launch(const Exercise& exercise) const;
+  std::vector<float> Expected(const Exercise& exercise) const;
+
+  Group group_;
+  Stream stream_;
+  Window input_;
+  Window output_;
+  uint64_t round_ = 0;
+};
+
+// What one process's checks share. Each part is made at its first use, on all ranks together.
+class Examiner {
+ public:
+  Examiner(GroupOptions options, bool shares_gpu)
+      : options_(std::move(options)), shares_gpu_(shares_gpu) {}
+
+  bool shares_gpu() const { return shares_gpu_; }
+  std::chrono::milliseconds timeout() const { return options_.timeout; }
+  // For a group of its own, told apart by `purpose`.
+  GroupOptions Options(const std::string& purpose, uint32_t flags) const;
+  const Client& client();
+  Participant& unicast();
+  // It may have had to go without.
+  Participant& multicast();
+
+ private:
+  const GroupOptions options_;
+  const bool shares_gpu_;
+  std::optional<Client> client_;
+  std::optional<Participant> unicast_;
+  std::optional<Participant> multicast_;
+};
+
+}  // namespace symm::ctl::doctor

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <absl/time/time.h>
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "platform/status.h"
+#include "platform/unique_fd.h"
+#include "tools/symmctl/doctor/finding.h"
+
+namespace symm::ctl::doctor {
+
+// The processes that run a stretch of checks. Only they touch the driver and the daemon, so the
+// caller can always give up on them.
+class Job {
+ public:
+  // Runs checks `first` to `end`, with a rank on each of `devices`. `patience` is for each check.
+  static absl::StatusOr<Job> Start(size_t first, size_t end, const std::vector<int>& devices,
+                                   absl::Duration patience);
+
+  Job(Job&&) = default;
+  Job& operator=(Job&&) = delete;
+  // Kills the ranks that have not ended.
+  ~Job();
+
+  // What the ranks' next check comes to. After a failure the job is of no further use.
+  Finding Next();
+  // Gives the ranks time to leave their groups, after their last check.
+  void Finish();
+
+ private:
+  struct Rank {
+    pid_t pid;
+    UniqueFd output;
+    std::string unread = {};
+    bool ended = false;
+
+    // Empty if it ends, or the deadline passes, first.
+    std::optional<Finding> Read(absl::Time deadline);
+  };
+
+  explicit Job(absl::Duration patience) : patience_(patience) {}
+
+  absl::Duration patience_;
+  std::vector<Rank> ranks_;
+};
+
+}  // namespace symm::ctl::doctor

@@ -1,0 +1,104 @@
+// The checks that one process makes alone.
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "client/src/session/discovery.h"
+#include "platform/cuda_driver.h"
+#include "platform/environment.h"
+#include "platform/nvml.h"
+#include "platform/text.h"
+#include "tools/symmctl/doctor/checks.h"
+
+namespace symm::ctl::doctor {
+namespace {
+
+using absl::StrCat;
+
+template <typename Value>
+Value OrThrow(absl::StatusOr<Value> result) {
+  if (!result.ok()) throw std::runtime_error(std::string(result.status().message()));
+  return *std::move(result);
+}
+
+// Each GPU in turn, if it and those taken so far can all access each other.
+std::vector<int> ReachableGpus(const Topology& topology) {
+  std::vector<int> taken;
+  for (int gpu = 0; std::cmp_less(gpu, topology.gpus.size()) && taken.size() < SYMM_MAX_RANKS;
+       ++gpu) {
+    const auto reaches = [&](int other) {
+      return topology.links[gpu][other].peer_access != 0 &&
+             topology.links[other][gpu].peer_access != 0;
+    };
+    if (std::ranges::all_of(taken, reaches)) taken.push_back(gpu);
+  }
+  return taken;
+}
+
+Finding JudgeLinks(const Topology& topology) {
+  const auto [fewest, most] =
+      std::ranges::minmax_element(topology.gpus, {}, &symm_gpu_info_t::nvlinks);
+  if (fewest->nvlinks < 0) {
+    return {Result::kWarning,
+            StrCat("NVLinks unknown: ", nvml::WiringOf(fewest->uuid).status().message()),
+            "Make the driver's libnvidia-ml.so.1 loadable. Jobs run without it."};
+  }
+  if (fewest->nvlinks != most->nvlinks) {
+    return {Result::kWarning,
+            StrCat("GPU ", fewest - topology.gpus.begin(), " has ", fewest->nvlinks,
+                   " active NVLinks, where another has ", most->nvlinks),
+            "See which are down with `nvidia-smi nvlink --status`."};
+  }
+  if (topology.gpus.size() == 1) return {Result::kOk, "one GPU, which two ranks will share"};
+  if (most->nvlinks == 0) return {Result::kOk, "peer access between all GPUs, over PCIe"};
+  return {Result::kOk, StrCat("peer access between all GPUs; ", most->nvlinks, " NVLinks each",
+                              most->switch_nvlinks > 0 ? ", to NVSwitch" : "")};
+}
+
+}  // namespace
+
+// As a job would, this starts a private daemon if there is no other.
+Finding CheckDaemon(Examiner& /*examiner*/) {
+  const v1::StatusReply status = OrThrow(OrThrow(client::ConnectToDaemon({}))->GetStatus());
+  return {Result::kOk, absl::StrFormat("symmd %s in %s; %d of %d multicast slots in use",
+                                       status.version(), status.runtime_dir(),
+                                       status.multicast_slots_used(), status.multicast_slots())};
+}
+
+Finding CheckDriver(Examiner& /*examiner*/) {
+  const int count = symm_gpu_count();
+  if (count == 0) {
+    // A machine with NVIDIA's kernel module, or told of a driver, was meant to have a GPU.
+    const bool expected =
+        std::filesystem::exists("/proc/driver/nvidia") || env::Get(env::kCudaDriver);
+    return {expected ? Result::kFailed : Result::kSkipped, symm_last_error(),
+            expected ? "Install NVIDIA's driver, 580 or later, give the container its GPUs, and "
+                       "check CUDA_VISIBLE_DEVICES."
+                     : ""};
+  }
+  int version = 0;
+  OrThrow(CudaDriver::Load())->cuDriverGetVersion(&version);
+  return {Result::kOk,
+          absl::StrFormat("CUDA %d.%d; %d x %s", version / 1000, version % 1000 / 10, count,
+                          detail::Query<symm_gpu_info_t>(symm_gpu_get_info, 0).name)};
+}
+
+Finding CheckTopology(Examiner& /*examiner*/) {
+  const Topology topology = Topology::Read();
+  if (topology.gpus.empty()) return {Result::kSkipped, "no GPU"};
+  const std::vector<int> gpus = ReachableGpus(topology);
+  Finding finding = JudgeLinks(topology);
+  if (gpus.size() < topology.gpus.size()) {
+    finding = {
+        Result::kFailed,
+        "not all GPUs can access each other; going on with GPU " + NumberList(gpus),
+        "`symmctl topology` shows the pairs. Keep each group to GPUs with peer access. On an "
+        "NVSwitch node, see that nvidia-fabricmanager is running."};
+  }
+  finding.gpus = gpus;
+  return finding;
+}
+
+}  // namespace symm::ctl::doctor

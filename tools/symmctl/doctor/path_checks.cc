@@ -1,0 +1,199 @@
+// The checks that send data between ranks. Every rank takes the same branches, since what they
+// depend on is agreed by the group or is the same for the whole node.
+
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+
+#include "platform/cuda_driver.h"
+#include "tools/symmctl/doctor/checks.h"
+
+namespace symm::ctl::doctor {
+namespace {
+
+using absl::StrCat;
+using enum Operation;
+
+Finding Ok(std::string detail) { return {Result::kOk, std::move(detail)}; }
+
+void Must(const absl::Status& status) {
+  if (!status.ok()) throw std::runtime_error(std::string(status.message()));
+}
+
+std::string Between(const Participant& self) {
+  return StrCat(" between ", self.group().size(), " processes");
+}
+
+std::vector<Exercise> Each(std::initializer_list<Operation> operations, Algorithm algorithm,
+                           bool on_windows, uint64_t count = Exercise::kMaxCount) {
+  std::vector<Exercise> exercises;
+  for (const Operation operation : operations)
+    exercises.push_back({operation, algorithm, on_windows, count});
+  return exercises;
+}
+
+Finding CheckUnpushed(Participant& self, bool on_windows) {
+  self.Run(Each({kAllReduce, kReduce, kBroadcast}, Algorithm::kTwoShot, on_windows));
+  return Ok(self.Run(Each({kAllReduce, kReduce, kBroadcast, kAllGather, kReduceScatter, kAllToAll},
+                          Algorithm::kOneShot, on_windows)));
+}
+
+// Whether every pair of GPUs that can be in the group has them.
+bool HasNativeAtomics(const Participant& self) {
+  if (self.group().info().device == kHost) return true;
+  return std::ranges::all_of(Topology::Read().links, [](const auto& row) {
+    return std::ranges::all_of(row, [](const symm_link_info_t& link) {
+      return link.peer_access == 0 || link.native_atomics != 0;
+    });
+  });
+}
+
+// Empty if the group and both windows have multicast.
+std::string WhyNoMulticast(const Participant& self) {
+  for (const char* reason : {self.group().info().no_multicast, self.input().info().no_multicast,
+                             self.output().info().no_multicast}) {
+    if (*reason != '\0') return reason;
+  }
+  return "";
+}
+
+Finding CheckMultimem(Examiner& examiner, std::initializer_list<Operation> operations,
+                      Algorithm algorithm) {
+  Participant& self = examiner.multicast();
+  if (!WhyNoMulticast(self).empty()) return {Result::kSkipped, "no multicast"};
+  return Ok(self.Run(Each(operations, algorithm, /*on_windows=*/true)));
+}
+
+}  // namespace
+
+Finding CheckHost(Examiner& examiner) {
+  Participant& self = examiner.unicast();
+  self.Exchange(self.output());
+  return Ok("shared memory and " + self.Run({{kAllReduce, Algorithm::kAuto}}) + Between(self));
+}
+
+Finding CheckDescriptors(Examiner& examiner) {
+  Participant& self = examiner.unicast();
+  self.Exchange(self.output());
+  return Ok("GPU memory mapped and written" + Between(self));
+}
+
+Finding CheckLegacyIpc(Examiner& examiner) {
+  constexpr size_t kBytes = 1 << 20;
+  Participant& self = examiner.unicast();
+  const int device = self.group().info().device;
+  const CudaDriver& cuda = **CudaDriver::Load();
+  CUcontext context = nullptr;
+  Must(SYMM_CU(cuda, cuDevicePrimaryCtxRetain, &context, device));
+  const absl::Cleanup release = [&] { cuda.cuDevicePrimaryCtxRelease(device); };
+  const ScopedContext scope(cuda, context);
+
+  // After a failure peers may still have it open, so it is then left to the process's exit.
+  CUdeviceptr memory = 0;
+  Must(SYMM_CU(cuda, cuMemAlloc, &memory, 2 * kBytes));
+  Buffer buffer =
+      examiner.client().Register(device, reinterpret_cast<void*>(memory + kBytes), kBytes);
+  self.Exchange(self.group().Rendezvous(buffer, "registered"));
+  buffer.Unregister(examiner.timeout());
+  Must(SYMM_CU(cuda, cuMemFree, memory));
+  return Ok("cudaMalloc memory registered and written" + Between(self));
+}
+
+// Nothing on one node needs fabric handles, so their absence is no failure.
+Finding CheckFabric(Examiner& examiner) {
+  const Client client(nullptr, nullptr, SYMM_CLIENT_FABRIC_HANDLES);
+  const GroupOptions options = examiner.Options("fabric", SYMM_GROUP_NO_MULTICAST);
+  std::optional<Participant> self;
+  try {
+    self.emplace(client, options, 0);
+  } catch (const Exception& error) {
+    if (error.result() != SYMM_ERROR_PERMISSION && error.result() != SYMM_ERROR_UNSUPPORTED) throw;
+    const bool works_here = symm_gpu_probe_fabric(options.device) == SYMM_OK;
+    return {Result::kSkipped, works_here ? error.what() : symm_last_error()};
+  }
+  self->Exchange(self->output());
+  return Ok("fabric handles and " + self->Run({{kAllReduce, Algorithm::kTwoShot}}) +
+            Between(*self));
+}
+
+Finding CheckPush(Examiner& examiner) {
+  constexpr uint64_t kCount = 1001;
+  Participant& self = examiner.unicast();
+  self.Run(Each({kAllReduce}, Algorithm::kPushTwoShot, /*on_windows=*/false, kCount));
+  return Ok(self.Run(Each({kAllReduce, kReduce, kBroadcast, kAllGather, kReduceScatter, kAllToAll},
+                          Algorithm::kPush, /*on_windows=*/false, kCount)));
+}
+
+Finding CheckWindow(Examiner& examiner) {
+  return CheckUnpushed(examiner.unicast(), /*on_windows=*/true);
+}
+
+Finding CheckStaged(Examiner& examiner) {
+  return CheckUnpushed(examiner.unicast(), /*on_windows=*/false);
+}
+
+Finding CheckCopyEngines(Examiner& examiner) {
+  return Ok(examiner.unicast().Run(
+      Each({kAllGather, kReduceScatter}, Algorithm::kCopyEngine, /*on_windows=*/true)));
+}
+
+// Data goes round the ring twice: once vouched for by a signal word, once by a channel.
+Finding CheckSignals(Examiner& examiner) {
+  constexpr uint64_t kCount = 4096;
+  constexpr uint64_t kBytes = kCount * sizeof(float);
+  constexpr uint64_t kWord = 4096;  // In the pad, beyond the channels used.
+  Participant& self = examiner.unicast();
+  const Window& window = self.output();
+  symm_stream_t stream = self.stream().get();
+  const int rank = self.group().rank();
+  const int next = (rank + 1) % self.group().size();
+  const int previous = (rank + self.group().size() - 1) % self.group().size();
+  const auto prepare = [&] {
+    self.NextRound();
+    self.Upload(self.input().data(), self.Pattern(rank, 0, kCount));
+    self.group().Barrier(stream);
+  };
+
+  prepare();
+  PutWithSignal(InBuffer(window, next), self.input().data(), kBytes, InPad(window, next, kWord), 1,
+                SignalOp::kSet, stream);
+  WaitUntil(InPad(window, rank, kWord), Comparison::kEqual, 1, previous, stream);
+  self.Expect("put-with-signal", window.data(), self.Pattern(previous, 0, kCount));
+  if (!HasNativeAtomics(self)) {
+    return {Result::kWarning, "put-with-signal works, but some links have no native atomics",
+            "Keep channels, signal adds and remote atomics to GPUs that NVLink joins."};
+  }
+
+  prepare();
+  Put(InBuffer(window, next), self.input().data(), kBytes, stream);
+  PutSignal(window, next, 0, stream);
+  WaitSignal(window, previous, 0, stream);
+  self.Expect("put and put-signal", window.data(), self.Pattern(previous, 0, kCount));
+  SignalBarrier(window, 1, stream);
+  self.group().Synchronize(stream);
+  return Ok("put-with-signal, wait-until, channels and their barrier");
+}
+
+Finding CheckMulticast(Examiner& examiner) {
+  Participant& self = examiner.multicast();
+  const std::string reason = WhyNoMulticast(self);
+  if (reason.empty()) {
+    self.Exchange(self.output());
+    return Ok(StrCat("known-answer check and barrier on ", self.group().size(), " GPUs"));
+  }
+  const auto gpu = detail::Query<symm_gpu_info_t>(symm_gpu_get_info, self.group().info().device);
+  const bool expected = gpu.multicast != 0 && !examiner.shares_gpu();
+  return {expected ? Result::kFailed : Result::kSkipped, reason};
+}
+
+Finding CheckMultimemOneShot(Examiner& examiner) {
+  return CheckMultimem(examiner, {kAllReduce, kBroadcast, kAllGather, kReduceScatter},
+                       Algorithm::kMultimemOneShot);
+}
+
+Finding CheckMultimemTwoShot(Examiner& examiner) {
+  return CheckMultimem(examiner, {kAllReduce, kReduce}, Algorithm::kMultimemTwoShot);
+}
+
+}  // namespace symm::ctl::doctor
