@@ -68,8 +68,9 @@ absl::StatusOr<nvmlDevice_t> Find(const Library& library, const std::string& uui
 absl::StatusOr<Wiring> WiringOf(const std::string& gpu) {
   SYMM_ASSIGN_OR_RETURN(const Library library, Load());
   SYMM_ASSIGN_OR_RETURN(const nvmlDevice_t device, Find(library, gpu));
+  // A virtual machine may hide it, and links to a switch can be counted without it.
   nvmlPciInfo_t pci{};
-  SYMM_RETURN_IF_ERROR(SYMM_NVML(library, nvmlDeviceGetPciInfo_v3, device, &pci));
+  library.nvmlDeviceGetPciInfo_v3(device, &pci);
   Wiring wiring{pci.busId};
   for (unsigned link = 0; link < NVML_NVLINK_MAX_LINKS; ++link) {
     // A link that the GPU lacks is an error.

@@ -9,6 +9,9 @@ namespace symm {
 namespace {
 
 absl::Status CheckFabric(const CudaDriver& cuda, CUresult result, const char* function) {
+  if (result == CUDA_ERROR_NOT_SUPPORTED) {
+    return absl::UnimplementedError(cuda.Describe(result, function).message());
+  }
   if (result != CUDA_ERROR_NOT_PERMITTED) return cuda.Check(result, function);
   return Error(absl::StatusCode::kPermissionDenied,
                "%s; fabric handles need every process, symmd too, to have access to the same IMEX "

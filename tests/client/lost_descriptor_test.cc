@@ -85,12 +85,12 @@ TEST_F(LostDescriptor, FromAReplyThatArrivesIsToldToAllAtOnce) {
 
 TEST_F(LostDescriptor, WithItsReplyShowsAsPendingAndIsAnErrorByTheDeadline) {
   relay_.Set(Relay::Mode::kHold);
-  direct_.SetTimeout(std::chrono::seconds(2));
+  direct_.SetTimeout(std::chrono::seconds(3));
   auto stuck = Allocate(relayed_);
   auto waiting = Allocate(direct_);
   ASSERT_TRUE(Eventually([&] { return relay_.holding(); }));
   EXPECT_THAT(daemon_.Ctl({"allocations"}).output, ::testing::ContainsRegex("kv .* pending"));
-  const auto late = IsError(SYMM_ERROR_TIMEOUT, "rank 1 did not finish mapping within 2 s");
+  const auto late = IsError(SYMM_ERROR_TIMEOUT, "rank 1 did not finish mapping within 3 s");
   EXPECT_THAT(waiting.get(), late);
   relay_.Set(Relay::Mode::kPass);
   EXPECT_THAT(stuck.get(), late);

@@ -56,6 +56,14 @@ TEST(Fabric, NeedsOneChannelAndOneChoiceOnEveryRank) {
       Each(AllOf(StartsWith("join: SYMM_ERROR_PERMISSION"), HasSubstr("the same IMEX channel"))));
 }
 
+TEST(Fabric, AModeThatIsNotKnownIsRefused) {
+  SimulatedNode node;
+  Child& rank =
+      node.Start({Program("member_program"), "0"}, 0, 1, "tp", {{"SYMM_HANDLES", "imex"}});
+  EXPECT_EQ(rank.Wait(), 1);
+  EXPECT_THAT(rank.errors(), HasSubstr("SYMM_HANDLES is \"imex\": use auto or fabric"));
+}
+
 constexpr Injected kFailures[] = {
     {"cuMemCreate", 1, CUDA_ERROR_OUT_OF_MEMORY, "SYMM_ERROR_OUT_OF_MEMORY"},
     {"cuMemExportToShareableHandle", 1, CUDA_ERROR_UNKNOWN, "cuMemExportToShareableHandle"},

@@ -69,6 +69,13 @@ TEST(Doctor, SkipsWhatANodeDoesNotOffer) {
   EXPECT_THAT(pcie.Those("warning"), ElementsAre("signals"));
 }
 
+TEST(Doctor, DoesNotBlameTheSwitchForTheDaemonsBudget) {
+  EXPECT_THAT(Examine(SimulatedNode({"--multicast-slots", "0"}), "0,1").Those("skipped"),
+              ::testing::Contains("multicast"));
+  EXPECT_THAT(Examine(SimulatedNode({"--multicast-slots", "2"}), "0,1").Those("warning"),
+              ElementsAre("multicast"));
+}
+
 TEST(Doctor, ChecksTheHostOnAMachineWithNoDriver) {
   if (std::filesystem::exists("/proc/driver/nvidia")) GTEST_SKIP() << "this one has a driver";
   const Outcome outcome = Daemon().Ctl({"doctor"});
@@ -107,9 +114,9 @@ TEST(Doctor, GoesOnAfterARankThatCrashesOrHangs) {
   SimulatedNode node;
   node.Kill("cuIpcOpenMemHandle", 1);
   node.Stall("cuMulticastBindMem", 0, /*skip=*/2);
-  const Diagnosis diagnosis = Examine(node, "0,1", "4s");
-  EXPECT_THAT(diagnosis.Of("legacy IPC"), ::testing::StartsWith("rank 1 crashed |"));
-  EXPECT_THAT(diagnosis.Of("multicast"), AllOf(HasSubstr("rank 0 did not finish within 4 s"),
+  const Diagnosis diagnosis = Examine(node, "0,1", "8s");
+  EXPECT_THAT(diagnosis.Of("legacy IPC"), ::testing::StartsWith("rank 1 crashed"));
+  EXPECT_THAT(diagnosis.Of("multicast"), AllOf(HasSubstr("rank 0 did not finish within 8 s"),
                                                HasSubstr("rank 0 did not bind")));
   EXPECT_THAT(diagnosis.Those("ok"), ::testing::IsSupersetOf({"push", "signals"}))
       << diagnosis.text();

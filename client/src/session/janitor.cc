@@ -81,6 +81,7 @@ bool Janitor::paused() const {
 // Ranks usually release a window at about the same time, so it asks often at first, then rarely.
 void Janitor::Work(const std::stop_token& stop) {
   constexpr milliseconds kLongestRest(1000);
+  constexpr std::chrono::microseconds kRestPerChore(5);
   milliseconds rest(1);
   std::unique_lock lock(mutex_);
   while (true) {
@@ -92,14 +93,12 @@ void Janitor::Work(const std::stop_token& stop) {
     if (stop.stop_requested()) return;
     rest = std::exchange(fresh_, false) ? milliseconds(1) : std::min(2 * rest, kLongestRest);
     lock.unlock();
-    const auto start = std::chrono::steady_clock::now();
     CollectPassed();
     CollectRetired();
-    const std::chrono::nanoseconds spent = std::chrono::steady_clock::now() - start;
     if (!paused()) DropGarbage();
     lock.lock();
     // A round visits every chore that waits, so a round for each new one would be quadratic.
-    changed_.wait_for(lock, stop, std::min<std::chrono::nanoseconds>(4 * spent, kLongestRest / 4),
+    changed_.wait_for(lock, stop, kRestPerChore * (fenced_.size() + retiring_.size()),
                       [] { return false; });
   }
 }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <span>
+#include <stdexcept>
 
+#include "platform/status.h"
 #include "tools/symmctl/doctor/examiner.h"
 #include "tools/symmctl/doctor/finding.h"
 
@@ -28,6 +30,16 @@ struct Check {
 };
 
 std::span<const Check> AllChecks();
+
+template <typename Value>
+Value OrThrow(absl::StatusOr<Value> result) {
+  if (!result.ok()) throw std::runtime_error(std::string(result.status().message()));
+  return *std::move(result);
+}
+
+inline void OrThrow(const absl::Status& status) {
+  if (!status.ok()) throw std::runtime_error(std::string(status.message()));
+}
 
 // node_checks.cc.
 Finding CheckDaemon(Examiner& examiner);

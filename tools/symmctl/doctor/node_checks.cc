@@ -17,12 +17,6 @@ namespace {
 
 using absl::StrCat;
 
-template <typename Value>
-Value OrThrow(absl::StatusOr<Value> result) {
-  if (!result.ok()) throw std::runtime_error(std::string(result.status().message()));
-  return *std::move(result);
-}
-
 // Each GPU in turn, if it and those taken so far can all access each other.
 std::vector<int> ReachableGpus(const Topology& topology) {
   std::vector<int> taken;

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "client/src/session/discovery.h"
 #include "platform/cuda_driver.h"
 #include "tools/symmctl/doctor/checks.h"
 
@@ -16,10 +17,6 @@ using absl::StrCat;
 using enum Operation;
 
 Finding Ok(std::string detail) { return {Result::kOk, std::move(detail)}; }
-
-void Must(const absl::Status& status) {
-  if (!status.ok()) throw std::runtime_error(std::string(status.message()));
-}
 
 std::string Between(const Participant& self) {
   return StrCat(" between ", self.group().size(), " processes");
@@ -85,18 +82,18 @@ Finding CheckLegacyIpc(Examiner& examiner) {
   const int device = self.group().info().device;
   const CudaDriver& cuda = **CudaDriver::Load();
   CUcontext context = nullptr;
-  Must(SYMM_CU(cuda, cuDevicePrimaryCtxRetain, &context, device));
+  OrThrow(SYMM_CU(cuda, cuDevicePrimaryCtxRetain, &context, device));
   const absl::Cleanup release = [&] { cuda.cuDevicePrimaryCtxRelease(device); };
   const ScopedContext scope(cuda, context);
 
   // After a failure peers may still have it open, so it is then left to the process's exit.
   CUdeviceptr memory = 0;
-  Must(SYMM_CU(cuda, cuMemAlloc, &memory, 2 * kBytes));
+  OrThrow(SYMM_CU(cuda, cuMemAlloc, &memory, 2 * kBytes));
   Buffer buffer =
       examiner.client().Register(device, reinterpret_cast<void*>(memory + kBytes), kBytes);
   self.Exchange(self.group().Rendezvous(buffer, "registered"));
   buffer.Unregister(examiner.timeout());
-  Must(SYMM_CU(cuda, cuMemFree, memory));
+  OrThrow(SYMM_CU(cuda, cuMemFree, memory));
   return Ok("cudaMalloc memory registered and written" + Between(self));
 }
 
@@ -183,8 +180,13 @@ Finding CheckMulticast(Examiner& examiner) {
     return Ok(StrCat("known-answer check and barrier on ", self.group().size(), " GPUs"));
   }
   const auto gpu = detail::Query<symm_gpu_info_t>(symm_gpu_get_info, self.group().info().device);
-  const bool expected = gpu.multicast != 0 && !examiner.shares_gpu();
-  return {expected ? Result::kFailed : Result::kSkipped, reason};
+  const v1::StatusReply status = OrThrow(OrThrow(client::ConnectToDaemon({}))->GetStatus());
+  if (gpu.multicast == 0 || examiner.shares_gpu() || status.multicast_slots() == 0) {
+    return {Result::kSkipped, reason};
+  }
+  // A daemon whose budget is spent says nothing about the switch.
+  const bool spent = status.multicast_slots_used() >= status.multicast_slots();
+  return {spent ? Result::kWarning : Result::kFailed, reason};
 }
 
 Finding CheckMultimemOneShot(Examiner& examiner) {
