@@ -138,6 +138,7 @@ TEST_P(Buffers, ThatAskForMulticastInVainStillWorkAndSayWhy) {
   EXPECT_EQ(groups[1].info().multicast, 0);
   EXPECT_EQ(groups[1].info().no_multicast, reason);
   std::vector<Buffer> buffers;
+  buffers.reserve(groups.size());
   for (int rank = 0; rank < 2; ++rank) {
     buffers.push_back(client_.Allocate(device(), Summand::kBytes, SYMM_BUFFER_MULTICAST));
   }

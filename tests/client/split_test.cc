@@ -61,6 +61,7 @@ TEST_P(Splits, GroupByColorRankByKeyAndOutliveTheParent) {
 TEST_P(Splits, MayOverlapAndShareABufferButNoPad) {
   const std::vector<Group> all = JoinAll(client_, Options(3));
   std::vector<Buffer> buffers;
+  buffers.reserve(all.size());
   for (int rank = 0; rank < 3; ++rank)
     buffers.push_back(client_.Allocate(device(), Summand::kBytes));
   const std::vector<Window> in_all = ShareEach(all, buffers);
