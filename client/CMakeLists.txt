@@ -13,6 +13,7 @@ symm_library(symm_session
           src/session/member.cc src/session/multicast.cc src/session/peer_mappings.cc
           src/session/persistent.cc src/session/pool.cc src/session/range_allocator.cc
           src/session/rendezvous.cc src/session/roster.cc src/session/session.cc
+          src/session/tuning_file.cc
   FOLDERS src/session
   USES symm_devices symm_proto symm_service)
 
@@ -20,17 +21,18 @@ symm_library(symm_session
 # Protobuf refuses two copies of the same messages.
 symm_library(symm_static
   SOURCES src/api/boundary.cc src/api/buffers.cc src/api/devices.cc src/api/groups.cc
-          src/api/heaps.cc src/api/windows.cc
+          src/api/heaps.cc src/api/windows.cc src/calls/checks.cc src/calls/collectives.cc
+          src/calls/request.cc src/calls/signals.cc src/calls/transfers.cc
   FOLDERS src/api src/calls
   USES symm_session absl::function_ref)
 target_include_directories(symm_static PUBLIC include)
-include(src/calls/sources.cmake)
 
 add_library(symm SHARED $<TARGET_OBJECTS:symm_static>)
 add_library(symm::symm ALIAS symm)
 target_link_libraries(symm PRIVATE symm_session)
 target_include_directories(symm INTERFACE
-  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
+  $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/layers/public>)
 # Its threads and fork handlers outlive a dlclose, so it is never unloaded.
 target_link_options(symm PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/symm.map LINKER:-z,nodelete LINKER:-z,defs)

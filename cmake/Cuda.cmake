@@ -16,6 +16,11 @@ file(REAL_PATH ${SYMM_NVCC} nvcc_path)
 get_filename_component(nvcc_folder ${nvcc_path} DIRECTORY)
 find_path(SYMM_CUDA_INCLUDE cuda.h HINTS ${nvcc_folder}/../include REQUIRED)
 
+# For the examples, which use CMake's own CUDA support as a user would. PTX serves any later GPU.
+set(CMAKE_CUDA_COMPILER ${nvcc_path})
+set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
+list(GET SYMM_CUDA_ARCHITECTURES 0 CMAKE_CUDA_ARCHITECTURES)
+
 add_library(symm_cuda_headers INTERFACE)
 target_include_directories(symm_cuda_headers SYSTEM INTERFACE ${SYMM_CUDA_INCLUDE})
 
@@ -25,7 +30,9 @@ target_include_directories(symm_cuda_headers SYSTEM INTERFACE ${SYMM_CUDA_INCLUD
 function(symm_embed_kernels target symbol source)
   set(flags -std=c++20 -O3 -fmad=false --expt-relaxed-constexpr -ccbin ${CMAKE_CXX_COMPILER})
   foreach(architecture IN LISTS SYMM_CUDA_ARCHITECTURES)
-    list(APPEND flags -gencode arch=compute_${architecture},code=sm_${architecture})
+    if(NOT SYMM_SANITIZE)  # Those builds are for the host, so PTX alone will do.
+      list(APPEND flags -gencode arch=compute_${architecture},code=sm_${architecture})
+    endif()
     set(last ${architecture})
   endforeach()
   # PTX of the last one lets the driver compile for newer GPUs.

@@ -10,7 +10,6 @@ install(TARGETS symmd symmctl RUNTIME DESTINATION bin)
 install(DIRECTORY client/include/symm DESTINATION include)
 install(DIRECTORY kernels/device DESTINATION include/symm)
 install(FILES proto/abi/board.h proto/abi/limits.h proto/abi/status_page.h DESTINATION include/symm/abi)
-target_include_directories(symm INTERFACE $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/layers/public>)
 install(EXPORT symm NAMESPACE symm:: FILE symm-config.cmake DESTINATION lib/cmake/symm)
 
 write_basic_package_version_file(symm-config-version.cmake COMPATIBILITY AnyNewerVersion)

@@ -14,7 +14,6 @@
   X(Barrier, Barrier, CallArguments)                      \
   X(MultimemBarrier, MultimemBarrier, CallArguments)      \
   X(Resume, Resume, CallArguments)                        \
-  X(PushMove, PushMove, CallArguments)                    \
   X(WindowMove, WindowMove, WindowArguments)              \
   X(StagedMove, StagedMove, CallArguments)                \
   X(StagedMoveUneven, StagedMove, UnevenArguments)        \
@@ -25,7 +24,7 @@
   X(Transfer, Transfer, TransferArguments)                \
   X(Signal, Signal, SignalArguments)
 
-// A small reduction is bound by its instruction count, so those routines have kernels for common
+// A small call is bound by its instruction count, so those routines have kernels for common
 // group sizes.
 #define SYMM_ROUTINES_BY_SIZE(X, ...)                                     \
   X(Push, Push, CallArguments __VA_OPT__(,) __VA_ARGS__)                  \
@@ -41,6 +40,7 @@
   X(StagedOneShot, StagedOneShot, CallArguments __VA_OPT__(,) __VA_ARGS__)
 #define SYMM_REDUCING_ROUTINES(X, ...)                                              \
   SYMM_ROUTINES_BY_TYPE(X, __VA_ARGS__)                                             \
+  X(PushMove, PushMove, CallArguments __VA_OPT__(,) __VA_ARGS__)                    \
   X(StagedReduceUneven, StagedReduce, UnevenArguments __VA_OPT__(,) __VA_ARGS__)
 
 // REDUCING also gets a type and a group size. A kernel with a type only sums it. Type None serves
@@ -53,6 +53,9 @@
 #define SYMM_KERNELS(PLAIN, REDUCING)         \
   SYMM_PLAIN_ROUTINES(PLAIN)                  \
   SYMM_REDUCING_ROUTINES(REDUCING, None, 0)   \
+  REDUCING(PushMove, PushMove, CallArguments, None, 2)  \
+  REDUCING(PushMove, PushMove, CallArguments, None, 4)  \
+  REDUCING(PushMove, PushMove, CallArguments, None, 8)  \
   SYMM_SUM_KERNELS(REDUCING, Float32)         \
   SYMM_SUM_KERNELS(REDUCING, Float16)         \
   SYMM_SUM_KERNELS(REDUCING, Bfloat16)

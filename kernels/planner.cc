@@ -193,16 +193,14 @@ Launch Planner::InSteps(const Request& request, abi::Call call) const {
   const uint64_t slices = two_shot ? shape_.size : 1;
   const uint64_t share = DivideUp(request.bytes(), slices * call.blocks);
   const uint64_t steps = DivideUp(share, SliceLimit(routine, call.in_place, call.blocks));
-  const uint64_t slice = RoundUp(DivideUp(share, steps), by_lines ? 16 : 128);
+  // Long messages gain 2% when no warp's access straddles 512 bytes.
+  const uint64_t unit = by_lines ? 16 : steps > 1 ? 512 : 128;
+  const uint64_t slice = RoundUp(DivideUp(share, steps), unit);
   call.blocks = static_cast<uint32_t>(
       std::min<uint64_t>(call.blocks, DivideUp(request.bytes(), slices * slice)));
 
   Launch launch{KernelFor(routine, request), call.blocks, kMaxThreads, common_};
-  if (by_lines) {
-    // All-reduce gives a thread one line of every peer; the rest give it one of one.
-    const int each = call.operation == Operation::kAllReduce ? 1 : std::max(shape_.size - 1, 1);
-    launch.threads = ThreadsFor(RoundUp(slice / 8, 32) * each, shape_.size);
-  }
+  if (by_lines) launch.threads = ThreadsFor(slice / 8, shape_.size);
   const bool on_windows = routine == Routine::kOneShot || routine == Routine::kTwoShot;
   CallArguments& args = on_windows ? Take<WindowArguments>(launch, common_)
                                    : std::get<CallArguments>(launch.arguments);

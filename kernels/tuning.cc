@@ -18,11 +18,12 @@ constexpr uint64_t kAlways = ~uint64_t{0};
 struct Limits {
   uint64_t push;
   uint64_t push_two_shot;
-  uint64_t one_shot;
+  uint64_t one_shot;             // On windows.
+  uint64_t staged_one_shot = 0;  // On ordinary memory.
 };
 
 // For groups of up to `ranks`. From 1 MiB, where the links' traffic matters most, an all-reduce
-// must be two-shot.
+// must be two-shot; between two ranks one-shot carries no more.
 struct Row {
   int ranks;
   Limits all_reduce;
@@ -32,16 +33,19 @@ struct Row {
   uint64_t moves;
 };
 
+// clang-format off
 constexpr Row kSharedGpuTable[] = {
-    {2, {256 * kKiB, 1023 * kKiB, 0}, {256 * kKiB, 0, 0}, 1024 * kKiB, 1024 * kKiB},
-    {4, {96 * kKiB, 640 * kKiB, 0}, {256 * kKiB, 0, 0}, 1024 * kKiB, 1024 * kKiB},
-    {8, {48 * kKiB, 256 * kKiB, 0}, {128 * kKiB, 0, 0}, 512 * kKiB, 512 * kKiB},
-    {abi::kMaxRanks, {2 * kKiB, 64 * kKiB, 0}, {4 * kKiB, 0, 0}, 128 * kKiB, 128 * kKiB},
+    {2,  {512 * kKiB, 1023 * kKiB, 0, 4096 * kKiB}, {768 * kKiB, 0, 0, kAlways}, 2048 * kKiB, 1536 * kKiB},
+    {4,  {128 * kKiB, 768 * kKiB, 0},               {512 * kKiB, 0, 0},          1536 * kKiB, 1536 * kKiB},
+    {8,  {48 * kKiB, 384 * kKiB, 0},                {256 * kKiB, 0, 0},          640 * kKiB,  640 * kKiB},
+    {72, {2 * kKiB, 64 * kKiB, 0},                  {4 * kKiB, 0, 0},            128 * kKiB,  128 * kKiB},
 };
+// clang-format on
+static_assert(abi::kMaxRanks == 72);
 
 // Derived, not measured; docs/tuning.md has the model.
 constexpr Row kGpuPerRankTable[] = {
-    {2, {1023 * kKiB, 0, 0}, {1464 * kKiB, 0, kAlways}, 2928 * kKiB, 2928 * kKiB},
+    {2, {1023 * kKiB, 0, 0}, {1464 * kKiB, 0, kAlways, kAlways}, 2928 * kKiB, 2928 * kKiB},
     {4, {192 * kKiB, 576 * kKiB, 0}, {292 * kKiB, 0, 0}, 1952 * kKiB, 1952 * kKiB},
     {8, {56 * kKiB, 512 * kKiB, 0}, {112 * kKiB, 0, 0}, 1672 * kKiB, 1672 * kKiB},
     {16, {22 * kKiB, 464 * kKiB, 0}, {50 * kKiB, 0, 0}, 1560 * kKiB, 1560 * kKiB},
@@ -49,8 +53,8 @@ constexpr Row kGpuPerRankTable[] = {
 };
 
 constexpr Row kHostTable[] = {
-    {8, {512, 0, 4 * kKiB}, {512, 0, 64 * kKiB}, 2 * kKiB, 2 * kKiB},
-    {abi::kMaxRanks, {64, 0, 0}, {64, 0, 4 * kKiB}, 4 * kKiB, 4 * kKiB},
+    {8, {512, 0, 4 * kKiB}, {512, 0, 64 * kKiB, 64 * kKiB}, 2 * kKiB, 2 * kKiB},
+    {abi::kMaxRanks, {64, 0, 0}, {64, 0, 4 * kKiB, 4 * kKiB}, 4 * kKiB, 4 * kKiB},
 };
 
 std::span<const Row> TableFor(Topology topology) {
@@ -68,16 +72,17 @@ Limits LimitsFor(const GroupShape& shape, Operation operation) {
   const Row& row = *std::ranges::lower_bound(TableFor(shape.topology), shape.size, {}, &Row::ranks);
   if (operation == Operation::kAllReduce) return row.all_reduce;
   if (Offers(operation, Algorithm::kTwoShot)) return row.rooted;
-  return {operation == Operation::kReduceScatter ? row.reduce_scatter : row.moves, 0, kAlways};
+  return {operation == Operation::kReduceScatter ? row.reduce_scatter : row.moves, 0, kAlways,
+          kAlways};
 }
 
 // How much of the message makes one more block worth having.
 uint64_t BytesPerBlock(const GroupShape& shape, Operation operation, Algorithm algorithm) {
   if (shape.topology == Topology::kHost) return 1024 * kKiB;
-  const bool rooted = operation == Operation::kBroadcast || operation == Operation::kReduce;
   switch (algorithm) {
     case Algorithm::kPush:
-      return rooted ? std::max<uint64_t>(2 * kKiB / shape.size, 256) : 2 * kKiB;
+      if (operation == Operation::kAllReduce) return 2 * kKiB;
+      return Offers(operation, Algorithm::kTwoShot) ? kKiB : kKiB * shape.size;
     case Algorithm::kPushTwoShot:
       return kKiB * shape.size;
     case Algorithm::kOneShot:
@@ -136,8 +141,8 @@ Algorithm ChooseAlgorithm(const GroupShape& shape, const Situation& call) {
                                                                : Algorithm::kMultimemOneShot;
   }
   if (call.bytes <= limits.push_two_shot) return Algorithm::kPushTwoShot;
-  const bool pays = call.on_windows || call.operation != Operation::kAllReduce;
-  return pays && call.bytes <= limits.one_shot ? Algorithm::kOneShot : Algorithm::kTwoShot;
+  const uint64_t one_shot = call.on_windows ? limits.one_shot : limits.staged_one_shot;
+  return call.bytes <= one_shot ? Algorithm::kOneShot : Algorithm::kTwoShot;
 }
 
 uint32_t ChooseBlocks(const GroupShape& shape, const Situation& call, Algorithm algorithm) {

@@ -8,8 +8,25 @@ target_sources(threaded_tests PRIVATE
 set_source_files_properties(kernels/watched_test.cc PROPERTIES COMPILE_OPTIONS -Og)
 
 target_sources(symm_tests PRIVATE 
-  calls/collective_test.cc calls/refusal_test.cc calls/signal_test.cc calls/transfer_test.cc
+  calls/collective_test.cc calls/example_test.cc calls/simulated_test.cc
+  calls/refusal_test.cc calls/signal_test.cc calls/transfer_test.cc
   device/device_test.cc tools/bench_test.cc)
+
+add_library(nvtx_recorder MODULE support/nvtx_recorder.cc)
+target_link_libraries(nvtx_recorder PRIVATE symm_cuda_headers symm_warnings)
+set_target_properties(nvtx_recorder PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+add_dependencies(symm_tests nvtx_recorder)
+
+# Beside the tests, so that they travel together.
+foreach(example heap_copy producer_consumer two_windows)
+  add_custom_command(OUTPUT ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${example}
+    COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:${example}> ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
+    DEPENDS ${example})
+  set_target_properties(${example} PROPERTIES BUILD_RPATH "$ORIGIN/../lib")
+  list(APPEND copies ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${example})
+endforeach()
+add_custom_target(examples_for_tests DEPENDS ${copies})
+add_dependencies(symm_tests examples_for_tests)
 
 add_executable(host_cost bench/host_cost.cc)
 target_link_libraries(host_cost PRIVATE symm_test_api symm_warnings)

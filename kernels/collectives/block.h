@@ -14,6 +14,7 @@
 //   Load<T>, Store             plain data, aligned to its size
 //   LoadOnce                   a Vector that the cache need not keep
 //   LoadRelaxed, LoadAcquire, StoreRelaxed, StoreRelease     one atomic word
+//   BeginRelease, StoreReleased   together a StoreRelease, of any number of words
 //   LoadLine, StoreLine        two relaxed atomic words, in no order
 //   StoreReleaseUnless(word, value, veto)   stores only if *veto is still 0; says whether it did
 //   Claim(word)                true for the first caller only; the word is this rank's own

@@ -51,7 +51,7 @@ SYMM_INLINE void Spread(const Block& block, const std::byte* from, const To& to,
                         uint32_t alignment) {
   constexpr int kDepth = 8;
   WithWidth(alignment, [&]<typename T>(T) {
-    const uint32_t count = bytes / sizeof(T);
+    const auto count = static_cast<uint32_t>(bytes / sizeof(T));
     block.template ForEachBatch<kDepth>(count, [&](uint64_t index, uint32_t stride) {
       const auto first = static_cast<uint32_t>(index);
       const auto each = [&](auto f) {

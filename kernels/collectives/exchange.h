@@ -28,8 +28,14 @@ class Exchange {
     const Control* control = args.control;
     const Line counters =
         Block::LoadLine(reinterpret_cast<const Line*>(&control->counters[block.index()]));
-    sequence_ = Block::LoadRelaxed(&control->sequence[block.index()]) + 1;
-    failed_ = Block::LoadRelaxed(&control->board.failure) != 0;
+    const uint64_t completed = Block::LoadRelaxed(&control->sequence[block.index()]);
+    const uint64_t failure = Block::LoadRelaxed(&control->board.failure);
+    if constexpr (kHeader == Header::kVouchesForMemory) {
+      // The headers' fence. It is slow, so one warp makes it, while those loads are under way.
+      block.ForEachSpare(block.index() == 0 ? size() : 0, [](uint32_t) { Block::BeginRelease(); });
+    }
+    sequence_ = completed + 1;
+    failed_ = failure != 0;
     barriers_ = counters.first;
     rounds_ = counters.second;
   }
@@ -44,15 +50,23 @@ class Exchange {
 
   SYMM_INLINE void SendHeaders() {
     if (block_.index() != 0) return;
-    ForEachHeaderWord([&](int rank, int word) {
-      uint64_t* to = &Peer(rank)->headers[sequence_ % 2][args_.rank].words[word];
-      const uint64_t value = HeaderFlag(sequence_) | HeaderFor(args_, rank, word);
-      if constexpr (kHeader != Header::kVouchesForMemory) {
-        Block::StoreRelaxed(to, value);
-      } else {
-        Block::StoreRelease(to, value);
-      }
-    });
+    const auto to = [&](int rank, int word) {
+      return &Peer(rank)->headers[sequence_ % 2][args_.rank].words[word];
+    };
+    const auto value = [&](int rank, int word) {
+      return HeaderFlag(sequence_) | HeaderFor(args_, rank, word);
+    };
+    if constexpr (kHeader != Header::kVouchesForMemory) {
+      ForEachHeaderWord(
+          [&](int rank, int word) { Block::StoreRelaxed(to(rank, word), value(rank, word)); });
+    } else {
+      block_.ForEachSpare(size(), [&](int rank) {
+        if (rank == args_.rank || failed_) return;
+        Unrolled<abi::Fingerprint::kWords>(abi::Fingerprint::kWords, [&](int word) {
+          Block::StoreReleased(to(rank, word), value(rank, word));
+        });
+      });
+    }
   }
 
   // Instead of SendHeaders: one store a word reaches every rank.

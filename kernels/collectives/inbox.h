@@ -63,30 +63,15 @@ class Inbox {
   SYMM_INLINE void Receive(uint32_t round, uint32_t line, Take take) {
     ForEachBatch([&](int first, int count) {
       Line lines[kBatch] = {};
-      const Line* from = At(args_.control, first, round, line);
-      Poll(from, kTileLines, [&](int i) { return first + i; }, count, Flag(round), lines);
+      Poll(first, count, round, line, lines);
       Unrolled<kBatch>(count, [&](int i) { take(first + i, PayloadOf(lines[i])); });
     });
   }
 
-  // These two take lines first + i * stride of round 0, for each i below `count`. Either the stride
-  // is whole tiles, or the lines lie in one.
-  template <int kMost>
-  SYMM_INLINE void SendTo(int peer, uint32_t first, uint32_t stride, int count,
-                          const Payload (&payloads)[kMost]) const {
-    Line* to = Outbox(peer, 0, first);
-    if (exchange_.failed()) return;
-    Unrolled<kMost>(
-        count, [&](int i) { Block::StoreLine(to + i * Step(stride), LineOf(0, payloads[i])); });
-  }
-
-  template <int kMost, typename Take>
-  SYMM_INLINE void ReceiveFrom(int peer, uint32_t first, uint32_t stride, int count, Take take) {
-    Line lines[kMost] = {};
-    Poll(
-        At(args_.control, peer, 0, first), Step(stride), [&](int) { return peer; }, count, Flag(0),
-        lines);
-    Unrolled<kMost>(count, [&](int i) { take(i, PayloadOf(lines[i])); });
+  SYMM_INLINE Payload ReceiveFrom(int peer, uint32_t round, uint32_t line) {
+    Line lines[1] = {};
+    Poll(peer, 1, round, line, lines);
+    return PayloadOf(lines[0]);
   }
 
   // Combines the peers' payloads and `own` in rank order.
@@ -119,10 +104,6 @@ class Inbox {
     return {flag | payload.at[0], flag | payload.at[1]};
   }
 
-  SYMM_INLINE uint32_t Step(uint32_t stride) const {
-    return stride < kTileLines ? stride : stride * peers();
-  }
-
   SYMM_INLINE Line* Outbox(int peer, uint32_t round, uint32_t line) const {
     const bool below = peer < args_.rank;
     std::byte* scratch = below ? args_.scratch.at[peer] : args_.scratch.at[peer + 1];
@@ -141,25 +122,28 @@ class Inbox {
            index;
   }
 
-  template <int kMost, typename PeerOf>
-  SYMM_INLINE void Poll(const Line* from, uint32_t step, PeerOf peer_of, int count, uint32_t flag,
+  template <int kMost>
+  SYMM_INLINE void Poll(int first, int count, uint32_t round, uint32_t number,
                         Line (&lines)[kMost]) {
+    const Line* from = At(args_.control, first, round, number);
+    const uint32_t flag = Flag(round);
     const auto stale = [&](uint64_t word) { return static_cast<uint32_t>(word >> 32) ^ flag; };
     SYMM_NO_UNROLL
     for (uint32_t polls = 0;; ++polls) {
       uint32_t any_stale = 0;
       // Writing all of them keeps them from being live, and spilt, across the slow path.
-      Unrolled<kMost>(
-          kMost, [&](int i) { lines[i] = i < count ? Block::LoadLine(from + i * step) : Line{}; });
+      Unrolled<kMost>(kMost, [&](int i) {
+        lines[i] = i < count ? Block::LoadLine(from + i * kTileLines) : Line{};
+      });
       Unrolled<kMost>(count,
                       [&](int i) { any_stale |= stale(lines[i].first) | stale(lines[i].second); });
       if (any_stale == 0 || exchange_.failed()) return;
       if (polls < Block::kEagerPolls) continue;
       SYMM_NO_UNROLL
       for (int word = 0; word < 2 * count && !exchange_.failed(); ++word) {
-        const Line* line = from + word / 2 * step;
+        const Line* line = from + word / 2 * kTileLines;
         exchange_.GoOnWaiting({word % 2 == 0 ? &line->first : &line->second, uint64_t{flag} << 32,
-                               0xffff'ffff, RankOf(peer_of(word / 2))});
+                               0xffff'ffff, RankOf(first + word / 2)});
       }
     }
   }

@@ -12,49 +12,52 @@
 
 namespace symm::kernels {
 
-// How many lines a thread has in flight to or from one peer.
-inline constexpr int kLinesAtOnce = 4;
-
-// One round for each of the block's chunks. own(at, bytes) runs while the lines travel, and
-// take(inbox, at, bytes) handles what arrives.
-template <typename Unit, int kRanks, typename Block, typename Own, typename Take>
-SYMM_INLINE void PushParts(const Block& block, const CallArguments& args, Own own, Take take) {
+// One round for each of the block's chunks. A thread takes the same line of every part.
+// take(inbox, at, bytes, line) handles what arrives.
+template <typename Unit, int kRanks, typename Block, typename Take>
+SYMM_INLINE void PushParts(const Block& block, const CallArguments& args, Take take) {
+  constexpr int kBatch = Inbox<Block, kRanks>::kBatch;
   Exchange<Block, kRanks, Header::kAlone> exchange(block, args);
   Inbox<Block, kRanks> inbox(exchange);
   exchange.SendHeaders();
-  const auto for_each_but = [&](Span peers, auto f) {
-    block.ForEachSpare(peers.count == inbox.peers() ? 0 : inbox.peers(), [&](int peer) {
-      if (!peers.Contains(peer)) f(peer);
-    });
-  };
+  const Routes& routes = args.routes;
+  const bool rooted = routes.sender != kEveryRank || routes.receiver != kEveryRank;
 
   const uint64_t start = block.index() * args.slice_bytes;
   SYMM_NO_UNROLL
   for (uint64_t at = start; at < args.bytes; at += block.count() * args.slice_bytes) {
     const auto bytes = static_cast<uint32_t>(Min(args.slice_bytes, args.bytes - at));
-    const uint32_t whole = args.aligned() ? bytes / 8 : 0;
-    const Span targets = Targets(args).Without(args.rank);
-    block.ForEachRow(targets.count, [&](int row, uint32_t first, uint32_t stride) {
-      const int peer = targets.first + row;
-      const std::byte* from = args.input + PartFor(args, inbox.RankOf(peer)).offset + at;
-      InBatches<kLinesAtOnce>(first, stride, whole, [&](uint32_t line, int count) {
-        Payload payloads[kLinesAtOnce] = {};
-        Unrolled<kLinesAtOnce>(count, [&](int i) {
-          payloads[i] = Block::template Load<Payload>(from + (line + stride * i) * 8);
+    const uint32_t lines = (bytes + 7) / 8;
+    block.ForEach(Sends(args, args.rank) ? lines : 0, [&](uint32_t line) {
+      const uint32_t valid = bytes - line * 8;
+      const auto from = [&](int peer) {
+        return args.input + at + line * 8 + inbox.RankOf(peer) * routes.send_stride;
+      };
+      if (routes.receiver == kEveryRank && args.aligned() && valid >= 8) {
+        inbox.ForEachBatch([&](int first, int count) {
+          Payload parts[kBatch] = {};
+          Unrolled<kBatch>(
+              count, [&](int i) { parts[i] = Block::template Load<Payload>(from(first + i)); });
+          Unrolled<kBatch>(count, [&](int i) { inbox.Send(first + i, 0, line, parts[i]); });
         });
-        inbox.SendTo(peer, line, stride, count, payloads);
-      });
-      InBatches<1>(whole + first, stride, (bytes + 7) / 8, [&](uint32_t line, int) {
+        return;
+      }
+      const Span peers = Receivers(args).Without(args.rank);
+      SYMM_NO_UNROLL
+      for (int peer = peers.first; peer < peers.first + peers.count; ++peer) {
         inbox.Send(peer, 0, line,
-                   LoadPiece<Block, Unit, Payload>(from + line * 8, bytes - line * 8, false));
-      });
+                   LoadPiece<Block, Unit, Payload>(from(peer), valid, args.aligned()));
+      }
     });
-    for_each_but(targets, [&](int peer) { inbox.Send(peer, 0, 0, {}); });
-    own(at, bytes);
+    block.ForEachSpare(rooted ? inbox.peers() : 0, [&](int peer) {
+      if (!Targets(args).Contains(inbox.RankOf(peer))) inbox.Send(peer, 0, 0, {});
+    });
+
     if (at == start) exchange.CheckHeaders();
-    take(inbox, at, bytes);
-    for_each_but(Origins(args).Without(args.rank), [&](int peer) {
-      inbox.template ReceiveFrom<1>(peer, 0, 0, 1, [](int, Payload) {});
+    block.ForEach(Receives(args, args.rank) ? lines : 0,
+                  [&](uint32_t line) { take(inbox, at, bytes, line); });
+    block.ForEachSpare(rooted ? inbox.peers() : 0, [&](int peer) {
+      if (!Origins(args).Contains(inbox.RankOf(peer))) inbox.ReceiveFrom(peer, 0, 0);
     });
     if (!inbox.EndRounds(1)) break;
     Block::AdmitSuccessor();
@@ -62,56 +65,52 @@ SYMM_INLINE void PushParts(const Block& block, const CallArguments& args, Own ow
   exchange.Finish();
 }
 
-template <typename Block>
+// This rank's own part of a line.
+template <typename Block, typename Unit>
+SYMM_INLINE Payload LoadOwn(const CallArguments& args, uint64_t offset, uint32_t valid) {
+  return LoadPiece<Block, Unit, Payload>(args.input + PartFor(args, args.rank).offset + offset,
+                                         valid, args.aligned());
+}
+
+// Like a reducing routine, it has kernels for common group sizes.
+template <typename /*Op*/, int kRanks, typename Block>
 SYMM_INLINE void PushMove(const Block& block, const CallArguments& args) {
-  const auto own = [&](uint64_t at, uint32_t bytes) {
-    if (!Targets(args).Contains(args.rank)) return;
-    const std::byte* from = args.input + PartFor(args, args.rank).offset + at;
-    std::byte* to = args.output + PartFrom(args, args.rank).offset + at;
-    const uint32_t whole = args.aligned() ? bytes / 16 * 16 : 0;
-    if (from == to) return;
-    block.ForEachSpare(whole / 16, [&](uint32_t i) {
-      Block::Store(to + i * 16, Block::template Load<Vector>(from + i * 16));
-    });
-    block.ForEach(bytes - whole, [&](uint32_t i) {
-      Block::Store(to + whole + i, Block::template Load<uint8_t>(from + whole + i));
-    });
-  };
-  const auto take = [&](auto& inbox, uint64_t at, uint32_t bytes) {
-    const uint32_t whole = args.aligned() ? bytes / 8 : 0;
-    const Span origins = Origins(args).Without(args.rank);
-    block.ForEachRow(origins.count, [&](int row, uint32_t first, uint32_t stride) {
-      const int peer = origins.first + row;
-      std::byte* to = args.output + PartFrom(args, inbox.RankOf(peer)).offset + at;
-      InBatches<kLinesAtOnce>(first, stride, whole, [&](uint32_t line, int count) {
-        inbox.template ReceiveFrom<kLinesAtOnce>(
-            peer, line, stride, count,
-            [&](int i, Payload payload) { Block::Store(to + (line + stride * i) * 8, payload); });
+  PushParts<uint8_t, kRanks>(
+      block, args, [&](auto& inbox, uint64_t at, uint32_t bytes, uint32_t line) {
+        const uint64_t offset = at + line * 8;
+        const uint32_t valid = bytes - line * 8;
+        const auto to = [&](int rank) {
+          return args.output + offset + PartFrom(args, rank).offset;
+        };
+        if (args.routes.sender == kEveryRank && args.aligned() && valid >= 8) {
+          const Payload own = LoadOwn<Block, uint8_t>(args, offset, 8);
+          inbox.Receive(
+              0, line, [&](int peer, Payload part) { Block::Store(to(inbox.RankOf(peer)), part); });
+          Block::Store(to(args.rank), own);
+          return;
+        }
+        const Span ranks = Senders(args);
+        SYMM_NO_UNROLL
+        for (int rank = ranks.first; rank < ranks.first + ranks.count; ++rank) {
+          const Payload part = rank == args.rank
+                                   ? LoadOwn<Block, uint8_t>(args, offset, valid)
+                                   : inbox.ReceiveFrom(rank - (rank > args.rank ? 1 : 0), 0, line);
+          StorePiece<Block, uint8_t>(to(rank), valid, args.aligned(), part);
+        }
       });
-      InBatches<1>(whole + first, stride, (bytes + 7) / 8, [&](uint32_t line, int) {
-        inbox.template ReceiveFrom<1>(peer, line, 0, 1, [&](int, Payload payload) {
-          StorePiece<Block, uint8_t>(to + line * 8, bytes - line * 8, false, payload);
-        });
-      });
-    });
-  };
-  PushParts<uint8_t, 0>(block, args, own, take);
 }
 
 template <typename Op, int kRanks, typename Block>
 SYMM_INLINE void PushReduce(const Block& block, const CallArguments& args) {
   using Unit = Op::Unit;
-  const auto take = [&](auto& inbox, uint64_t at, uint32_t bytes) {
-    block.ForEach(Receives(args, args.rank) ? (bytes + 7) / 8 : 0, [&](uint32_t line) {
-      const uint32_t offset = line * 8;
-      const std::byte* part = args.input + PartFor(args, args.rank).offset;
-      const auto own =
-          LoadPiece<Block, Unit, Payload>(part + at + offset, bytes - offset, args.aligned());
-      StorePiece<Block, Unit>(args.output + at + offset, bytes - offset, args.aligned(),
-                              inbox.ReceiveAndReduce(Op(args.arithmetic), 0, line, own));
-    });
-  };
-  PushParts<Unit, kRanks>(block, args, [](uint64_t, uint32_t) {}, take);
+  PushParts<Unit, kRanks>(
+      block, args, [&](auto& inbox, uint64_t at, uint32_t bytes, uint32_t line) {
+        const uint64_t offset = at + line * 8;
+        const uint32_t valid = bytes - line * 8;
+        const Payload result = inbox.ReceiveAndReduce(Op(args.arithmetic), 0, line,
+                                                      LoadOwn<Block, Unit>(args, offset, valid));
+        StorePiece<Block, Unit>(args.output + offset, valid, args.aligned(), result);
+      });
 }
 
 }  // namespace symm::kernels

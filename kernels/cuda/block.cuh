@@ -68,6 +68,11 @@ class CudaBlock : public device::detail::Primitives {
     *static_cast<Native<sizeof(T)>*>(to) = __builtin_bit_cast(Native<sizeof(T)>, value);
   }
 
+  SYMM_INLINE static void BeginRelease() { Fence(); }
+  SYMM_INLINE static void StoreReleased(uint64_t* word, uint64_t value) {
+    StoreRelaxed(word, value);
+  }
+
   // The load's latency hides behind the fence's.
   SYMM_INLINE static bool StoreReleaseUnless(uint64_t* word, uint64_t value, const uint64_t* veto) {
     const uint64_t vetoed = LoadRelaxed(veto);

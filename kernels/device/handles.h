@@ -8,7 +8,7 @@
 #define SYMM_NO_DEADLINE UINT64_MAX
 #define SYMM_ANY_RANK (-1)
 
-typedef struct {
+typedef struct symm_device_group {
   int32_t rank;
   int32_t size;
   /* For waits made through this copy: 0 follows the group's timeout. May be SYMM_NO_DEADLINE. */
@@ -17,7 +17,7 @@ typedef struct {
   void* status;
 } symm_device_group_t;
 
-typedef struct {
+typedef struct symm_device_window {
   symm_device_group_t group;
   void* data;
   uint64_t bytes;

@@ -48,6 +48,9 @@ class HostBlock : public device::detail::Primitives {
     std::memcpy(__builtin_assume_aligned(to, alignof(T)), &value, sizeof(T));
   }
 
+  // ThreadSanitizer does not follow fences.
+  static void BeginRelease() {}
+  static void StoreReleased(uint64_t* word, uint64_t value) { StoreRelease(word, value); }
   static bool StoreReleaseUnless(uint64_t* word, uint64_t value, const uint64_t* veto) {
     if (LoadRelaxed(veto) != 0) return false;
     StoreRelease(word, value);

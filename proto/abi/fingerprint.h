@@ -9,7 +9,8 @@
 namespace symm::abi {
 
 enum class Operation : uint8_t {
-  kBarrier = 1,
+  kNone = 0,
+  kBarrier,
   kAllReduce,
   kReduce,
   kBroadcast,

@@ -1,11 +1,14 @@
 // What an eager call costs the calling thread, beside a bare kernel launch and an event record.
 //
 // One thread drives eight ranks on GPU 0. It times short runs of calls, so that no queue fills, and
-// prints the median cost of one.
+// prints the cost of one. The driver does some work only every so many launches, so the runs
+// come in random order, and the figure is the mean of their middle four fifths.
 
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <numeric>
+#include <random>
 
 #include "tests/support/api.h"
 #include "tests/support/gpu.h"
@@ -16,7 +19,7 @@ namespace {
 
 constexpr int kRanks = 8;
 constexpr int kCallsARun = 8;
-constexpr int kRuns = 201;
+constexpr int kRuns = 400;
 
 using Call = std::function<void(int rank, symm_stream_t stream)>;
 
@@ -63,20 +66,32 @@ void Compare() {
          team.groups[rank].AllReduce(memory[rank].first, memory[rank].second, 512, kType,
                                      Reduction::kSum, on);
        }},
+      {"all-reduce, 1 MiB, pointers",
+       [&](int rank, symm_stream_t on) {
+         team.groups[rank].AllReduce(memory[rank].first, memory[rank].second, 512 << 10, kType,
+                                     Reduction::kSum, on);
+       }},
       {"all-to-all, 1 MiB, windows",
        [&](int rank, symm_stream_t on) {
          AllToAll(team.groups[rank], team.inputs[rank], team.outputs[rank], 64 << 10, kType, on);
        }},
   };
   std::vector<std::vector<double>> times(calls.size());
+  std::vector<size_t> order(calls.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::mt19937 random(1);
   for (int run = 0; run < kRuns; ++run) {
-    for (size_t i = 0; i < calls.size(); ++i) times[i].push_back(TimeOneRun(team, calls[i].second));
+    std::ranges::shuffle(order, random);
+    for (const size_t i : order) times[i].push_back(TimeOneRun(team, calls[i].second));
   }
-  for (size_t i = 0; i < calls.size(); ++i) {
+  const auto cost = [&](size_t i) {
+    constexpr int kDropped = kRuns / 10;
     std::ranges::sort(times[i]);
-    std::printf("%-30s %5.2f us  %+5.2f\n", calls[i].first, times[i][kRuns / 2],
-                times[i][kRuns / 2] - times[0][kRuns / 2]);
-  }
+    return std::accumulate(times[i].begin() + kDropped, times[i].end() - kDropped, 0.0) /
+           (kRuns - (2 * kDropped));
+  };
+  for (size_t i = 0; i < calls.size(); ++i)
+    std::printf("%-30s %5.2f us  %+5.2f\n", calls[i].first, cost(i), cost(i) - cost(0));
 }
 
 }  // namespace

@@ -18,10 +18,10 @@ for kernel in symm_Multimem symm_MultimemBarrier symm_ProbeMulticast; do
   has "$1" $kernel fence.proxy.alias
 done
 for kernel in symm_Barrier symm_WindowMove symm_TwoShot_Bfloat16_8 symm_Multimem symm_Transfer; do
-  has "$1" $kernel st.release.sys
+  grep -qE '(st\.release|fence\.acq_rel)\.sys' <<<"$(entry "$1" $kernel)" || fail "$kernel releases nothing"
   has "$1" $kernel ld.acquire.sys
 done
-has "$1" symm_PushMove st.relaxed.sys.global.v2.u64
+has "$1" symm_PushMove_None_8 st.relaxed.sys.global.v2.u64
 has "$1" symm_Signal atom.acq_rel.sys.global.cas.b32
 
 for file in "$@"; do

@@ -44,8 +44,10 @@ TEST(Tuning, EveryTableIsThriftyFromOneMebibyteAndPushesWhatIsTiny) {
     for (int ranks = 2; ranks <= abi::kMaxRanks; ++ranks) {
       const GroupShape shape = ShapeFor(topology, ranks, 132, 1, 0);
       for (const bool on_windows : {false, true}) {
-        EXPECT_EQ(ChooseAlgorithm(shape, {abi::Operation::kAllReduce, 1 << 20, on_windows}),
-                  abi::Algorithm::kTwoShot);
+        const abi::Algorithm large =
+            ChooseAlgorithm(shape, {abi::Operation::kAllReduce, 1 << 20, on_windows});
+        EXPECT_TRUE(large == abi::Algorithm::kTwoShot ||
+                    (ranks == 2 && large == abi::Algorithm::kOneShot));
         EXPECT_EQ(ChooseAlgorithm(shape, {abi::Operation::kAllReduce, 64, on_windows}),
                   abi::Algorithm::kPush);
       }

@@ -101,6 +101,7 @@ class WatchedBlock : public HostBlock {
     CountStore(word, 0);
     HostBlock::StoreRelease(word, value);
   }
+  static void StoreReleased(uint64_t* word, uint64_t value) { StoreRelease(word, value); }
   static bool StoreReleaseUnless(uint64_t* word, uint64_t value, const uint64_t* veto) {
     ++watch->traffic[this_rank].fences;
     CountStore(word, 0);

@@ -12,6 +12,7 @@ int main(int argc, char** argv) {
        {symm::env::kRuntimeDir, symm::env::kJobKey, symm::env::kDaemon, symm::env::kHandles}) {
     unsetenv(name);
   }
+  setenv(symm::env::kTuningFile, "/dev/null", 1);
   setenv(symm::env::kTimeout, "30s", 1);
   ::testing::InitGoogleMock(&argc, argv);
   return RUN_ALL_TESTS();

@@ -34,16 +34,15 @@ class Rank {
                  .flags = flags},
         group_(client_.Join(options_)),
         stream_(device),
-        input_(group_.Allocate(Case::Room(kMaxBytes), "input")),
-        output_(group_.Allocate(Case::Room(kMaxBytes), "output")) {
-    if (device != kHost) LoadProbes();
-  }
+        input_(group_.Allocate(Case::Room(kMaxBytes), "input", SYMM_BUFFER_MULTICAST)),
+        output_(group_.Allocate(Case::Room(kMaxBytes), "output", SYMM_BUFFER_MULTICAST)) {}
 
   // Random cases, one rank lagging in each. On a GPU, each is also replayed from a graph.
   void RunCases(int count) const {
+    if (options_.device != kHost) LoadProbes();
     for (int i = 0; i < count; ++i) {
       Case call = Case::Random(i, options_.device == kHost ? 64 << 10 : kMaxBytes,
-                               group_.info().max_blocks);
+                               group_.info().max_blocks, has_multicast());
       seat_.Load(call);
       if (i % options_.size == options_.rank) Delay(options_.device, 200, stream_.get());
       seat_.Launch(call, stream_.get());
@@ -59,6 +58,38 @@ class Rank {
         Expect(seat_.Verify(call));
       }
     }
+  }
+
+  // Every algorithm of every operation, then random cases, with nothing that a simulated driver
+  // lacks.
+  void Survey(int count) const {
+    int multimem = 0;
+    const auto run = [&](const Case& call) {
+      seat_.Load(call);
+      group_.Barrier(stream_.get());
+      seat_.Launch(call, stream_.get());
+      Expect(seat_.Verify(call));
+    };
+    uint64_t seed = 0;
+    for (const Op op : EveryOp()) {
+      for (const Algorithm algorithm : AlgorithmsOf(op, has_multicast())) {
+        ++seed;
+        run(Case{.seed = seed,
+                 .type = static_cast<DataType>(1 + (seed % 3)),
+                 .count = 20'003,
+                 .algorithm = algorithm,
+                 .op = op,
+                 .any_root = 1}
+                .Allowed());
+        multimem +=
+            algorithm == Algorithm::kMultimemOneShot || algorithm == Algorithm::kMultimemTwoShot
+                ? 1
+                : 0;
+      }
+    }
+    for (int i = 0; i < count; ++i)
+      run(Case::Random(i, 256 << 10, group_.info().max_blocks, has_multicast()));
+    Say(std::to_string(multimem) + " multimem algorithms");
   }
 
   // All-reduces until that fails, then shows that the device and the client still work.
@@ -108,6 +139,10 @@ class Rank {
   }
 
  private:
+  bool has_multicast() const {
+    return DeviceHandle(input_).multicast != nullptr && DeviceHandle(output_).multicast != nullptr;
+  }
+
   GroupOptions options_;
   Client client_;
   Group group_;
@@ -121,6 +156,7 @@ void Play(int device, const std::string& scenario, int number) {
   Rank rank(device, scenario == "trap" ? SYMM_GROUP_TRAP_ON_FAILURE : 0);
   const std::map<std::string, std::function<void()>> scenarios = {
       {"cases", [&] { rank.RunCases(number); }},
+      {"survey", [&] { rank.Survey(number); }},
       {"spin", [&] { rank.Spin(number); }},
       {"hold", Rank::Hold},
       {"trap", [&] { rank.Trap(); }},

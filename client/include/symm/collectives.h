@@ -68,7 +68,7 @@ enum {
   SYMM_ALGORITHM_COPY_ENGINE = 7
 };
 
-typedef struct {
+typedef struct symm_call_options {
   size_t struct_size;
   symm_algorithm_t algorithm;
   uint32_t blocks; /* To spread the message over, up to the group's max_blocks. */
@@ -83,7 +83,7 @@ typedef struct {
  *
  * An address is of any memory that the device can reach. Unmapped memory is refused, except in a
  * graph capture, where it may be mapped later. One that this rank does not use may be NULL. */
-typedef struct {
+typedef struct symm_operand {
   symm_window_t* window;
   uint64_t at;
 } symm_operand_t;
@@ -204,7 +204,7 @@ SYMM_API symm_result_t symm_receive(symm_group_t* group, void* data, uint64_t co
 
 enum { SYMM_SEND = 1, SYMM_RECEIVE = 2 };
 
-typedef struct {
+typedef struct symm_transfer {
   int32_t direction;
   int32_t peer; /* May be this rank. */
   void* data;

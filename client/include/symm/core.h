@@ -70,7 +70,7 @@ enum {
   SYMM_CLIENT_FABRIC_HANDLES = 1
 };
 
-typedef struct {
+typedef struct symm_client_options {
   size_t struct_size;
   /* Default: $SYMM_RUNTIME_DIR, else the system daemon, else a private one, started on demand. */
   const char* runtime_dir;
@@ -102,7 +102,7 @@ enum {
   SYMM_GROUP_DETERMINISTIC = 4
 };
 
-typedef struct {
+typedef struct symm_group_options {
   size_t struct_size;
   const char* name; /* 1 to 255 printable ASCII characters. */
   int32_t rank;
@@ -118,7 +118,7 @@ typedef struct {
   uint32_t reserved;
 } symm_group_options_t;
 
-typedef struct {
+typedef struct symm_group_info {
   size_t struct_size;
   uint64_t id;         /* Never reused by the daemon. */
   uint64_t generation; /* 1 for the first group of this name, then 2, and so on. */
@@ -148,7 +148,7 @@ SYMM_API symm_result_t symm_group_join_finish(symm_pending_join_t* pending, symm
 
 #define SYMM_NO_COLOR (-1)
 
-typedef struct {
+typedef struct symm_split_options {
   size_t struct_size;
   uint32_t flags;      /* Added to the parent's. */
   uint32_t max_blocks; /* Default: this rank's cap in the parent. */

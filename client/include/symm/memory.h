@@ -34,7 +34,7 @@ enum {
   SYMM_HANDLE_LEGACY_IPC = 4
 };
 
-typedef struct {
+typedef struct symm_buffer_info {
   size_t struct_size;
   void* data;
   uint64_t bytes;
@@ -78,7 +78,7 @@ typedef struct symm_pending_window symm_pending_window_t;
 
 /* A table has an address for each rank, valid in this process. It translates only its own window:
  * the distances between peers differ from one window to the next. All last until the release. */
-typedef struct {
+typedef struct symm_window_info {
   size_t struct_size;
   void* data; /* This rank's buffer: peers[rank]. */
   uint64_t bytes;
@@ -128,7 +128,7 @@ typedef struct symm_heap symm_heap_t;
 /* Offsets are multiples of it. Sizes are rounded up to it, and the window's size down. */
 #define SYMM_HEAP_ALIGNMENT 256
 
-typedef struct {
+typedef struct symm_heap_info {
   size_t struct_size;
   symm_window_t* window;
   uint64_t capacity;

@@ -43,7 +43,7 @@ SYMM_API symm_result_t symm_signal_barrier(symm_window_t* window, int32_t channe
 enum { SYMM_IN_BUFFER = 0, SYMM_IN_PAD = 1 };
 
 /* A byte offset in one rank's buffer or pad. */
-typedef struct {
+typedef struct symm_location {
   symm_window_t* window;
   int32_t rank;
   int32_t area;

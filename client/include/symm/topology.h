@@ -11,7 +11,7 @@ extern "C" {
 #endif
 
 /* NVLinks are counted by NVML, once for the process. Without it the counts are -1. */
-typedef struct {
+typedef struct symm_gpu_info {
   size_t struct_size;
   char uuid[48]; /* As nvidia-smi and symmctl show it. */
   char name[128];
@@ -20,7 +20,7 @@ typedef struct {
   int32_t switch_nvlinks; /* Those of them that go to an NVSwitch. */
 } symm_gpu_info_t;
 
-typedef struct {
+typedef struct symm_link_info {
   size_t struct_size;
   int32_t peer_access; /* Whether `from` can address the memory of `to`, as a group needs. */
   int32_t nvlinks;     /* That can carry traffic between them; 0 for PCIe. */

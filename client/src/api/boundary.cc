@@ -1,5 +1,7 @@
 #include "client/src/api/boundary.h"
 
+#include <nvtx3/nvToolsExt.h>
+
 #include <array>
 #include <new>
 
@@ -12,6 +14,28 @@ constexpr size_t kMaxStructSize = 4096;
 
 // A fixed buffer, so that reporting an error cannot fail.
 thread_local std::array<char, 4096> last_error{};
+
+// Costs a few nanoseconds unless a profiler is attached.
+class TraceRange {
+ public:
+  explicit TraceRange(const char* name) {
+    nvtxEventAttributes_t attributes{};
+    attributes.version = NVTX_VERSION;
+    attributes.size = NVTX_EVENT_ATTRIB_STRUCT_SIZE;
+    attributes.messageType = NVTX_MESSAGE_TYPE_ASCII;
+    attributes.message.ascii = name;
+    nvtxDomainRangePushEx(Domain(), &attributes);
+  }
+  TraceRange(const TraceRange&) = delete;
+  TraceRange& operator=(const TraceRange&) = delete;
+  ~TraceRange() { nvtxDomainRangePop(Domain()); }
+
+ private:
+  static nvtxDomainHandle_t Domain() {
+    static auto* const domain = nvtxDomainCreateA("symm");
+    return domain;
+  }
+};
 
 symm_result_t Fail(symm_result_t result, std::string_view message) noexcept {
   last_error[message.copy(last_error.data(), last_error.size() - 1)] = '\0';
@@ -54,11 +78,12 @@ Handles& AllHandles() {
   return *handles;
 }
 
-symm_result_t Enter(absl::FunctionRef<absl::Status()> body) noexcept {
+symm_result_t Enter(absl::FunctionRef<absl::Status()> body, const char* name) noexcept {
   if (ForkGuard::InForkedChild()) {
     return Fail(SYMM_ERROR_UNSUPPORTED,
                 "this process was forked from one that uses symm; start ranks with exec or spawn");
   }
+  const TraceRange range(name);
   try {
     const absl::Status status = body();
     if (status.ok()) return SYMM_OK;

@@ -49,8 +49,9 @@ struct Handles {
 // Never destroyed, so that a process may exit without cleaning up.
 Handles& AllHandles();
 
-// Runs an entry point's body. Nothing is thrown past it.
-symm_result_t Enter(absl::FunctionRef<absl::Status()> body) noexcept;
+// Runs an entry point's body. Nothing is thrown past it. `name` labels its NVTX range.
+symm_result_t Enter(absl::FunctionRef<absl::Status()> body,
+                    const char* name = __builtin_FUNCTION()) noexcept;
 
 absl::Status CheckNotNull(const void* pointer, const char* name);
 absl::Status CheckFlags(uint32_t flags, uint32_t known);

@@ -15,17 +15,20 @@ constexpr uint64_t kRegisteredAlignment = 16;
 // Checks what every way of getting a buffer has in common.
 symm_result_t ProduceBuffer(symm_client_t* client, int device, uint64_t bytes,
                             symm_buffer_t** buffer,
-                            absl::FunctionRef<absl::Status(Device&, BufferObject&)> fill) {
-  return Enter([&] {
-    return Produce(AllHandles().buffers, buffer, [&]() -> NewBuffer {
-      auto object = std::make_shared<BufferObject>();
-      SYMM_ASSIGN_OR_RETURN(object->session, AllHandles().clients.Find(client));
-      SYMM_RETURN_IF_ERROR(CheckBytes(bytes));
-      SYMM_ASSIGN_OR_RETURN(Device* const opened, Device::Open(device));
-      SYMM_RETURN_IF_ERROR(fill(*opened, *object));
-      return object;
-    });
-  });
+                            absl::FunctionRef<absl::Status(Device&, BufferObject&)> fill,
+                            const char* name = __builtin_FUNCTION()) {
+  return Enter(
+      [&] {
+        return Produce(AllHandles().buffers, buffer, [&]() -> NewBuffer {
+          auto object = std::make_shared<BufferObject>();
+          SYMM_ASSIGN_OR_RETURN(object->session, AllHandles().clients.Find(client));
+          SYMM_RETURN_IF_ERROR(CheckBytes(bytes));
+          SYMM_ASSIGN_OR_RETURN(Device* const opened, Device::Open(device));
+          SYMM_RETURN_IF_ERROR(fill(*opened, *object));
+          return object;
+        });
+      },
+      name);
 }
 
 }  // namespace

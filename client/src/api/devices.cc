@@ -14,11 +14,14 @@ static_assert(static_cast<int>(HandleKind::kMemfd) == SYMM_HANDLE_MEMFD &&
 
 constexpr NvLinks kUnknownLinks{-1, -1};
 
-symm_result_t WithExecutor(int ordinal, absl::FunctionRef<absl::Status(Executor&)> body) {
-  return Enter([&] {
-    SYMM_ASSIGN_OR_RETURN(const Device* device, Device::Open(ordinal));
-    return body(*device->executor);
-  });
+symm_result_t WithExecutor(int ordinal, absl::FunctionRef<absl::Status(Executor&)> body,
+                           const char* name = __builtin_FUNCTION()) {
+  return Enter(
+      [&] {
+        SYMM_ASSIGN_OR_RETURN(const Device* device, Device::Open(ordinal));
+        return body(*device->executor);
+      },
+      name);
 }
 
 }  // namespace

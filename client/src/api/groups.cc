@@ -84,11 +84,14 @@ absl::StatusOr<SetUp<Member>> PrepareSplit(symm_group_t* group, int color, int k
   };
 }
 
-symm_result_t WithMember(symm_group_t* group, absl::FunctionRef<absl::Status(Member&)> body) {
-  return Enter([&] {
-    SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
-    return body(*member);
-  });
+symm_result_t WithMember(symm_group_t* group, absl::FunctionRef<absl::Status(Member&)> body,
+                         const char* name = __builtin_FUNCTION()) {
+  return Enter(
+      [&] {
+        SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
+        return body(*member);
+      },
+      name);
 }
 
 }  // namespace

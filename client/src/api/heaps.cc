@@ -7,11 +7,14 @@ namespace {
 
 static_assert(Heap::kAlignment == SYMM_HEAP_ALIGNMENT);
 
-symm_result_t WithHeap(symm_heap_t* heap, absl::FunctionRef<absl::Status(HeapObject&)> body) {
-  return Enter([&] {
-    SYMM_ASSIGN_OR_RETURN(const auto object, AllHandles().heaps.Find(heap));
-    return body(*object);
-  });
+symm_result_t WithHeap(symm_heap_t* heap, absl::FunctionRef<absl::Status(HeapObject&)> body,
+                       const char* name = __builtin_FUNCTION()) {
+  return Enter(
+      [&] {
+        SYMM_ASSIGN_OR_RETURN(const auto object, AllHandles().heaps.Find(heap));
+        return body(*object);
+      },
+      name);
 }
 
 }  // namespace

@@ -7,11 +7,14 @@ namespace {
 
 using abi::Operation;
 
-symm_result_t InGroup(symm_group_t* group, const GivenCall& given) {
-  return Enter([&] {
-    SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
-    return LaunchCollective(*member, given);
-  });
+symm_result_t InGroup(symm_group_t* group, const GivenCall& given,
+                      const char* name = __builtin_FUNCTION()) {
+  return Enter(
+      [&] {
+        SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
+        return LaunchCollective(*member, given);
+      },
+      name);
 }
 
 }  // namespace

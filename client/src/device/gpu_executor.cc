@@ -21,7 +21,10 @@ class GpuExecutor final : public Executor {
   bool CanReach(const void* address, uint64_t bytes, StreamHandle stream) override {
     const ScopedContext context(cuda_, gpu_.context);
     const auto first = reinterpret_cast<CUdeviceptr>(address);
-    if (Accessible(first) && Accessible(first + bytes - 1)) return true;
+    const CUdeviceptr last = first + bytes - 1;
+    if (const CUdeviceptr end = MappedUpTo(first);
+        end > first && (end > last || MappedUpTo(last) > last))
+      return true;
     // Memory that a graph allocates is not mapped until the graph runs.
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
     cuda_.cuStreamGetCaptureInfo(static_cast<CUstream>(stream), &capture, nullptr, nullptr, nullptr,
@@ -58,13 +61,23 @@ class GpuExecutor final : public Executor {
   }
 
  private:
-  bool Accessible(CUdeviceptr address) const {
-    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
+  // How far from `address` the device is known to reach: no further than it, if not at all. One
+  // look costs 0.2 us, and most ranges lie in one mapping.
+  CUdeviceptr MappedUpTo(CUdeviceptr address) const {
+    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+                                        CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+                                        CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
     CUdeviceptr on_device = 0;
-    void* result = &on_device;
-    // A broken context is for the launch to report.
-    return cuda_.cuPointerGetAttributes(1, &attribute, &result, address) != CUDA_SUCCESS ||
-           on_device == address;
+    CUdeviceptr base = 0;
+    size_t size = 0;
+    void* results[] = {&on_device, &base, &size};
+    // Not all memory has the last two. A broken context is for the launch to report.
+    if (cuda_.cuPointerGetAttributes(3, attributes, results, address) != CUDA_SUCCESS &&
+        cuda_.cuPointerGetAttributes(1, attributes, results, address) != CUDA_SUCCESS) {
+      return address + 1;
+    }
+    if (on_device != address) return 0;
+    return address - base < size ? base + size : address + 1;
   }
 
   // Loading lazily, at a first launch, could wait for a kernel that waits for that launch.

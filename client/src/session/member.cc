@@ -56,6 +56,7 @@ JoinOptions Member::options() const {
 }
 
 absl::Status Member::Apply(v1::JoinRequest& request) {
+  SYMM_ASSIGN_OR_RETURN(tuning_, TuningFile::OfThisNode());
   {
     SYMM_ASSIGN_OR_RETURN(const UniqueFd fd,
                           CreateSealedMemory("symm-status", abi::kStatusPageBytes));
@@ -76,6 +77,7 @@ absl::Status Member::Apply(v1::JoinRequest& request) {
   auto& settings = *request.mutable_settings();
   settings["back end"] = device.is_host() ? "host" : "cuda";
   settings["kernel revision"] = kernels::kKernelRevision;
+  settings["tuning table"] = tuning_.Digest();
   // Only when set, so that ranks on different back ends hear of that and not of these.
   if (options_.no_multicast) settings["SYMM_GROUP_NO_MULTICAST"] = "set";
   if (options_.deterministic) settings["SYMM_GROUP_DETERMINISTIC"] = "set";
@@ -91,6 +93,7 @@ absl::Status Member::TakeSeat(const v1::JoinReply& joined) {
   generation_ = joined.generation();
   shape_ = AgreeOnShape(joined, seat_.device->is_host());
   shape_.deterministic = options_.deterministic;
+  rules_ = std::exchange(tuning_, {}).RulesFor(shape_.topology, shape_.size);
   no_multicast_ = options_.no_multicast ? "SYMM_GROUP_NO_MULTICAST is set"
                                         : WhyNoMulticast(shape_, *seat_.device);
   absl::Status shared = ShareScratch(joined);
@@ -118,7 +121,8 @@ kernels::PlannerSetup Member::SetupOf(const WindowView& scratch) const {
           .scratch = scratch.peers,
           .scratch_on_device = scratch.peers_on_device(),
           .scratch_multicast = scratch.multicast,
-          .status = queue_->status()};
+          .status = queue_->status(),
+          .rules = rules_};
 }
 
 absl::Status Member::ShareScratch(const v1::JoinReply& joined) {

@@ -10,6 +10,7 @@
 
 #include "client/src/session/failure.h"
 #include "client/src/session/rendezvous.h"
+#include "client/src/session/tuning_file.h"
 #include "kernels/planner.h"
 
 namespace symm::client {
@@ -87,6 +88,8 @@ class Member {
   std::string name_;
   uint64_t generation_ = 0;
   kernels::GroupShape shape_{};
+  TuningFile tuning_;  // Only until the group's shape is known.
+  std::vector<kernels::Rule> rules_;
   uint64_t scratch_bytes_ = 0;
   std::string no_multicast_;
   std::shared_ptr<SharedMapping> page_;

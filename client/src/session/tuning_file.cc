@@ -172,17 +172,15 @@ std::vector<Rule> TuningFile::RulesFor(Topology topology, int ranks) const {
 }
 
 // FNV-1a: the standard library's hashes may differ between two builds.
-std::string TuningFile::Digest(int ranks) const {
-  uint64_t hash = 0xcbf2'9ce4'8422'2325;
-  size_t count = 0;
-  for (const Topology topology : {Topology::kHost, Topology::kSharedGpu, Topology::kGpuPerRank}) {
-    for (const Rule& rule : RulesFor(topology, ranks)) {
-      ++count;
-      for (const char byte : TextOf(topology, ranks, rule))
-        hash = (hash ^ static_cast<uint8_t>(byte)) * 0x100'0000'01b3;
-    }
+std::string TuningFile::Digest() const {
+  std::set<std::string> rules;
+  for (const Line& line : lines_) {
+    if (line.ranks != 0) rules.insert(TextOf(line.topology, line.ranks, line.rule));
   }
-  return count == 0 ? "built in" : absl::StrFormat("%d rules, digest %016x", count, hash);
+  uint64_t hash = 0xcbf2'9ce4'8422'2325;
+  for (const char byte : absl::StrJoin(rules, "\n"))
+    hash = (hash ^ static_cast<uint8_t>(byte)) * 0x100'0000'01b3;
+  return rules.empty() ? "built in" : absl::StrFormat("%d rules, digest %016x", rules.size(), hash);
 }
 
 void TuningFile::Replace(Topology topology, int ranks, const std::vector<Rule>& rules) {

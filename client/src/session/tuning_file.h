@@ -23,8 +23,8 @@ class TuningFile {
 
   // In rising order of size.
   std::vector<kernels::Rule> RulesFor(kernels::Topology topology, int ranks) const;
-  // The same for two files if they have the same rules for that many ranks.
-  std::string Digest(int ranks) const;
+  // The same for two files if they have the same rules, however they are written.
+  std::string Digest() const;
 
   // Replaces the rules for these operations in such groups. Other lines, comments too, stay.
   void Replace(kernels::Topology topology, int ranks, const std::vector<kernels::Rule>& rules);

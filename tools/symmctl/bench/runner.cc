@@ -49,8 +49,8 @@ Runner::Runner(const BenchOptions& options, const GroupOptions& seat, uint64_t m
       tally_group_(client_.Join(TallySeat(seat))),
       group_(client_.Join(seat)),
       stream_(seat.device),
-      input_(group_.Allocate(max_bytes, "input")),
-      output_(group_.Allocate(max_bytes, "output")),
+      input_(group_.Allocate(max_bytes, "input", SYMM_BUFFER_MULTICAST)),
+      output_(group_.Allocate(max_bytes, "output", SYMM_BUFFER_MULTICAST)),
       staging_(max_bytes) {}
 
 kernels::Topology Runner::topology() const {

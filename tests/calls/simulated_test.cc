@@ -1,0 +1,43 @@
+// The calls on 8 simulated GPUs, through the real daemon and the library's GPU back end.
+
+#include "tests/node/fixture.h"
+
+namespace symm::test {
+namespace {
+
+std::string Survey(const SimulatedNode& node, const char* ranks,
+                   const Environment& environment = {}) {
+  const Outcome outcome = node.Ctl({"run", "-n", ranks, "--", "sh", "-c",
+                                    "exec \"$0\" $RANK survey 60", Program("rank_program")},
+                                   environment);
+  EXPECT_EQ(outcome.exit_code, 0) << outcome.errors;
+  return outcome.output.substr(0, outcome.output.find('\n'));
+}
+
+TEST(SimulatedCalls, EveryAlgorithmIsRightOnEightDevicesWithMulticast) {
+  const SimulatedNode node;
+  EXPECT_EQ(Survey(node, "8"), "6 multimem algorithms");
+}
+
+TEST(SimulatedCalls, EveryAlgorithmIsRightOverFabricHandles) {
+  const SimulatedNode node;
+  node.state().imex_channel.fill(1);
+  EXPECT_EQ(Survey(node, "3", {{"SYMM_HANDLES", "fabric"}}), "6 multimem algorithms");
+}
+
+TEST(SimulatedCalls, EveryOtherAlgorithmIsRightWithoutMulticast) {
+  const SimulatedNode node({"--multicast-slots", "0"});
+  EXPECT_EQ(Survey(node, "4"), "0 multimem algorithms");
+}
+
+TEST(SimulatedCalls, BenchRunsTheMultimemAlgorithms) {
+  const SimulatedNode node;
+  const Outcome outcome =
+      node.Ctl({"bench", "all_reduce", "--ranks", "4", "-b", "64K", "-e", "64K", "-n", "1", "-w",
+                "0", "--algorithm", "multimem_one_shot,multimem_two_shot"});
+  EXPECT_THAT(outcome.output, AllOf(HasSubstr("multimem_two_shot/0"), HasSubstr("0 OK")))
+      << outcome.errors;
+}
+
+}  // namespace
+}  // namespace symm::test
