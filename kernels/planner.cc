@@ -107,11 +107,13 @@ abi::Call Planner::Decide(const Request& request) const {
       return each.operation == call.operation && each.on_windows == situation.on_windows &&
              situation.bytes <= each.up_to;
     });
-    const bool follow =
-        rule != rules_.end() &&
-        (!IsMultimem(rule->algorithm) ||
-         (situation.multimem && !(call.operation == Operation::kAllReduce && call.in_place &&
-                                  rule->algorithm == Algorithm::kMultimemOneShot)));
+    const auto usable = [&](Algorithm algorithm) {
+      const bool clobbers = algorithm == Algorithm::kMultimemOneShot && call.in_place &&
+                            call.operation == Operation::kAllReduce;
+      return IsMultimem(algorithm) ? situation.multimem && !clobbers
+                                   : algorithm != Algorithm::kAuto;
+    };
+    const bool follow = rule != rules_.end() && usable(rule->algorithm);
     call.algorithm = follow ? rule->algorithm : ChooseAlgorithm(shape_, situation);
     if (follow && call.blocks == 0) call.blocks = std::min(rule->blocks, shape_.max_blocks);
   }

@@ -46,8 +46,8 @@ struct Rule {
   abi::Operation operation;
   bool on_windows;
   uint64_t up_to;
-  abi::Algorithm algorithm;
-  uint32_t blocks;  // 0 leaves it to ChooseBlocks.
+  abi::Algorithm algorithm;  // kAuto leaves it all to the built-in table.
+  uint32_t blocks;           // 0 leaves it to ChooseBlocks.
 
   bool operator==(const Rule&) const = default;
 };

@@ -19,7 +19,7 @@ SYMM_INLINE void Halt(const CallArguments& args, int source, uint64_t waited_ns)
   if (!Block::Claim(&control->board.halting)) return;
   Block::StoreRelaxed(&control->halt_source, static_cast<uint64_t>(source));
   Block::StoreRelaxed(&control->halt_waited_ns, waited_ns);
-  Block::StoreRelease(&control->board.failure, static_cast<uint64_t>(args.rank + 1));
+  Block::StoreRelease(&control->board.failure, uint64_t{1} + args.rank);
 }
 
 template <typename Block>

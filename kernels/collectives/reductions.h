@@ -60,7 +60,7 @@ class Accumulator {
   }
 
  private:
-  static constexpr int kGrains = sizeof(Words<kCount>) / sizeof(typename Op::Grain);
+  static constexpr int kGrains = kCount * 4 / sizeof(typename Op::Grain);
   struct Grains {
     Op::Grain at[kGrains];
   };

@@ -18,8 +18,12 @@ SYMM_INLINE void WhileWindowsAreOpen(const Block& block, const WindowArguments& 
     exchange.SendHeaders();
     exchange.CheckHeaders();
   }
-  if (exchange.Sync() || args.alone) work();
-  if (args.alone) return;
+  if (exchange.Sync()) work();
+  if (args.alone) {
+    block.ForEach(exchange.failed() ? 1 : 0,
+                  [&](uint32_t) { device::detail::Fail(GroupOf(args), {}); });
+    return;
+  }
   if (exchange.Barrier()) Block::AdmitSuccessor();
   exchange.Finish();
 }

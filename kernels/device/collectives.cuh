@@ -11,6 +11,11 @@
 #include <symm/device/wait.cuh>
 #include <type_traits>
 
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): CUDA's types.
+struct __half;
+struct __nv_bfloat16;
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
 namespace symm::device {
 
 inline constexpr uint32_t kBarrierChannels = abi::Board::kChannels;
@@ -92,27 +97,61 @@ SYMM_COMBINER(Or, a | b);
 SYMM_COMBINER(Xor, a ^ b);
 #undef SYMM_COMBINER
 
+namespace detail {
+
+// By name for CUDA's 16-bit floats, since PyTorch's build flags remove their conversions.
+template <typename T>
+SYMM_DEVICE auto Widen(T value) {
+  if constexpr (std::is_same_v<T, __half>) {
+    return __half2float(value);
+  } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+    return __bfloat162float(value);
+  } else if constexpr (sizeof(T) < 4 && std::is_class_v<T> && std::is_constructible_v<float, T>) {
+    return static_cast<float>(value);
+  } else {
+    return value;
+  }
+}
+
+// A float through which a function beside T is found, though it be declared after this header.
+template <typename T>
+struct Tagged {
+  float value;
+
+  SYMM_DEVICE operator float() const { return value; }  // NOLINT(google-explicit-constructor)
+};
+
+template <typename T, typename Wide>
+SYMM_DEVICE T Narrow(Wide value) {
+  if constexpr (std::is_same_v<T, __half>) {
+    return __float2half_rn(Tagged<T>{value});
+  } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+    return __float2bfloat16_rn(Tagged<T>{value});
+  } else {
+    return static_cast<T>(value);
+  }
+}
+
+}  // namespace detail
+
 // Every rank's `to` gets every rank's `from`, combined in rank order. They may be the same. Floats
 // of under 32 bits, such as __half, are combined in fp32 and rounded once.
 template <typename Scope, typename T, typename Combine>
 [[nodiscard]] SYMM_DEVICE bool Reduce(Scope scope, const Window& to_window, T* to,
                                       const Window& from_window, const T* from, size_t count,
                                       Combine combine, uint32_t channel = 0) {
-  constexpr bool kSmallFloat =
-      sizeof(T) < 4 && !std::is_integral_v<T> && std::is_constructible_v<float, T>;
-  using Wide = std::conditional_t<kSmallFloat, float, T>;
   const Group& group = from_window.group;
   if (!Sync(scope, group, channel)) return false;
   // Only this rank touches its slice, on any rank.
   const size_t slice = (count + group.size - 1) / group.size;
   const size_t end = slice * (group.rank + 1) < count ? slice * (group.rank + 1) : count;
   for (size_t i = slice * group.rank + Scope::index(); i < end; i += Scope::count()) {
-    auto result = static_cast<Wide>(Peer(from_window, from, 0)[i]);
+    auto result = detail::Widen(Peer(from_window, from, 0)[i]);
     for (int rank = 1; rank < group.size; ++rank) {
-      result = combine(result, static_cast<Wide>(Peer(from_window, from, rank)[i]));
+      result = combine(result, detail::Widen(Peer(from_window, from, rank)[i]));
     }
     for (int rank = 0; rank < group.size; ++rank) {
-      Peer(to_window, to, rank)[i] = static_cast<T>(result);
+      Peer(to_window, to, rank)[i] = detail::Narrow<T>(result);
     }
   }
   return Sync(scope, group, channel);

@@ -5,8 +5,6 @@
 
 #include <symm/device/reports.cuh>
 
-#ifdef __CUDACC__
-
 namespace symm::device {
 
 // The multicast address of a place in the window's buffer. Only the calls below may touch it.
@@ -16,6 +14,8 @@ SYMM_DEVICE T* Multicast(const Window& window, T* local) {
       reinterpret_cast<uint64_t>(window.multicast) +
       (reinterpret_cast<uint64_t>(local) - reinterpret_cast<uint64_t>(window.data)));
 }
+
+#ifdef __CUDACC__
 
 enum class MultimemType : uint8_t { kFloat32, kFloat16, kBfloat16 };
 
@@ -63,7 +63,8 @@ __device__ __forceinline__ void MultimemSignal([[maybe_unused]] uint64_t* multic
 
 #undef SYMM_MULTIMEM
 
+#endif  // __CUDACC__
+
 }  // namespace symm::device
 
-#endif  // __CUDACC__
 #endif  // SYMM_DEVICE_MULTIMEM_CUH_

@@ -1,5 +1,5 @@
 // Signalling a peer and waiting for one. A wait returns false once the group has failed; the kernel
-// should then end, and signal nothing more.
+// should then end. Signal and the puts do not look, so that they cost no load.
 #ifndef SYMM_DEVICE_SIGNALS_CUH_
 #define SYMM_DEVICE_SIGNALS_CUH_
 

@@ -66,6 +66,10 @@ SYMM_DEVICE_COLD bool MayGoOn(const Group& group, const Awaiting& awaiting, uint
 // Calls `ready` until it returns true, and never after that. False once the group has failed.
 template <typename Ready>
 SYMM_DEVICE bool Await(const Group& group, const Awaiting& awaiting, Ready ready) {
+  if (HasFailed(group)) {
+    Fail(group, {});
+    return false;
+  }
   uint64_t start = 0;
   uint64_t checks = 0;
   bool passed = true;

@@ -213,12 +213,18 @@ TEST_P(Signals, AWaitEndsAtItsOwnDeadlineAndThenNothingIsSignalled) {
   const symm_stream_t stream = team.streams[0].get();
   EXPECT_THAT(Said([&] {
                 WaitSignal(team.inputs[0], 1, 3, stream, Timeout(50));
+                Put(InPad(team.inputs[0], 1, 64), team.inputs[0].info().peers_on_device, 8, stream);
                 PutSignal(team.inputs[0], 1, 0, stream);
                 team.groups[0].Synchronize(stream);
               }),
               IsError(SYMM_ERROR_TIMEOUT, "rank 1 is late for its put_signal on channel 3"));
   team.streams[0].Synchronize();
   EXPECT_THAT(Pad(team.inputs[1], 1), ::testing::Each(0));
+  EXPECT_THAT(Said([&] {
+                Get(team.outputs[1].data(), InBuffer(team.inputs[1], 0), 8, team.streams[1].get());
+                team.groups[1].Synchronize(team.streams[1].get());
+              }),
+              IsError(SYMM_ERROR_TIMEOUT, "rank 1 is late"));
 }
 
 TEST_P(Signals, AWaitWithNoDeadlineEndsWhenItsSourceLeavesButNotBefore) {

@@ -173,6 +173,9 @@ TEST_P(Transfers, BadOnesAreRefused) {
   EXPECT_THAT(launch({{SYMM_SEND, 1, data, ~0ULL, SYMM_INT32}}),
               refused("count 18446744073709551615 is out"));
   EXPECT_THAT(launch({{SYMM_SEND, 0, data, 8, SYMM_INT32}}), refused("in the same batch"));
+  EXPECT_THAT(
+      launch({{SYMM_SEND, 0, data, 8, SYMM_INT32}, {SYMM_RECEIVE, 0, data + 64, 7, SYMM_INT32}}),
+      refused("with its count and type"));
   EXPECT_THAT(launch({good, good, {SYMM_RECEIVE, 1, data + 28, 1, SYMM_INT32}}),
               refused("and 2 overlap"));
   EXPECT_THAT(launch(std::vector(SYMM_MAX_TRANSFERS + 1, good)), refused("use 0 to 256"));

@@ -55,8 +55,21 @@ TEST(TuningFileText, KeepsEverySizeExactly) {
     rules.push_back({abi::Operation::kGather, false, size, abi::Algorithm::kPush, 0});
   }
   TuningFile file;
-  file.Replace(Topology::kHost, 3, rules);
+  file.Replace(Topology::kHost, 3, 0, rules);
   EXPECT_EQ(Must(TuningFile::Parse(file.Text())).RulesFor(Topology::kHost, 3), rules);
+}
+
+TEST(TuningFileText, KeepsWhatAppliedAboveAndBelowTheSizesReplaced) {
+  using enum abi::Algorithm;
+  const auto rule = [](uint64_t up_to, abi::Algorithm algorithm) {
+    return Rule{abi::Operation::kReduce, true, up_to, algorithm, 0};
+  };
+  TuningFile file;
+  file.Replace(Topology::kHost, 2, 100, {rule(200, kPush), rule(900, kOneShot)});
+  file.Replace(Topology::kHost, 2, 300, {rule(400, kTwoShot)});
+  EXPECT_THAT(Must(TuningFile::Parse(file.Text())).RulesFor(Topology::kHost, 2),
+              ::testing::ElementsAre(rule(100, kAuto), rule(200, kPush), rule(300, kOneShot),
+                                     rule(400, kTwoShot), rule(900, kOneShot)));
 }
 
 TEST(TuningFileText, IsRefusedWithTheLineAndTheCause) {
@@ -66,8 +79,8 @@ TEST(TuningFileText, IsRefusedWithTheLineAndTheCause) {
       {"host, 2, barrier, window, 1K, push, 1", "operation \"barrier\""},
       {"host, 2, gather, \x1b[2J, 1K, push, 1", R"(memory "\x1b[2J")"},
       {"host, 2, gather, window, lots, push, 1", "not a size"},
-      {"host, 2, gather, window, 1K, two_shot, 1", "not one of push, one_shot"},
-      {"host, 2, all_gather, pointer, 1K, multimem_one_shot, 1", "not one of push, one_shot"},
+      {"host, 2, gather, window, 1K, two_shot, 1", "not one of auto, push, one_shot"},
+      {"host, 2, all_gather, pointer, 1K, multimem_one_shot, 1", "not one of auto, push, one_shot"},
       {"host, 2, gather, window, 1K, push, 129", "from 1 to 128"},
       {"host 2 gather window 1K push 1", "7 fields"},
       {"host, 2, broadcast, pointer, 1001, push, 1", "an earlier line"},
@@ -112,9 +125,11 @@ class TunedGroups : public HostTest {
 // A mismatch shows what a call was going to do.
 TEST_F(TunedGroups, FollowTheRulesThatFitAndTheBuiltInTableOtherwise) {
   Use("format = 1\n"
+      "host, 2, all_reduce, window, 1K, auto, auto\n"
       "host, 2, all_reduce, window, 4K, push_two_shot, 2\n"
       "host, 2, all_reduce, window, 8K, multimem_two_shot, 2\n");
   for (const auto& [count, plan] : {std::pair{1024, "push_two_shot, 2 blocks"},
+                                    {4, "sum, push, 1 block"},
                                     {1025, "sum, two_shot, 1 block"},
                                     {9000, "sum, two_shot, 1 block"}}) {
     const Team team(client_, Options(2), 64 << 10);

@@ -72,6 +72,16 @@ TEST_P(Windows, EachHasItsOwnTableAndAPutChangesOnlyThatOne) {
   EXPECT_LT(all[2][0].info().peers[0] - all[0][0].info().peers[0], 2U << 20) << "carved together";
 }
 
+TEST_P(Windows, KeepASignalSentAsSoonAsThePeersRendezvousReturns) {
+  for (int round = 0; round < 50; ++round) {
+    PendingWindow pending = groups_[1].StartRendezvous(other_.Allocate(device(), 64));
+    const Window early = groups_[0].Allocate(64);
+    Fill(early.info().pads[1], 8, 7);
+    const Window late = pending.Finish();
+    ASSERT_THAT(Read(late.info().pads[1], 8), Each(std::byte{7}));
+  }
+}
+
 TEST_P(Windows, KeepTheirDataAndGetAFreshPadThatCollectivesLeaveAlone) {
   const Buffer first = client_.Allocate(device(), 512);
   const Buffer second = other_.Allocate(device(), 512);

@@ -116,6 +116,23 @@ TEST_P(InKernels, ADeadlineEndsAWaitAndFailsThePeersToo) {
               IsError(SYMM_ERROR_TIMEOUT, "rank 1 is late for a kernel's barrier on channel"));
 }
 
+TEST_P(InKernels, NothingIsSignalledOnceTheGroupHasFailed) {
+  Stage stage(client_, Options(2));
+  const auto* pad = reinterpret_cast<const void*>(stage.team().inputs[1].info().pads[1]);
+  stage.Start(0, Scenario::kSignalAfterFailure, 2, 1'000'000);
+  EXPECT_THAT(stage.Verdicts(0), ::testing::Each(0));
+  EXPECT_THAT(Download(stage.team().streams[1], pad, 64), ::testing::Each(std::byte{0}));
+}
+
+TEST(MulticastAddress, KeepsTheOffsetInTheBuffer) {
+  std::array<int, 8> buffer{};
+  std::array<int, 8> switched{};
+  device::Window window{};
+  window.data = buffer.data();
+  window.multicast = switched.data();
+  EXPECT_EQ(device::Multicast(window, &buffer[5]), &switched[5]);
+}
+
 TEST_P(InKernels, TwoWindowsResolveOnlyThroughTheirOwnTables) {
   const std::vector<Group> groups = JoinAll(client_, Options(2));
   // Rank 1 has a gap between its buffers, and rank 0 none.

@@ -22,6 +22,9 @@ for kernel in symm_Barrier symm_WindowMove symm_TwoShot_Bfloat16_8 symm_Multimem
   has "$1" $kernel ld.acquire.sys
 done
 has "$1" symm_PushMove_None_8 st.relaxed.sys.global.v2.u64
+for instruction in multimem.ld_reduce multimem.st fence.proxy.alias; do
+  has "$2" sum_through_the_switch $instruction
+done
 has "$1" symm_Signal atom.acq_rel.sys.global.cas.b32
 
 for file in "$@"; do

@@ -4,8 +4,15 @@
 
 #include <symm/device.cuh>
 
+// As PyTorch builds its extensions.
 #ifdef __CUDACC__
+// NOLINTBEGIN(bugprone-reserved-identifier)
+#define __CUDA_NO_HALF_OPERATORS__
+#define __CUDA_NO_HALF_CONVERSIONS__
+#define __CUDA_NO_BFLOAT16_CONVERSIONS__
+// NOLINTEND(bugprone-reserved-identifier)
 #include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #endif
 
 #define SYMM_CHECK(condition) \
@@ -21,6 +28,7 @@ enum class Scenario : uint8_t {
   kAtomics,
   kCollectives,
   kWaitForNobody,
+  kSignalAfterFailure,
   kBarrierAlone,
 };
 
@@ -55,6 +63,12 @@ class Player {
       case Scenario::kWaitForNobody:
         SYMM_CHECK(
             device::WaitUntil(Scope(), a_.group, In<uint64_t>(a_), device::Comparison::kEqual, 1));
+        return 0;
+      case Scenario::kSignalAfterFailure:
+        SYMM_CHECK(!Meet());
+        SYMM_CHECK(!device::PutSignal(a_, channel_, next_));
+        SYMM_CHECK(
+            !device::WaitUntil(Scope(), a_.group, In<int>(a_), device::Comparison::kEqual, 0));
         return 0;
       default:
         SYMM_CHECK(Meet());
@@ -237,10 +251,15 @@ class Player {
     SYMM_CHECK(Reduces<int32_t>(
         false, device::And(), [=](int i) { return ~bit(i); }, [=](int) { return -(1 << size); }));
 #ifdef __CUDA_ARCH__
-    // Rounded at each step, 256 + 1 + 1 would stay 256.
-    SYMM_CHECK(Reduces<__nv_bfloat16>(
-        false, device::Sum(), [=](int) { return rank == 0 ? 256.0F : 1.0F; },
-        [=](int) { return static_cast<float>(255 + size); }));
+    // Rounded at each step, 256 + 1 + 1 would stay 256, and 2048 + 1 + 1 would stay 2048.
+    auto* brain = In<__nv_bfloat16>(a_);
+    auto* half = In<__half>(b_);
+    *brain = __float2bfloat16(rank == 0 ? 256.0F : 1.0F);
+    *half = __float2half(rank == 0 ? 2048.0F : 1.0F);
+    SYMM_CHECK(device::Reduce(Scope(), a_, brain, a_, brain, 1, device::Sum(), channel_));
+    SYMM_CHECK(device::Reduce(Scope(), b_, half, b_, half, 1, device::Sum(), channel_));
+    SYMM_CHECK(__bfloat162float(*brain) == __bfloat162float(__float2bfloat16(255.0F + size)));
+    SYMM_CHECK(__half2float(*half) == __half2float(__float2half(2047.0F + size)));
 #endif
     return 0;
   }

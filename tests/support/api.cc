@@ -85,6 +85,8 @@ void Seat::Launch(const Case& call, symm_stream_t on) const {
   };
   switch (call.op) {
     case Op::kAllReduce:
+      if (call.windows != Case::Only::kBoth || call.input_shift != 0)
+        return AllReduce(group, from, to, count, call.type, call.reduction, on, options);
       if (call.on_windows)
         return AllReduce({input, from.at}, {target, to.at}, count, call.type, call.reduction, on,
                          options);

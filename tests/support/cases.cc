@@ -91,8 +91,7 @@ Case Case::Allowed() const {
     allowed.in_place = false;
   }
   if (multimem || algorithm == Algorithm::kCopyEngine) allowed.on_windows = true;
-  if (multimem || allowed.in_place || op == Op::kAllReduce ||
-      (algorithm == Algorithm::kCopyEngine && reduces())) {
+  if (multimem || allowed.in_place || (algorithm == Algorithm::kCopyEngine && reduces())) {
     allowed.windows = Only::kBoth;
   }
   return allowed;

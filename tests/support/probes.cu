@@ -31,3 +31,11 @@ extern "C" __global__ void play_scenario(symm::device::Window a, symm::device::W
   }
   if (threadIdx.x == blockDim.x - 1) verdicts[blockIdx.x] = line;
 }
+
+// Only its PTX is read.
+extern "C" __global__ void sum_through_the_switch(symm::device::Window window) {
+  namespace device = symm::device;
+  uint4* place = device::Multicast(window, static_cast<uint4*>(window.data) + threadIdx.x);
+  if (!device::Barrier(device::Block(), window.group)) return;
+  device::MultimemStore(place, device::MultimemLoadSum<device::MultimemType::kBfloat16>(place));
+}

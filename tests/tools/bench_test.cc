@@ -132,7 +132,7 @@ TEST_F(Tune, ShowsProgressAndReplacesOnlyItsOwnRules) {
   const std::string kept =
       "format = 1\n# Mine.\nhost, 3, broadcast, window, 1K, push, 1\nhost, 2, gather, window, 1K, "
       "push, 1\n";
-  std::ofstream(path) << kept << "host, 2, broadcast, window, 1 GiB, push, 1\n";
+  std::ofstream(path) << kept << "host, 2, broadcast, window, 7 KiB, push, 1\n";
   std::filesystem::create_symlink(path, dir.path() + "/link");
   const Outcome outcome =
       daemon_.Ctl({"tune", "broadcast", "--device", "host", "-b", "1K", "-e", "16K", "-f", "4",
@@ -140,7 +140,7 @@ TEST_F(Tune, ShowsProgressAndReplacesOnlyItsOwnRules) {
   ASSERT_EQ(outcome.exit_code, 0) << outcome.errors;
   EXPECT_THAT(outcome.errors,
               ContainsRegex(" 50%. broadcast, window, 16 KiB: .*chose.*100%. broadcast, pointer"));
-  EXPECT_THAT(ReadFile(path), ::testing::AllOf(::testing::StartsWith(kept), Not(HasSubstr("1 GiB")),
+  EXPECT_THAT(ReadFile(path), ::testing::AllOf(::testing::StartsWith(kept), Not(HasSubstr("7 KiB")),
                                                HasSubstr("host, 2, broadcast, pointer, 24 KiB")));
   EXPECT_TRUE(client::TuningFile::Read(path).ok());
 }

@@ -113,14 +113,22 @@ SYMM_API symm_result_t symm_all_reduce_window(symm_window_t* input, uint64_t inp
                                               symm_reduction_t reduction,
                                               const symm_call_options_t* options,
                                               symm_stream_t stream);
+/* The same in the form of the calls below. No copy: both operands. */
+SYMM_API symm_result_t symm_all_reduce_operands(symm_group_t* group, symm_operand_t input,
+                                                symm_operand_t output, uint64_t count,
+                                                symm_dtype_t dtype, symm_reduction_t reduction,
+                                                const symm_call_options_t* options,
+                                                symm_stream_t stream);
 
-/* As all-reduce, but only the root's output is written. No copy: both operands. */
+/* As all-reduce, but only the root's output is written. No copy: both operands, which every
+ * rank must then pass, even for an output that stays untouched. */
 SYMM_API symm_result_t symm_reduce(symm_group_t* group, symm_operand_t input, symm_operand_t output,
                                    uint64_t count, symm_dtype_t dtype, symm_reduction_t reduction,
                                    int32_t root, const symm_call_options_t* options,
                                    symm_stream_t stream);
 
-/* Every output gets the root's input. They may be the same. No copy: both operands. */
+/* Every output gets the root's input. They may be the same. No copy: both operands, which every
+ * rank must then pass, even for an input that is not read. */
 SYMM_API symm_result_t symm_broadcast(symm_group_t* group, symm_operand_t input,
                                       symm_operand_t output, uint64_t count, symm_dtype_t dtype,
                                       int32_t root, const symm_call_options_t* options,

@@ -19,6 +19,15 @@ inline void AllReduce(Place input, Place output, uint64_t count, DataType type, 
                                        stream));
 }
 
+// With no copy if both operands are in windows.
+inline void AllReduce(const Group& group, Operand input, Operand output, uint64_t count,
+                      DataType type, Reduction reduction, symm_stream_t stream,
+                      const CallOptions& options = {}) {
+  const symm_call_options_t c_options = options.ToC();
+  ThrowIfFailed(symm_all_reduce_operands(group.get(), input, output, count, detail::ToC(type),
+                                         detail::ToC(reduction), &c_options, stream));
+}
+
 inline void Reduce(const Group& group, Operand input, Operand output, uint64_t count, DataType type,
                    Reduction reduction, int root, symm_stream_t stream,
                    const CallOptions& options = {}) {

@@ -63,6 +63,21 @@ SYMM_API symm_result_t symm_all_reduce_window(symm_window_t* input, uint64_t inp
   });
 }
 
+SYMM_API symm_result_t symm_all_reduce_operands(symm_group_t* group, symm_operand_t input,
+                                                symm_operand_t output, uint64_t count,
+                                                symm_dtype_t dtype, symm_reduction_t reduction,
+                                                const symm_call_options_t* options,
+                                                symm_stream_t stream) {
+  return InGroup(group, {.operation = Operation::kAllReduce,
+                         .input = input,
+                         .output = output,
+                         .count = count,
+                         .dtype = dtype,
+                         .reduction = reduction,
+                         .options = options,
+                         .stream = stream});
+}
+
 SYMM_API symm_result_t symm_reduce(symm_group_t* group, symm_operand_t input, symm_operand_t output,
                                    uint64_t count, symm_dtype_t dtype, symm_reduction_t reduction,
                                    int32_t root, const symm_call_options_t* options,

@@ -25,6 +25,24 @@ absl::StatusOr<kernels::TransferRequest> ReadTransfer(const Member& member,
                                   static_cast<std::byte*>(given.data), given.count, type};
 }
 
+absl::Status CheckOwnPairs(std::span<const kernels::TransferRequest> requests, int rank) {
+  const auto next = [&](auto from, bool sends) {
+    return std::find_if(from, requests.end(),
+                        [&](const auto& each) { return each.peer == rank && each.sends == sends; });
+  };
+  auto send = next(requests.begin(), true);
+  auto receive = next(requests.begin(), false);
+  while (send != requests.end() && receive != requests.end() && send->count == receive->count &&
+         send->type == receive->type) {
+    send = next(send + 1, true);
+    receive = next(receive + 1, false);
+  }
+  if (send == requests.end() && receive == requests.end()) return absl::OkStatus();
+  return Invalid(
+      "a rank that sends to itself must receive that message, with its count and type, in the same "
+      "batch");
+}
+
 absl::Status LaunchBatch(symm_group_t* group, const symm_transfer_t* transfers, size_t count,
                          symm_stream_t stream) {
   SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
@@ -36,7 +54,6 @@ absl::Status LaunchBatch(symm_group_t* group, const symm_transfer_t* transfers, 
 
   std::array<kernels::TransferRequest, SYMM_MAX_TRANSFERS> requests;
   std::array<Access, SYMM_MAX_TRANSFERS> accesses;
-  int unpaired = 0;
   for (size_t i = 0; i < count; ++i) {
     const auto request = ReadTransfer(*member, transfers[i], stream);
     if (!request.ok())
@@ -45,11 +62,8 @@ absl::Status LaunchBatch(symm_group_t* group, const symm_transfer_t* transfers, 
     requests[i] = *request;
     accesses[i] = {kernels::BitsOf(request->address), request->count * ElementBytes(request->type),
                    !request->sends, static_cast<int>(i)};
-    if (request->peer == member->seat().id.rank()) unpaired += request->sends ? 1 : -1;
   }
-  if (unpaired != 0) {
-    return Invalid("a rank that sends to itself must receive that message in the same batch");
-  }
+  SYMM_RETURN_IF_ERROR(CheckOwnPairs({requests.data(), count}, member->seat().id.rank()));
   if (const auto conflict = FindConflict({accesses.data(), count})) {
     return Invalid("transfers %d and %d overlap: keep what is received apart from the rest",
                    conflict->first.label, conflict->second.label);

@@ -78,6 +78,11 @@ bool Janitor::paused() const {
   return pauses_ > 0;
 }
 
+bool Janitor::OwesDrops() const {
+  const std::scoped_lock lock(mutex_);
+  return !dropping_.empty() || std::ranges::any_of(fenced_, &Chore::drop_before_release);
+}
+
 // Ranks usually release a window at about the same time, so it asks often at first, then rarely.
 void Janitor::Work(const std::stop_token& stop) {
   constexpr milliseconds kLongestRest(1000);

@@ -47,6 +47,8 @@ class Janitor {
   // kernels, and one of those may wait for a launch by another rank of this process.
   std::shared_ptr<const void> Pause();
   bool paused() const;
+  // Whether any chore is `drop_before_release`, and has not been dropped yet.
+  bool OwesDrops() const;
 
  private:
   void Work(const std::stop_token& stop);

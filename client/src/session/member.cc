@@ -146,7 +146,7 @@ absl::Status Member::Leave() {
   if (const std::shared_ptr<Queue> open = queue()) open->Close();
   janitor.Drain(seat_.id);
   // Leaving releases every window, and the owner of registered memory may then free it.
-  if (!janitor.paused()) janitor.Sweep();
+  if (!janitor.paused() || janitor.OwesDrops()) janitor.Sweep();
   const absl::Status left = seat_.session->connection().Leave(seat_.id);
   {
     const std::scoped_lock lock(mutex_);

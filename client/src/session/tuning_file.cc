@@ -150,8 +150,7 @@ absl::Status TuningFile::ParseRule(Line& line, std::string_view content) {
   SYMM_ASSIGN_OR_RETURN(
       index, Choice("algorithm", words[5], abi::kAlgorithmNames, [&](uint8_t each) {
         const Algorithm algorithm{each};
-        return algorithm != Algorithm::kAuto && algorithm != Algorithm::kCopyEngine &&
-               kernels::Offers(rule.operation, algorithm) &&
+        return algorithm != Algorithm::kCopyEngine && kernels::Offers(rule.operation, algorithm) &&
                (rule.on_windows || !kernels::IsMultimem(algorithm));
       }));
   rule.algorithm = Algorithm{index};
@@ -183,10 +182,23 @@ std::string TuningFile::Digest() const {
   return rules.empty() ? "built in" : absl::StrFormat("%d rules, digest %016x", rules.size(), hash);
 }
 
-void TuningFile::Replace(Topology topology, int ranks, const std::vector<Rule>& rules) {
+void TuningFile::Replace(Topology topology, int ranks, uint64_t above, std::vector<Rule> rules) {
+  const Rule last = rules.back();
+  const auto concerned = [&](const Rule& rule) {
+    return rule.operation == last.operation && rule.on_windows == last.on_windows &&
+           rule.up_to >= above;
+  };
+  if (above != 0) {
+    const std::vector<Rule> old = RulesFor(topology, ranks);
+    const auto covering = std::ranges::find_if(old, concerned);
+    const bool had = covering != old.end();
+    rules.insert(rules.begin(),
+                 {last.operation, last.on_windows, above,
+                  had ? covering->algorithm : Algorithm::kAuto, had ? covering->blocks : 0});
+  }
   std::erase_if(lines_, [&](const Line& line) {
-    return line.ranks == ranks && line.topology == topology &&
-           std::ranges::count(rules, line.rule.operation, &Rule::operation) != 0;
+    return line.ranks == ranks && line.topology == topology && concerned(line.rule) &&
+           line.rule.up_to <= last.up_to;
   });
   if (!std::exchange(has_format_, true)) {
     lines_.push_back({"format = 1"});

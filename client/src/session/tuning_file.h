@@ -26,8 +26,10 @@ class TuningFile {
   // The same for two files if they have the same rules, however they are written.
   std::string Digest() const;
 
-  // Replaces the rules for these operations in such groups. Other lines, comments too, stay.
-  void Replace(kernels::Topology topology, int ranks, const std::vector<kernels::Rule>& rules);
+  // `rules` are for one operation and kind of memory, in rising order, and for calls of more than
+  // `above` bytes. Smaller and larger calls keep their rules; other lines, comments too, stay.
+  void Replace(kernels::Topology topology, int ranks, uint64_t above,
+               std::vector<kernels::Rule> rules);
   std::string Text() const;
 
  private:

@@ -24,6 +24,8 @@ using kernels::Rule;
 constexpr double kWorthwhile = 0.96;
 // Above this, checking would take far longer than timing.
 constexpr uint64_t kMostBytesChecked = 1 << 20;
+// What holds for a message this small holds for all below it.
+constexpr uint64_t kAllSmallBytes = 1 << 10;
 
 absl::StatusOr<TuningFile> ReadOrEmpty(const std::string& path) {
   absl::StatusOr<TuningFile> file = TuningFile::Read(path);
@@ -55,9 +57,10 @@ absl::Status Save(const std::string& path, const std::string& text, bool only_tr
 class Sweep {
  public:
   Sweep(Runner& runner, const Workload& work) : runner_(runner), work_(work) {
+    const bool switched = work.on_windows && runner.has_multicast() &&
+                          (!work.reduces() || work.type <= abi::DataType::kBfloat16);
     for (const auto& [name, algorithm] : AlgorithmNames()) {
-      const bool usable =
-          !kernels::IsMultimem(algorithm) || (work.on_windows && runner.has_multicast());
+      const bool usable = !kernels::IsMultimem(algorithm) || switched;
       if (algorithm != Algorithm::kAuto && algorithm != Algorithm::kCopyEngine && usable &&
           kernels::Offers(work.operation, algorithm)) {
         candidates_.push_back(algorithm);
@@ -135,7 +138,7 @@ std::string TuneOptions::Path() const {
 
 absl::Status CheckTuningOutput(const std::string& path) {
   SYMM_RETURN_IF_ERROR(ReadOrEmpty(path).status());
-  const absl::Status writable = Save(path, "", /*only_try=*/true);
+  absl::Status writable = Save(path, "", /*only_try=*/true);
   if (writable.ok()) return writable;
   return Error(writable.code(),
                "%s; name another file with --output, and give jobs that path in %s",
@@ -162,7 +165,7 @@ absl::Status RunTuneRank(const TuneOptions& options) {
   if (leads)
     std::cerr << absl::StrFormat("Tuning %d ranks on %s; times in us\n", bench.ranks,
                                  runner->device_name());
-  std::vector<Rule> rules;
+  std::vector<std::vector<Rule>> sweeps;
   size_t done = 0;
   for (const abi::Operation operation : operations) {
     for (const bool on_windows : {true, false}) {
@@ -177,16 +180,16 @@ absl::Status RunTuneRank(const TuneOptions& options) {
             "[%3d%%] %s, %s, %s: %s\n", ++done * 100 / (operations.size() * 2 * sizes.size()),
             NameOf(operation), on_windows ? "window" : "pointer", HumanBytes(bytes), found);
       }
-      rules.insert(rules.end(), sweep.rules().begin(), sweep.rules().end());
+      sweeps.push_back(sweep.rules());
     }
   }
   if (!leads) return absl::OkStatus();
 
   SYMM_ASSIGN_OR_RETURN(TuningFile file, ReadOrEmpty(path));
-  file.Replace(runner->topology(), bench.ranks, rules);
+  const uint64_t above = sizes.front() <= kAllSmallBytes ? 0 : sizes.front() / 4 * 3;
+  for (const auto& rules : sweeps) file.Replace(runner->topology(), bench.ranks, above, rules);
   SYMM_RETURN_IF_ERROR(Save(path, file.Text(), /*only_try=*/false));
-  std::cout << absl::StrFormat("Wrote %d rules for %d ranks to %s\n", rules.size(), bench.ranks,
-                               Quote(path));
+  std::cout << absl::StrFormat("Wrote the rules for %d ranks to %s\n", bench.ranks, Quote(path));
   if (path != TuningFile::kDefaultPath)
     std::cout << absl::StrFormat("Jobs use it when %s names it.\n", env::kTuningFile);
   return absl::OkStatus();

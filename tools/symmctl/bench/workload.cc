@@ -28,8 +28,8 @@ bool Workload::rooted() const {
   return kernels::OnlyRootSends(operation) || kernels::OnlyRootReceives(operation);
 }
 bool Workload::works_in_place() const {
-  return operation != kSend && !(CutsInput(operation) && CutsOutput(operation)) &&
-         !(operation == kAllReduce && algorithm == abi::Algorithm::kMultimemOneShot);
+  if (operation == kAllReduce) return algorithm != abi::Algorithm::kMultimemOneShot;
+  return operation != kSend && (!CutsInput(operation) || !CutsOutput(operation));
 }
 
 uint64_t Workload::count() const {

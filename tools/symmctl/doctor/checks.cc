@@ -28,6 +28,7 @@ constexpr Check kChecks[] = {
     {"window", Scope::kDevice, CheckWindow, kFixPeers},
     {"staged", Scope::kDevice, CheckStaged, kFixPeers},
     {"copy engines", Scope::kDevice, CheckCopyEngines, kFixPeers},
+    {"transfers", Scope::kDevice, CheckTransfers, kFixPeers},
     {"signals", Scope::kDevice, CheckSignals, kFixPeers},
     {"multicast", Scope::kGpu, CheckMulticast, kFixMulticast},
     {"multimem one-shot", Scope::kGpu, CheckMultimemOneShot, kFixMulticast, "multicast"},

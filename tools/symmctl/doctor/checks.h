@@ -55,6 +55,7 @@ Finding CheckPush(Examiner& examiner);
 Finding CheckWindow(Examiner& examiner);
 Finding CheckStaged(Examiner& examiner);
 Finding CheckCopyEngines(Examiner& examiner);
+Finding CheckTransfers(Examiner& examiner);
 Finding CheckSignals(Examiner& examiner);
 Finding CheckMulticast(Examiner& examiner);
 Finding CheckMultimemOneShot(Examiner& examiner);

@@ -135,6 +135,41 @@ Finding CheckCopyEngines(Examiner& examiner) {
       Each({kAllGather, kReduceScatter}, Algorithm::kCopyEngine, /*on_windows=*/true)));
 }
 
+// A message goes round the ring: as a send, and then as the only part of an uneven all-to-all.
+Finding CheckTransfers(Examiner& examiner) {
+  constexpr uint64_t kCount = Exercise::kMaxCount;
+  constexpr DataType kType = DataType::kFloat32;
+  Participant& self = examiner.unicast();
+  symm_stream_t stream = self.stream().get();
+  const int rank = self.group().rank();
+  const int size = self.group().size();
+  const int next = (rank + 1) % size;
+  const int previous = (rank + size - 1) % size;
+  void* input = self.input().data();
+  void* output = self.output().data();
+  const auto pass_on = [&](const char* what, const auto& call) {
+    self.NextRound();
+    self.Upload(input, self.Pattern(rank, 0, kCount));
+    call();
+    self.Expect(what, output, self.Pattern(previous, 0, kCount));
+  };
+
+  pass_on("send and receive", [&] {
+    Batch()
+        .Send(input, kCount, kType, next)
+        .Receive(output, kCount, kType, previous)
+        .Launch(self.group(), stream);
+  });
+  std::vector<uint64_t> sends(size);
+  std::vector<uint64_t> receives(size);
+  sends[next] = receives[previous] = kCount;
+  for (const Operand from : {Operand(self.input()), Operand(input)}) {
+    pass_on("uneven all-to-all",
+            [&] { AllToAllV(self.group(), from, output, {sends}, {receives}, kType, stream); });
+  }
+  return Ok("send, receive and uneven all-to-all");
+}
+
 // Data goes round the ring twice: once vouched for by a signal word, once by a channel.
 Finding CheckSignals(Examiner& examiner) {
   constexpr uint64_t kCount = 4096;
