@@ -1,6 +1,7 @@
 // What a plan asks of a stream.
 #pragma once
 
+#include <utility>
 #include <variant>
 
 #include "kernels/catalog.h"
@@ -9,6 +10,12 @@
 namespace symm::kernels {
 
 struct Launch {
+  // Not an aggregate, whose initialiser would first zero all 5 KiB: half of a call's planning time.
+  template <typename Arguments, typename From>
+  Launch(size_t index, uint32_t grid, uint32_t width, std::in_place_type_t<Arguments> type,
+         const From& from)
+      : kernel(index), blocks(grid), threads(width), arguments(type, from) {}
+
   size_t kernel;  // In kKernels.
   uint32_t blocks;
   uint32_t threads;  // On a GPU.
@@ -19,6 +26,10 @@ struct Launch {
     return std::visit([](const auto& held) -> const void* { return &held; }, arguments);
   }
 };
+
+// For Launch: its arguments have that type. Those that `from` lacks start as zeros.
+template <typename Arguments>
+inline constexpr std::in_place_type_t<Arguments> kWith{};
 
 // These two take no multiprocessor.
 struct EngineCopy {

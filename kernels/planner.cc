@@ -60,11 +60,11 @@ Planner::Planner(const PlannerSetup& setup)
 }
 
 const char* Planner::MultimemObstacle(const Request& request) const {
+  if (common_.multicast_scratch == nullptr) return "the group has no multicast";
   if (!Offers(request.operation, Algorithm::kMultimemOneShot) &&
       !Offers(request.operation, Algorithm::kMultimemTwoShot)) {
     return "the operation has none";
   }
-  if (common_.multicast_scratch == nullptr) return "the group has no multicast";
   if (Reduces(request.operation)) {
     if (shape_.deterministic) return "the group is deterministic";
     if (request.reduction != abi::Reduction::kSum || request.type > abi::DataType::kBfloat16) {
@@ -122,7 +122,7 @@ abi::Call Planner::Decide(const Request& request) const {
 }
 
 Launch Planner::HeadersOnly(Routine routine, const abi::Call& call) const {
-  Launch launch{FindKernel(routine), 1, ThreadsFor(0, shape_.size), common_};
+  Launch launch(FindKernel(routine), 1, ThreadsFor(0, shape_.size), kWith<CallArguments>, common_);
   std::get<CallArguments>(launch.arguments).fingerprint = abi::Pack(call);
   return launch;
 }
@@ -201,10 +201,12 @@ Launch Planner::InSteps(const Request& request, abi::Call call) const {
   call.blocks = static_cast<uint32_t>(
       std::min<uint64_t>(call.blocks, DivideUp(request.bytes(), slices * slice)));
 
-  Launch launch{KernelFor(routine, request), call.blocks, kMaxThreads, common_};
-  if (by_lines) launch.threads = ThreadsFor(slice / 8, shape_.size);
+  const size_t kernel = KernelFor(routine, request);
+  const uint32_t threads = by_lines ? ThreadsFor(slice / 8, shape_.size) : kMaxThreads;
   const bool on_windows = routine == Routine::kOneShot || routine == Routine::kTwoShot;
-  CallArguments& args = on_windows ? Take<WindowArguments>(launch, common_)
+  Launch launch = on_windows ? Launch(kernel, call.blocks, threads, kWith<WindowArguments>, common_)
+                             : Launch(kernel, call.blocks, threads, kWith<CallArguments>, common_);
+  CallArguments& args = on_windows ? std::get<WindowArguments>(launch.arguments)
                                    : std::get<CallArguments>(launch.arguments);
   Describe(request, call, args);
   args.slice_bytes = slice;
@@ -222,8 +224,8 @@ Launch Planner::Uneven(const Request& request, const abi::Call& call) const {
   Routine routine =
       Reduces(call.operation) ? Routine::kStagedReduceUneven : Routine::kStagedMoveUneven;
   if (request.input.in_window()) routine = Routine::kPullUneven;
-  Launch launch{FindKernel(routine), call.blocks, kMaxThreads, {}};
-  auto& args = Take<UnevenArguments>(launch, common_);
+  Launch launch(FindKernel(routine), call.blocks, kMaxThreads, kWith<UnevenArguments>, common_);
+  auto& args = std::get<UnevenArguments>(launch.arguments);
   Describe(request, call, args);
   args.uneven = true;
   args.slice_bytes = SliceLimit(routine, false, call.blocks);

@@ -65,14 +65,6 @@ constexpr uint32_t ThreadsFor(uint64_t lines, int size) {
   return static_cast<uint32_t>(std::min<uint64_t>(wanted, kMaxThreads));
 }
 
-// Makes `launch` take arguments of that type, which start as `common`.
-template <typename Arguments>
-Arguments& Take(Launch& launch, const CallArguments& common) {
-  Arguments& args = launch.arguments.emplace<Arguments>();
-  static_cast<CallArguments&>(args) = common;
-  return args;
-}
-
 inline uint64_t BitsOf(const void* address) { return reinterpret_cast<uint64_t>(address); }
 
 }  // namespace symm::kernels

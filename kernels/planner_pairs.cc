@@ -9,8 +9,8 @@
 namespace symm::kernels {
 
 Launch Planner::Transfers(std::span<const TransferRequest> transfers) const {
-  Launch launch{FindKernel(Routine::kTransfer), 1, kMaxThreads, {}};
-  auto& args = Take<TransferArguments>(launch, common_);
+  Launch launch(FindKernel(Routine::kTransfer), 1, kMaxThreads, kWith<TransferArguments>, common_);
+  auto& args = std::get<TransferArguments>(launch.arguments);
   args.lanes = std::min(shape_.preferred_blocks, kMaxLanes);
 
   // Sends come first, each rank's starting with its neighbour's; a queue keeps the batch's order.
@@ -37,7 +37,7 @@ Launch Planner::Transfers(std::span<const TransferRequest> transfers) const {
 }
 
 Launch Planner::Signal(const SignalArguments& arguments) const {
-  Launch launch{FindKernel(Routine::kSignal), 1, 1, arguments};
+  Launch launch(FindKernel(Routine::kSignal), 1, 1, kWith<SignalArguments>, arguments);
   if (arguments.kind == SignalArguments::Kind::kBarrier) {
     launch.threads = static_cast<uint32_t>(RoundUp(shape_.size, 32));
   } else if (arguments.kind == SignalArguments::Kind::kFill) {

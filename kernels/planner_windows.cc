@@ -92,8 +92,8 @@ void Cut(WindowArguments& args, uint64_t runs, uint32_t blocks, uint64_t limit) 
 }  // namespace
 
 Launch Planner::OnWindows(const Request& request, const abi::Call& call) const {
-  Launch launch{0, call.blocks, kMaxThreads, {}};
-  auto& args = Take<WindowArguments>(launch, common_);
+  Launch launch(0, call.blocks, kMaxThreads, kWith<WindowArguments>, common_);
+  auto& args = std::get<WindowArguments>(launch.arguments);
   Describe(request, call, args);
   const bool multimem = IsMultimem(call.algorithm);
   const bool reduces = Reduces(call.operation);
@@ -140,8 +140,9 @@ Launch Planner::OnWindows(const Request& request, const abi::Call& call) const {
 Launch Planner::Copy(std::byte* to, const std::byte* from, uint64_t bytes) const {
   const uint32_t blocks =
       ChooseBlocks(shape_, {Operation::kSend, bytes, true}, Algorithm::kOneShot);
-  Launch launch{FindKernel(Routine::kWindowMove), blocks, kMaxThreads, {}};
-  auto& args = Take<WindowArguments>(launch, common_);
+  Launch launch(FindKernel(Routine::kWindowMove), blocks, kMaxThreads, kWith<WindowArguments>,
+                common_);
+  auto& args = std::get<WindowArguments>(launch.arguments);
   args.alone = true;
   args.bytes = bytes;
   AddSource(args, from);
@@ -174,8 +175,9 @@ std::vector<Step> Planner::OnCopyEngines(const Request& request) const {
   const uint64_t room =
       (common_.layout.mailbox_offset - common_.layout.staging_offset) / shape_.size / 512 * 512;
   for (uint64_t at = 0; call.operation == Operation::kReduceScatter && at < bytes; at += room) {
-    Launch launch{KernelFor(Routine::kWindowReduce, request), call.blocks, kMaxThreads, {}};
-    auto& args = Take<WindowArguments>(launch, common_);
+    Launch launch(KernelFor(Routine::kWindowReduce, request), call.blocks, kMaxThreads,
+                  kWith<WindowArguments>, common_);
+    auto& args = std::get<WindowArguments>(launch.arguments);
     Describe(request, call, args);
     args.alone = true;
     args.bytes = std::min(room, bytes - at);

@@ -16,19 +16,17 @@ Vector EmulatedSum(abi::DataType type, const void* multicast) {
 }
 
 Launch LaunchOf(size_t kernel, uint32_t blocks, const void* arguments) {
-  Launch launch{kernel, blocks, 1, {}};
   switch (kKernels[kernel].routine) {
 // NOLINTBEGIN(bugprone-macro-parentheses,bugprone-branch-clone): `Arguments` is a type.
-#define SYMM_CASE(routine, function, Arguments)                   \
-  case Routine::k##routine:                                       \
-    launch.arguments = *static_cast<const Arguments*>(arguments); \
-    break;
+#define SYMM_CASE(routine, function, Arguments) \
+  case Routine::k##routine:                     \
+    return {kernel, blocks, 1, kWith<Arguments>, *static_cast<const Arguments*>(arguments)};
     SYMM_PLAIN_ROUTINES(SYMM_CASE)
     SYMM_REDUCING_ROUTINES(SYMM_CASE)
 // NOLINTEND(bugprone-macro-parentheses,bugprone-branch-clone)
 #undef SYMM_CASE
   }
-  return launch;
+  __builtin_unreachable();
 }
 
 }  // namespace symm::kernels

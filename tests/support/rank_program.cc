@@ -51,7 +51,8 @@ class Rank {
 
       const Graph graph(stream_.get(), [&] { seat_.Launch(call, stream_.get()); });
       for (int replay = 0; replay < 3; ++replay) {
-        call.seed += 1000;
+        // The seed also draws an uneven call's counts, which the graph has fixed.
+        if (!call.uneven()) call.seed += 1000;
         seat_.Load(call);
         if (replay == 1) group_.Barrier(stream_.get());
         graph.Replay(stream_.get());
