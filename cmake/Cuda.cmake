@@ -1,5 +1,5 @@
-# Kernels are compiled to a fat binary, embedded, and loaded through the driver. Nothing links the
-# CUDA runtime, so nvcc and the headers are all that a build needs.
+# Kernels are compiled to a fat binary, embedded, and loaded through the driver. Only the examples
+# link the CUDA runtime.
 
 find_program(SYMM_NVCC nvcc
   HINTS ${PROJECT_SOURCE_DIR}/.deps/cuda/nvidia/cu13 ENV CUDA_HOME
@@ -20,6 +20,9 @@ find_path(SYMM_CUDA_INCLUDE cuda.h HINTS ${nvcc_folder}/../include REQUIRED)
 set(CMAKE_CUDA_COMPILER ${nvcc_path})
 set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
 list(GET SYMM_CUDA_ARCHITECTURES 0 CMAKE_CUDA_ARCHITECTURES)
+if(NOT EXISTS ${nvcc_folder}/../lib64)  # NVIDIA's wheels have lib/, where their nvcc does not look.
+  set(CMAKE_CUDA_FLAGS_INIT "-L\"${nvcc_folder}/../lib\"")
+endif()
 
 add_library(symm_cuda_headers INTERFACE)
 target_include_directories(symm_cuda_headers SYSTEM INTERFACE ${SYMM_CUDA_INCLUDE})
