@@ -27,7 +27,8 @@ struct Launch {
   }
 };
 
-// For Launch: its arguments have that type. Those that `from` lacks start as zeros.
+// For Launch: its arguments have that type. Those that `from` lacks start as zeros,
+// unless the type says otherwise.
 template <typename Arguments>
 inline constexpr std::in_place_type_t<Arguments> kWith{};
 

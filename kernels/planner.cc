@@ -46,12 +46,12 @@ uint64_t MessageBytes(const Request& request, int ranks) {
 
 Planner::Planner(const PlannerSetup& setup)
     : shape_(setup.shape), rules_(setup.rules.begin(), setup.rules.end()) {
-  for (size_t rank = 0; rank < setup.scratch.size(); ++rank) {
-    common_.scratch.at[rank] = reinterpret_cast<std::byte*>(setup.scratch[rank]);
+  for (int rank = 0; rank < std::min(shape_.size, CallArguments::kNearRanks); ++rank) {
+    common_.near_scratch[rank] = reinterpret_cast<std::byte*>(setup.scratch[rank]);
   }
   common_.rank = setup.rank;
   common_.size = shape_.size;
-  common_.control = reinterpret_cast<Control*>(common_.scratch.at[setup.rank]);
+  common_.control = reinterpret_cast<Control*>(setup.scratch[setup.rank]);
   common_.layout = LayoutFor(shape_);
   common_.max_blocks = shape_.max_blocks;
   common_.status = setup.status;
@@ -210,12 +210,13 @@ Launch Planner::InSteps(const Request& request, abi::Call call) const {
                                    : std::get<CallArguments>(launch.arguments);
   Describe(request, call, args);
   args.slice_bytes = slice;
-  for (int rank = 0; on_windows && rank < shape_.size; ++rank) {
-    auto& tables = std::get<WindowArguments>(launch.arguments);
-    tables.inputs.at[rank] = request.input.On(rank);
-    tables.outputs.at[rank] = request.output.On(rank);
-    args.alignment = AlignmentOf(args.alignment | BitsOf(request.input.On(rank)) |
-                                 BitsOf(request.output.On(rank)));
+  if (auto* tables = std::get_if<WindowArguments>(&launch.arguments)) {
+    uint64_t bits = args.alignment;
+    for (int rank = 0; rank < shape_.size; ++rank) {
+      bits |= BitsOf(tables->inputs.at[rank] = request.input.On(rank));
+      bits |= BitsOf(tables->outputs.at[rank] = request.output.On(rank));
+    }
+    args.alignment = AlignmentOf(bits);
   }
   return launch;
 }

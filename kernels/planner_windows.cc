@@ -21,7 +21,8 @@ void AddTarget(WindowArguments& args, std::byte* target) {
 template <typename F>
 void ForRanks(const CallArguments& args, int which, F f) {
   if (which != kEveryRank) return f(which);
-  for (int step = 0; step < args.size; ++step) f((args.rank + step) % args.size);
+  for (int rank = args.rank; rank < args.size; ++rank) f(rank);
+  for (int rank = 0; rank < args.rank; ++rank) f(rank);
 }
 
 bool Includes(int which, int rank) { return which == kEveryRank || which == rank; }
@@ -171,7 +172,8 @@ std::vector<Step> Planner::OnCopyEngines(const Request& request) const {
     });
   }
   // Between the two barriers no peer writes to our staging, so all of it can take their parts.
-  std::byte* staging = common_.scratch.at[own] + common_.layout.staging_offset;
+  std::byte* staging =
+      reinterpret_cast<std::byte*>(common_.control) + common_.layout.staging_offset;
   const uint64_t room =
       (common_.layout.mailbox_offset - common_.layout.staging_offset) / shape_.size / 512 * 512;
   for (uint64_t at = 0; call.operation == Operation::kReduceScatter && at < bytes; at += room) {

@@ -32,7 +32,7 @@
   X(cuStreamGetId) X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuStreamGetCaptureInfo)        \
   X(cuStreamUpdateCaptureDependencies) X(cuThreadExchangeStreamCaptureMode)                       \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize)       \
-  X(cuEventElapsedTime)                                                                           \
+  X(cuEventElapsedTime) X(cuStreamIsCapturing)                                                    \
   X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)
 // clang-format on
 

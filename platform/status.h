@@ -32,14 +32,16 @@
 
 namespace symm {
 
+// Out of line, so that a check that passes costs its caller next to nothing.
 template <typename... Args>
-absl::Status Error(absl::StatusCode code, const absl::FormatSpec<Args...>& format,
-                   const Args&... args) {
+[[gnu::cold, gnu::noinline]] absl::Status Error(absl::StatusCode code,
+                                                const absl::FormatSpec<Args...>& format,
+                                                const Args&... args) {
   return {code, absl::StrFormat(format, args...)};
 }
 
 template <typename... Args>
-absl::Status Invalid(const absl::FormatSpec<Args...>& format, const Args&... args) {
+[[gnu::cold]] absl::Status Invalid(const absl::FormatSpec<Args...>& format, const Args&... args) {
   return Error(absl::StatusCode::kInvalidArgument, format, args...);
 }
 

@@ -58,21 +58,30 @@ struct CallArguments {
   abi::StatusPage* status;
   Routes routes;
   Arithmetic arithmetic;
-  const uint64_t* scratch_on_device;  // A copy of `scratch`, for code shared with users' kernels.
+  const uint64_t* scratch_on_device;  // Every rank's scratch.
   Control* multicast_scratch;         // Null without multicast.
-  PeerTable scratch;
+  // The start of that table. With all of it, the driver takes 0.1 us longer over each launch.
+  static constexpr int kNearRanks = 16;
+  std::byte* near_scratch[kNearRanks];
 
+  constexpr std::byte* ScratchOf(int owner) const {
+    return owner < kNearRanks ? near_scratch[owner]
+                              : reinterpret_cast<std::byte*>(scratch_on_device[owner]);
+  }
   constexpr bool aligned() const { return alignment == 16; }
 };
 
 // For the no-copy path: the ranges that this rank reads and writes, each of `bytes`.
 struct WindowArguments : CallArguments {
-  int sources;
-  int targets;
-  bool alone;  // The ranges are no peer's concern just now, so nothing is exchanged.
+  // Leaves the tables unset: zeroing them would slow every call.
+  explicit WindowArguments(const CallArguments& common) : CallArguments(common) {}
+
+  int sources = 0;
+  int targets = 0;
+  bool alone = false;  // The ranges are no peer's concern just now, so nothing is exchanged.
   // Where not null, these stand for all the sources or all the targets.
-  const std::byte* multicast_input;
-  std::byte* multicast_output;
+  const std::byte* multicast_input = nullptr;
+  std::byte* multicast_output = nullptr;
   PeerTable inputs;
   PeerTable outputs;
 };

@@ -132,7 +132,7 @@ class Exchange {
     const uint32_t parity = (static_cast<uint32_t>(barriers_) + age) % 2;
     const uint32_t slot = ((block_.index() * 2 + parity) * 2 + phase) * size() + source;
     const uint32_t offset = args_.layout.staging_offset + slot * args_.layout.staging_slot_bytes;
-    return args_.scratch.at[owner] + offset;
+    return args_.ScratchOf(owner) + offset;
   }
 
   // For a caller that has polled for a while by itself.
@@ -156,7 +156,7 @@ class Exchange {
 
  private:
   SYMM_INLINE Control* Peer(int rank) const {
-    return reinterpret_cast<Control*>(args_.scratch.at[rank]);
+    return reinterpret_cast<Control*>(args_.ScratchOf(rank));
   }
 
   template <typename F>

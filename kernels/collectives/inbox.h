@@ -106,7 +106,7 @@ class Inbox {
 
   SYMM_INLINE Line* Outbox(int peer, uint32_t round, uint32_t line) const {
     const bool below = peer < args_.rank;
-    std::byte* scratch = below ? args_.scratch.at[peer] : args_.scratch.at[peer + 1];
+    std::byte* scratch = below ? args_.ScratchOf(peer) : args_.ScratchOf(peer + 1);
     return At(scratch, below ? args_.rank - 1 : args_.rank, round, line);
   }
 

@@ -75,7 +75,7 @@ class Lane {
     return args_.transfers[cursors_[q].transfer].label;
   }
   SYMM_INLINE Mailbox& MailboxOf(int owner, int peer) const {
-    return reinterpret_cast<Control*>(args_.scratch.at[owner])->mailboxes[block_.index()][peer];
+    return reinterpret_cast<Control*>(args_.ScratchOf(owner))->mailboxes[block_.index()][peer];
   }
   SYMM_INLINE uint64_t& Counter(uint32_t q) const {
     Mailbox& own = MailboxOf(args_.rank, PeerOf(q));
@@ -139,7 +139,7 @@ class Lane {
       const uint32_t slot =
           (block_.index() * args_.size + (Sends(q) ? args_.rank : PeerOf(q))) * 2 +
           static_cast<uint32_t>(cursor.chunks % 2);
-      std::byte* shared = args_.scratch.at[Sends(q) ? PeerOf(q) : args_.rank] +
+      std::byte* shared = args_.ScratchOf(Sends(q) ? PeerOf(q) : args_.rank) +
                           (args_.layout.mailbox_offset + slot * args_.layout.mailbox_slot_bytes);
       std::byte* own = args_.transfers[cursor.transfer].address + cursor.at;
       Spread(

@@ -95,10 +95,6 @@ symm_result_t Enter(absl::FunctionRef<absl::Status()> body, const char* name) no
   }
 }
 
-absl::Status CheckNotNull(const void* pointer, const char* name) {
-  return pointer != nullptr ? absl::OkStatus() : Invalid("%s is NULL", name);
-}
-
 absl::Status CheckFlags(uint32_t flags, uint32_t known) {
   if ((flags & ~known) == 0) return absl::OkStatus();
   return Invalid("flags 0x%x are not known: the valid bits are 0x%x", flags, known);

@@ -53,7 +53,9 @@ Handles& AllHandles();
 symm_result_t Enter(absl::FunctionRef<absl::Status()> body,
                     const char* name = __builtin_FUNCTION()) noexcept;
 
-absl::Status CheckNotNull(const void* pointer, const char* name);
+inline absl::Status CheckNotNull(const void* pointer, const char* name) {
+  return pointer != nullptr ? absl::OkStatus() : Invalid("%s is NULL", name);
+}
 absl::Status CheckFlags(uint32_t flags, uint32_t known);
 // Of a buffer.
 absl::Status CheckBytes(uint64_t bytes);
@@ -103,6 +105,7 @@ template <typename Options>
 absl::StatusOr<Options> ReadOptions(const Options* user, size_t first_size) {
   Options options{};
   if (user == nullptr) return options;
+  if (user->struct_size == sizeof(Options)) return *user;
   SYMM_RETURN_IF_ERROR(CheckStructSize(user, "options", first_size));
   SYMM_RETURN_IF_ERROR(CheckNoUnknownFields(user, "options", sizeof(Options)));
   std::memcpy(&options, user, std::min(user->struct_size, sizeof(Options)));

@@ -3,6 +3,11 @@
 #include "platform/text.h"
 
 namespace symm::client {
+namespace {
+
+bool IsAligned(uint64_t bits, uint64_t power_of_two) { return (bits & (power_of_two - 1)) == 0; }
+
+}  // namespace
 
 absl::StatusOr<abi::DataType> CheckType(symm_dtype_t dtype) {
   if (dtype >= SYMM_FLOAT32 && dtype <= SYMM_UINT64) return static_cast<abi::DataType>(dtype);
@@ -11,9 +16,11 @@ absl::StatusOr<abi::DataType> CheckType(symm_dtype_t dtype) {
 }
 
 absl::Status CheckCount(const char* role, uint64_t count, abi::DataType type, uint64_t parts) {
-  const uint64_t most = abi::kMaxBytes / abi::ElementBytes(type) / parts;
-  if (count <= most) return absl::OkStatus();
-  return Invalid("%s %d is out of range: use 0 to %d", role, count, most);
+  const uint64_t unit = abi::ElementBytes(type) * parts;
+  if (uint64_t bytes = 0; !__builtin_mul_overflow(count, unit, &bytes) && bytes <= abi::kMaxBytes) {
+    return absl::OkStatus();
+  }
+  return Invalid("%s %d is out of range: use 0 to %d", role, count, abi::kMaxBytes / unit);
 }
 
 absl::Status CheckPeer(const char* role, int32_t rank, const Member& member) {
@@ -26,7 +33,7 @@ absl::Status CheckMemory(const char* role, const void* address, uint64_t bytes, 
   if (bytes == 0) return absl::OkStatus();
   SYMM_RETURN_IF_ERROR(CheckNotNull(address, role));
   const auto start = reinterpret_cast<uintptr_t>(address);
-  if (start % alignment != 0) {
+  if (!IsAligned(start, alignment)) {
     return Invalid("%s %p is misaligned: it must be a multiple of %d", role, address, alignment);
   }
   const Device& device = *member.seat().device;
@@ -46,11 +53,11 @@ absl::Status CheckInWindow(const char* role, const WindowView& window, bool in_p
   // Registered memory may start anywhere, and not at the same alignment on every rank.
   uint64_t starts = 0;
   for (const uint64_t start : in_pad ? window.pads : window.peers) starts |= start;
-  if (starts % alignment != 0) {
+  if (!IsAligned(starts, alignment)) {
     return Invalid("window %s does not start at a multiple of %d on every rank, as the %s must",
                    Quote(window.name), alignment, role);
   }
-  if (offset % alignment == 0) return absl::OkStatus();
+  if (IsAligned(offset, alignment)) return absl::OkStatus();
   return Invalid("%s offset %d is misaligned: it must be a multiple of %d", role, offset,
                  alignment);
 }

@@ -52,14 +52,16 @@ SYMM_API symm_result_t symm_all_reduce_window(symm_window_t* input, uint64_t inp
   return Enter([&] {
     SYMM_ASSIGN_OR_RETURN(const auto window, AllHandles().windows.Find(input));
     SYMM_RETURN_IF_ERROR(CheckNotNull(output, "the output's window"));
-    return LaunchCollective(*window->member, {.operation = Operation::kAllReduce,
-                                              .input = {input, input_offset},
-                                              .output = {output, output_offset},
-                                              .count = count,
-                                              .dtype = dtype,
-                                              .reduction = reduction,
-                                              .options = options,
-                                              .stream = stream});
+    return LaunchCollective(*window->member,
+                            {.operation = Operation::kAllReduce,
+                             .input = {input, input_offset},
+                             .output = {output, output_offset},
+                             .count = count,
+                             .dtype = dtype,
+                             .reduction = reduction,
+                             .options = options,
+                             .stream = stream},
+                            window.get());
   });
 }
 

@@ -141,11 +141,17 @@ absl::StatusOr<Lengths> ReadUneven(const GivenCall& given, abi::DataType type, i
                  given.sends.counts[rank], given.receives.counts[rank]);
 }
 
-// `held` keeps the window's table alive. `used` is whether this rank has data there.
+// An operand's window, whose table must outlive the planning.
+struct HeldWindow {
+  const WindowObject* object = nullptr;  // Looked up if null.
+  std::shared_ptr<WindowObject> owner = {};
+};
+
+// `used` is whether this rank has data there.
 absl::StatusOr<kernels::Operand> ReadOperand(const char* role, const Member& member,
                                              symm_operand_t given, uint64_t bytes, bool used,
                                              const Request& request, symm_stream_t stream,
-                                             std::shared_ptr<WindowObject>& held) {
+                                             HeldWindow& held) {
   const uint64_t element = ElementBytes(request.type);
   if (given.window == nullptr) {
     if (!used || bytes == 0) return kernels::Operand();
@@ -153,9 +159,12 @@ absl::StatusOr<kernels::Operand> ReadOperand(const char* role, const Member& mem
     SYMM_RETURN_IF_ERROR(CheckMemory(role, address, bytes, element, member, stream));
     return kernels::Operand{.address = address};
   }
-  SYMM_ASSIGN_OR_RETURN(held, AllHandles().windows.Find(given.window));
-  const WindowView& window = held->view;
-  if (held->member.get() != &member) {
+  if (held.object == nullptr) {
+    SYMM_ASSIGN_OR_RETURN(held.owner, AllHandles().windows.Find(given.window));
+    held.object = held.owner.get();
+  }
+  const WindowView& window = held.object->view;
+  if (held.object->member.get() != &member) {
     return Invalid("the %s's window %s must belong to the same rank of the same group as the call",
                    role, Quote(window.name));
   }
@@ -251,7 +260,8 @@ absl::Status CheckAlgorithm(const Member& member, const Request& request) {
 
 }  // namespace
 
-absl::Status LaunchCollective(Member& member, const GivenCall& given) {
+absl::Status LaunchCollective(Member& member, const GivenCall& given,
+                              const WindowObject* input_window) {
   const int rank = member.seat().id.rank();
   const int ranks = member.seat().size;
   const Operation operation = given.operation;
@@ -273,9 +283,10 @@ absl::Status LaunchCollective(Member& member, const GivenCall& given) {
 
   const bool reads = !kernels::OnlyRootSends(operation) || rank == given.root;
   const bool writes = !kernels::OnlyRootReceives(operation) || rank == given.root;
-  std::shared_ptr<WindowObject> windows[2];
+  HeldWindow windows[2] = {{input_window}};
   SYMM_ASSIGN_OR_RETURN(request.input, ReadOperand("input", member, given.input, lengths.input,
                                                    reads, request, given.stream, windows[0]));
+  if (given.output.window == given.input.window) windows[1].object = windows[0].object;
   SYMM_ASSIGN_OR_RETURN(request.output, ReadOperand("output", member, given.output, lengths.output,
                                                     writes, request, given.stream, windows[1]));
   if (IsUneven(operation)) {

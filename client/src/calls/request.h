@@ -27,6 +27,8 @@ struct GivenCall {
   symm_stream_t stream = nullptr;
 };
 
-absl::Status LaunchCollective(Member& member, const GivenCall& given);
+// `input_window` spares a look-up, if the caller already holds it.
+absl::Status LaunchCollective(Member& member, const GivenCall& given,
+                              const WindowObject* input_window = nullptr);
 
 }  // namespace symm::client

@@ -135,7 +135,7 @@ SYMM_API symm_result_t symm_window_get_device_handle(symm_window_t* window,
     SYMM_ASSIGN_OR_RETURN(const auto object, AllHandles().windows.Find(window));
     SYMM_RETURN_IF_ERROR(CheckNotNull(handle, "the pointer for the result"));
     // The handle points into the group's scratch, which goes when the rank leaves.
-    SYMM_RETURN_IF_ERROR(object->member->Submit([](Queue&) { return absl::OkStatus(); }));
+    SYMM_RETURN_IF_ERROR(object->member->CheckUsable());
     SYMM_ASSIGN_OR_RETURN(*handle, HandleOf(*object));
     return absl::OkStatus();
   });

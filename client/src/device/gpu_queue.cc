@@ -52,6 +52,8 @@ absl::StatusOr<std::shared_ptr<EventFence>> NewFence(const Gpu& gpu) {
   return std::make_shared<EventFence>(gpu, event);
 }
 
+absl::Status Invalidated() { return Invalid("the stream's graph capture has been invalidated"); }
+
 struct CaptureState {
   bool active = false;
   cuuint64_t id = 0;
@@ -66,9 +68,7 @@ absl::StatusOr<CaptureState> CaptureOf(const CudaDriver& cuda, CUstream stream) 
   size_t count = 0;
   SYMM_RETURN_IF_ERROR(
       SYMM_CU(cuda, cuStreamGetCaptureInfo, stream, &status, &id, nullptr, &nodes, &edges, &count));
-  if (status == CU_STREAM_CAPTURE_STATUS_INVALIDATED) {
-    return Invalid("the stream's graph capture has been invalidated");
-  }
+  if (status == CU_STREAM_CAPTURE_STATUS_INVALIDATED) return Invalidated();
   if (status == CU_STREAM_CAPTURE_STATUS_NONE) return CaptureState();
   return CaptureState{true, id, {nodes, count}};
 }
@@ -127,10 +127,13 @@ absl::Status GpuQueue::Issue(Work work, Order order, CUstream stream) {
   const ScopedContext context(gpu_.cuda, gpu_.context);
   const std::scoped_lock lock(mutex_);
   if (closed_) return Closed();
-  SYMM_ASSIGN_OR_RETURN(const CaptureState capture, CaptureOf(gpu_.cuda, stream));
-  if (order == Order::kOnStream)
-    return capture.active ? work(stream) : IssueUnordered(work, stream);
-  return capture.active ? IssueInCapture(work, stream) : IssueEagerly(work, stream);
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  SYMM_RETURN_IF_ERROR(SYMM_CU(gpu_.cuda, cuStreamIsCapturing, stream, &capture));
+  if (capture == CU_STREAM_CAPTURE_STATUS_NONE) {
+    return order == Order::kInGroup ? IssueEagerly(work, stream) : IssueUnordered(work, stream);
+  }
+  if (capture == CU_STREAM_CAPTURE_STATUS_INVALIDATED) return Invalidated();
+  return order == Order::kInGroup ? IssueInCapture(work, stream) : work(stream);
 }
 
 absl::Status GpuQueue::Start(const kernels::Step& step, CUstream stream) const {

@@ -16,6 +16,10 @@ struct Verdict {
   int culprit = -1;
 };
 
+inline bool HasFailed(const abi::StatusPage& page) {
+  return abi::LoadWord(page.failure.cause) != abi::Cause::kNone || abi::LoadWord(page.abort) != 0;
+}
+
 // OK if the page shows neither a failure nor an abort.
 Verdict ReadVerdict(const abi::StatusPage& page);
 

@@ -10,6 +10,9 @@ namespace symm::client {
 Member::Member(std::shared_ptr<Session> session, const JoinOptions& options)
     : options_(options), seat_{std::move(session), options.device, {}, 0} {}
 
+// Destroying a queue may wait for running kernels, which the release of a window must not.
+Member::~Member() { seat_.session->janitor().Add({.until_passed = {std::move(queue_)}}); }
+
 absl::StatusOr<std::shared_ptr<Member>> Member::Join(std::shared_ptr<Session> session,
                                                      const JoinOptions& options) {
   std::shared_ptr<Member> member(new Member(std::move(session), options));
@@ -143,7 +146,7 @@ absl::Status Member::ShareScratch(const v1::JoinReply& joined) {
 
 absl::Status Member::Leave() {
   Janitor& janitor = seat_.session->janitor();
-  if (const std::shared_ptr<Queue> open = queue()) open->Close();
+  if (queue_ != nullptr) queue_->Close();
   janitor.Drain(seat_.id);
   // Leaving releases every window, and the owner of registered memory may then free it.
   if (!janitor.paused() || janitor.OwesDrops()) janitor.Sweep();
@@ -151,7 +154,6 @@ absl::Status Member::Leave() {
   {
     const std::scoped_lock lock(mutex_);
     if (scratch_.has_value()) Retire(seat_, *scratch_, nullptr);
-    janitor.Add({.until_passed = {std::move(queue_)}});
     scratch_.reset();
     janitor_pause_.reset();
   }
@@ -177,6 +179,12 @@ Verdict Member::Check() {
   return verdict_;
 }
 
+absl::Status Member::CheckUsable() {
+  SYMM_RETURN_IF_ERROR(Check().status);
+  const std::scoped_lock lock(mutex_);
+  return scratch_.has_value() ? absl::OkStatus() : Queue::Closed();
+}
+
 WindowTerms Member::NextWindow(const std::string& name) {
   return {++last_window_number_, name, pad_bytes_,
           no_multicast_.empty() ? "" : "its group has none: " + no_multicast_};
@@ -195,23 +203,15 @@ absl::StatusOr<WindowView> Member::MakeWindow(const WindowTerms& terms,
                   absl::StrFormat("rendezvous %s in group %s", Quote(terms.name), Quote(name_)));
 }
 
-std::shared_ptr<Queue> Member::queue() {
-  const std::scoped_lock lock(mutex_);
-  return queue_;
-}
-
 absl::StatusOr<std::shared_ptr<Fence>> Member::Mark(StreamHandle stream) {
-  const std::shared_ptr<Queue> open = queue();
-  return open != nullptr ? open->Mark(stream) : seat_.device->executor->Mark(stream);
+  return queue_->Mark(stream);
 }
 
 absl::Status Member::Submit(absl::FunctionRef<absl::Status(Queue&)> launch) {
-  const std::shared_ptr<Queue> open = queue();
-  if (open == nullptr) return Queue::Closed();
-  SYMM_RETURN_IF_ERROR(Check().status);
-  SYMM_RETURN_IF_ERROR(launch(*open));
+  if (HasFailed(page())) return Check().status;
+  SYMM_RETURN_IF_ERROR(launch(*queue_));
   // On the host's null stream the call has run by now.
-  return Check().status;
+  return HasFailed(page()) ? Check().status : absl::OkStatus();
 }
 
 }  // namespace symm::client

@@ -35,7 +35,7 @@ class Member {
                                                       const JoinOptions& options);
   Member(const Member&) = delete;
   Member& operator=(const Member&) = delete;
-  ~Member() = default;
+  ~Member();
 
   // Must be called once: a member that is merely destroyed is lost when its client goes.
   absl::Status Leave();
@@ -43,6 +43,8 @@ class Member {
   void SetTimeout(uint64_t timeout_ms);
   // The first failure, for good.
   Verdict Check();
+  // The same, or that the rank has left.
+  absl::Status CheckUsable();
 
   // Splits and rendezvous are matched by number, so take one in the order that the caller asked.
   uint64_t NextSplitNumber() { return ++last_split_number_; }
@@ -78,7 +80,6 @@ class Member {
   OfferedBuffer PrepareDevice(const v1::JoinReply& joined);
   absl::Status ShareScratch(const v1::JoinReply& joined);
   kernels::PlannerSetup SetupOf(const WindowView& scratch) const;
-  std::shared_ptr<Queue> queue();
   abi::StatusPage& page() const { return *static_cast<abi::StatusPage*>(page_->data()); }
   uint64_t timeout_ms() const { return abi::LoadWord(page().timeout_ns) / 1'000'000; }
 
@@ -94,12 +95,12 @@ class Member {
   std::string no_multicast_;
   std::shared_ptr<SharedMapping> page_;
   std::unique_ptr<const kernels::Planner> planner_;
+  std::shared_ptr<Queue> queue_;
 
   std::atomic<uint64_t> last_window_number_{0};
   std::atomic<uint64_t> last_split_number_{0};
   std::atomic<uint64_t> pad_bytes_{options_.pad_bytes};
-  std::mutex mutex_;              // Guards the rest.
-  std::shared_ptr<Queue> queue_;  // Null after leaving.
+  std::mutex mutex_;  // Guards the rest.
   std::optional<WindowView> scratch_;
   std::shared_ptr<const void> janitor_pause_;
   Verdict verdict_;

@@ -220,6 +220,10 @@ CUresult cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus* status, 
   return CUDA_SUCCESS;
 }
 
+CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
+  return cuStreamGetCaptureInfo(handle, status, nullptr, nullptr, nullptr, nullptr, nullptr);
+}
+
 CUresult cuStreamUpdateCaptureDependencies(CUstream handle, CUgraphNode* /*nodes*/,
                                            const CUgraphEdgeData* /*edges*/, size_t /*count*/,
                                            unsigned /*flags*/) {
