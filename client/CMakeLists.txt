@@ -5,14 +5,15 @@ symm_library(symm_devices
           src/device/gpu_registration.cc src/device/host_executor.cc src/device/host_memory.cc
           src/device/host_stream.cc src/device/legacy_ipc.cc src/device/topology.cc
   FOLDERS src/device
-  USES symm_kernels symm_platform)
+  USES symm_kernels symm_platform absl::flat_hash_map)
 
 symm_library(symm_session
-  SOURCES src/session/connection.cc src/session/discovery.cc src/session/failure.cc
-          src/session/heap.cc src/session/janitor.cc src/session/known_answer.cc
-          src/session/member.cc src/session/multicast.cc src/session/peer_mappings.cc
-          src/session/persistent.cc src/session/pool.cc src/session/range_allocator.cc
-          src/session/rendezvous.cc src/session/roster.cc src/session/session.cc
+  SOURCES src/session/connection.cc src/session/discovery.cc src/session/enrolment.cc
+          src/session/failure.cc src/session/heap.cc src/session/holdings.cc src/session/janitor.cc
+          src/session/known_answer.cc src/session/link.cc src/session/member.cc
+          src/session/multicast.cc src/session/peer_mappings.cc src/session/persistent.cc
+          src/session/pool.cc src/session/range_allocator.cc src/session/rendezvous.cc
+          src/session/retained.cc src/session/roster.cc src/session/session.cc src/session/trust.cc
           src/session/tuning_file.cc
   FOLDERS src/session
   USES symm_devices symm_proto symm_service)
@@ -26,6 +27,7 @@ symm_library(symm_static
   FOLDERS src/api src/calls
   USES symm_session absl::function_ref)
 target_include_directories(symm_static PUBLIC include)
+symm_tune_for_launches(symm_static)
 
 add_library(symm SHARED $<TARGET_OBJECTS:symm_static>)
 add_library(symm::symm ALIAS symm)

@@ -27,3 +27,11 @@ if(SYMM_SANITIZE)
   add_compile_options(-fsanitize=${SYMM_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${SYMM_SANITIZE})
 endif()
+
+# For code on the path of every launch. GCC fills and copies structs of a few hundred bytes with
+# `rep` instructions, which take longer to start than vector moves take to finish.
+function(symm_tune_for_launches target)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-mstringop-strategy=libcall>)
+  endif()
+endfunction()

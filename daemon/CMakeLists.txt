@@ -1,6 +1,9 @@
 symm_library(symm_daemon_core
-  SOURCES core/formation.cc core/group.cc core/listing.cc core/multicast.cc core/registry.cc
-          core/rendezvous.cc core/split.cc core/validation.cc
+  SOURCES core/activity.cc core/diagnosis.cc core/formation.cc core/group.cc core/group_restart.cc
+          core/listing.cc core/multicast.cc core/quotas.cc core/registry.cc core/registry_groups.cc
+          core/registry_restart.cc core/registry_retained.cc core/registry_windows.cc
+          core/rendezvous.cc core/shrink.cc core/split.cc core/validation.cc core/vault.cc
+          core/watchers.cc
   FOLDERS core
   USES symm_proto)
 
@@ -10,9 +13,9 @@ symm_library(symm_daemon_multicast
   USES symm_daemon_core)
 
 symm_library(symm_daemon_rpc
-  SOURCES rpc/channel_server.cc rpc/event_loop.cc rpc/grpc_server.cc rpc/runtime_dir.cc rpc/serve.cc
+  SOURCES rpc/channel_server.cc rpc/event_loop.cc rpc/grpc_server.cc rpc/ledger.cc
+          rpc/transport.cc
   FOLDERS rpc
   USES symm_daemon_multicast symm_service spdlog::spdlog ${SYMM_GRPC_REFLECTION})
 
-add_executable(symmd main.cc)
-target_link_libraries(symmd PRIVATE symm_daemon_rpc CLI11::CLI11 symm_warnings)
+include(service/targets.cmake)

@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <iostream>
 
-#include "daemon/rpc/serve.h"
+#include "daemon/service/serve.h"
 #include "platform/environment.h"
 #include "platform/text.h"
 #include "proto/rules.h"
@@ -21,6 +21,7 @@ struct Options {
   std::string log_level = "info";
   // Half of what an NVSwitch node has: other libraries draw on the same slots.
   uint32_t multicast_slots = 64;
+  bool is_private = false;
   bool detach = false;
 };
 
@@ -70,6 +71,7 @@ int Main(int argc, char** argv) {
   app.add_option("--log-level", options.log_level)
       ->check(CLI::IsMember({"debug", "info", "warn", "error", "off"}))
       ->capture_default_str();
+  app.add_flag("--private", options.is_private, "Serve only this user");
   app.add_flag("--detach", options.detach,
                "Go to the background once listening, and log to symmd.log in the directory");
   try {

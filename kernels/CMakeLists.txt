@@ -4,3 +4,4 @@ symm_library(symm_kernels
   USES symm_abi Threads::Threads)
 symm_publish_folder(symm_kernels PUBLIC device)
 symm_embed_kernels(symm_kernels symm_kernel_image cuda/kernels.cu)
+symm_tune_for_launches(symm_kernels)

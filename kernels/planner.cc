@@ -194,12 +194,15 @@ Launch Planner::InSteps(const Request& request, abi::Call call) const {
       call.algorithm == Algorithm::kPush || call.algorithm == Algorithm::kPushTwoShot;
   const uint64_t slices = two_shot ? shape_.size : 1;
   const uint64_t share = DivideUp(request.bytes(), slices * call.blocks);
-  const uint64_t steps = DivideUp(share, SliceLimit(routine, call.in_place, call.blocks));
+  const uint64_t limit = SliceLimit(routine, call.in_place, call.blocks);
   // Long messages gain 2% when no warp's access straddles 512 bytes.
-  const uint64_t unit = by_lines ? 16 : steps > 1 ? 512 : 128;
-  const uint64_t slice = RoundUp(DivideUp(share, steps), unit);
-  call.blocks = static_cast<uint32_t>(
-      std::min<uint64_t>(call.blocks, DivideUp(request.bytes(), slices * slice)));
+  const uint64_t unit = by_lines ? 16 : share > limit ? 512 : 128;
+  // Most calls take one step and use every block, and need none of these divisions.
+  const uint64_t even = share > limit ? DivideUp(share, DivideUp(share, limit)) : share;
+  const uint64_t slice = (even + unit - 1) & ~(unit - 1);
+  if ((call.blocks - 1) * slices * slice >= request.bytes()) {
+    call.blocks = static_cast<uint32_t>(DivideUp(request.bytes(), slices * slice));
+  }
 
   const size_t kernel = KernelFor(routine, request);
   const uint32_t threads = by_lines ? ThreadsFor(slice / 8, shape_.size) : kMaxThreads;

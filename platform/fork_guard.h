@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
+
+#include "platform/unique_fd.h"
 
 namespace symm {
 
@@ -20,6 +23,14 @@ class ForkGuard {
 
  private:
   uint64_t key_;
+};
+
+// A descriptor that is kept for long.
+struct GuardedFd {
+  explicit GuardedFd(UniqueFd owned) : fd(std::move(owned)), guard(fd.get()) {}
+
+  UniqueFd fd;
+  ForkGuard guard;
 };
 
 }  // namespace symm

@@ -81,6 +81,14 @@ UniqueFd OpenPidFd(pid_t pid) {
   return UniqueFd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
 }
 
+bool IsStopped(pid_t pid) {
+  std::ifstream status(absl::StrFormat("/proc/%d/status", pid));
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with("State:\t")) return line[7] == 'T' || line[7] == 't';
+  }
+  return false;
+}
+
 int ExitCode(int wait_status) {
   return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }

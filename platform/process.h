@@ -35,6 +35,9 @@ absl::StatusOr<Pipe> OpenPipe();
 // A descriptor that becomes readable when `pid` ends; invalid where the kernel has no pidfds.
 UniqueFd OpenPidFd(pid_t pid);
 
+// Whether a signal or a debugger has stopped it. False if this process cannot see it.
+bool IsStopped(pid_t pid);
+
 // The shell's convention: the exit code, or 128 plus the signal.
 int ExitCode(int wait_status);
 

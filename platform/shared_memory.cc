@@ -29,6 +29,14 @@ absl::StatusOr<UniqueFd> CreateSealedMemory(const char* label, size_t bytes) {
   return fd;
 }
 
+std::optional<uint64_t> SealedSize(int fd) {
+  constexpr int kFixed = F_SEAL_SHRINK | F_SEAL_GROW;
+  const int seals = fcntl(fd, F_GET_SEALS);
+  struct stat file{};
+  if (seals < 0 || (seals & kFixed) != kFixed || fstat(fd, &file) != 0) return std::nullopt;
+  return file.st_size;
+}
+
 absl::StatusOr<UniqueFd> CopyDescriptor(int fd) {
   UniqueFd copy(fcntl(fd, F_DUPFD_CLOEXEC, 0));
   if (!copy.valid()) return SystemError(errno, "copy a descriptor");
@@ -36,10 +44,7 @@ absl::StatusOr<UniqueFd> CopyDescriptor(int fd) {
 }
 
 absl::StatusOr<SharedMapping> SharedMapping::Map(int fd, size_t bytes) {
-  const int seals = fcntl(fd, F_GET_SEALS);
-  struct stat file{};
-  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstat(fd, &file) != 0 ||
-      std::cmp_less(file.st_size, bytes)) {
+  if (const auto size = SealedSize(fd); !size.has_value() || *size < bytes) {
     return Invalid("the descriptor is not a sealed memfd of at least %d bytes", bytes);
   }
   void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "platform/status.h"
@@ -11,6 +13,9 @@ namespace symm {
 
 // A zeroed memfd whose size can never change. `label` shows in /proc/PID/maps.
 absl::StatusOr<UniqueFd> CreateSealedMemory(const char* label, size_t bytes);
+
+// Empty unless it is a memfd whose size can never change.
+std::optional<uint64_t> SealedSize(int fd);
 
 // Another descriptor of the same memory, host or GPU.
 absl::StatusOr<UniqueFd> CopyDescriptor(int fd);

@@ -114,8 +114,12 @@ absl::StatusOr<std::optional<Packet>> ReceivePacket(int socket) {
   message.msg_iovlen = 1;
   message.msg_control = control.bytes;
   message.msg_controllen = sizeof(control.bytes);
-  const ssize_t size =
-      TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT));
+  const auto receive = [&] {
+    return TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT));
+  };
+  ssize_t size = receive();
+  // A peer that closes without reading everything shows as a reset, ahead of its last packets.
+  if (size < 0 && errno == ECONNRESET) size = receive();
   if (size < 0) {
     if (errno == EAGAIN) return std::nullopt;
     return SystemError(errno, "receive a packet");
@@ -141,8 +145,10 @@ absl::StatusOr<std::optional<Packet>> ReceivePacket(int socket) {
   return packet;
 }
 
-bool WaitReadable(int fd, absl::Time deadline) {
-  pollfd request{fd, POLLIN, 0};
+bool WaitReadable(int fd, absl::Time deadline) { return WaitFor(fd, POLLIN, deadline); }
+
+bool WaitFor(int fd, int16_t events, absl::Time deadline) {
+  pollfd request{fd, events, 0};
   do {
     const timespec wait =
         absl::ToTimespec(std::clamp(deadline - absl::Now(), absl::ZeroDuration(), absl::Hours(1)));

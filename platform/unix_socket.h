@@ -39,5 +39,7 @@ absl::StatusOr<std::optional<Packet>> ReceivePacket(int socket);
 
 // False if `deadline` passed before `fd` had input or was closed by its peer.
 bool WaitReadable(int fd, absl::Time deadline);
+// The same for other events of poll().
+bool WaitFor(int fd, int16_t events, absl::Time deadline);
 
 }  // namespace symm

@@ -4,20 +4,24 @@ symm_publish_folder(symm_abi INTERFACE abi)
 
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 set(stem ${generated}/symm/v1)
-set(protos symm/v1/channel.proto symm/v1/messages.proto symm/v1/daemon.proto)
 file(MAKE_DIRECTORY ${generated})
+foreach(name channel listings messages recovery)
+  list(APPEND protos symm/v1/${name}.proto)
+  list(APPEND sources ${stem}/${name}.pb.cc)
+  list(APPEND headers ${stem}/${name}.pb.h)
+endforeach()
 add_custom_command(
-  OUTPUT ${stem}/channel.pb.cc ${stem}/channel.pb.h ${stem}/messages.pb.cc ${stem}/messages.pb.h
+  OUTPUT ${sources} ${headers}
          ${stem}/daemon.pb.cc ${stem}/daemon.pb.h ${stem}/daemon.grpc.pb.cc ${stem}/daemon.grpc.pb.h
-  COMMAND protobuf::protoc --cpp_out=${generated} ${protos}
+  COMMAND protobuf::protoc --cpp_out=${generated} ${protos} symm/v1/daemon.proto
   COMMAND protobuf::protoc --plugin=protoc-gen-grpc=${SYMM_GRPC_PLUGIN} --grpc_out=${generated}
           symm/v1/daemon.proto
-  DEPENDS ${protos}
+  DEPENDS ${protos} symm/v1/daemon.proto
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
   VERBATIM)
 
 # The messages are apart from the service so that the daemon's core links no gRPC.
-add_library(symm_messages STATIC ${stem}/channel.pb.cc ${stem}/messages.pb.cc)
+add_library(symm_messages STATIC ${sources})
 target_include_directories(symm_messages SYSTEM PUBLIC ${generated})
 target_link_libraries(symm_messages PUBLIC protobuf::libprotobuf)
 

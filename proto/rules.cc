@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "platform/text.h"
-#include "proto/abi/limits.h"
+#include "proto/abi/status_page.h"
 #include "symm/v1/messages.pb.h"
 
 namespace symm {
@@ -53,6 +53,22 @@ absl::Status CheckColor(int color) {
                  kNoColor);
 }
 
+absl::Status CheckExclusions(std::span<const int> ranks, int caller, int size) {
+  for (const int rank : ranks) {
+    SYMM_RETURN_IF_ERROR(Annotate(CheckRank(rank, size), "a rank to exclude"));
+    if (rank == caller)
+      return Invalid("rank %d cannot exclude itself: leave the group instead", rank);
+  }
+  return absl::OkStatus();
+}
+
+bool SameSecret(std::string_view a, std::string_view b) {
+  if (a.size() != b.size()) return false;
+  volatile int difference = 0;
+  for (size_t i = 0; i < a.size(); ++i) difference = difference | (a[i] ^ b[i]);
+  return difference == 0;
+}
+
 v1::HandleKind KindOf(const v1::Offer& offer, int region) {
   const v1::HandleKind own = offer.regions(region).kind();
   return own != v1::HANDLE_KIND_UNSPECIFIED ? own : offer.kind();
@@ -60,6 +76,28 @@ v1::HandleKind KindOf(const v1::Offer& offer, int region) {
 
 bool IsDescriptor(v1::HandleKind kind) {
   return kind == v1::HANDLE_KIND_MEMFD || kind == v1::HANDLE_KIND_POSIX_FD;
+}
+
+AbortReason ExplainAbort(uint64_t word) {
+  using abi::AbortWord;
+  constexpr auto kCancelled = absl::StatusCode::kCancelled;
+  if ((word & 0xff) == AbortWord::kByOperator) {
+    return {absl::CancelledError("the group was aborted with symmctl"), -1};
+  }
+  const int by = static_cast<int>(word & 0xff) - 1;
+  const int without = static_cast<int>((word >> 8) & 0xff) - 1;
+  if ((word & AbortWord::kToRegroup) == 0) {
+    return {Error(kCancelled, "rank %d aborted the group", by), by};
+  }
+  if (without < 0) return {Error(kCancelled, "rank %d ended the generation to regroup", by), -1};
+  if ((word & AbortWord::kWithoutLost) != 0) {
+    return {Error(absl::StatusCode::kAborted, "rank %d died, and rank %d is regrouping without it",
+                  without, by),
+            without};
+  }
+  return {
+      Error(kCancelled, "rank %d ended the generation, to regroup without rank %d", by, without),
+      without};
 }
 
 void ToProto(const absl::Status& status, v1::Error* error) {

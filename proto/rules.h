@@ -4,6 +4,7 @@
 #include <absl/time/time.h>
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -17,12 +18,16 @@ class Offer;
 enum HandleKind : int;
 }  // namespace v1
 
-inline constexpr uint32_t kProtocolVersion = 2;
+inline constexpr uint32_t kProtocolVersion = 3;
 
 inline constexpr const char* kSystemRuntimeDir = "/run/symm";
 inline constexpr const char* kChannelSocket = "handles.sock";
 inline constexpr const char* kGrpcSocket = "grpc.sock";
+inline constexpr const char* kSystemAdminDir = "/run/symm-admin";
+inline constexpr const char* kAdminSocket = "admin.sock";
 inline constexpr const char* kTokenMetadata = "symm-token";
+// The status details of an error that is the daemon's answer, and not the transport's.
+inline constexpr const char* kVerdictDetails = "verdict";
 
 // symmd's exit code when another daemon has the runtime directory.
 inline constexpr int kExitDirectoryTaken = 3;
@@ -30,6 +35,10 @@ inline constexpr int kExitDirectoryTaken = 3;
 inline constexpr size_t kMaxNameBytes = 255;
 inline constexpr uint64_t kMaxTimeoutMs = uint64_t{365} * 24 * 3600 * 1000;
 inline constexpr int kMaxReleaseItems = 1024;
+// Of each list in one request: open and failed set-ups, joins and earlier groups.
+inline constexpr int kMaxListed = 4096;
+inline constexpr int kMaxAnnouncedWindows = 512;
+inline constexpr size_t kSecretBytes = 16;
 
 // An offer's regions.
 inline constexpr int kBufferRegion = 0;
@@ -55,10 +64,21 @@ absl::Status CheckJobKey(std::string_view key);
 absl::Status CheckRank(int rank, int size);
 absl::Status CheckTimeout(uint64_t timeout_ms);
 absl::Status CheckColor(int color);
+absl::Status CheckExclusions(std::span<const int> ranks, int caller, int size);
+
+// In a time that does not depend on where they differ.
+bool SameSecret(std::string_view a, std::string_view b);
 
 v1::HandleKind KindOf(const v1::Offer& offer, int region);
 // Whether handles of that kind travel as descriptors, and not as values.
 bool IsDescriptor(v1::HandleKind kind);
+
+// What an abort word says: kCancelled, or kAborted if a rank's death was the reason.
+struct AbortReason {
+  absl::Status status;
+  int culprit;  // -1 for none.
+};
+AbortReason ExplainAbort(uint64_t word);
 
 void ToProto(const absl::Status& status, v1::Error* error);
 // Always an error, with a message that is safe to show.

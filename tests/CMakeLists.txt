@@ -41,6 +41,9 @@ target_link_libraries(symm_tests PRIVATE symm_test_api symm_ctl symm_warnings)
 add_dependencies(symm_tests member_program rank_program simulated_driver symmctl symmd)
 
 include(data_plane.cmake)
+include(isolation.cmake)
+include(recovery.cmake)
+include(service.cmake)
 
 # Optimising the tests themselves would only slow the build.
 foreach(target symm_test_api member_program rank_program threaded_tests symm_tests)

@@ -14,6 +14,17 @@ std::string SettingOf(const v1::JoinRequest& request, const std::string& key) {
 
 }  // namespace
 
+std::optional<Arrival> TakeRepeat(std::vector<Arrival>& arrivals, const v1::Seat& seat) {
+  const auto found = std::ranges::find_if(arrivals, [&](const Arrival& arrival) {
+    return arrival.member.present() && arrival.member.seat.instance() == seat.instance() &&
+           arrival.member.seat.key() == seat.key();
+  });
+  if (found == arrivals.end()) return std::nullopt;
+  std::optional<Arrival> taken(std::move(*found));
+  arrivals.erase(found);
+  return taken;
+}
+
 absl::Status Formation::CheckAgreement(const Arrival& arrival) const {
   if (arrivals_.empty()) return absl::OkStatus();
   const Arrival& first = arrivals_.front();
@@ -38,7 +49,7 @@ absl::Status Formation::CheckAgreement(const Arrival& arrival) const {
     if (other.member.rank == arrival.member.rank) {
       return Error(absl::StatusCode::kAlreadyExists,
                    "rank %d was claimed twice, by pid %d and pid %d; each rank joins once",
-                   other.member.rank, other.member.pid, arrival.member.pid);
+                   other.member.rank, other.member.seat.pid(), arrival.member.seat.pid());
     }
   }
   return absl::OkStatus();
@@ -59,6 +70,22 @@ void Formation::Lose(ClientId client, absl::Time now) {
     verdict_.Update(absl::AbortedError(arrival.member.Label() + " died while waiting to join"));
   }
   Review(now);
+}
+
+void Formation::Doom(const absl::Status& cause, absl::Time now) {
+  verdict_.Update(cause);
+  Review(now);
+}
+
+void Formation::Cancel(const absl::Status& cause) {
+  verdict_.Update(cause);
+  settled_ = true;
+}
+
+Stall Formation::stall() const {
+  std::set<int> waiting;
+  for (const Arrival& arrival : arrivals_) waiting.insert(arrival.member.rank);
+  return {"the join", {waiting.begin(), waiting.end()}, Missing(), started_};
 }
 
 void Formation::Review(absl::Time now) {

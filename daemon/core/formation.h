@@ -2,6 +2,7 @@
 
 #include <absl/time/time.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,18 +11,22 @@
 
 namespace symm::daemon {
 
+// A rank that has asked to be in a group.
+struct Arrival {
+  Member member;
+  v1::JoinRequest request;
+  Reply<v1::JoinReply> reply;
+};
+
+// Removes the one that is repeating the join which gave `seat`, if it is there.
+std::optional<Arrival> TakeRepeat(std::vector<Arrival>& arrivals, const v1::Seat& seat);
+
 // The ranks that are waiting to become the next generation of one name.
 class Formation {
  public:
   // Once it is known to fail, how long the rest have to arrive and hear it too. Without
   // this they would start a new formation, and wait out their deadlines in it.
   static constexpr absl::Duration kGrace = absl::Seconds(2);
-
-  struct Arrival {
-    Member member;
-    v1::JoinRequest request;
-    Reply<v1::JoinReply> reply;
-  };
 
   explicit Formation(absl::Time now) : started_(now) {}
 
@@ -30,6 +35,10 @@ class Formation {
   void Lose(ClientId client, absl::Time now);
   // Fails the formation if its deadline has passed.
   void Expire(absl::Time now);
+  // Fails it, with the usual grace.
+  void Doom(const absl::Status& cause, absl::Time now);
+  // Fails it at once.
+  void Cancel(const absl::Status& cause);
 
   // Whether the outcome is known: verdict(), or the group of arrivals() if that is OK.
   bool settled() const { return settled_; }
@@ -38,6 +47,7 @@ class Formation {
   const std::vector<Arrival>& arrivals() const { return arrivals_; }
   absl::Time started() const { return started_; }
   absl::Time deadline() const { return deadline_; }
+  Stall stall() const;
 
  private:
   absl::Status CheckAgreement(const Arrival& arrival) const;

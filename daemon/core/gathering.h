@@ -6,6 +6,7 @@
 #include <map>
 #include <vector>
 
+#include "daemon/core/member.h"
 #include "daemon/core/reply.h"
 #include "platform/text.h"
 
@@ -30,6 +31,7 @@ class Gathering {
       outbox.Send(reply, Invalid("rank %d has already made this request", rank));
       return false;
     }
+    if (arrivals_.empty()) started_ = now;
     arrivals_.emplace(rank, Arrival{std::move(request), std::move(reply)});
     if (now + timeout < deadline_) {
       deadline_ = now + timeout;
@@ -50,22 +52,28 @@ class Gathering {
   // If the deadline has passed, tells those who wait which ranks did not `act`, and returns that.
   absl::Status Expire(absl::Time now, const std::string& act, Outbox& outbox) {
     if (now < deadline_) return absl::OkStatus();
-    std::vector<int> missing;
-    for (int rank = 0; std::cmp_less(rank, size_); ++rank) {
-      if (!arrivals_.contains(rank)) missing.push_back(rank);
-    }
     absl::Status late = Error(absl::StatusCode::kDeadlineExceeded, "%s did not %s within %s",
-                              RankList(missing), act, HumanDuration(patience_));
+                              RankList(stall("").missing), act, HumanDuration(patience_));
     Answer(late, outbox);
     return late;
   }
 
+  Stall stall(std::string what) const {
+    Stall stall{std::move(what), {}, {}, started_};
+    for (int rank = 0; std::cmp_less(rank, size_); ++rank) {
+      (arrivals_.contains(rank) ? stall.waiting : stall.missing).push_back(rank);
+    }
+    return stall;
+  }
+
   std::map<int, Arrival>& arrivals() { return arrivals_; }  // By rank.
+  size_t waiting() const { return arrivals_.size(); }
   absl::Time deadline() const { return deadline_; }
 
  private:
   size_t size_;
   std::map<int, Arrival> arrivals_;
+  absl::Time started_;
   absl::Time deadline_ = absl::InfiniteFuture();
   absl::Duration patience_;  // The timeout that set the deadline.
 };

@@ -2,34 +2,81 @@
 
 #include <algorithm>
 
+#include "platform/text.h"
 #include "proto/rules.h"
 
 namespace symm::daemon {
 
-Group::Group(Identity identity, std::vector<Member> members)
-    : identity_(std::move(identity)), members_(std::move(members)) {}
+Group::Group(Identity identity, std::vector<Member> members, uint64_t& last_window_id)
+    : identity_(std::move(identity)),
+      members_(std::move(members)),
+      last_window_id_(last_window_id) {}
 
-void Group::Offer(const v1::RendezvousRequest& request, std::vector<UniqueFd>& descriptors,
-                  uint64_t& window_id, absl::Time now, Reply<v1::RendezvousReply> reply,
-                  Outbox& outbox) {
-  auto open = rendezvous_.find(request.number());
+v1::JoinReply Group::ReplyTo(int rank) const {
+  v1::JoinReply reply;
+  reply.set_group_id(identity_.id);
+  reply.set_generation(identity_.generation);
+  reply.set_name(identity_.name);
+  reply.set_rank(rank);
+  reply.set_secret(identity_.secret);
+  reply.set_ledger(identity_.ledger);
+  reply.set_formed_at_ms(absl::ToUnixMillis(identity_.created));
+  for (const Member& member : members_) {
+    *reply.add_devices() = member.device;
+    *reply.add_seats() = member.seat;
+  }
+  return reply;
+}
+
+void Group::Offer(PendingOffer offer, const Obstacle& obstacle, absl::Time now, Outbox& outbox) {
+  held_back_.push_back(std::move(offer));
+  ResumeOffers(obstacle, now, outbox);
+}
+
+absl::Status Group::CheckRoomToOffer(uint64_t number) const {
+  const size_t open = held_back_.size() + (rendezvous_.contains(number) ? 0 : rendezvous_.size());
+  if (open < kMaxOpenRendezvous) return absl::OkStatus();
+  return Error(absl::StatusCode::kResourceExhausted,
+               "%d rendezvous are already waiting for other ranks", open);
+}
+
+void Group::ResumeOffers(const Obstacle& obstacle, absl::Time now, Outbox& outbox) {
+  held_back_.remove_if([&](PendingOffer& offer) {
+    // One that was confirmed before a restart has been past this.
+    offer.obstacle = broken_.ok() && !offer.request.confirmed() ? obstacle(offer.request) : "";
+    if (!offer.obstacle.empty()) {
+      if (now < offer.deadline()) return false;
+      ToProto(absl::DeadlineExceededError(offer.obstacle + "; end it, or use a new buffer"),
+              offer.request.mutable_error());
+    }
+    MakeOffer(offer, now, outbox);
+    outbox.Discard(offer.descriptors);
+    return true;
+  });
+}
+
+void Group::MakeOffer(PendingOffer& offer, absl::Time now, Outbox& outbox) {
+  const uint64_t number = offer.request.number();
+  if (const auto& testimony = members_[offer.request.member().rank()].testimony) {
+    testimony->pinned.erase(number);
+  }
+  if (const auto outcome = Concluded(&Testimony::rendezvous, number)) {
+    Conclude(offer, *outcome, outbox);
+    return;
+  }
+  auto open = rendezvous_.find(number);
   if (open == rendezvous_.end()) {
     absl::Status refusal = broken_;
-    if (windows_.contains(request.number())) {
-      refusal.Update(Invalid("rendezvous %d has already taken place", request.number()));
-    }
-    if (rendezvous_.size() >= kMaxOpenRendezvous) {
-      refusal.Update(Error(absl::StatusCode::kResourceExhausted,
-                           "%d rendezvous are already waiting for other ranks",
-                           rendezvous_.size()));
+    if (windows_.contains(number)) {
+      refusal.Update(Invalid("rendezvous %d has already taken place", number));
     }
     if (!refusal.ok()) {
-      outbox.Send(reply, refusal);
+      outbox.Send(offer.reply, refusal);
       return;
     }
-    open = rendezvous_.try_emplace(request.number(), window_id++, members_).first;
+    open = rendezvous_.try_emplace(number, ++last_window_id_, members_).first;
   }
-  open->second.Offer(request.member().rank(), request, descriptors, now, std::move(reply), outbox);
+  open->second.Offer(offer, now, outbox);
   ForgetFailures();
 }
 
@@ -68,6 +115,7 @@ std::optional<MulticastOrder> Group::StepMulticast(const v1::MulticastRequest& r
   ConcludeMulticasts();
   if (!due) return std::nullopt;
   MulticastOrder order{identity_.id, number, window->second.kind, window->second.multicast_bytes};
+  order.space = identity_.space;
   for (const Member& member : members_) order.gpus.push_back(member.device.uuid());
   return order;
 }
@@ -104,7 +152,8 @@ void Group::ConcludeMulticasts() {
 std::vector<Formation> Group::Split(SplitWish wish, absl::Time now, Reply<v1::JoinReply> reply,
                                     Outbox& outbox) {
   const uint64_t number = wish.request.number();
-  absl::Status refusal = broken_;
+  absl::Status refusal =
+      Concluded(&Testimony::splits, number).has_value() ? SplitCutShort() : broken_;
   if (!splits_.contains(number) && splits_.size() >= kMaxOpenRendezvous) {
     refusal.Update(Error(absl::StatusCode::kResourceExhausted,
                          "%d splits are already waiting for other ranks", splits_.size()));
@@ -123,44 +172,97 @@ std::vector<Formation> Group::Split(SplitWish wish, absl::Time now, Reply<v1::Jo
 }
 
 void Group::Release(int rank, uint64_t number) {
+  if (const auto& testimony = members_[rank].testimony) testimony->pinned.erase(number);
   const auto window = windows_.find(number);
   if (window != windows_.end() && window->second.holders.reset(rank).none()) windows_.erase(window);
 }
 
 bool Group::Retired(uint64_t number) const {
   const auto open = rendezvous_.find(number);
-  return !windows_.contains(number) && (open == rendezvous_.end() || open->second.failed());
+  if (windows_.contains(number) || (open != rendezvous_.end() && !open->second.failed()))
+    return false;
+  // After a restart, a rank may hold a window of which the daemon has not been told.
+  return std::ranges::none_of(members_, [&](const Member& member) {
+    return member.unknown() ||
+           (member.testimony != nullptr && member.testimony->pinned.contains(number));
+  });
 }
 
-void Group::Depart(int rank, MemberState how, Outbox& outbox) {
+// Only ever adds to what the page says: an earlier daemon may have written there too.
+void Group::Inform(const Member& member) const {
+  if (member.mapping == nullptr) return;
+  abi::StatusPage& page = member.page();
+  for (int word = 0; word < abi::RankSet::kWords; ++word) {
+    __atomic_fetch_or(&page.lost.words[word], lost_.words[word], __ATOMIC_RELEASE);
+    __atomic_fetch_or(&page.left.words[word], left_.words[word], __ATOMIC_RELEASE);
+  }
+  if (abort_word_ != 0 && abi::LoadWord(page.abort) == 0) abi::StoreWord(page.abort, abort_word_);
+}
+
+void Group::Depart(int rank, MemberState how, bool lingers, Outbox& outbox) {
+  const bool lost = how == MemberState::kLost;
   Member& gone = members_[rank];
   gone.state = how;
+  gone.lingering = true;
   gone.mapping.reset();
-  (how == MemberState::kLost ? lost_ : left_).Insert(rank);
-  for (const Member& member : members_) {
-    for (int word = 0; member.present() && word < abi::RankSet::kWords; ++word) {
-      abi::StoreWord(member.page().lost.words[word], lost_.words[word]);
-      abi::StoreWord(member.page().left.words[word], left_.words[word]);
-    }
-  }
+  (lost ? lost_ : left_).Insert(rank);
+  for (const Member& member : members_) Inform(member);
+  if (!lingers) Detach(rank);
+  if (lost) Tell("lost", "lost " + gone.Label(), outbox);
+  const absl::Status cause = absl::AbortedError(
+      gone.Label() + (lost ? " died, or exited without leaving the group" : " has left the group"));
+  shrink_.Dismiss(rank, cause, outbox);
+  Break(cause, outbox);
+}
+
+void Group::Detach(int rank) {
+  members_[rank].lingering = false;
+  if (const auto& testimony = members_[rank].testimony) testimony->pinned.clear();
   for (auto& [number, window] : windows_) window.holders.reset(rank);
   std::erase_if(windows_, [](const auto& entry) { return entry.second.holders.none(); });
-  Break(absl::AbortedError(gone.Label() + (how == MemberState::kLost
-                                               ? " died, or exited without leaving the group"
-                                               : " has left the group")),
+}
+
+void Group::Abort(uint64_t word, Outbox& outbox) {
+  if (abort_word_ != 0) return;
+  abort_word_ = word;
+  for (const Member& member : members_) Inform(member);
+  const absl::Status cause = ExplainAbort(word).status;
+  Tell("aborted", absl::StrFormat("is over: %s", cause.message()), outbox);
+  const bool by_rank = word <= members_.size();
+  Break(by_rank ? absl::CancelledError(members_[word - 1].Label() + " aborted the group") : cause,
         outbox);
 }
 
-void Group::Abort(int rank, Outbox& outbox) {
-  if (std::exchange(aborted_, true)) return;
-  for (const Member& member : members_) {
-    if (member.present()) abi::StoreWord(member.page().abort, rank + 1);
+absl::Status Group::End(const v1::Succession& succession, Outbox& outbox) {
+  const auto shut_out = [](int rank) {
+    return Error(absl::StatusCode::kCancelled, "rank %d has been excluded by another rank", rank);
+  };
+  const int caller = succession.member().rank();
+  if (members_[caller].excluded) return shut_out(caller);
+  SYMM_RETURN_IF_ERROR(
+      CheckExclusions({succession.exclude().data(), size_t(succession.exclude_size())}, caller,
+                      static_cast<int>(members_.size())));
+  for (const int rank : succession.exclude()) {
+    if (members_[rank].gone() || std::exchange(members_[rank].excluded, true)) continue;
+    Tell("excluded", "goes on without " + members_[rank].Label(), outbox);
+    shrink_.Dismiss(rank, shut_out(rank), outbox);
   }
-  Break(absl::CancelledError(members_[rank].Label() + " aborted the group"), outbox);
+  uint64_t word = abi::AbortWord::kToRegroup | (caller + 1);
+  if (lost_.First() >= 0) {
+    word |= abi::AbortWord::kWithoutLost | ((lost_.First() + 1) << 8);
+  } else if (!succession.exclude().empty()) {
+    word |= (succession.exclude(0) + 1) << 8;
+  }
+  Abort(word, outbox);
+  return absl::OkStatus();
 }
 
 void Group::Break(const absl::Status& cause, Outbox& outbox) {
   broken_.Update(cause);
+  for (PendingOffer& offer : std::exchange(held_back_, {})) {
+    outbox.Send(offer.reply, broken_);
+    outbox.Discard(offer.descriptors);
+  }
   for (auto& [number, rendezvous] : rendezvous_) rendezvous.Fail(broken_, outbox);
   for (auto& [number, set_up] : multicasts_) set_up.Fail(broken_, outbox);
   for (auto& [number, split] : splits_) split.Answer(broken_, outbox);
@@ -177,8 +279,8 @@ void Group::Expire(absl::Time now, Outbox& outbox) {
   for (auto& [number, set_up] : multicasts_) missed.Update(set_up.Expire(now, outbox));
   for (auto& [number, split] : splits_) missed.Update(split.Expire(now, "ask to split", outbox));
   ConcludeMulticasts();
-  if (missed.ok()) return;
-  Break(Annotate(missed, "the ranks are out of step, and must join again to make windows"), outbox);
+  shrink_.Expire(now, outbox);
+  if (!missed.ok()) Break(Annotate(missed, kOutOfStep), outbox);
 }
 
 void Group::ForgetFailures() {
@@ -186,7 +288,8 @@ void Group::ForgetFailures() {
 }
 
 absl::Time Group::deadline() const {
-  absl::Time soonest = absl::InfiniteFuture();
+  absl::Time soonest = shrink_.deadline();
+  for (const PendingOffer& offer : held_back_) soonest = std::min(soonest, offer.deadline());
   for (const auto& [number, rendezvous] : rendezvous_) {
     soonest = std::min(soonest, rendezvous.deadline());
   }
@@ -195,6 +298,53 @@ absl::Time Group::deadline() const {
   return soonest;
 }
 
-bool Group::empty() const { return std::ranges::none_of(members_, &Member::present); }
+std::vector<Stall> Group::Stalls() const {
+  std::vector<Stall> stalls;
+  for (const PendingOffer& offer : held_back_) {
+    const int rank = offer.request.member().rank();
+    if (stalls.empty() || stalls.back().reason != offer.obstacle) {
+      stalls.push_back(
+          {"rendezvous " + Quote(offer.request.name()), {}, {}, offer.since, offer.obstacle});
+    }
+    std::vector<int>& waiting = stalls.back().waiting;
+    if (const auto at = std::ranges::lower_bound(waiting, rank);
+        at == waiting.end() || *at != rank) {
+      waiting.insert(at, rank);
+    }
+  }
+  for (const auto& [number, rendezvous] : rendezvous_) {
+    if (!rendezvous.failed()) stalls.push_back(rendezvous.stall());
+  }
+  for (const auto& [number, set_up] : multicasts_) stalls.push_back(set_up.stall());
+  for (const auto& [number, split] : splits_)
+    stalls.push_back(split.stall(absl::StrFormat("split #%d", number)));
+  stalls.push_back(shrink_.stall());
+  std::erase_if(stalls, [](const Stall& stall) { return stall.waiting.empty(); });
+  return stalls;
+}
+
+void Group::Tell(const char* kind, const std::string& what, Outbox& outbox) const {
+  outbox.Tell(kind, name(), identity_.id, identity_.generation,
+              absl::StrFormat("group %s (id %d, generation %d, uid %d) %s", Quote(identity_.name),
+                              identity_.id, identity_.generation, identity_.space.uid, what));
+}
+
+size_t Group::CountRanks() const {
+  size_t count = members_.size() + shrink_.waiting();
+  for (const auto& [number, split] : splits_) count += split.waiting();
+  return count;
+}
+
+size_t Group::CountWindows() const {
+  const size_t set_ups = held_back_.size() + rendezvous_.size() + splits_.size();
+  return windows_.size() + (set_ups * members_.size());
+}
+
+size_t Group::CountDescriptors() const {
+  size_t count = 0;
+  for (const PendingOffer& offer : held_back_) count += offer.descriptors.size();
+  for (const auto& [number, rendezvous] : rendezvous_) count += rendezvous.descriptors();
+  return count;
+}
 
 }  // namespace symm::daemon

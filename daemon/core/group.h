@@ -2,15 +2,19 @@
 
 #include <absl/time/time.h>
 
+#include <functional>
+#include <list>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "daemon/core/hooks.h"
 #include "daemon/core/member.h"
 #include "daemon/core/multicast.h"
 #include "daemon/core/rendezvous.h"
 #include "daemon/core/reply.h"
+#include "daemon/core/shrink.h"
 #include "daemon/core/split.h"
 
 namespace symm::daemon {
@@ -26,17 +30,26 @@ class Group {
     std::string name;
     uint64_t generation = 0;
     absl::Time created;
+    std::string secret = {};
+    uint64_t ledger = 0;
   };
 
-  // `members` is in rank order.
-  Group(Identity identity, std::vector<Member> members);
+  // Why an offer must wait, or nothing if it need not.
+  using Obstacle = std::function<std::string(const v1::RendezvousRequest&)>;
+
+  // `members` is in rank order. `last_window_id` must outlive it.
+  Group(Identity identity, std::vector<Member> members, uint64_t& last_window_id);
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
   ~Group() = default;
 
-  // `window_id` is used if this opens the rendezvous, and then incremented.
-  void Offer(const v1::RendezvousRequest& request, std::vector<UniqueFd>& descriptors,
-             uint64_t& window_id, absl::Time now, Reply<v1::RendezvousReply> reply, Outbox& outbox);
+  v1::JoinReply ReplyTo(int rank) const;
+
+  void Offer(PendingOffer offer, const Obstacle& obstacle, absl::Time now, Outbox& outbox);
+  // Whether one more rendezvous could wait for other ranks.
+  absl::Status CheckRoomToOffer(uint64_t number) const;
+  // Makes the offers that need wait no longer, and fails those that are overdue.
+  void ResumeOffers(const Obstacle& obstacle, absl::Time now, Outbox& outbox);
   void Confirm(const v1::ConfirmRequest& request, Reply<v1::Empty> reply, Outbox& outbox);
 
   // Returns the object to make, when every rank has asked for it.
@@ -54,35 +67,78 @@ class Group {
   // Whether no member can still touch the memory offered in that rendezvous.
   bool Retired(uint64_t number) const;
 
-  // Tells every member's kernels, through its status page, and fails the set-ups under way.
-  void Depart(int rank, MemberState how, Outbox& outbox);
-  void Abort(int rank, Outbox& outbox);
+  // Tells every member's kernels, through its status page, and fails the set-ups under way. A rank
+  // that lingers holds its windows until Detach.
+  void Depart(int rank, MemberState how, bool lingers, Outbox& outbox);
+  void Detach(int rank);
+  // `word` is an abi::AbortWord. Only the first counts.
+  void Abort(uint64_t word, Outbox& outbox);
   // Fails the set-ups under way, and all later ones.
   void Break(const absl::Status& cause, Outbox& outbox);
 
+  // Excludes ranks and ends every wait, so that the survivors can regroup.
+  absl::Status End(const v1::Succession& succession, Outbox& outbox);
+  Shrink& shrink() { return shrink_; }
+
+  // ---- After a restart: group_restart.cc ----
+
+  // The rank stays unknown until Believe. `page` is null if it has left.
+  absl::Status Hear(const v1::AnnounceRequest::Membership& membership, uint64_t instance,
+                    ClientId client, std::unique_ptr<SharedMapping> page, Outbox& outbox);
+  void HearOfWindows(const v1::AnnounceRequest::Windows& windows, const Hooks& hooks);
+  void Believe(int rank, Outbox& outbox);
+  void Disbelieve(int rank);
+  // For an unknown rank whose process has gone.
+  void GiveUpOn(int rank, Outbox& outbox);
+  // Gives an unknown rank's seat to the repeat of its join.
+  void Reseat(int rank, Arrival arrival, Outbox& outbox);
+
   void Expire(absl::Time now, Outbox& outbox);
   absl::Time deadline() const;
+  std::vector<Stall> Stalls() const;
+  // `what` follows the group's name in the event's text.
+  void Tell(const char* kind, const std::string& what, Outbox& outbox) const;
+
+  // For quotas.
+  size_t CountRanks() const;
+  size_t CountWindows() const;
+  size_t CountDescriptors() const;
 
   const Identity& identity() const { return identity_; }
+  QualifiedName name() const { return {identity_.space, identity_.name}; }
   const std::vector<Member>& members() const { return members_; }
   const std::map<uint64_t, Window>& windows() const { return windows_; }  // By number.
   const std::map<uint64_t, Rendezvous>& rendezvous() const { return rendezvous_; }
-  bool aborted() const { return aborted_; }
-  bool empty() const;
+  bool holds_offers_back() const { return !held_back_.empty(); }
+  uint64_t abort_word() const { return abort_word_; }
+  const absl::Status& broken() const { return broken_; }
 
  private:
+  static constexpr const char* kOutOfStep =
+      "the ranks are out of step, and must join again to make windows";
+
+  static absl::Status SplitCutShort();
+  void MakeOffer(PendingOffer& offer, absl::Time now, Outbox& outbox);
+  void Inform(const Member& member) const;
   void ForgetFailures();
   void ConcludeMulticasts();
+  // How a set-up ended for another rank before a restart, if one has said.
+  std::optional<absl::Status> Concluded(v1::AnnounceRequest::Progress Testimony::* which,
+                                        uint64_t number) const;
+  void Conclude(PendingOffer& offer, const absl::Status& outcome, Outbox& outbox);
 
   Identity identity_;
   std::vector<Member> members_;
+  uint64_t& last_window_id_;
+  std::list<PendingOffer> held_back_;
   std::map<uint64_t, Rendezvous> rendezvous_;
   std::map<uint64_t, MulticastSetUp> multicasts_;
   std::map<uint64_t, SplitGathering> splits_;
+  Shrink shrink_{members_};
   std::map<uint64_t, Window> windows_;
   abi::RankSet left_{};
   abi::RankSet lost_{};
-  bool aborted_ = false;
+  uint64_t abort_word_ = 0;
   absl::Status broken_;  // Why no more windows or splits can be made.
 };
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "daemon/core/diagnosis.h"
 #include "proto/rules.h"
 
 namespace symm::daemon {
@@ -12,31 +13,9 @@ namespace {
 
 template <typename Visit>
 void ForEachVisibleGroup(const State& state, ClientId viewer, Visit visit) {
-  for (const auto& [id, group] : state.groups) {
-    if (group.identity().space == state.clients.at(viewer).space) visit(group);
+  for (const auto& [key, group] : state.groups) {
+    if (state.Sees(viewer, key.space)) visit(group);
   }
-}
-
-const char* StateOf(const Group& group) {
-  const auto any = [&](MemberState state) {
-    return std::ranges::count(group.members(), state, &Member::state) > 0;
-  };
-  if (group.aborted() || any(MemberState::kLost)) return "failed";
-  return any(MemberState::kLeft) ? "closing" : "active";
-}
-
-const char* StateOf(const Member& member) {
-  if (member.present()) return "active";
-  return member.state == MemberState::kLeft ? "left" : "lost";
-}
-
-void AddMember(v1::GroupInfo& info, const Member& member, const char* state) {
-  v1::GroupInfo::Member& entry = *info.add_members();
-  entry.set_rank(member.rank);
-  entry.set_state(state);
-  entry.set_client_id(member.client);
-  entry.set_pid(member.pid);
-  entry.set_device(member.device.uuid());
 }
 
 void AddAllocation(v1::AllocationsReply& reply, const Group& group, uint64_t number,
@@ -45,6 +24,7 @@ void AddAllocation(v1::AllocationsReply& reply, const Group& group, uint64_t num
   info.set_id(window.id);
   info.set_name(window.name);
   info.set_group(group.identity().name);
+  info.set_uid(group.identity().space.uid);
   info.set_group_id(group.identity().id);
   info.set_kind(number == kScratchNumber ? "scratch" : "window");
   info.set_handle(
@@ -62,54 +42,55 @@ void AddAllocation(v1::AllocationsReply& reply, const Group& group, uint64_t num
 
 }  // namespace
 
-v1::StatusReply Summarise(const State& state, ClientId viewer, absl::Time now) {
+v1::StatusReply Summarise(const State& state, ClientId viewer, absl::Time /*now*/) {
   v1::StatusReply reply;
   size_t descriptors = 0;
+  std::set<uid_t> uids;
   for (const auto& [id, client] : state.clients) {
-    if (client.space != state.clients.at(viewer).space) continue;
+    if (!state.Sees(viewer, client.space)) continue;
+    uids.insert(client.space.uid);
     reply.set_clients(reply.clients() + 1);
     descriptors += client.deposits.size();
   }
   ForEachVisibleGroup(state, viewer, [&](const Group& group) {
-    for (const auto& [number, open] : group.rendezvous()) descriptors += open.descriptors();
+    reply.set_groups(reply.groups() + 1);
+    descriptors += group.CountDescriptors();
     for (const auto& [number, window] : group.windows()) {
       reply.set_allocations(reply.allocations() + 1);
       reply.set_allocated_bytes(reply.allocated_bytes() + window.bytes * group.members().size());
     }
   });
-  reply.set_groups(ListGroups(state, viewer, now).groups_size());
+  for (const auto& [name, formation] : state.formations) {
+    if (state.Sees(viewer, name.space)) reply.set_groups(reply.groups() + 1);
+  }
+  for (const auto& [name, buffer] : state.vault.buffers()) {
+    if (!state.Sees(viewer, name.space)) continue;
+    uids.insert(name.space.uid);
+    reply.set_retained_buffers(reply.retained_buffers() + 1);
+    reply.set_retained_bytes(reply.retained_bytes() + buffer.record.buffer().segment_bytes());
+  }
   reply.set_descriptors(static_cast<uint32_t>(descriptors));
+  *reply.mutable_quota() = AsUsage(state.quotas);
+  for (const uid_t uid : uids) {
+    if (state.IsAdmin(viewer)) *reply.add_usage() = UsageOf(state, uid);
+  }
   return reply;
 }
 
 v1::GroupsReply ListGroups(const State& state, ClientId viewer, absl::Time now) {
+  return ListGroupsNamed(state, viewer, now, "");
+}
+
+v1::GroupsReply ListGroupsNamed(const State& state, ClientId viewer, absl::Time now,
+                                const std::string& name) {
   v1::GroupsReply reply;
   ForEachVisibleGroup(state, viewer, [&](const Group& group) {
-    v1::GroupInfo& info = *reply.add_groups();
-    info.set_id(group.identity().id);
-    info.set_name(group.identity().name);
-    info.set_generation(group.identity().generation);
-    info.set_size(static_cast<int>(group.members().size()));
-    info.set_state(StateOf(group));
-    info.set_age_seconds(absl::ToInt64Seconds(now - group.identity().created));
-    info.set_windows(
-        static_cast<uint32_t>(group.windows().size() - group.windows().count(kScratchNumber)));
-    for (const Member& member : group.members()) AddMember(info, member, StateOf(member));
-    if (const auto scratch = group.windows().find(kScratchNumber);
-        scratch != group.windows().end()) {
-      info.set_multicast(scratch->second.multicast != nullptr);
-      info.set_no_multicast(scratch->second.no_multicast);
-    }
+    if (!name.empty() && group.identity().name != name) return;
+    *reply.add_groups() = Examine(state, group, now, /*in_detail=*/!name.empty());
   });
-  for (const auto& [name, formation] : state.formations) {
-    if (name.space != state.clients.at(viewer).space) continue;
-    v1::GroupInfo& info = *reply.add_groups();
-    info.set_name(name.name);
-    info.set_size(formation.arrivals().front().request.size());
-    info.set_state("forming");
-    info.set_age_seconds(absl::ToInt64Seconds(now - formation.started()));
-    for (const auto& arrival : formation.arrivals()) AddMember(info, arrival.member, "joining");
-    std::ranges::sort(*info.mutable_members(), {}, &v1::GroupInfo::Member::rank);
+  for (const auto& [key, formation] : state.formations) {
+    if (!state.Sees(viewer, key.space) || (!name.empty() && key.name != name)) continue;
+    *reply.add_groups() = Examine(state, key, formation, now);
   }
   return reply;
 }
@@ -134,15 +115,38 @@ v1::ClientsReply ListClients(const State& state, ClientId viewer, absl::Time now
   });
   v1::ClientsReply reply;
   for (const auto& [id, client] : state.clients) {
-    if (client.space != state.clients.at(viewer).space) continue;
+    if (!state.Sees(viewer, client.space)) continue;
     v1::ClientInfo& info = *reply.add_clients();
     info.set_id(id);
     info.set_pid(client.pid);
     info.set_uid(client.space.uid);
+    info.set_has_job_key(!client.space.job_key.empty());
     info.set_program(client.program);
     info.set_age_seconds(absl::ToInt64Seconds(now - client.connected));
     info.set_ranks(ranks[id]);
     info.set_is_caller(id == viewer);
+  }
+  return reply;
+}
+
+v1::RetainedReply ListRetained(const State& state, ClientId viewer, absl::Time now) {
+  v1::RetainedReply reply;
+  for (const auto& [name, buffer] : state.vault.buffers()) {
+    if (!state.Sees(viewer, name.space)) continue;
+    v1::RetainedInfo& info = *reply.add_buffers();
+    info.set_id(buffer.record.id());
+    info.set_name(name.name);
+    info.set_uid(name.space.uid);
+    info.set_has_job_key(!name.space.job_key.empty());
+    info.set_device(buffer.record.buffer().device());
+    info.set_bytes(buffer.record.buffer().bytes());
+    info.set_pid(buffer.record.pid());
+    info.set_lifetime_seconds(buffer.record.buffer().lifetime_ms() / 1000);
+    info.set_state(buffer.client != 0 ? "owned" : "unknown");
+    if (!buffer.orphaned()) continue;
+    info.set_state("waiting");
+    info.set_seconds_left(
+        absl::ToInt64Seconds(std::max(buffer.expiry() - now, absl::ZeroDuration())));
   }
   return reply;
 }

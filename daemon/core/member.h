@@ -3,42 +3,60 @@
 #include <absl/time/time.h>
 #include <sys/types.h>
 
-#include <compare>
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <set>
 #include <string>
 
+#include "daemon/core/identity.h"
 #include "platform/shared_memory.h"
 #include "proto/abi/status_page.h"
-#include "symm/v1/messages.pb.h"
+#include "symm/v1/recovery.pb.h"
 
 namespace symm::daemon {
 
-using ClientId = uint64_t;
+// kUnknown: an earlier daemon seated it, and this one has not heard from it.
+enum class MemberState : uint8_t { kPresent, kUnknown, kLeft, kLost };
 
-// Groups in other namespaces are invisible and unreachable.
-struct Namespace {
-  uid_t uid = 0;
-  std::string job_key;
-
-  auto operator<=>(const Namespace&) const = default;
+// What a rank said of itself after a restart.
+struct Testimony {
+  bool left = false;
+  v1::AnnounceRequest::Progress rendezvous;
+  v1::AnnounceRequest::Progress splits;
+  std::set<uint64_t> pinned;  // Rendezvous that it has yet to repeat, and may then have won.
 };
-
-enum class MemberState : uint8_t { kPresent, kLeft, kLost };
 
 // One rank of one group.
 struct Member {
   int rank = 0;
   ClientId client = 0;
-  pid_t pid = 0;  // For people to read; it identifies nothing.
-  v1::Device device;
+  v1::Seat seat = {};  // Its pid is for people to read, and identifies nothing.
+  v1::Device device = {};
   MemberState state = MemberState::kPresent;
-  // The client can scribble on its page at any time, so the daemon only ever writes there.
-  std::unique_ptr<SharedMapping> mapping;  // Null once it has gone.
+  bool lingering = false;  // Lost, but its process has not finished exiting.
+  bool excluded = false;
+  bool said_to_have_left = false;
+  // The client can scribble on its page at any time, so what the daemon reads there is only shown.
+  std::unique_ptr<SharedMapping> mapping = {};  // Null once it has gone.
+  std::unique_ptr<Testimony> testimony = {};
 
   bool present() const { return state == MemberState::kPresent; }
+  bool unknown() const { return state == MemberState::kUnknown; }
+  bool gone() const { return !present() && !unknown(); }
+  // Whether it can still touch its peers' memory.
+  bool attached() const { return !gone() || lingering; }
   abi::StatusPage& page() const { return *static_cast<abi::StatusPage*>(mapping->data()); }
-  std::string Label() const { return absl::StrFormat("rank %d (pid %d)", rank, pid); }
+  std::string Label() const { return absl::StrFormat("rank %d (pid %d)", rank, seat.pid()); }
+};
+
+// Ranks that wait for others in a set-up.
+struct Stall {
+  std::string what;  // Such as `rendezvous "kv"`.
+  std::vector<int> waiting;
+  std::vector<int> missing;
+  absl::Time since;
+  std::string reason = {};  // In place of "they have not reached it".
 };
 
 }  // namespace symm::daemon

@@ -63,6 +63,13 @@ absl::Status MulticastSetUp::Expire(absl::Time now, Outbox& outbox) {
   return reports_.Expire(now, kActs[step_], outbox);
 }
 
+Stall MulticastSetUp::stall() const {
+  Stall stall = reports_.stall("setting up multicast");
+  stall.reason = stall.missing.empty() ? "the driver has not created the multicast object"
+                                       : RankList(stall.missing) + " did not yet " + kActs[step_];
+  return stall;
+}
+
 void MulticastSetUp::Advance(const v1::MulticastReply& reply, Outbox& outbox) {
   reports_.Answer(reply, outbox);
   concluded_ = step_ == last_;

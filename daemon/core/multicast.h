@@ -18,6 +18,7 @@ struct MulticastOrder {
   v1::HandleKind kind;
   uint64_t bytes;
   std::vector<std::string> gpus = {};  // UUIDs.
+  Namespace space = {};
 };
 
 // How ranks reach a multicast object. It holds one of the node's slots until the last reference
@@ -52,6 +53,7 @@ class MulticastSetUp {
   const std::shared_ptr<const MulticastObject>& object() const { return object_; }
   const std::string& no_multicast() const { return no_multicast_; }
   absl::Time deadline() const { return std::min(reports_.deadline(), delivery_deadline_); }
+  Stall stall() const;
 
  private:
   void Advance(const v1::MulticastReply& reply, Outbox& outbox);

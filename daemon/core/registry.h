@@ -2,18 +2,27 @@
 
 #include <absl/time/time.h>
 
-#include <deque>
-#include <functional>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
-#include "daemon/core/reply.h"
+#include "daemon/core/generations.h"
 #include "daemon/core/state.h"
+#include "daemon/core/watchers.h"
 #include "symm/v1/channel.pb.h"
 
 namespace symm::daemon {
+
+// What one daemon passes to the next.
+struct Inheritance {
+  // Names an unbroken record of which clients are alive. A client of a group that was formed under
+  // the same ledger, and that is not in `absent`, has gone.
+  uint64_t ledger = 0;
+  std::set<Process> absent = {};  // The earlier daemon's clients. Each is owed a call of Exited.
+  Counters* counters = nullptr;   // Null: start from 0. It must outlive the registry.
+};
 
 // The daemon's state machine. It has no socket, thread or clock of its own, and never blocks:
 // a request that must wait for other ranks leaves its Reply here. daemon.proto lists the errors.
@@ -22,34 +31,62 @@ namespace symm::daemon {
 class Registry {
  public:
   static constexpr size_t kMaxDeposits = 1024;
-  // How many names' generations are remembered once nobody uses them.
-  static constexpr size_t kRememberedNames = 4096;
 
-  // Told, under the lock, of what an operator would want logged.
-  using Journal = std::function<void(const std::string& event)>;
+  struct Caller {
+    ClientId client;
+    uid_t uid;
+  };
 
-  // Called with no lock held. It must not block; the result comes through DeliverMulticast.
-  using MulticastMaker = std::function<void(const MulticastOrder&)>;
+  explicit Registry(Hooks hooks, const Quotas& quotas = {}, Inheritance inheritance = {});
 
-  Registry(Journal journal, Disposer dispose, MulticastMaker make_multicast)
-      : journal_(std::move(journal)),
-        dispose_(std::move(dispose)),
-        make_multicast_(std::move(make_multicast)) {}
+  // ---- Clients: registry.cc ----
 
   absl::StatusOr<ClientId> Connect(Client client);
-  // Every rank that the client still holds is lost.
-  void Disconnect(ClientId client, absl::Time now);
-  absl::StatusOr<ClientId> Authenticate(const std::string& token) const;
+  // Every rank that the client still holds is lost. If its process `may_linger`, with kernels that
+  // still run, its memory is not given to others until Exited. Returns whether that is awaited.
+  bool Disconnect(ClientId client, absl::Time now, bool may_linger = false);
+  void Exited(const Process& process, absl::Time now);
+  absl::StatusOr<Caller> Authenticate(const std::string& token) const;
 
+  // A request spends the tickets that it names, even if it fails.
   absl::StatusOr<std::vector<uint64_t>> Deposit(ClientId client, std::vector<UniqueFd> descriptors);
   absl::StatusOr<std::vector<UniqueFd>> Fetch(ClientId client,
                                               const v1::ChannelRequest::Fetch& request);
+  void Watch(ClientId client, const v1::WatchRequest& request, absl::Time now,
+             Reply<v1::WatchReply> reply);
 
-  // A request spends the tickets that it names, even if it fails.
+  // Fails what is overdue, and returns when to call again. Any call given the time can make that
+  // sooner.
+  absl::Time Expire(absl::Time now);
+  // Answers every waiting request with Stopping, and refuses new ones. Kernels under way are not
+  // disturbed, and neither is what Hooks::keep has stored.
+  void Close();
+  static absl::Status Stopping();
+
+  // `list` is one of daemon/core/listing.h. The viewer may be kDaemon.
+  template <typename Message, typename... Parameters, typename... Arguments>
+  absl::StatusOr<Message> List(ClientId viewer, absl::Time now,
+                               Message (*list)(const State&, ClientId, absl::Time, Parameters...),
+                               const Arguments&... arguments) const {
+    const std::scoped_lock lock(mutex_);
+    if (viewer != kDaemon) SYMM_RETURN_IF_ERROR(CheckClient(viewer));
+    return list(state_, viewer, now, arguments...);
+  }
+
+  // ---- Groups: registry_groups.cc ----
+
   void Join(ClientId client, const v1::JoinRequest& request, absl::Time now,
             Reply<v1::JoinReply> reply);
+  void Shrink(ClientId client, const v1::JoinRequest& request, absl::Time now,
+              Reply<v1::JoinReply> reply);
   void Split(ClientId client, const v1::SplitRequest& request, absl::Time now,
              Reply<v1::JoinReply> reply);
+  absl::Status Leave(ClientId client, const v1::MemberId& member, absl::Time now);
+  absl::Status Abort(ClientId client, const v1::MemberId& member, absl::Time now);
+  absl::Status AbortGroup(ClientId client, const v1::Selector& selector, absl::Time now);
+
+  // ---- Windows: registry_windows.cc ----
+
   void Offer(ClientId client, const v1::RendezvousRequest& request, absl::Time now,
              Reply<v1::RendezvousReply> reply);
   void Confirm(ClientId client, const v1::ConfirmRequest& request, Reply<v1::Empty> reply);
@@ -58,23 +95,18 @@ class Registry {
   // An object that nobody waits for any more is dropped.
   void DeliverMulticast(const MulticastOrder& order, const MulticastResult& result);
   absl::StatusOr<v1::ReleaseReply> Release(ClientId client, const v1::ReleaseRequest& request);
-  absl::Status Leave(ClientId client, const v1::MemberId& member);
-  absl::Status Abort(ClientId client, const v1::MemberId& member);
 
-  // Fails what is overdue, and returns when to call again. Any call given the time can make that
-  // sooner.
-  absl::Time Expire(absl::Time now);
-  // Answers every waiting request and refuses new ones. Kernels under way are not disturbed.
-  void Close();
+  // ---- Retained buffers: registry_retained.cc ----
 
-  // `list` is one of daemon/core/listing.h.
-  template <typename Message>
-  absl::StatusOr<Message> List(ClientId client, absl::Time now,
-                               Message (*list)(const State&, ClientId, absl::Time)) const {
-    const std::scoped_lock lock(mutex_);
-    SYMM_RETURN_IF_ERROR(CheckClient(client));
-    return list(state_, client, now);
-  }
+  absl::StatusOr<v1::ClaimReply> ClaimRetained(ClientId client, const v1::RetainedBuffer& wanted);
+  absl::Status KeepRetained(ClientId client, const v1::KeepRequest& request);
+  absl::Status DropRetained(ClientId client, const v1::Selector& selector);
+  // Takes over what an earlier daemon gave to Hooks::keep.
+  absl::Status Restore(const v1::RetainedRecord& record, UniqueFd descriptor, absl::Time now);
+
+  // ---- After a restart: registry_restart.cc ----
+
+  absl::Status Announce(ClientId client, const v1::AnnounceRequest& request, absl::Time now);
 
  private:
   class Transaction;
@@ -82,27 +114,45 @@ class Registry {
   absl::Status CheckClient(ClientId client) const;
   absl::StatusOr<Group*> FindGroup(ClientId client, const v1::MemberId& member);
   absl::StatusOr<UniqueFd> Redeem(ClientId client, uint64_t ticket);
-  absl::StatusOr<Member> Admit(ClientId client, const v1::JoinRequest& request);
-  absl::StatusOr<Member> NewMember(ClientId client, const v1::JoinRequest& request,
-                                   const UniqueFd& page) const;
-  absl::StatusOr<SplitWish> AdmitToSplit(ClientId client, const v1::SplitRequest& request);
-  void Settle(const QualifiedName& name, Formation& formation, absl::Time now, Outbox& outbox);
-  void SettleFormations(absl::Time now, Outbox& outbox);
-  void Found(const QualifiedName& name, Formation& formation, absl::Time now, Outbox& outbox);
-  uint64_t NextGeneration(const QualifiedName& name);
-  void DropEmptyGroups();
+  absl::StatusOr<std::unique_ptr<SharedMapping>> RedeemPage(ClientId client, uint64_t ticket,
+                                                            Outbox& outbox);
+  // Does whatever has become possible since a rank came or went.
+  void Tidy(absl::Time now, Outbox& outbox);
+  bool IsOver(const Group& group) const;
 
-  const Journal journal_;
-  const Disposer dispose_;
-  const MulticastMaker make_multicast_;
+  absl::StatusOr<Member> NewMember(ClientId client, const v1::JoinRequest& request, Outbox& outbox);
+  absl::StatusOr<Member> Admit(ClientId client, const v1::JoinRequest& request, absl::Time now,
+                               Outbox& outbox);
+  absl::StatusOr<Group*> EndGeneration(ClientId client, const v1::JoinRequest& request,
+                                       Outbox& outbox);
+  const Group* Latest(const QualifiedName& name) const;
+  void Settle(const QualifiedName& name, Formation& formation, absl::Time now, Outbox& outbox);
+  void Found(const QualifiedName& name, Formation& formation, absl::Time now, Outbox& outbox);
+
+  Group::Obstacle ObstacleIn(const Namespace& space) const;
+
+  Vault::Owner AsOwner(ClientId client) const;
+  absl::Status Keep(ClientId client, const v1::KeepRequest& request, Outbox& outbox);
+
+  absl::Status Hear(ClientId client, const v1::AnnounceRequest::Membership& membership,
+                    absl::Time now, Outbox& outbox);
+  absl::Status Hear(ClientId client, const v1::AnnounceRequest::Windows& windows);
+  absl::Status Believe(ClientId client, const v1::AnnounceRequest::Done& done, absl::Time now,
+                       Outbox& outbox);
+  // Settles the seats of unknown ranks, as far as the daemon can yet.
+  void Reconcile(Group& group, Outbox& outbox);
+  std::optional<Arrival> TakeRepeatOf(const Group& group, const Member& member);
+
+  const uint64_t ledger_;
   mutable std::mutex mutex_;  // Guards everything below.
   State state_;
+  Watchers watchers_{state_};
   std::map<std::string, ClientId> tokens_;
-  std::map<QualifiedName, uint64_t> generations_;
-  std::deque<QualifiedName> names_by_age_;
-  uint64_t next_client_ = 1;
-  uint64_t next_group_ = 1;
-  uint64_t next_window_ = 1;
+  std::map<Process, ClientId> processes_;
+  std::set<Process> absent_;
+  Generations generations_;
+  Counters own_counters_;
+  Counters& counters_;
   uint64_t next_ticket_ = 1;
   bool closed_ = false;
 };

@@ -8,6 +8,11 @@
 
 namespace symm::daemon {
 
+Window OutlineOf(uint64_t id, const v1::RendezvousRequest& request) {
+  const v1::Offer& offer = request.offer();
+  return {id, request.name(), offer.kind(), offer.regions(kBufferRegion).bytes(), {}};
+}
+
 Rendezvous::Rendezvous(uint64_t window_id, const std::vector<Member>& members)
     : window_id_(window_id), members_(members), parties_(members.size()) {}
 
@@ -49,36 +54,41 @@ std::vector<int> Rendezvous::Lacking(bool Party::* step) const {
   return ranks;
 }
 
-void Rendezvous::Offer(int rank, const v1::RendezvousRequest& request,
-                       std::vector<UniqueFd>& descriptors, absl::Time now,
-                       Reply<v1::RendezvousReply> reply, Outbox& outbox) {
+void Rendezvous::Offer(PendingOffer& offer, absl::Time now, Outbox& outbox) {
+  const v1::RendezvousRequest& request = offer.request;
+  const int rank = request.member().rank();
   Party& party = parties_[rank];
   if (party.offered) {
-    outbox.Send(reply, Invalid("rank %d has already made this offer", rank));
+    outbox.Send(offer.reply, Invalid("rank %d has already made this offer", rank));
     return;
   }
   party.offered = true;
-  party.offer_reply = std::move(reply);
-  if (!model_.has_member()) model_ = request;
+  party.confirmed_earlier = request.confirmed();
+  party.offer_reply = std::move(offer.reply);
+  if (!model_.has_member()) {
+    model_ = request;
+    model_.clear_earlier_groups();
+    phase_started_ = offer.since;
+  }
   if (const absl::Status status = failed() ? failure_ : CheckAgreement(rank, request);
       !status.ok()) {
     Fail(status, outbox);
     return;
   }
   party.offer = request.offer();
-  party.offer.set_client_id(members_[rank].client);
+  party.offer.set_instance(members_[rank].seat.instance());
   party.descriptors.resize(kRegionsPerOffer);
   for (int region = 0, next = 0; region < kRegionsPerOffer; ++region) {
     if (!IsDescriptor(KindOf(party.offer, region))) continue;
-    party.descriptors[region] = std::move(descriptors[next++]);
+    party.descriptors[region] = std::move(offer.descriptors[next++]);
   }
-  descriptors.clear();
   const absl::Duration timeout = absl::Milliseconds(request.timeout_ms());
   patience_ = std::min(patience_, timeout);
   deadline_ = std::min(deadline_, now + timeout);
   if (!Lacking(&Party::offered).empty()) return;
 
   phase_ = Phase::kMapping;
+  phase_started_ = now;
   deadline_ = now + patience_;
   ConsiderMulticast();
   v1::RendezvousReply offers;
@@ -87,6 +97,18 @@ void Rendezvous::Offer(int rank, const v1::RendezvousRequest& request,
   offers.set_no_multicast(no_multicast_);
   for (const Party& each : parties_) *offers.add_offers() = each.offer;
   for (Party& each : parties_) outbox.Send(each.offer_reply, offers);
+}
+
+void Rendezvous::Supersede(const std::function<void(PendingOffer&)>& answer, Outbox& outbox) {
+  for (const Member& member : members_) {
+    Party& party = parties_[member.rank];
+    if (!party.offer_reply) continue;
+    PendingOffer offer{model_, {}, std::exchange(party.offer_reply, nullptr), phase_started_};
+    offer.request.mutable_member()->set_rank(member.rank);
+    offer.request.set_confirmed(party.confirmed_earlier);
+    answer(offer);
+  }
+  Fail(absl::UnavailableError("symmd restarted"), outbox);
 }
 
 // Settled here, so that every rank takes the multicast steps or none does.
@@ -168,11 +190,7 @@ absl::Status Rendezvous::Expire(absl::Time now, Outbox& outbox) {
 }
 
 Window Rendezvous::Outline() const {
-  Window window{window_id_,
-                model_.name(),
-                model_.offer().kind(),
-                model_.offer().regions(kBufferRegion).bytes(),
-                {}};
+  Window window = OutlineOf(window_id_, model_);
   for (size_t rank = 0; rank < parties_.size(); ++rank)
     window.holders[rank] = parties_[rank].offered;
   if (multicast_) window.multicast_bytes = model_.offer().regions(kBufferRegion).segment_bytes();
@@ -182,8 +200,22 @@ Window Rendezvous::Outline() const {
 
 bool Rendezvous::forgettable() const {
   return failed() && std::ranges::all_of(members_, [&](const Member& member) {
-           return !member.present() || parties_[member.rank].told;
+           return member.gone() || parties_[member.rank].told;
          });
+}
+
+Stall Rendezvous::stall() const {
+  const bool offering = phase_ == Phase::kOffering;
+  Stall stall{model_.number() == kScratchNumber ? "the join" : "rendezvous " + Quote(model_.name()),
+              {},
+              Lacking(offering ? &Party::offered : &Party::confirmed),
+              phase_started_};
+  for (const Member& member : members_) {
+    if (std::ranges::count(stall.missing, member.rank) == 0) stall.waiting.push_back(member.rank);
+  }
+  if (!offering)
+    stall.reason = RankList(stall.missing) + " did not yet finish mapping for " + stall.what;
+  return stall;
 }
 
 size_t Rendezvous::descriptors() const {

@@ -24,6 +24,20 @@ struct Window {
   std::string no_multicast = {};
 };
 
+// The window that an offer asks for, with no holder yet.
+Window OutlineOf(uint64_t id, const v1::RendezvousRequest& request);
+
+// An offer that waits for its turn.
+struct PendingOffer {
+  v1::RendezvousRequest request;
+  std::vector<UniqueFd> descriptors;
+  Reply<v1::RendezvousReply> reply;
+  absl::Time since;
+  std::string obstacle = {};
+
+  absl::Time deadline() const { return since + absl::Milliseconds(request.timeout_ms()); }
+};
+
 // The making of one window: every rank offers, then every rank confirms. The first failure sticks,
 // and is kept until each rank has heard it.
 class Rendezvous {
@@ -32,8 +46,9 @@ class Rendezvous {
   Rendezvous(uint64_t window_id, const std::vector<Member>& members);
 
   // Takes the descriptors if it accepts the offer.
-  void Offer(int rank, const v1::RendezvousRequest& request, std::vector<UniqueFd>& descriptors,
-             absl::Time now, Reply<v1::RendezvousReply> reply, Outbox& outbox);
+  void Offer(PendingOffer& offer, absl::Time now, Outbox& outbox);
+  // Ends it, and leaves the offers that wait for other ranks to `answer`.
+  void Supersede(const std::function<void(PendingOffer&)>& answer, Outbox& outbox);
   void Confirm(int rank, const v1::ConfirmRequest& request, Reply<v1::Empty> reply, Outbox& outbox);
   // A copy of a descriptor that `rank` offered.
   absl::StatusOr<UniqueFd> Fetch(uint32_t rank, uint32_t region) const;
@@ -48,6 +63,7 @@ class Rendezvous {
   bool forgettable() const;
   absl::Time deadline() const { return deadline_; }
   size_t descriptors() const;
+  Stall stall() const;
 
   // The window as offered so far. Not for a rendezvous that has failed.
   Window Outline() const;
@@ -58,6 +74,7 @@ class Rendezvous {
   struct Party {
     bool offered = false;
     bool confirmed = false;
+    bool confirmed_earlier = false;
     bool told = false;  // Of the failure.
     v1::Offer offer;
     std::vector<UniqueFd> descriptors;  // By region; invalid where the handle is a value.
@@ -79,6 +96,7 @@ class Rendezvous {
   std::string no_multicast_;
   absl::Status failure_;
   absl::Duration patience_ = absl::InfiniteDuration();  // The shortest timeout of any rank.
+  absl::Time phase_started_;
   absl::Time deadline_ = absl::InfiniteFuture();
 };
 

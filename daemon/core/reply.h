@@ -4,8 +4,10 @@
 #include <utility>
 #include <vector>
 
+#include "daemon/core/identity.h"
 #include "platform/status.h"
 #include "platform/unique_fd.h"
+#include "symm/v1/listings.pb.h"
 
 namespace symm::daemon {
 
@@ -16,7 +18,12 @@ using Reply = std::function<void(absl::StatusOr<Message>)>;
 // Closes descriptors. Closing a GPU segment's calls into its driver, and may take long.
 using Disposer = std::function<void(std::vector<UniqueFd>)>;
 
-// Holds answers and closes back until the state is whole again and its lock is released.
+struct Happening {
+  Namespace space;
+  v1::Event event;
+};
+
+// Holds answers, events and closes back until the state is whole again and its lock is released.
 class Outbox {
  public:
   // Empties `reply`. An empty one is ignored.
@@ -29,10 +36,24 @@ class Outbox {
 
   // Empties `descriptors`.
   void Discard(std::vector<UniqueFd>& descriptors) {
-    for (UniqueFd& each : std::exchange(descriptors, {})) {
-      if (each.valid()) discarded_.push_back(std::move(each));
-    }
+    for (UniqueFd& each : std::exchange(descriptors, {})) Discard(std::move(each));
   }
+
+  void Discard(UniqueFd descriptor) {
+    if (descriptor.valid()) discarded_.push_back(std::move(descriptor));
+  }
+
+  void Tell(const char* kind, const QualifiedName& name, uint64_t id, uint64_t generation,
+            const std::string& text) {
+    v1::Event& event = happenings_.emplace_back(Happening{name.space, {}}).event;
+    event.set_kind(kind);
+    event.set_uid(name.space.uid);
+    event.set_name(name.name);
+    event.set_id(id);
+    event.set_generation(generation);
+    event.set_text(text);
+  }
+  std::vector<Happening> TakeHappenings() { return std::exchange(happenings_, {}); }
 
   void Deliver(const Disposer& dispose) {
     for (const auto& answer : std::exchange(answers_, {})) answer();
@@ -42,6 +63,7 @@ class Outbox {
  private:
   std::vector<std::function<void()>> answers_;
   std::vector<UniqueFd> discarded_;
+  std::vector<Happening> happenings_;
 };
 
 }  // namespace symm::daemon

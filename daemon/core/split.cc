@@ -28,6 +28,7 @@ std::vector<Formation> Partition(const std::string& parent, const std::vector<Me
       join.set_name(parent.substr(0, kMaxNameBytes - suffix.size()) + suffix);
       join.set_size(static_cast<int>(arrivals.size()));
       join.set_rank(rank);
+      wish.member.seat.set_previous_rank(order.second);
       wish.member.rank = rank++;
       part.Add({std::move(wish.member), std::move(join), std::exchange(arrival->reply, nullptr)},
                now);

@@ -1,5 +1,6 @@
 #include "daemon/core/validation.h"
 
+#include "platform/text.h"
 #include "proto/abi/limits.h"
 #include "proto/rules.h"
 
@@ -40,6 +41,11 @@ absl::Status CheckRegion(const v1::Region& region, v1::HandleKind kind) {
   return absl::OkStatus();
 }
 
+absl::Status CheckCount(const char* what, int count) {
+  if (count <= kMaxListed) return absl::OkStatus();
+  return Invalid("a request may list at most %d %s", kMaxListed, what);
+}
+
 }  // namespace
 
 absl::Status Validate(const v1::JoinRequest& request) {
@@ -53,6 +59,7 @@ absl::Status Validate(const v1::RendezvousRequest& request) {
   constexpr size_t kMaxReasonBytes = 2048;
   SYMM_RETURN_IF_ERROR(CheckName("window name", request.name()));
   SYMM_RETURN_IF_ERROR(CheckTimeout(request.timeout_ms()));
+  SYMM_RETURN_IF_ERROR(CheckCount("earlier groups", request.earlier_groups_size()));
   if (request.has_error()) return absl::OkStatus();
 
   const v1::Offer& offer = request.offer();
@@ -72,6 +79,62 @@ absl::Status Validate(const v1::RendezvousRequest& request) {
   }
   if (offer.no_multicast().size() > kMaxReasonBytes) {
     return Invalid("an offer's reason may have at most %d bytes", kMaxReasonBytes);
+  }
+  return absl::OkStatus();
+}
+
+bool Selects(const v1::Selector& selector, const std::string& name, uint64_t id) {
+  if (selector.id() == 0) return selector.name() == name;
+  return selector.id() == id && (selector.name().empty() || selector.name() == name);
+}
+
+absl::Status CheckSelection(const v1::Selector& selector, const char* what, size_t matches) {
+  if (matches == 1) return absl::OkStatus();
+  std::string which =
+      selector.id() == 0 || !selector.name().empty() ? " " + Quote(selector.name()) : "";
+  if (selector.id() != 0) absl::StrAppendFormat(&which, " with id %d", selector.id());
+  if (matches == 0) return Error(absl::StatusCode::kNotFound, "there is no %s%s", what, which);
+  return Invalid("%d users or jobs have a %s%s: give %s", matches, what, which,
+                 selector.id() == 0 ? "its ID" : "its name too");
+}
+
+absl::Status Validate(const v1::RetainedBuffer& buffer) {
+  SYMM_RETURN_IF_ERROR(CheckName("retained buffer's name", buffer.name()));
+  SYMM_RETURN_IF_ERROR(CheckName("device", buffer.device()));
+  if (buffer.bytes() > abi::kMaxBytes || buffer.segment_bytes() > abi::kMaxBytes + 1) {
+    return Invalid("a retained buffer may have at most %d bytes", abi::kMaxBytes);
+  }
+  return Annotate(CheckTimeout(buffer.lifetime_ms()), "the lifetime");
+}
+
+absl::Status Validate(const v1::AnnounceRequest::Membership& membership) {
+  const v1::JoinReply& group = membership.group();
+  const int size = group.devices_size();
+  SYMM_RETURN_IF_ERROR(CheckName("group name", group.name()));
+  SYMM_RETURN_IF_ERROR(CheckRank(group.rank(), size));
+  if (group.seats_size() != size || group.secret().size() != kSecretBytes ||
+      group.group_id() == 0) {
+    return Invalid("a group needs an ID, a secret of %d bytes and a seat for each rank",
+                   kSecretBytes);
+  }
+  for (const v1::Device& device : group.devices())
+    SYMM_RETURN_IF_ERROR(CheckName("device", device.uuid()));
+  for (const auto* ranks : {&membership.excluded(), &membership.known_to_have_left()}) {
+    for (const int rank : *ranks) SYMM_RETURN_IF_ERROR(CheckRank(rank, size));
+  }
+  for (const auto* progress : {&membership.rendezvous(), &membership.splits()}) {
+    SYMM_RETURN_IF_ERROR(CheckCount("set-ups", progress->open_size() + progress->failed_size()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Validate(const v1::AnnounceRequest::Windows& windows) {
+  SYMM_RETURN_IF_ERROR(CheckCount("windows", windows.windows_size()));
+  for (const auto& window : windows.windows()) {
+    SYMM_RETURN_IF_ERROR(CheckName("window name", window.name()));
+    SYMM_RETURN_IF_ERROR(CheckKind(window.kind()));
+    if (window.bytes() > abi::kMaxBytes)
+      return Invalid("a window may have at most %d bytes", abi::kMaxBytes);
   }
   return absl::OkStatus();
 }

@@ -23,6 +23,15 @@ class MulticastWorkshop::Bench : public std::enable_shared_from_this<Bench> {
     return true;
   }
 
+  std::shared_ptr<const MulticastObject> Count() {
+    const std::scoped_lock lock(mutex_);
+    ++used_;
+    return {new MulticastObject, [self = shared_from_this()](const MulticastObject* object) {
+              delete object;
+              self->Discard(nullptr);
+            }};
+  }
+
   void Close() {
     const std::scoped_lock lock(delivery_mutex_, mutex_);
     closed_ = true;
@@ -102,6 +111,8 @@ void MulticastWorkshop::Make(const MulticastOrder& order, const Delivery& delive
                                     "window that has one, or raise --multicast-slots",
                                     slots_)));
 }
+
+std::shared_ptr<const MulticastObject> MulticastWorkshop::Count() { return bench_->Count(); }
 
 void MulticastWorkshop::Close() { bench_->Close(); }
 

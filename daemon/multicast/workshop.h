@@ -21,6 +21,8 @@ class MulticastWorkshop {
 
   // Does not block. With no slot free, `deliver` is called at once, on this thread.
   void Make(const MulticastOrder& order, const Delivery& deliver);
+  // Takes a slot, even past the budget, for an object that an earlier daemon made.
+  std::shared_ptr<const MulticastObject> Count();
   // Nothing is delivered after this. It does not wait for the driver, which may be stuck.
   void Close();
 

@@ -2,28 +2,17 @@
 
 #include <absl/strings/escaping.h>
 #include <spdlog/spdlog.h>
-#include <sys/random.h>
-
-#include <cerrno>
 
 #include "daemon/rpc/clock.h"
+#include "platform/random.h"
 #include "proto/rules.h"
 
 namespace symm::daemon {
-namespace {
 
-absl::StatusOr<std::string> NewToken() {
-  std::string bytes(16, '\0');
-  if (getentropy(bytes.data(), bytes.size()) != 0) return SystemError(errno, "make a token");
-  return absl::BytesToHexString(bytes);
-}
-
-}  // namespace
-
-void ChannelServer::Adopt(UniqueFd socket) {
+void ChannelServer::Adopt(UniqueFd socket, bool admin) {
   const int fd = socket.get();
   if (loop_.Watch(fd, [this, fd] { OnReadable(fd); }).ok()) {
-    connections_.emplace(fd, Connection{std::move(socket)});
+    connections_.emplace(fd, Connection{std::move(socket), admin});
   }
 }
 
@@ -36,6 +25,10 @@ void ChannelServer::OnReadable(int socket) {
   if (!packet.has_value() || !request.ParseFromString(packet->bytes)) {
     if (open) spdlog::warn("dropped a client that sent rubbish");
     Drop(socket);
+    return;
+  }
+  if (request.has_farewell()) {
+    Drop(socket, /*farewell=*/true);
     return;
   }
 
@@ -87,14 +80,18 @@ absl::Status ChannelServer::Greet(Connection& connection, const v1::ChannelReque
   }
   const int socket = connection.socket.get();
   SYMM_ASSIGN_OR_RETURN(const ucred peer, PeerCredentials(socket));
-  SYMM_ASSIGN_OR_RETURN(const std::string token, NewToken());
+  const std::string token = absl::BytesToHexString(RandomBytes(kSecretBytes));
   SYMM_ASSIGN_OR_RETURN(const ClientId client,
                         registry_.Connect({.space = {peer.uid, hello.job_key()},
                                            .pid = peer.pid,
                                            .program = hello.program(),
                                            .token = token,
-                                           .connected = Now()}));
+                                           .connected = Now(),
+                                           .instance = hello.instance(),
+                                           .admin = connection.admin}));
   connection.client = client;
+  connection.identity = {peer.uid, hello.instance()};
+  ledger_.Note(connection.identity, peer.pid);
   if (!descriptors.empty()) {
     const int process = descriptors.front().get();
     const auto on_exit = [this, socket, process] {
@@ -108,12 +105,18 @@ absl::Status ChannelServer::Greet(Connection& connection, const v1::ChannelReque
   return absl::OkStatus();
 }
 
-void ChannelServer::Drop(int socket) {
-  const Connection& connection = connections_.at(socket);
+void ChannelServer::Drop(int socket, bool farewell) {
+  Connection& connection = connections_.at(socket);
   loop_.Unwatch(socket);
   loop_.Unwatch(connection.process.get());
   if (connection.client.has_value()) {
-    registry_.Disconnect(*connection.client, Now());
+    const bool may_linger = !farewell && connection.process.valid() &&
+                            !WaitReadable(connection.process.get(), absl::InfinitePast());
+    if (registry_.Disconnect(*connection.client, Now(), may_linger)) {
+      exits_.Await(connection.identity, std::move(connection.process));
+    } else {
+      exits_.Forget(connection.identity);
+    }
     spdlog::debug("client {} disconnected", *connection.client);
   }
   connections_.erase(socket);

@@ -116,11 +116,45 @@ class RunningServer final : public GrpcServer {
              reply(registry_.Release(client, request));
            });
     Accept(&Service::RequestLeave, [this](ClientId client, const auto& request, const auto& reply) {
-      reply(EmptyOr(registry_.Leave(client, request)));
+      reply(EmptyOr(registry_.Leave(client, request, Now())));
     });
     Accept(&Service::RequestAbort, [this](ClientId client, const auto& request, const auto& reply) {
-      reply(EmptyOr(registry_.Abort(client, request)));
+      reply(EmptyOr(registry_.Abort(client, request, Now())));
     });
+    Accept(&Service::RequestShrink,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             registry_.Shrink(client, request, Now(), reply);
+             deadlines_changed_();
+           });
+    Accept(&Service::RequestAnnounce,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             reply(EmptyOr(registry_.Announce(client, request, Now())));
+             deadlines_changed_();
+           });
+    Accept(&Service::RequestWatch, [this](ClientId client, const auto& request, const auto& reply) {
+      registry_.Watch(client, request, Now(), reply);
+      deadlines_changed_();
+    });
+    Accept(&Service::RequestClaimRetained,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             reply(registry_.ClaimRetained(client, request));
+           });
+    Accept(&Service::RequestKeepRetained,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             reply(EmptyOr(registry_.KeepRetained(client, request)));
+           });
+    Accept(&Service::RequestDropRetained,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             reply(EmptyOr(registry_.DropRetained(client, request)));
+           });
+    Accept(&Service::RequestAbortGroup,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             reply(EmptyOr(registry_.AbortGroup(client, request, Now())));
+           });
+    Accept(&Service::RequestListGroups,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             reply(registry_.List(client, Now(), ListGroupsNamed, request.name()));
+           });
     Accept(&Service::RequestGetStatus,
            [this](ClientId client, const auto&, const auto& reply) { reply(GetStatus(client)); });
     const auto listing = [this](auto list) {
@@ -128,7 +162,7 @@ class RunningServer final : public GrpcServer {
         reply(registry_.List(client, Now(), list));
       };
     };
-    Accept(&Service::RequestListGroups, listing(ListGroups));
+    Accept(&Service::RequestListRetained, listing(ListRetained));
     Accept(&Service::RequestListAllocations, listing(ListAllocations));
     Accept(&Service::RequestListClients, listing(ListClients));
   }
@@ -144,12 +178,15 @@ class RunningServer final : public GrpcServer {
     auto* arrived = new Step([this, call, method, handle] {
       Accept(method, handle);
       const Reply<Message> reply = [call](absl::StatusOr<Message> result) {
+        const bool verdict = !result.ok() && !absl::IsUnauthenticated(result.status()) &&
+                             result.status() != Registry::Stopping();
         const grpc::Status status(static_cast<grpc::StatusCode>(result.status().code()),
-                                  std::string(result.status().message()));
+                                  std::string(result.status().message()),
+                                  verdict ? kVerdictDetails : "");
         call->writer.Finish(std::move(result).value_or(Message()), status, new Step([call] {}));
       };
       if (const auto client = registry_.Authenticate(call->Token()); client.ok()) {
-        handle(*client, call->request, reply);
+        handle(client->client, call->request, reply);
       } else {
         reply(client.status());
       }

@@ -28,6 +28,18 @@ SYMM_INLINE bool ShouldGiveUp(const CallArguments& args, uint64_t sequence, int 
   return false;
 }
 
+// For `symmctl groups`.
+template <typename Block>
+SYMM_INLINE void ShowWait(const CallArguments& args, uint64_t sequence, int source,
+                          uint64_t waited_ns) {
+  const uint64_t reached = HasReached<Block>(args, sequence, source) ? abi::Sighting::kReached : 0;
+  const Awaited previous = HeaderWord(args, sequence - 1, source, abi::kOperationWord);
+  Block::StoreLine(
+      reinterpret_cast<Line*>(&args.status->sightings[source]),
+      {args.fingerprint.words[abi::kOperationWord] | reached, Block::LoadRelaxed(previous.word)});
+  Block::StoreLine(reinterpret_cast<Line*>(&args.status->waits[source]), {sequence, waited_ns});
+}
+
 // Returns true once the word is there, and false once the group has failed.
 template <typename Block>
 SYMM_COLD bool WaitSlowly(const CallArguments& args, uint64_t sequence, Awaited awaited) {
@@ -48,8 +60,7 @@ SYMM_COLD bool WaitSlowly(const CallArguments& args, uint64_t sequence, Awaited 
     failed = Block::LoadRelaxed(&args.control->board.failure) != 0;
     if (give_up && !failed) Halt<Block>(args, awaited.source, waited);
     failed |= give_up;
-    Block::StoreLine(reinterpret_cast<Line*>(&args.status->waits[awaited.source]),
-                     {sequence, waited});
+    ShowWait<Block>(args, sequence, awaited.source, waited);
   }
   if (checks != 0) Block::StoreRelaxed(&args.status->waits[awaited.source].sequence, uint64_t{0});
   return !failed;

@@ -56,7 +56,11 @@ SYMM_DEVICE abi::Failure ReasonToStop(const Group& group, const Awaiting& awaiti
 SYMM_DEVICE_COLD bool MayGoOn(const Group& group, const Awaiting& awaiting, uint64_t waited_ns,
                               abi::Failure& failure) {
   const int source = awaiting.sources.First();
-  abi::Wait& shown = StatusOf(group)->waits[source < 0 ? group.rank : source];
+  const int entry = source < 0 ? group.rank : source;
+  abi::Wait& shown = StatusOf(group)->waits[entry];
+  Primitives::StoreRelaxed(
+      &StatusOf(group)->sightings[entry].call,
+      static_cast<uint64_t>(awaiting.activity) | (uint64_t{awaiting.channel} << 32));
   Primitives::StoreRelaxed(&shown.waited_ns, waited_ns);
   Primitives::StoreRelaxed(&shown.sequence, abi::Wait::kOutsideCollectives);
   failure = ReasonToStop(group, awaiting, waited_ns);

@@ -121,6 +121,8 @@ inline constexpr int kCountWord = 0;
 inline constexpr int kInputOffsetWord = 1;
 inline constexpr int kOutputOffsetWord = 2;
 
+inline constexpr int kOperationWord = 2;
+
 namespace internal {
 
 // Calls visit(field, its first bit, word, shift, bits) for each run of bits.
@@ -134,7 +136,7 @@ constexpr void ForEachField(CallRef& call, Visit visit) {
   visit(call.blocks, 0, 1, 44, 8);
   visit(call.reduction, 0, 1, 52, 4);
   visit(call.output.offset, 0, kOutputOffsetWord, 0, 44);
-  visit(call.operation, 0, 2, 44, 6);
+  visit(call.operation, 0, kOperationWord, 44, 6);
   visit(call.type, 0, 2, 50, 6);
   visit(call.input.window, 0, 3, 0, 24);
   visit(call.output.window, 0, 3, 24, 24);
@@ -161,6 +163,12 @@ constexpr Call Unpack(const Fingerprint& packed) {
         field = static_cast<Field>(static_cast<uint64_t>(field) | (value << first));
       });
   return call;
+}
+
+constexpr Operation OperationIn(uint64_t operation_word) {
+  Fingerprint packed{};
+  packed.words[kOperationWord] = operation_word;
+  return Unpack(packed).operation;
 }
 
 }  // namespace symm::abi

@@ -65,19 +65,43 @@ struct Wait {
   uint64_t waited_ns;
 };
 
+// What the latest long wait for one rank found. As advisory. Calls are given by the word of their
+// fingerprint that has the operation.
+struct Sighting {
+  static constexpr uint64_t kReached = uint64_t{1} << 63;
+
+  // The waiter's call, and kReached if that rank has begun it. Outside collectives, the Activity,
+  // with the channel in the high half.
+  uint64_t call;
+  uint64_t previous_call;  // That rank's, before this one.
+};
+
+// The low byte of an abort word is 1 + the rank that set it, or kByOperator. A rank that ends the
+// generation to form the next adds kToRegroup, and in the byte above, 1 + a rank that it goes on
+// without, if there is one. Kernels pass the word on, less one, as the culprit.
+struct AbortWord {
+  static constexpr uint64_t kByOperator = 0xff;
+  static constexpr uint64_t kToRegroup = 1 << 16;
+  static constexpr uint64_t kWithoutLost = 1 << 17;  // That rank has died.
+};
+
 struct StatusPage {
   // Written by the daemon. A bit or word, once set, stays set.
   RankSet lost;
   RankSet left;
-  uint64_t abort;  // 1 + the rank that aborted. That rank also sets its own.
+  uint64_t abort;  // See AbortWord. The rank that aborts also sets its own.
 
   // Written by the member's process.
   uint64_t timeout_ns;
   uint64_t trap;  // Non-zero: a failed kernel traps.
+  // How many collectives it has launched, times 256, plus the latest's Operation.
+  uint64_t issued;
+  uint64_t captured;  // Non-zero once it has captured one, when that count says nothing any more.
 
   // Written by the member's kernels.
   alignas(128) Failure failure;
   alignas(128) Wait waits[kMaxRanks];  // By source; the rank's own entry if that is not known.
+  Sighting sightings[kMaxRanks];       // The same.
 };
 
 static_assert(sizeof(StatusPage) <= kStatusPageBytes);

@@ -64,7 +64,7 @@ std::vector<Window> MakeWindows(const Group& group, int count) {
 
 Costs Measure(int device, int count) {
   const Daemon daemon;
-  const auto observer = Must(client::ConnectToDaemon({.runtime_dir = daemon.dir()}));
+  const auto observer = Must(client::FindDaemon({.runtime_dir = daemon.dir()})).link;
   const auto daemon_mib = [&] {
     return static_cast<double>(Must(observer->GetStatus()).resident_bytes()) / kMiB;
   };

@@ -82,6 +82,7 @@ TEST_F(Groups, OfSeventyTwoRanksWork) {
 }
 
 TEST_F(Groups, OutliveTheirClientHandleAndTheDaemon) {
+  const ScopedVariable patience("SYMM_DAEMON_TIMEOUT", "1s");
   auto client = std::make_unique<Client>(daemon_.dir());
   Team team(*client, Options(2), 64);
   client.reset();
@@ -94,12 +95,13 @@ TEST_F(Groups, OutliveTheirClientHandleAndTheDaemon) {
               IsError(SYMM_ERROR_UNAVAILABLE, "no symmd is serving"));
 }
 
-TEST_F(Groups, AJoinIsAnsweredWhenTheDaemonStops) {
-  auto waiting = InBackground([&] { client_.Join(Options(2)); });
-  ASSERT_TRUE(Eventually(
-      [&] { return daemon_.Ctl({"groups"}).output.find("forming") != std::string::npos; }));
+TEST_F(Groups, AJoinIsAnsweredWhenTheDaemonStopsForGood) {
+  const ScopedVariable patience("SYMM_DAEMON_TIMEOUT", "2s");
+  const Client client(daemon_.dir());
+  auto waiting = InBackground([&] { client.Join(Options(2)); });
+  ASSERT_TRUE(Eventually([&] { return daemon_.Ctl({"groups", "tp"}).exit_code == 0; }));
   EXPECT_EQ(daemon_.Stop(SIGTERM), 0);
-  EXPECT_THAT(waiting.get(), IsError(SYMM_ERROR_UNAVAILABLE, "symmd is stopping"));
+  EXPECT_THAT(waiting.get(), IsError(SYMM_ERROR_UNAVAILABLE, "it was not back within 2 s"));
 }
 
 class GroupFailures : public DeviceTest {};

@@ -7,6 +7,7 @@
 
 #include "daemon/core/listing.h"
 #include "daemon/core/registry.h"
+#include "platform/random.h"
 #include "tests/support/matchers.h"
 
 namespace symm::daemon {
@@ -35,17 +36,25 @@ class Actor {
   static constexpr absl::Duration kTimeout = absl::Seconds(10);
 
   Actor(Registry& registry, int rank, Namespace space = {})
-      : registry_(&registry),
-        id_(test::Must(registry.Connect({std::move(space), 100 + rank, "test", "", {}}))),
+      : client_{std::move(space), RandomKey()},
         page_fd_(test::Must(CreateSealedMemory("page", abi::kStatusPageBytes))),
         page_(test::Must(SharedMapping::Map(page_fd_.get(), abi::kStatusPageBytes))) {
     member_.set_rank(rank);
+    Connect(registry);
   }
+
+  // Also to the daemon that follows the first.
+  void Connect(Registry& registry) {
+    registry_ = &registry;
+    id_ = test::Must(
+        registry.Connect({client_.first, 100 + member_.rank(), "test", "", {}, client_.second}));
+  }
+  Process process() const { return {client_.first.uid, client_.second}; }
 
   ClientId id() const { return id_; }
   const v1::MemberId& member() const { return member_; }
   void set_group(uint64_t id) { member_.set_group_id(id); }
-  const abi::StatusPage& page() const { return *static_cast<abi::StatusPage*>(page_.data()); }
+  abi::StatusPage& page() const { return *static_cast<abi::StatusPage*>(page_.data()); }
 
   uint64_t Deposit() const {
     std::vector<UniqueFd> descriptors;
@@ -127,8 +136,9 @@ class Actor {
   }
 
  private:
-  Registry* registry_;
-  ClientId id_;
+  std::pair<Namespace, uint64_t> client_;  // With its instance.
+  Registry* registry_ = nullptr;
+  ClientId id_ = 0;
   v1::MemberId member_;
   UniqueFd page_fd_;
   SharedMapping page_;
@@ -159,9 +169,9 @@ class Core : public ::testing::Test {
   std::atomic<size_t> disposed_{0};
   std::vector<MulticastOrder> orders_;
   Registry registry_{
-      [](const std::string&) {},
-      [this](const std::vector<UniqueFd>& descriptors) { disposed_ += descriptors.size(); },
-      [this](const MulticastOrder& order) { orders_.push_back(order); }};
+      {.dispose =
+           [this](const std::vector<UniqueFd>& descriptors) { disposed_ += descriptors.size(); },
+       .make_multicast = [this](const MulticastOrder& order) { orders_.push_back(order); }}};
 };
 
 }  // namespace symm::daemon

@@ -59,6 +59,7 @@ class Server : public ::testing::Test {
   static std::string Hello(uint32_t version = kProtocolVersion) {
     v1::ChannelRequest request;
     request.mutable_hello()->set_protocol_version(version);
+    request.mutable_hello()->set_instance(1);
     request.mutable_hello()->set_program("odd\x1b[2Jname");
     return request.SerializeAsString();
   }

@@ -115,21 +115,27 @@ Outcome RunToEnd(std::vector<std::string> arguments, Environment environment) {
 }
 
 Daemon::Daemon(std::vector<std::string> flags, Environment environment)
-    : process_(DaemonCommand(dir_, std::move(flags)), std::move(environment)) {
-  if (!Eventually([&] { return process_.errors().find("is serving") != std::string::npos; })) {
-    throw std::runtime_error("symmd did not start: " + process_.errors());
+    : command_(DaemonCommand(dir_, std::move(flags))), environment_(std::move(environment)) {
+  Start();
+}
+
+void Daemon::Start() {
+  process_ = std::make_unique<Child>(command_, environment_);
+  stopped_ = false;
+  if (!Eventually([&] { return process().errors().find("is serving") != std::string::npos; })) {
+    throw std::runtime_error("symmd did not start: " + process().errors());
   }
 }
 
 Daemon::~Daemon() {
   if (stopped_) return;
-  EXPECT_EQ(Stop(SIGTERM), 0) << process_.errors();
+  EXPECT_EQ(Stop(SIGTERM), 0) << process().errors();
 }
 
 int Daemon::Stop(int signal) {
   stopped_ = true;
-  process_.Signal(signal);
-  return process_.Wait();
+  process().Signal(signal);
+  return process().Wait();
 }
 
 Outcome Daemon::Ctl(std::vector<std::string> arguments) const {

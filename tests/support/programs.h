@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -81,14 +82,18 @@ class Daemon {
 
   const char* dir() const { return dir_.path().c_str(); }
   Environment environment() const { return {{"SYMM_RUNTIME_DIR", dir_.path()}}; }
-  Child& process() { return process_; }
+  Child& process() { return *process_; }
   int Stop(int signal);
+  // After Stop, in the same directory. Returns once it is serving.
+  void Start();
   // Runs symmctl against it.
   Outcome Ctl(std::vector<std::string> arguments) const;
 
  private:
   TempDir dir_;
-  Child process_;
+  std::vector<std::string> command_;
+  Environment environment_;
+  std::unique_ptr<Child> process_;
   bool stopped_ = false;
 };
 

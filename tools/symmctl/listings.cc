@@ -1,14 +1,13 @@
 #include "tools/symmctl/listings.h"
 
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
 
 #include <iostream>
-#include <map>
-#include <set>
 
 #include "client/src/session/discovery.h"
-#include "platform/text.h"
+#include "proto/rules.h"
+#include "tools/symmctl/cells.h"
+#include "tools/symmctl/group_tables.h"
 #include "tools/symmctl/json.h"
 #include "tools/symmctl/table.h"
 
@@ -16,35 +15,38 @@ namespace symm::ctl {
 namespace {
 
 using absl::StrCat;
-using client::Connection;
+using client::Link;
+
+absl::StatusOr<client::Found> Connect(const ListingOptions& options) {
+  return client::FindDaemon({.start_private = false, .admin = options.admin});
+}
 
 template <typename Reply>
-absl::Status Show(absl::StatusOr<Reply> (Connection::*ask)(), Table (*tabulate)(const Reply&),
-                  bool json) {
-  SYMM_ASSIGN_OR_RETURN(const auto connection, client::ConnectToDaemon({.start_private = false}));
-  SYMM_ASSIGN_OR_RETURN(const Reply reply, (*connection.*ask)());
-  if (json) {
+absl::Status Show(absl::StatusOr<Reply> (Link::*ask)(), Table (*tabulate)(const Reply&, bool),
+                  const ListingOptions& options) {
+  SYMM_ASSIGN_OR_RETURN(const client::Found found, Connect(options));
+  SYMM_ASSIGN_OR_RETURN(const Reply reply, (*found.link.*ask)());
+  if (options.json) {
     std::cout << ToJson(reply) << '\n';
   } else {
-    tabulate(reply).Print(std::cout);
+    tabulate(reply, options.admin).Print(std::cout);
   }
   return absl::OkStatus();
 }
 
-std::string Age(uint64_t seconds) { return HumanDuration(absl::Seconds(seconds)); }
-
-template <typename Info>
-const char* YesOrNo(const Info& info) {
-  if (info.multicast()) return "yes";
-  return info.no_multicast().empty() ? "-" : "no";
+std::string Describe(const v1::Usage& usage) {
+  return absl::StrFormat(
+      "%d connections, %d groups, %d ranks, %d windows, %d descriptors, %d retained (%s)",
+      usage.connections(), usage.groups(), usage.ranks(), usage.windows(), usage.descriptors(),
+      usage.retained_buffers(), HumanBytes(usage.retained_bytes()));
 }
 
-Table Tabulate(const v1::StatusReply& status) {
+Table Tabulate(const v1::StatusReply& status, bool admin) {
   Table table({"", ""});
   table.Add({"version", StrCat(status.version(), " (protocol ", status.protocol_version(), ")")});
   table.Add({"pid", StrCat(status.pid())});
   table.Add({"runtime dir", status.runtime_dir()});
-  table.Add({"uptime", Age(status.uptime_seconds())});
+  table.Add({"uptime", AgeCell(status.uptime_seconds())});
   table.Add({"resident", HumanBytes(status.resident_bytes())});
   table.Add({"multicast",
              StrCat(status.multicast_slots_used(), " of ", status.multicast_slots(), " slots")});
@@ -53,56 +55,23 @@ Table Tabulate(const v1::StatusReply& status) {
   table.Add({"allocations",
              StrCat(status.allocations(), " (", HumanBytes(status.allocated_bytes()), ")")});
   table.Add({"descriptors", StrCat(status.descriptors())});
+  table.Add({"retained",
+             StrCat(status.retained_buffers(), " (", HumanBytes(status.retained_bytes()), ")")});
+  if (admin) table.Add({"quota a uid", Describe(status.quota())});
+  for (const v1::Usage& usage : status.usage())
+    table.Add({StrCat("uid ", usage.uid()), Describe(usage)});
   return table;
 }
 
-// Such as "active 0, 1, 3; lost 2".
-std::string RanksByState(const v1::GroupInfo& group) {
-  std::map<std::string, std::vector<int>> ranks;
-  std::set<int> present;
-  for (const auto& member : group.members()) {
-    ranks[member.state()].push_back(member.rank());
-    present.insert(member.rank());
-  }
-  for (int rank = 0; rank < group.size(); ++rank) {
-    if (!present.contains(rank)) ranks["missing"].push_back(rank);
-  }
-  return absl::StrJoin(ranks, "; ", [](std::string* out, const auto& entry) {
-    absl::StrAppend(out, entry.first, " ", NumberList(entry.second));
-  });
-}
-
-std::string DevicesOf(const v1::GroupInfo& group) {
-  constexpr size_t kShortUuid = 12;
-  std::set<std::string> devices;
-  for (const auto& member : group.members()) devices.insert(member.device());
-  return devices.size() == 1 ? devices.begin()->substr(0, kShortUuid)
-                             : StrCat(devices.size(), " devices");
-}
-
-Table Tabulate(const v1::GroupsReply& reply) {
-  Table table({"NAME", ">ID", ">GEN", ">SIZE", "STATE", "DEVICE", "MULTICAST", ">WINDOWS", ">AGE",
-               "RANKS"});
-  for (const v1::GroupInfo& group : reply.groups()) {
-    const auto once_formed = [&](uint64_t value) { return group.id() == 0 ? "-" : StrCat(value); };
-    table.Add({group.name(), once_formed(group.id()), once_formed(group.generation()),
-               StrCat(group.size()), group.state(), DevicesOf(group), YesOrNo(group),
-               once_formed(group.windows()), Age(group.age_seconds()), RanksByState(group)});
-    // Nobody expects it of the host.
-    if (!group.no_multicast().empty() && DevicesOf(group) != "host") {
-      table.Note(StrCat(Quote(group.name()), " has no multicast: ", group.no_multicast()));
-    }
-  }
-  return table;
-}
-
-Table Tabulate(const v1::AllocationsReply& reply) {
-  Table table({">ID", "NAME", "GROUP", "KIND", "HANDLE", "MULTICAST", ">PER RANK", ">TOTAL",
+Table Tabulate(const v1::AllocationsReply& reply, bool admin) {
+  Table table({">ID", "NAME", "GROUP", ">UID", "KIND", "HANDLE", "MULTICAST", ">PER RANK", ">TOTAL",
                "STATE", "HELD BY"});
+  if (!admin) table.Hide("UID");
   for (const v1::AllocationInfo& info : reply.allocations()) {
-    table.Add({StrCat(info.id()), info.name(), info.group(), info.kind(), info.handle(),
-               YesOrNo(info), HumanBytes(info.bytes()), HumanBytes(info.bytes() * info.ranks()),
-               info.state(), NumberList({info.holders().begin(), info.holders().end()})});
+    table.Add({StrCat(info.id()), info.name(), info.group(), StrCat(info.uid()), info.kind(),
+               info.handle(), MulticastCell(info), HumanBytes(info.bytes()),
+               HumanBytes(info.bytes() * info.ranks()), info.state(),
+               NumberList({info.holders().begin(), info.holders().end()})});
     if (!info.no_multicast().empty() && info.kind() == "window") {
       table.Note(StrCat("window ", info.id(), " has no multicast: ", info.no_multicast()));
     }
@@ -110,22 +79,61 @@ Table Tabulate(const v1::AllocationsReply& reply) {
   return table;
 }
 
-Table Tabulate(const v1::ClientsReply& reply) {
+Table Tabulate(const v1::ClientsReply& reply, bool /*admin*/) {
   Table table({">ID", ">PID", ">UID", "PROGRAM", ">RANKS", ">AGE"});
   for (const v1::ClientInfo& info : reply.clients()) {
     table.Add({StrCat(info.id()), StrCat(info.pid()), StrCat(info.uid()), info.program(),
-               StrCat(info.ranks()), Age(info.age_seconds())});
+               StrCat(info.ranks()), AgeCell(info.age_seconds())});
+  }
+  return table;
+}
+
+Table Tabulate(const v1::RetainedReply& reply, bool admin) {
+  Table table({">ID", "NAME", ">UID", "DEVICE", ">SIZE", "STATE", ">PID", ">LIFETIME", ">LEFT"});
+  if (!admin) table.Hide("UID");
+  for (const v1::RetainedInfo& info : reply.buffers()) {
+    table.Add({StrCat(info.id()), info.name(), StrCat(info.uid()), ShortDevice(info.device()),
+               HumanBytes(info.bytes()), info.state(), StrCat(info.pid()),
+               AgeCell(info.lifetime_seconds()),
+               info.state() == "waiting" ? AgeCell(info.seconds_left()) : "-"});
   }
   return table;
 }
 
 }  // namespace
 
-absl::Status ShowStatus(bool json) { return Show(&Connection::GetStatus, Tabulate, json); }
-absl::Status ShowGroups(bool json) { return Show(&Connection::ListGroups, Tabulate, json); }
-absl::Status ShowAllocations(bool json) {
-  return Show(&Connection::ListAllocations, Tabulate, json);
+absl::Status ShowStatus(const ListingOptions& options) {
+  return Show(&Link::GetStatus, Tabulate, options);
 }
-absl::Status ShowClients(bool json) { return Show(&Connection::ListClients, Tabulate, json); }
+absl::Status ShowAllocations(const ListingOptions& options) {
+  return Show(&Link::ListAllocations, Tabulate, options);
+}
+absl::Status ShowClients(const ListingOptions& options) {
+  return Show(&Link::ListClients, Tabulate, options);
+}
+absl::Status ShowRetained(const ListingOptions& options) {
+  return Show(&Link::ListRetained, Tabulate, options);
+}
+
+absl::Status ShowGroups(const ListingOptions& options) {
+  if (!options.name.empty()) SYMM_RETURN_IF_ERROR(CheckName("group name", options.name));
+  SYMM_ASSIGN_OR_RETURN(const client::Found found, Connect(options));
+  SYMM_ASSIGN_OR_RETURN(const v1::GroupsReply reply, found.link->ListGroups(options.name));
+  if (!options.name.empty() && reply.groups().empty()) {
+    return Error(absl::StatusCode::kNotFound, "there is no group %s%s", Quote(options.name),
+                 options.admin ? "" : " under your uid and job key");
+  }
+  if (options.json) {
+    std::cout << ToJson(reply) << '\n';
+  } else if (options.name.empty()) {
+    TabulateGroups(reply, options.admin).Print(std::cout);
+  } else {
+    for (const v1::GroupInfo& group : reply.groups()) {
+      if (&group != &reply.groups(0)) std::cout << '\n';
+      PrintInDetail(group, options.admin, std::cout);
+    }
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace symm::ctl

@@ -1,13 +1,22 @@
-// symmctl status, groups, allocations and clients.
+// symmctl status, groups, allocations, clients and retained.
 #pragma once
+
+#include <string>
 
 #include "platform/status.h"
 
 namespace symm::ctl {
 
-absl::Status ShowStatus(bool json);
-absl::Status ShowGroups(bool json);
-absl::Status ShowAllocations(bool json);
-absl::Status ShowClients(bool json);
+struct ListingOptions {
+  bool json = false;
+  bool admin = false;
+  std::string name;  // Of one group, to show in detail.
+};
+
+absl::Status ShowStatus(const ListingOptions& options);
+absl::Status ShowGroups(const ListingOptions& options);
+absl::Status ShowAllocations(const ListingOptions& options);
+absl::Status ShowClients(const ListingOptions& options);
+absl::Status ShowRetained(const ListingOptions& options);
 
 }  // namespace symm::ctl

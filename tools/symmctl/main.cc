@@ -8,6 +8,7 @@
 #include "platform/text.h"
 #include "tools/symmctl/bench/command.h"
 #include "tools/symmctl/command.h"
+#include "tools/symmctl/control.h"
 #include "tools/symmctl/doctor/command.h"
 #include "tools/symmctl/launcher.h"
 #include "tools/symmctl/listings.h"
@@ -16,11 +17,13 @@
 namespace symm::ctl {
 namespace {
 
-void AddListing(CLI::App& app, const char* name, const char* help, absl::Status (*show)(bool),
-                Action& action) {
+CLI::App* AddListing(CLI::App& app, const char* name, const char* help,
+                     absl::Status (*show)(const ListingOptions&), ListingOptions& options,
+                     Action& action) {
   CLI::App* command = app.add_subcommand(name, help);
-  const CLI::Option* json = command->add_flag("--json")->description("Print JSON");
-  command->callback([=, &action] { action = [=] { return ZeroOr(show(json->count() > 0)); }; });
+  command->add_flag("--json", options.json, "Print JSON");
+  return command->callback(
+      [show, &options, &action] { action = [show, &options] { return ZeroOr(show(options)); }; });
 }
 
 void AddRun(CLI::App& app, LaunchOptions& options, Action& action) {
@@ -64,11 +67,20 @@ absl::StatusOr<int> Main(std::vector<std::string> arguments) {
     std::cerr << app.help();
     return 2;
   };
-  AddListing(app, "status", "Show the daemon", ShowStatus, action);
-  AddListing(app, "groups", "List groups and their ranks", ShowGroups, action);
-  AddListing(app, "allocations", "List windows and scratch", ShowAllocations, action);
-  AddListing(app, "clients", "List connected processes", ShowClients, action);
-  AddListing(app, "topology", "Show the GPUs and the links between them", ShowTopology, action);
+  ListingOptions listing;
+  app.add_flag("--admin", listing.admin,
+               "See and act on every user's jobs, through the admin socket");
+  AddListing(app, "status", "Show the daemon", ShowStatus, listing, action);
+  AddListing(app, "groups", "List groups, or say who is holding one up", ShowGroups, listing,
+             action)
+      ->add_option("NAME", listing.name, "Show each rank of this group");
+  AddListing(app, "allocations", "List windows and scratch", ShowAllocations, listing, action);
+  AddListing(app, "retained", "List retained buffers", ShowRetained, listing, action);
+  AddListing(app, "clients", "List connected processes", ShowClients, listing, action);
+  AddListing(
+      app, "topology", "Show the GPUs and the links between them",
+      [](const ListingOptions& options) { return ShowTopology(options.json); }, listing, action);
+  AddControls(app, listing.admin, action);
   AddDoctor(app, action);
   AddRun(app, launch, action);
   AddBench(app, arguments, action);

@@ -33,6 +33,7 @@ void Table::Print(std::ostream& out) const {
   for (const auto& row : rows_) {
     std::string line;
     for (size_t i = 0; i < widths.size(); ++i) {
+      if (!hidden_.empty() && rows_.front()[i] == hidden_) continue;
       absl::StrAppendFormat(&line, "%*s  ", right_[i] ? widths[i] : -widths[i], row[i]);
     }
     absl::StripTrailingAsciiWhitespace(&line);

@@ -22,10 +22,10 @@ enum {
   SYMM_ERROR_UNAVAILABLE = 3,   /* No daemon, driver or GPU. */
   SYMM_ERROR_PERMISSION = 4,
   SYMM_ERROR_UNSUPPORTED = 5,
-  SYMM_ERROR_RANK_TAKEN = 6,
-  SYMM_ERROR_MISMATCH = 7,  /* Ranks disagree. */
-  SYMM_ERROR_TIMEOUT = 8,   /* A rank is late, but not known to be dead. */
-  SYMM_ERROR_PEER_GONE = 9, /* A rank has died or left. */
+  SYMM_ERROR_RANK_TAKEN = 6, /* Or a retained buffer has an owner. */
+  SYMM_ERROR_MISMATCH = 7,   /* Ranks disagree. */
+  SYMM_ERROR_TIMEOUT = 8,    /* A rank is late, but not known to be dead. */
+  SYMM_ERROR_PEER_GONE = 9,  /* A rank has died or left. */
   SYMM_ERROR_ABORTED = 10,
   SYMM_ERROR_SYSTEM = 11 /* The driver or the operating system failed. */
 };
@@ -127,11 +127,13 @@ typedef struct symm_group_info {
   int32_t device;
   uint32_t max_blocks;
   uint64_t scratch_bytes; /* That this rank holds on its device for the group. */
-  const char* name;       /* Both strings last until this rank leaves. */
+  const char* name;       /* What is pointed to lasts until this rank leaves. */
   uint64_t pad_bytes;     /* That its next window will get. */
   uint32_t flags;
   int32_t multicast;        /* 1 on every rank or on none. */
   const char* no_multicast; /* Why not; empty if it has it. */
+  /* For each rank, its rank in the group that was split, shrunk or replaced; -1 if it joined. */
+  const int32_t* previous_ranks;
 } symm_group_info_t;
 
 /* Returns when all ranks have joined, or fails on all of them and leaves the name free. GPUs that
@@ -179,7 +181,8 @@ SYMM_API symm_result_t symm_group_set_timeout(symm_group_t* group, uint64_t time
 /* Sizes the signal pads of the windows that this rank asks for from now on: a multiple of 8, up to
  * 64 MiB. Ranks that differ fail that rendezvous. */
 SYMM_API symm_result_t symm_group_set_pad_bytes(symm_group_t* group, uint64_t bytes);
-/* Fails the group on every rank, ending all its waits. */
+/* Fails the group on every rank, ending all its waits: in kernels, in set-up, and in a leave or a
+ * regrouping on another thread. */
 SYMM_API symm_result_t symm_group_abort(symm_group_t* group);
 
 /* Returns the group's first failure, if it has had one, without waiting. The failure sticks: the

@@ -2,12 +2,15 @@
 #ifndef SYMM_GROUP_HPP_
 #define SYMM_GROUP_HPP_
 
+#include <symm/recovery.h>
+
 #include <chrono>
 #include <string>
 #include <symm/call_types.hpp>
 #include <symm/heap.hpp>
 #include <symm/memory.hpp>
 #include <symm/topology.hpp>
+#include <vector>
 
 namespace symm {
 
@@ -20,6 +23,16 @@ struct SplitOptions {
   uint32_t max_blocks = 0;
 
   symm_split_options_t ToC() const { return {sizeof(symm_split_options_t), flags, max_blocks}; }
+};
+
+struct RegroupOptions {
+  std::vector<int32_t> exclude = {};
+  std::chrono::milliseconds timeout{0};
+
+  symm_regroup_options_t ToC() const {
+    return {sizeof(symm_regroup_options_t), exclude.data(), static_cast<uint32_t>(exclude.size()),
+            0, static_cast<uint64_t>(timeout.count())};
+  }
 };
 
 // The destructor leaves the group.
@@ -42,6 +55,25 @@ class Group {
     const symm_split_options_t c_options = options.ToC();
     return PendingGroup(
         detail::Make<symm_pending_join_t>(symm_group_split_start, get(), color, key, &c_options));
+  }
+
+  Group Shrink(const RegroupOptions& options = {}) const {
+    const symm_regroup_options_t c_options = options.ToC();
+    return Group(detail::Make<symm_group_t>(symm_group_shrink, get(), &c_options));
+  }
+  PendingGroup StartShrink(const RegroupOptions& options = {}) const {
+    const symm_regroup_options_t c_options = options.ToC();
+    return PendingGroup(
+        detail::Make<symm_pending_join_t>(symm_group_shrink_start, get(), &c_options));
+  }
+  Group Replace(const RegroupOptions& options = {}) const {
+    const symm_regroup_options_t c_options = options.ToC();
+    return Group(detail::Make<symm_group_t>(symm_group_replace, get(), &c_options));
+  }
+  PendingGroup StartReplace(const RegroupOptions& options = {}) const {
+    const symm_regroup_options_t c_options = options.ToC();
+    return PendingGroup(
+        detail::Make<symm_pending_join_t>(symm_group_replace_start, get(), &c_options));
   }
 
   void SetPadBytes(uint64_t bytes) const { ThrowIfFailed(symm_group_set_pad_bytes(get(), bytes)); }
@@ -125,6 +157,15 @@ class Client {
   }
   void DropPersistent(int device, uint64_t id) const {
     ThrowIfFailed(symm_buffer_drop_persistent(get(), device, id));
+  }
+  Buffer AllocateRetained(int device, const char* name, uint64_t bytes,
+                          std::chrono::milliseconds lifetime = {}, uint32_t flags = 0) const {
+    return Buffer(detail::Make<symm_buffer_t>(symm_buffer_allocate_retained, get(), device, name,
+                                              bytes, flags,
+                                              static_cast<uint64_t>(lifetime.count())));
+  }
+  void DropRetained(const char* name) const {
+    ThrowIfFailed(symm_buffer_drop_retained(get(), name));
   }
   Buffer Register(int device, void* data, uint64_t bytes) const {
     return Buffer(detail::Make<symm_buffer_t>(symm_buffer_register, get(), device, data, bytes));

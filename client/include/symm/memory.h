@@ -40,6 +40,8 @@ typedef struct symm_buffer_info {
   uint64_t bytes;
   int32_t device;
   symm_handle_kind_t handle;
+  int32_t restored; /* 1 for a retained buffer that existed before, and so has its contents. */
+  int32_t reserved;
 } symm_buffer_info_t;
 
 /* Allocating and freeing are local, and never wait for a peer. */

@@ -17,6 +17,7 @@
 #include <symm/collectives.h>
 #include <symm/core.h>
 #include <symm/memory.h>
+#include <symm/recovery.h>
 #include <symm/signals.h>
 
 #endif /* SYMM_SYMM_H_ */

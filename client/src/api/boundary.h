@@ -18,7 +18,8 @@ namespace symm::client {
 struct BufferObject {
   std::shared_ptr<Session> session;
   std::shared_ptr<const Allocation> allocation;
-  std::shared_ptr<const void> persistent_claim;
+  std::shared_ptr<const void> claim;  // Of a persistent ID or a retained name.
+  bool restored = false;
 };
 
 struct WindowObject {

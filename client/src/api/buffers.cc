@@ -12,6 +12,11 @@ using NewBuffer = absl::StatusOr<std::shared_ptr<BufferObject>>;
 // Kernels move 16 bytes at a time, and take a window's start to allow that.
 constexpr uint64_t kRegisteredAlignment = 16;
 
+absl::Status CheckRetainedName(const char* name) {
+  SYMM_RETURN_IF_ERROR(CheckNotNull(name, "the name"));
+  return CheckName("retained buffer's name", name);
+}
+
 // Checks what every way of getting a buffer has in common.
 symm_result_t ProduceBuffer(symm_client_t* client, int device, uint64_t bytes,
                             symm_buffer_t** buffer,
@@ -54,7 +59,7 @@ SYMM_API symm_result_t symm_buffer_allocate_persistent(symm_client_t* client, in
     SYMM_ASSIGN_OR_RETURN(auto claim,
                           session.persistent().Take(opened, id, bytes, placement, allocate));
     object.allocation = std::move(claim.allocation);
-    object.persistent_claim = std::move(claim.token);
+    object.claim = std::move(claim.token);
     return absl::OkStatus();
   });
 }
@@ -65,6 +70,39 @@ SYMM_API symm_result_t symm_buffer_drop_persistent(symm_client_t* client, int de
     SYMM_ASSIGN_OR_RETURN(const Device* opened, Device::Open(device));
     SYMM_ASSIGN_OR_RETURN(auto allocation, session->persistent().Drop(*opened, id));
     session->janitor().Add({.until_passed = {std::move(allocation)}});
+    return absl::OkStatus();
+  });
+}
+
+SYMM_API symm_result_t symm_buffer_allocate_retained(symm_client_t* client, int device,
+                                                     const char* name, uint64_t bytes,
+                                                     uint32_t flags, uint64_t lifetime_ms,
+                                                     symm_buffer_t** buffer) {
+  return ProduceBuffer(client, device, bytes, buffer, [&](Device& opened, BufferObject& object) {
+    SYMM_RETURN_IF_ERROR(CheckRetainedName(name));
+    SYMM_ASSIGN_OR_RETURN(const Placement placement, PlacementOf(flags));
+    if (lifetime_ms == 0) lifetime_ms = SYMM_DEFAULT_LIFETIME_MS;
+    SYMM_RETURN_IF_ERROR(Annotate(CheckTimeout(lifetime_ms), "the lifetime"));
+    Session& session = *object.session;
+    session.janitor().Sweep();
+    auto claim = session.retained().Take(
+        {name, &opened, bytes, lifetime_ms, placement == Placement::kForMulticast});
+    SYMM_RETURN_IF_ERROR(Annotate(claim.status(), "retained buffer " + Quote(name)));
+    session.mappings().RememberOwn(claim->allocation->segment);
+    object.allocation = std::move(claim->allocation);
+    object.claim = std::move(claim->token);
+    object.restored = claim->restored;
+    return absl::OkStatus();
+  });
+}
+
+SYMM_API symm_result_t symm_buffer_drop_retained(symm_client_t* client, const char* name) {
+  return Enter([&] {
+    SYMM_ASSIGN_OR_RETURN(const auto session, AllHandles().clients.Find(client));
+    SYMM_RETURN_IF_ERROR(CheckRetainedName(name));
+    auto allocation = session->retained().Drop(name);
+    SYMM_RETURN_IF_ERROR(Annotate(allocation.status(), "drop retained buffer " + Quote(name)));
+    session->janitor().Add({.until_passed = {*std::move(allocation)}});
     return absl::OkStatus();
   });
 }
@@ -122,7 +160,9 @@ SYMM_API symm_result_t symm_buffer_get_info(symm_buffer_t* buffer, symm_buffer_i
          .data = reinterpret_cast<void*>(allocation.address()),
          .bytes = allocation.bytes,
          .device = allocation.device->ordinal,
-         .handle = static_cast<symm_handle_kind_t>(allocation.segment.mapping->kind())},
+         .handle = static_cast<symm_handle_kind_t>(allocation.segment.mapping->kind()),
+         .restored = object->restored ? 1 : 0,
+         .reserved = 0},
         info, 32);
   });
 }

@@ -84,6 +84,24 @@ absl::StatusOr<SetUp<Member>> PrepareSplit(symm_group_t* group, int color, int k
   };
 }
 
+absl::StatusOr<SetUp<Member>> PrepareRegroup(symm_group_t* group, Regrouping how,
+                                             const symm_regroup_options_t* user) {
+  SYMM_ASSIGN_OR_RETURN(const auto old, AllHandles().groups.Find(group));
+  SYMM_ASSIGN_OR_RETURN(const symm_regroup_options_t given, ReadOptions(user, 32));
+  if (given.reserved != 0) return Invalid("options.reserved is %d: it must be 0", given.reserved);
+  if (given.exclude_count > abi::kMaxRanks) {
+    return Invalid("exclude_count %d is out of range: use 0 to %d", given.exclude_count,
+                   abi::kMaxRanks);
+  }
+  if (given.exclude_count != 0)
+    SYMM_RETURN_IF_ERROR(CheckNotNull(given.exclude, "the array of ranks to exclude"));
+  const std::vector<int> exclude(given.exclude, given.exclude + given.exclude_count);
+  SYMM_RETURN_IF_ERROR(CheckExclusions(exclude, old->seat().id.rank(), old->seat().size));
+  const uint64_t timeout_ms = given.timeout_ms != 0 ? given.timeout_ms : old->options().timeout_ms;
+  SYMM_RETURN_IF_ERROR(CheckTimeout(timeout_ms));
+  return [=] { return old->Regroup(how, exclude, timeout_ms); };
+}
+
 symm_result_t WithMember(symm_group_t* group, absl::FunctionRef<absl::Status(Member&)> body,
                          const char* name = __builtin_FUNCTION()) {
   return Enter(
@@ -160,10 +178,48 @@ SYMM_API symm_result_t symm_group_split_finish(symm_pending_join_t* pending, sym
   return symm_group_join_finish(pending, group);
 }
 
+SYMM_API symm_result_t symm_group_shrink(symm_group_t* group, const symm_regroup_options_t* options,
+                                         symm_group_t** next) {
+  return Enter([&] {
+    return Produce(AllHandles().groups, next,
+                   [&] { return RunNow(PrepareRegroup(group, Regrouping::kShrink, options)); });
+  });
+}
+
+SYMM_API symm_result_t symm_group_shrink_start(symm_group_t* group,
+                                               const symm_regroup_options_t* options,
+                                               symm_pending_join_t** pending) {
+  return Enter([&] {
+    return Produce(AllHandles().pending_groups, pending,
+                   [&] { return Start(PrepareRegroup(group, Regrouping::kShrink, options)); });
+  });
+}
+
+SYMM_API symm_result_t symm_group_replace(symm_group_t* group,
+                                          const symm_regroup_options_t* options,
+                                          symm_group_t** next) {
+  return Enter([&] {
+    return Produce(AllHandles().groups, next,
+                   [&] { return RunNow(PrepareRegroup(group, Regrouping::kReplace, options)); });
+  });
+}
+
+SYMM_API symm_result_t symm_group_replace_start(symm_group_t* group,
+                                                const symm_regroup_options_t* options,
+                                                symm_pending_join_t** pending) {
+  return Enter([&] {
+    return Produce(AllHandles().pending_groups, pending,
+                   [&] { return Start(PrepareRegroup(group, Regrouping::kReplace, options)); });
+  });
+}
+
 SYMM_API symm_result_t symm_group_leave(symm_group_t* group) {
   return Enter([&] {
-    SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Take(group));
-    return member->Leave();
+    SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
+    // The handle lasts while it waits for its collectives, so that another thread can abort them.
+    absl::Status left = member->Leave();
+    AllHandles().groups.Take(group).IgnoreError();
+    return left;
   });
 }
 
@@ -182,7 +238,8 @@ SYMM_API symm_result_t symm_group_get_info(symm_group_t* group, symm_group_info_
                                          .pad_bytes = options.pad_bytes,
                                          .flags = FlagsOf(options),
                                          .multicast = member.no_multicast().empty() ? 1 : 0,
-                                         .no_multicast = member.no_multicast().c_str()},
+                                         .no_multicast = member.no_multicast().c_str(),
+                                         .previous_ranks = member.previous_ranks().data()},
                                         info, 48);
   });
 }

@@ -25,7 +25,8 @@ SYMM_API symm_result_t symm_barrier(symm_group_t* group, symm_stream_t stream) {
   return Enter([&] {
     SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
     return member->Submit(
-        [&](Queue& queue) { return queue.Launch(member->planner().Barrier(), stream); });
+        [&](Queue& queue) { return queue.Launch(member->planner().Barrier(), stream); },
+        Operation::kBarrier);
   });
 }
 

@@ -148,16 +148,14 @@ struct HeldWindow {
 };
 
 // `used` is whether this rank has data there.
-absl::StatusOr<kernels::Operand> ReadOperand(const char* role, const Member& member,
-                                             symm_operand_t given, uint64_t bytes, bool used,
-                                             const Request& request, symm_stream_t stream,
-                                             HeldWindow& held) {
+absl::Status ReadOperand(const char* role, const Member& member, symm_operand_t given,
+                         uint64_t bytes, bool used, const Request& request, symm_stream_t stream,
+                         HeldWindow& held, kernels::Operand& operand) {
   const uint64_t element = ElementBytes(request.type);
   if (given.window == nullptr) {
-    if (!used || bytes == 0) return kernels::Operand();
-    auto* address = reinterpret_cast<std::byte*>(given.at);
-    SYMM_RETURN_IF_ERROR(CheckMemory(role, address, bytes, element, member, stream));
-    return kernels::Operand{.address = address};
+    if (!used || bytes == 0) return absl::OkStatus();
+    operand.address = reinterpret_cast<std::byte*>(given.at);
+    return CheckMemory(role, operand.address, bytes, element, member, stream);
   }
   if (held.object == nullptr) {
     SYMM_ASSIGN_OR_RETURN(held.owner, AllHandles().windows.Find(given.window));
@@ -168,12 +166,11 @@ absl::StatusOr<kernels::Operand> ReadOperand(const char* role, const Member& mem
     return Invalid("the %s's window %s must belong to the same rank of the same group as the call",
                    role, Quote(window.name));
   }
-  SYMM_RETURN_IF_ERROR(CheckInWindow(role, window, false, given.at, bytes, element));
-  return kernels::Operand{
-      .address = reinterpret_cast<std::byte*>(window.buffer->address() + given.at),
-      .peers = window.peers,
-      .place = {static_cast<uint32_t>(window.number), given.at},
-      .multicast = window.multicast};
+  operand = {.address = reinterpret_cast<std::byte*>(window.buffer->address() + given.at),
+             .peers = window.peers,
+             .place = {static_cast<uint32_t>(window.number), given.at},
+             .multicast = window.multicast};
+  return CheckInWindow(role, window, false, given.at, bytes, element);
 }
 
 // In place, the part that a rank sends itself is where it arrives.
@@ -284,11 +281,11 @@ absl::Status LaunchCollective(Member& member, const GivenCall& given,
   const bool reads = !kernels::OnlyRootSends(operation) || rank == given.root;
   const bool writes = !kernels::OnlyRootReceives(operation) || rank == given.root;
   HeldWindow windows[2] = {{input_window}};
-  SYMM_ASSIGN_OR_RETURN(request.input, ReadOperand("input", member, given.input, lengths.input,
-                                                   reads, request, given.stream, windows[0]));
+  SYMM_RETURN_IF_ERROR(ReadOperand("input", member, given.input, lengths.input, reads, request,
+                                   given.stream, windows[0], request.input));
   if (given.output.window == given.input.window) windows[1].object = windows[0].object;
-  SYMM_ASSIGN_OR_RETURN(request.output, ReadOperand("output", member, given.output, lengths.output,
-                                                    writes, request, given.stream, windows[1]));
+  SYMM_RETURN_IF_ERROR(ReadOperand("output", member, given.output, lengths.output, writes, request,
+                                   given.stream, windows[1], request.output));
   if (IsUneven(operation)) {
     SYMM_RETURN_IF_ERROR(CheckUnevenOverlap(request, rank));
   } else if ((reads && writes) || request.sharing() == Sharing::kBoth) {
@@ -296,12 +293,14 @@ absl::Status LaunchCollective(Member& member, const GivenCall& given,
   }
   SYMM_RETURN_IF_ERROR(CheckAlgorithm(member, request));
 
-  return member.Submit([&](Queue& queue) {
-    if (request.algorithm == Algorithm::kCopyEngine) {
-      return queue.Run(member.planner().OnCopyEngines(request), Order::kInGroup, given.stream);
-    }
-    return queue.Launch(member.planner().Collective(request), given.stream);
-  });
+  return member.Submit(
+      [&](Queue& queue) {
+        if (request.algorithm == Algorithm::kCopyEngine) {
+          return queue.Run(member.planner().OnCopyEngines(request), Order::kInGroup, given.stream);
+        }
+        return queue.Launch(member.planner().Collective(request), given.stream);
+      },
+      operation);
 }
 
 }  // namespace symm::client

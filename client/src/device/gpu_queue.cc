@@ -182,6 +182,7 @@ absl::Status GpuQueue::IssueEagerly(Work work, CUstream stream) {
 }
 
 absl::Status GpuQueue::IssueInCapture(Work work, CUstream stream) {
+  abi::StoreWord(static_cast<abi::StatusPage*>(status_->data())->captured, 1);
   SYMM_ASSIGN_OR_RETURN(const CaptureState before, CaptureOf(gpu_.cuda, stream));
   const auto slot =
       std::ranges::find(captures_.begin(), captures_.end() - 1, before.id, &Capture::id);

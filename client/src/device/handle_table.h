@@ -1,10 +1,12 @@
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
+
 #include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
-#include <unordered_map>
+#include <thread>
 
 #include "platform/status.h"
 
@@ -15,6 +17,21 @@ inline uintptr_t NextHandleValue() {
   static std::atomic<uintptr_t> next{uintptr_t{0x5e} << 56};
   return next += 16;
 }
+
+// For a look-up on every launch: it takes one atomic operation, where a mutex takes two.
+class BriefLock {
+ public:
+  // NOLINTBEGIN(readability-identifier-naming): for std::scoped_lock.
+  void lock() {
+    while (held_.exchange(true, std::memory_order_acquire))
+      std::this_thread::sleep_for(std::chrono::microseconds(1));
+  }
+  void unlock() { held_.store(false, std::memory_order_release); }
+  // NOLINTEND(readability-identifier-naming)
+
+ private:
+  std::atomic<bool> held_{false};
+};
 
 // Hands out opaque handles, so that a stale, foreign or made-up one is an error and not a crash,
 // and an object in use outlives its handle. Thread-safe.
@@ -53,8 +70,8 @@ class HandleTable {
   }
 
   const char* kind_;
-  mutable std::mutex mutex_;
-  std::unordered_map<const void*, std::shared_ptr<Object>> objects_;
+  mutable BriefLock mutex_;
+  absl::flat_hash_map<const void*, std::shared_ptr<Object>> objects_;
 };
 
 }  // namespace symm::client

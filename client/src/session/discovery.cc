@@ -1,6 +1,7 @@
 #include "client/src/session/discovery.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
 #include <absl/time/clock.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -11,6 +12,7 @@
 
 #include "platform/environment.h"
 #include "platform/process.h"
+#include "platform/random.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
@@ -49,7 +51,7 @@ absl::Status StartDaemon(const std::string& dir, absl::Time deadline) {
   const UniqueFd null(open("/dev/null", O_RDWR | O_CLOEXEC));
   const absl::StatusOr<pid_t> pid =
       Spawn({.arguments = {DaemonProgram(), "--runtime-dir", dir, "--idle-exit", kPrivateIdleExit,
-                           "--detach"},
+                           "--private", "--detach"},
              .input = null.get(),
              .output = null.get(),
              .errors = errors.write_end.get()});
@@ -76,49 +78,83 @@ absl::Status StartDaemon(const std::string& dir, absl::Time deadline) {
                Printable(said));
 }
 
-absl::StatusOr<std::unique_ptr<Connection>> ConnectPrivately(const std::string& dir,
-                                                             const std::string& job_key,
-                                                             bool start) {
+absl::StatusOr<std::unique_ptr<Link>> ConnectPrivately(const Address& address, bool start) {
   const absl::Time deadline = absl::Now() + kStartPatience;
   // More than one turn is needed when a rival is still starting, or an idle daemon just stopping.
   for (int turn = 0;; ++turn) {
-    SYMM_RETURN_IF_ERROR(CheckPrivateDir(dir, start));
-    auto connection = Connection::Open(dir, job_key);
-    if (!start || !absl::IsUnavailable(connection.status()) || absl::Now() >= deadline) {
-      return connection;
-    }
+    SYMM_RETURN_IF_ERROR(CheckPrivateDir(address.runtime_dir, start));
+    auto link = Link::Open(address);
+    if (!start || !absl::IsUnavailable(link.status()) || absl::Now() >= deadline) return link;
     absl::SleepFor(absl::Milliseconds(std::min(turn * 5, 200)));
-    SYMM_RETURN_IF_ERROR(StartDaemon(dir, deadline));
+    SYMM_RETURN_IF_ERROR(StartDaemon(address.runtime_dir, deadline));
   }
+}
+
+// All but the runtime directory.
+absl::StatusOr<Address> AddressFor(const DaemonChoice& choice) {
+  Address address{.runtime_dir = {},
+                  .job_key = choice.job_key.value_or(env::Get(env::kJobKey).value_or("")),
+                  .instance = RandomKey(),
+                  .patience = {}};
+  SYMM_RETURN_IF_ERROR(CheckJobKey(address.job_key));
+  SYMM_ASSIGN_OR_RETURN(
+      address.patience,
+      ParseDuration(env::kDaemonTimeout, env::Get(env::kDaemonTimeout).value_or("10s")));
+  if (const auto uid = env::Get(env::kDaemonUid);
+      uid && !absl::SimpleAtoi(*uid, &address.daemon_uid.emplace())) {
+    return Invalid("%s is %s: use the number of the user that symmd runs as", env::kDaemonUid,
+                   Quote(*uid));
+  }
+  if (choice.admin) address.admin_dir = env::Get(env::kAdminDir).value_or(kSystemAdminDir);
+  return address;
+}
+
+absl::StatusOr<Found> Open(const Address& address, decltype(Found::reopen) open = nullptr) {
+  if (open == nullptr) open = [address] { return Link::Open(address); };
+  SYMM_ASSIGN_OR_RETURN(std::unique_ptr<Link> link, open());
+  return Found{std::move(link), address, std::move(open)};
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Connection>> ConnectToDaemon(const DaemonChoice& choice) {
-  const std::string job_key = choice.job_key.value_or(env::Get(env::kJobKey).value_or(""));
-  SYMM_RETURN_IF_ERROR(CheckJobKey(job_key));
+absl::StatusOr<Found> FindDaemon(const DaemonChoice& choice) {
+  SYMM_ASSIGN_OR_RETURN(Address address, AddressFor(choice));
+  const auto named = choice.runtime_dir ? choice.runtime_dir : env::Get(env::kRuntimeDir);
+  address.runtime_dir = named.value_or(kSystemRuntimeDir);
+  if (address.runtime_dir.empty())
+    return Invalid("the runtime directory is empty: give a path, or none");
+  // The process may change its directory before it has to reconnect.
+  std::error_code error;
+  if (const auto whole = std::filesystem::absolute(address.runtime_dir, error); !error)
+    address.runtime_dir = whole;
 
-  if (const auto dir = choice.runtime_dir ? choice.runtime_dir : env::Get(env::kRuntimeDir)) {
-    if (dir->empty()) return Invalid("the runtime directory is empty: give a path, or none");
-    auto connection = Connection::Open(*dir, job_key);
-    if (!absl::IsUnavailable(connection.status())) return connection;
+  absl::StatusOr<Found> found = Open(address);
+  if (choice.admin && !found.ok()) {
+    return Error(found.status().code(),
+                 "%s; the admin socket is for root, and is in the directory that symmd's "
+                 "--admin-dir names (set %s if that is not %s)",
+                 found.status().message(), env::kAdminDir, kSystemAdminDir);
+  }
+  if (!absl::IsUnavailable(found.status())) return found;
+  if (named.has_value()) {
     return Error(absl::StatusCode::kUnavailable,
                  "no symmd is serving %s (%s); start one with `symmd --runtime-dir DIR`, or name "
                  "no directory (%s) to get a private one",
-                 Quote(*dir), connection.status().message(), env::kRuntimeDir);
+                 Quote(*named), found.status().message(), env::kRuntimeDir);
   }
 
-  auto connection = Connection::Open(kSystemRuntimeDir, job_key);
-  if (!absl::IsUnavailable(connection.status())) return connection;
-  const std::string dir = absl::StrFormat("%s/symm-%d", env::TemporaryDirectory(), geteuid());
-  connection = ConnectPrivately(dir, job_key, choice.start_private);
-  if (!absl::IsUnavailable(connection.status())) return connection;
-  const std::string nobody =
-      absl::StrFormat("no symmd is serving %s or %s", Quote(kSystemRuntimeDir), Quote(dir));
+  address.runtime_dir = absl::StrFormat("%s/symm-%d", env::TemporaryDirectory(), geteuid());
+  address.daemon_uid = geteuid();
+  found = Open(address, [address, start = choice.start_private] {
+    return ConnectPrivately(address, start);
+  });
+  if (!absl::IsUnavailable(found.status())) return found;
+  const std::string nobody = absl::StrFormat("no symmd is serving %s or %s",
+                                             Quote(kSystemRuntimeDir), Quote(address.runtime_dir));
   if (!choice.start_private) {
     return absl::UnavailableError(nobody + "; a private one starts with the first job");
   }
-  return Annotate(connection.status(), nobody + ", and none could be started");
+  return Annotate(found.status(), nobody + ", and none could be started");
 }
 
 }  // namespace symm::client

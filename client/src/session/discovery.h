@@ -1,11 +1,12 @@
 // Finding the daemon, or starting one.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
-#include "client/src/session/connection.h"
+#include "client/src/session/link.h"
 
 namespace symm::client {
 
@@ -13,10 +14,18 @@ struct DaemonChoice {
   std::optional<std::string> runtime_dir = {};  // Unset: from the environment, as is the key.
   std::optional<std::string> job_key = {};
   bool start_private = true;
+  bool admin = false;
+};
+
+struct Found {
+  std::unique_ptr<Link> link;
+  Address address;
+  // Connects to the same directory again. It starts a private daemon that has gone.
+  std::function<absl::StatusOr<std::unique_ptr<Link>>()> reopen;
 };
 
 // Connects to the directory named, if one is. Otherwise tries the system daemon, then this user's
 // private one.
-absl::StatusOr<std::unique_ptr<Connection>> ConnectToDaemon(const DaemonChoice& choice);
+absl::StatusOr<Found> FindDaemon(const DaemonChoice& choice);
 
 }  // namespace symm::client

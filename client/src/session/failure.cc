@@ -8,12 +8,14 @@
 #include "kernels/request.h"
 #include "platform/text.h"
 #include "proto/abi/names.h"
+#include "proto/rules.h"
 
 namespace symm::client {
 namespace {
 
-absl::Status Aborted(uint64_t rank) {
-  return Error(absl::StatusCode::kCancelled, "rank %d aborted the group", rank);
+Verdict Aborted(uint64_t word) {
+  AbortReason reason = ExplainAbort(word);
+  return {std::move(reason.status), reason.culprit};
 }
 
 std::string StepOf(const abi::Failure& failure) {
@@ -90,8 +92,6 @@ absl::Status Explain(const abi::Failure& failure) {
                    HumanDuration(absl::Nanoseconds(failure.waited_ns)));
     case abi::Cause::kMismatch:
       return Disagreement(failure);
-    case abi::Cause::kAborted:
-      return Aborted(failure.culprit);
     default:
       return absl::InternalError("the status page has been overwritten");
   }
@@ -129,12 +129,11 @@ std::string Describe(const abi::Call& call) {
 
 Verdict ReadVerdict(const abi::StatusPage& page) {
   // The cause is written last, and the record never changes afterwards.
-  if (abi::LoadWord(page.failure.cause) != abi::Cause::kNone) {
+  const abi::Cause cause = abi::LoadWord(page.failure.cause);
+  if (cause == abi::Cause::kAborted) return Aborted(page.failure.culprit + 1);
+  if (cause != abi::Cause::kNone)
     return {Explain(page.failure), static_cast<int>(page.failure.culprit)};
-  }
-  if (const uint64_t abort = abi::LoadWord(page.abort); abort != 0) {
-    return {Aborted(abort - 1), static_cast<int>(abort - 1)};
-  }
+  if (const uint64_t abort = abi::LoadWord(page.abort); abort != 0) return Aborted(abort);
   return {};
 }
 

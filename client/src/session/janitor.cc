@@ -16,6 +16,7 @@ Janitor::~Janitor() {
   thread_.join();
   CollectPassed();
   if (fenced_.empty()) return;
+  connection_.ExpectToLinger();
   // If no thread can be started, the memory is leaked rather than pulled from under a kernel.
   try {
     auto* unfinished = new std::list<Chore>(std::move(fenced_));
@@ -47,14 +48,12 @@ void Janitor::Hurry() {
   changed_.notify_one();
 }
 
-void Janitor::Drain(const v1::MemberId& member) {
+void Janitor::Drain(const Membership& membership) {
   std::vector<std::shared_ptr<Fence>> fences;
   {
     const std::scoped_lock lock(mutex_);
     for (const Chore& chore : fenced_) {
-      if (chore.fence != nullptr && chore.window.has_value() &&
-          chore.window->member().group_id() == member.group_id() &&
-          chore.window->member().rank() == member.rank()) {
+      if (chore.fence != nullptr && chore.membership.get() == &membership) {
         fences.push_back(chore.fence);
       }
     }
@@ -122,12 +121,36 @@ void Janitor::CollectPassed(size_t patience) {
       continue;
     }
     garbage_.push_back(std::move(chore->until_passed));
-    if (chore->window.has_value()) {
+    if (chore->membership != nullptr) {
       retiring_.splice(retiring_.end(), fenced_, chore);
     } else {
       fenced_.erase(chore);
     }
   }
+}
+
+absl::StatusOr<std::vector<bool>> Janitor::AskIfRetired(const std::list<Chore>& chores) {
+  const std::shared_ptr<Link> link = connection_.Current();
+  v1::ReleaseRequest request;
+  std::vector<bool> retired;
+  connection_.holdings().Update([&](Holdings::Contents&) {
+    for (auto chore = chores.begin();
+         chore != chores.end() && request.items_size() < kMaxReleaseItems; ++chore) {
+      Membership& membership = *chore->membership;
+      membership.windows.erase(chore->window);
+      v1::ReleaseRequest::Item& item = *request.add_items();
+      item.mutable_member()->set_group_id(membership.group.group_id());
+      item.mutable_member()->set_rank(membership.group.rank());
+      item.set_number(chore->window);
+      // A daemon that refused the rank cannot speak for its group.
+      retired.push_back(membership.refusal.ok());
+    }
+  });
+  if (link == nullptr) return absl::UnavailableError("symmd is away");
+  SYMM_ASSIGN_OR_RETURN(const v1::ReleaseReply reply, link->Release(request));
+  for (int i = 0; i < request.items_size(); ++i)
+    retired[i] = retired[i] && i < reply.retired_size() && reply.retired(i);
+  return retired;
 }
 
 // Without the daemon's word, a window's memory is simply never reused.
@@ -137,15 +160,10 @@ void Janitor::CollectRetired() {
   asking.swap(retiring_);
   while (!asking.empty()) {
     lock.unlock();
-    v1::ReleaseRequest request;
-    for (auto chore = asking.begin();
-         chore != asking.end() && request.items_size() < kMaxReleaseItems; ++chore) {
-      *request.add_items() = chore->window.value_or(v1::ReleaseRequest::Item());
-    }
-    const absl::StatusOr<v1::ReleaseReply> reply = connection_.Release(request);
+    const absl::StatusOr<std::vector<bool>> answers = AskIfRetired(asking);
     lock.lock();
-    if (!reply.ok() || reply->retired_size() != request.items_size()) break;
-    for (const bool retired : reply->retired()) {
+    if (!answers.ok()) break;
+    for (const bool retired : *answers) {
       if (retired) {
         garbage_.push_back(std::move(asking.front().until_retired));
         asking.pop_front();

@@ -4,7 +4,6 @@
 #include <list>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <thread>
 #include <vector>
 
@@ -21,8 +20,9 @@ class Janitor {
 
   struct Chore {
     std::shared_ptr<Fence> fence = {};  // Null if there is no work to wait for.
-    // Released at the daemon once the fence has passed.
-    std::optional<v1::ReleaseRequest::Item> window = {};
+    // If not null, its window of that number is released at the daemon once the fence has passed.
+    std::shared_ptr<Membership> membership = {};
+    uint64_t window = 0;
     Held until_passed = {};
     Held until_retired = {};  // Until every member has released the window, or gone.
     // Whether `until_passed` must be gone before the release, which lets its owner free it.
@@ -41,7 +41,7 @@ class Janitor {
   // Has its thread ask the daemon again now.
   void Hurry();
   // Waits for the fences of one member's released windows.
-  void Drain(const v1::MemberId& member);
+  void Drain(const Membership& membership);
 
   // While the result lives, the janitor's own thread drops nothing. Unmapping may wait for running
   // kernels, and one of those may wait for a launch by another rank of this process.
@@ -55,6 +55,8 @@ class Janitor {
   // Stops after `patience` fences that have not passed.
   void CollectPassed(size_t patience = SIZE_MAX);
   void CollectRetired();
+  // For as many of the first as fit.
+  absl::StatusOr<std::vector<bool>> AskIfRetired(const std::list<Chore>& chores);
   void DropGarbage();
 
   Connection& connection_;

@@ -8,48 +8,10 @@
 namespace symm::client {
 
 Member::Member(std::shared_ptr<Session> session, const JoinOptions& options)
-    : options_(options), seat_{std::move(session), options.device, {}, 0} {}
+    : options_(options), seat_{std::move(session), options.device} {}
 
 // Destroying a queue may wait for running kernels, which the release of a window must not.
 Member::~Member() { seat_.session->janitor().Add({.until_passed = {std::move(queue_)}}); }
-
-absl::StatusOr<std::shared_ptr<Member>> Member::Join(std::shared_ptr<Session> session,
-                                                     const JoinOptions& options) {
-  std::shared_ptr<Member> member(new Member(std::move(session), options));
-  const auto join = [&]() -> absl::Status {
-    v1::JoinRequest request;
-    SYMM_RETURN_IF_ERROR(member->Apply(request));
-    request.set_name(options.name);
-    request.set_size(options.size);
-    request.set_rank(options.rank);
-    SYMM_ASSIGN_OR_RETURN(const auto joined, member->seat_.session->connection().Join(request));
-    return member->TakeSeat(joined);
-  };
-  SYMM_RETURN_IF_ERROR(Annotate(
-      join(), absl::StrFormat("join group %s as rank %d", Quote(options.name), options.rank)));
-  return member;
-}
-
-absl::StatusOr<std::shared_ptr<Member>> Member::Split(uint64_t number, int color, int key,
-                                                      const JoinOptions& options) const {
-  std::shared_ptr<Member> member;
-  v1::SplitRequest request;
-  *request.mutable_member() = seat_.id;
-  request.set_number(number);
-  request.set_color(color);
-  request.set_key(key);
-  request.mutable_join()->set_timeout_ms(options.timeout_ms);
-  if (color != kNoColor) {
-    member.reset(new Member(seat_.session, options));
-    const absl::Status applied = member->Apply(*request.mutable_join());
-    if (!applied.ok()) ToProto(applied, request.mutable_error());
-  }
-  const absl::StatusOr<v1::JoinReply> joined = seat_.session->connection().Split(request);
-  const absl::Status status =
-      joined.ok() && member != nullptr ? member->TakeSeat(*joined) : joined.status();
-  SYMM_RETURN_IF_ERROR(Annotate(status, "split group " + Quote(name_)));
-  return member;
-}
 
 JoinOptions Member::options() const {
   JoinOptions now = options_;
@@ -58,37 +20,9 @@ JoinOptions Member::options() const {
   return now;
 }
 
-absl::Status Member::Apply(v1::JoinRequest& request) {
-  SYMM_ASSIGN_OR_RETURN(tuning_, TuningFile::OfThisNode());
-  {
-    SYMM_ASSIGN_OR_RETURN(const UniqueFd fd,
-                          CreateSealedMemory("symm-status", abi::kStatusPageBytes));
-    SYMM_ASSIGN_OR_RETURN(SharedMapping page, SharedMapping::Map(fd.get(), abi::kStatusPageBytes));
-    page_ = std::make_shared<SharedMapping>(std::move(page));
-    SYMM_ASSIGN_OR_RETURN(const auto tickets,
-                          seat_.session->connection().Deposit(std::array{fd.get()}));
-    request.set_status_page_ticket(tickets.front());
-  }
-  SetTimeout(options_.timeout_ms);
-  abi::StoreWord(page().trap, options_.trap_on_failure ? 1 : 0);
-
-  const Device& device = *seat_.device;
-  request.set_timeout_ms(options_.timeout_ms);
-  request.mutable_device()->set_uuid(device.uuid);
-  request.mutable_device()->set_processors(device.processors);
-  request.mutable_device()->set_max_blocks(options_.max_blocks);
-  auto& settings = *request.mutable_settings();
-  settings["back end"] = device.is_host() ? "host" : "cuda";
-  settings["kernel revision"] = kernels::kKernelRevision;
-  settings["tuning table"] = tuning_.Digest();
-  // Only when set, so that ranks on different back ends hear of that and not of these.
-  if (options_.no_multicast) settings["SYMM_GROUP_NO_MULTICAST"] = "set";
-  if (options_.deterministic) settings["SYMM_GROUP_DETERMINISTIC"] = "set";
-  if (seat_.session->fabric() && !device.is_host()) settings["forced handles"] = "fabric";
-  return absl::OkStatus();
-}
-
-absl::Status Member::TakeSeat(const v1::JoinReply& joined) {
+absl::Status Member::TakeSeat(uint64_t timeout_ms) {
+  const v1::JoinReply& joined = seat_.membership->group;
+  for (const v1::Seat& seat : joined.seats()) previous_ranks_.push_back(seat.previous_rank());
   seat_.id.set_group_id(joined.group_id());
   seat_.id.set_rank(joined.rank());
   seat_.size = joined.devices_size();
@@ -99,7 +33,7 @@ absl::Status Member::TakeSeat(const v1::JoinReply& joined) {
   rules_ = std::exchange(tuning_, {}).RulesFor(shape_.topology, shape_.size);
   no_multicast_ = options_.no_multicast ? "SYMM_GROUP_NO_MULTICAST is set"
                                         : WhyNoMulticast(shape_, *seat_.device);
-  absl::Status shared = ShareScratch(joined);
+  absl::Status shared = ShareScratch(joined, timeout_ms);
   if (!shared.ok()) Leave().IgnoreError();
   return shared;
 }
@@ -128,14 +62,16 @@ kernels::PlannerSetup Member::SetupOf(const WindowView& scratch) const {
           .rules = rules_};
 }
 
-absl::Status Member::ShareScratch(const v1::JoinReply& joined) {
+absl::Status Member::ShareScratch(const v1::JoinReply& joined, uint64_t timeout_ms) {
   const WindowTerms terms{
       .number = kScratchNumber, .name = "scratch", .no_multicast = no_multicast_};
+  const auto finish = [&](Link& link, WindowView& view) {
+    const auto checks = KnownAnswerCheck(seat_, view, *queue_, [&] { return SetupOf(view); });
+    return SetUpMulticast(link, seat_, view, timeout_ms, checks);
+  };
   SYMM_ASSIGN_OR_RETURN(WindowView shared,
-                        Rendezvous(seat_, terms, PrepareDevice(joined), timeout_ms()));
-  WindowView& scratch = scratch_.emplace(std::move(shared));
-  const auto checks = KnownAnswerCheck(seat_, scratch, *queue_, [&] { return SetupOf(scratch); });
-  SYMM_RETURN_IF_ERROR(SetUpMulticast(seat_, scratch, timeout_ms(), checks));
+                        Rendezvous(seat_, terms, PrepareDevice(joined), timeout_ms, finish));
+  const WindowView& scratch = scratch_.emplace(std::move(shared));
   no_multicast_ = scratch.no_multicast;
   planner_ = std::make_unique<kernels::Planner>(SetupOf(scratch));
   if (scratch.has_sibling && !seat_.device->is_host()) {
@@ -145,12 +81,18 @@ absl::Status Member::ShareScratch(const v1::JoinReply& joined) {
 }
 
 absl::Status Member::Leave() {
+  if (leaving_.exchange(true)) return Queue::Closed();
   Janitor& janitor = seat_.session->janitor();
   if (queue_ != nullptr) queue_->Close();
-  janitor.Drain(seat_.id);
+  janitor.Drain(*seat_.membership);
   // Leaving releases every window, and the owner of registered memory may then free it.
   if (!janitor.paused() || janitor.OwesDrops()) janitor.Sweep();
-  const absl::Status left = seat_.session->connection().Leave(seat_.id);
+  seat_.holdings().Update([&](Holdings::Contents&) { seat_.membership->page_fd = nullptr; });
+  const absl::Status left = seat_.session->connection().Retry([&](Link& link) {
+    // A new daemon has heard of it already, in the announcement.
+    absl::Status status = link.Leave(seat_.id);
+    return absl::IsNotFound(status) ? absl::OkStatus() : status;
+  });
   {
     const std::scoped_lock lock(mutex_);
     if (scratch_.has_value()) Retire(seat_, *scratch_, nullptr);
@@ -164,7 +106,8 @@ absl::Status Member::Leave() {
 absl::Status Member::Abort() {
   // Our own waits end even if the daemon has gone.
   if (abi::LoadWord(page().abort) == 0) abi::StoreWord(page().abort, seat_.id.rank() + 1);
-  return Annotate(seat_.session->connection().Abort(seat_.id), "abort group " + Quote(name_));
+  return Annotate(seat_.Retry([&](Link& link) { return link.Abort(seat_.id); }),
+                  "abort group " + Quote(name_));
 }
 
 void Member::SetTimeout(uint64_t timeout_ms) {
@@ -181,25 +124,25 @@ Verdict Member::Check() {
 
 absl::Status Member::CheckUsable() {
   SYMM_RETURN_IF_ERROR(Check().status);
-  const std::scoped_lock lock(mutex_);
-  return scratch_.has_value() ? absl::OkStatus() : Queue::Closed();
+  return leaving_ ? Queue::Closed() : absl::OkStatus();
 }
 
-WindowTerms Member::NextWindow(const std::string& name) {
-  return {++last_window_number_, name, pad_bytes_,
-          no_multicast_.empty() ? "" : "its group has none: " + no_multicast_};
+WindowTerms Member::NextWindow(const std::string& name) const {
+  WindowTerms terms{0, name, pad_bytes_,
+                    no_multicast_.empty() ? "" : "its group has none: " + no_multicast_};
+  seat_.holdings().Update(
+      [&](Holdings::Contents&) { terms.number = seat_.membership->rendezvous.OpenNext(); });
+  return terms;
 }
 
 absl::StatusOr<WindowView> Member::MakeWindow(const WindowTerms& terms,
-                                              const OfferedBuffer& buffer) {
-  absl::StatusOr<WindowView> view = Rendezvous(seat_, terms, buffer, timeout_ms());
-  absl::Status status = view.status();
-  if (view.ok()) {
-    status = SetUpMulticast(seat_, *view, timeout_ms());
-    if (status.ok()) return view;
-    Retire(seat_, *view, nullptr);
-  }
-  return Annotate(status,
+                                              const OfferedBuffer& buffer) const {
+  absl::StatusOr<WindowView> view =
+      Rendezvous(seat_, terms, buffer, timeout_ms(), [&](Link& link, WindowView& made) {
+        return SetUpMulticast(link, seat_, made, timeout_ms());
+      });
+  if (view.ok()) return view;
+  return Annotate(view.status(),
                   absl::StrFormat("rendezvous %s in group %s", Quote(terms.name), Quote(name_)));
 }
 
@@ -207,9 +150,18 @@ absl::StatusOr<std::shared_ptr<Fence>> Member::Mark(StreamHandle stream) {
   return queue_->Mark(stream);
 }
 
-absl::Status Member::Submit(absl::FunctionRef<absl::Status(Queue&)> launch) {
+absl::Status Member::Submit(absl::FunctionRef<absl::Status(Queue&)> launch,
+                            abi::Operation collective) {
   if (HasFailed(page())) return Check().status;
-  SYMM_RETURN_IF_ERROR(launch(*queue_));
+  // For `symmctl groups`. Callers order a group's collectives, so this needs no lock.
+  const bool counts = collective != abi::Operation::kNone;
+  const uint64_t before = abi::LoadWord(page().issued);
+  if (counts)
+    abi::StoreWord(page().issued, (before | 0xff) + 1 + static_cast<uint64_t>(collective));
+  if (absl::Status refusal = launch(*queue_); !refusal.ok()) {
+    if (counts) abi::StoreWord(page().issued, before);
+    return refusal;
+  }
   // On the host's null stream the call has run by now.
   return HasFailed(page()) ? Check().status : absl::OkStatus();
 }

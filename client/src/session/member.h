@@ -28,6 +28,8 @@ struct JoinOptions {
   bool deterministic = false;
 };
 
+enum class Regrouping : uint8_t { kShrink, kReplace };
+
 // One rank of one group. Thread-safe. Its arguments have been checked by the caller.
 class Member {
  public:
@@ -37,7 +39,7 @@ class Member {
   Member& operator=(const Member&) = delete;
   ~Member();
 
-  // Must be called once: a member that is merely destroyed is lost when its client goes.
+  // Must be called: a member that is merely destroyed is lost when its client goes.
   absl::Status Leave();
   absl::Status Abort();
   void SetTimeout(uint64_t timeout_ms);
@@ -47,23 +49,29 @@ class Member {
   absl::Status CheckUsable();
 
   // Splits and rendezvous are matched by number, so take one in the order that the caller asked.
-  uint64_t NextSplitNumber() { return ++last_split_number_; }
-  WindowTerms NextWindow(const std::string& name);
+  uint64_t NextSplitNumber() const;
+  WindowTerms NextWindow(const std::string& name) const;
   // Null for kNoColor. The name, rank and size in `options` are ignored.
   absl::StatusOr<std::shared_ptr<Member>> Split(uint64_t number, int color, int key,
                                                 const JoinOptions& options) const;
-  absl::StatusOr<WindowView> MakeWindow(const WindowTerms& terms, const OfferedBuffer& buffer);
+  // This rank in the next generation.
+  absl::StatusOr<std::shared_ptr<Member>> Regroup(Regrouping how, std::span<const int> exclude,
+                                                  uint64_t timeout_ms) const;
+  absl::StatusOr<WindowView> MakeWindow(const WindowTerms& terms,
+                                        const OfferedBuffer& buffer) const;
   void SetPadBytes(uint64_t bytes) { pad_bytes_ = bytes; }
   // A fence behind the stream and this member's collectives.
   absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream);
 
   const kernels::Planner& planner() const { return *planner_; }
   // Runs `launch` on this member's queue, unless the group has failed.
-  absl::Status Submit(absl::FunctionRef<absl::Status(Queue&)> launch);
+  absl::Status Submit(absl::FunctionRef<absl::Status(Queue&)> launch,
+                      abi::Operation collective = abi::Operation::kNone);
 
   const Seat& seat() const { return seat_; }
   const std::string& name() const { return name_; }
   uint64_t generation() const { return generation_; }
+  const std::vector<int>& previous_ranks() const { return previous_ranks_; }
   const kernels::GroupShape& shape() const { return shape_; }
   uint64_t scratch_bytes() const { return scratch_bytes_; }
   // Why the group has no multicast. Empty if it has.
@@ -74,11 +82,15 @@ class Member {
  private:
   Member(std::shared_ptr<Session> session, const JoinOptions& options);
 
-  // Makes the status page, and fills in all but the name, size and rank.
-  absl::Status Apply(v1::JoinRequest& request);
-  absl::Status TakeSeat(const v1::JoinReply& joined);
+  absl::Status Enrol(absl::StatusOr<v1::JoinReply> (Link::*ask)(const v1::JoinRequest&),
+                     v1::JoinRequest request);
+  // Fills in what every kind of join has, and returns the new status page's descriptor.
+  absl::StatusOr<std::shared_ptr<const GuardedFd>> Apply(v1::JoinRequest& request);
+  void Record(const v1::JoinReply& joined, std::shared_ptr<const GuardedFd> page_fd,
+              Holdings::Contents& held);
+  absl::Status TakeSeat(uint64_t timeout_ms);
   OfferedBuffer PrepareDevice(const v1::JoinReply& joined);
-  absl::Status ShareScratch(const v1::JoinReply& joined);
+  absl::Status ShareScratch(const v1::JoinReply& joined, uint64_t timeout_ms);
   kernels::PlannerSetup SetupOf(const WindowView& scratch) const;
   abi::StatusPage& page() const { return *static_cast<abi::StatusPage*>(page_->data()); }
   uint64_t timeout_ms() const { return abi::LoadWord(page().timeout_ns) / 1'000'000; }
@@ -88,6 +100,7 @@ class Member {
   Seat seat_;
   std::string name_;
   uint64_t generation_ = 0;
+  std::vector<int> previous_ranks_;
   kernels::GroupShape shape_{};
   TuningFile tuning_;  // Only until the group's shape is known.
   std::vector<kernels::Rule> rules_;
@@ -97,8 +110,7 @@ class Member {
   std::unique_ptr<const kernels::Planner> planner_;
   std::shared_ptr<Queue> queue_;
 
-  std::atomic<uint64_t> last_window_number_{0};
-  std::atomic<uint64_t> last_split_number_{0};
+  std::atomic<bool> leaving_{false};
   std::atomic<uint64_t> pad_bytes_{options_.pad_bytes};
   std::mutex mutex_;  // Guards the rest.
   std::optional<WindowView> scratch_;

@@ -5,12 +5,13 @@
 namespace symm::client {
 namespace {
 
-absl::Status AddDevice(const Seat& seat, const std::string& fabric_handle, WindowView& view) {
+absl::Status AddDevice(Link& link, const Seat& seat, const std::string& fabric_handle,
+                       WindowView& view) {
   ShareableHandle object{.value = fabric_handle};
   if (fabric_handle.empty()) {
     v1::ChannelRequest::Fetch fetch = FetchFor(seat, view.number);
     fetch.set_multicast(true);
-    SYMM_ASSIGN_OR_RETURN(std::vector<UniqueFd> fetched, seat.session->connection().Fetch(fetch));
+    SYMM_ASSIGN_OR_RETURN(std::vector<UniqueFd> fetched, link.Fetch(fetch));
     object.descriptor = std::move(fetched.front());
   }
   SYMM_ASSIGN_OR_RETURN(
@@ -26,13 +27,13 @@ absl::Status MapObject(WindowView& view) {
 
 }  // namespace
 
-absl::Status SetUpMulticast(const Seat& seat, WindowView& view, uint64_t timeout_ms,
+absl::Status SetUpMulticast(Link& link, const Seat& seat, WindowView& view, uint64_t timeout_ms,
                             std::span<const MulticastStep> checks) {
   if (!std::exchange(view.multicast_due, false)) return absl::OkStatus();
   v1::MulticastReply reply;
   std::vector<MulticastStep> steps = {
       {v1::MULTICAST_STEP_CREATE, absl::OkStatus},
-      {v1::MULTICAST_STEP_ADD, [&] { return AddDevice(seat, reply.handle(), view); }},
+      {v1::MULTICAST_STEP_ADD, [&] { return AddDevice(link, seat, reply.handle(), view); }},
       {v1::MULTICAST_STEP_BIND, [&] { return view.binding->Bind(view.buffer->segment.mapping); }},
       {v1::MULTICAST_STEP_MAP, [&] { return MapObject(view); }}};
   steps.insert(steps.end(), checks.begin(), checks.end());
@@ -44,7 +45,7 @@ absl::Status SetUpMulticast(const Seat& seat, WindowView& view, uint64_t timeout
     request.set_step(step.name);
     request.set_timeout_ms(timeout_ms);
     if (const absl::Status done = step.work(); !done.ok()) ToProto(done, request.mutable_error());
-    SYMM_ASSIGN_OR_RETURN(reply, seat.session->connection().Multicast(request));
+    SYMM_ASSIGN_OR_RETURN(reply, link.Multicast(request));
     if (reply.no_multicast().empty()) continue;
     // Every rank has finished the step, so none is still using the object.
     view.no_multicast = reply.no_multicast();

@@ -19,7 +19,7 @@ struct MulticastStep {
 // end with that address, or all with the same `view.no_multicast`.
 //
 // An error means that a rank is late or gone. The caller must then retire the view.
-absl::Status SetUpMulticast(const Seat& seat, WindowView& view, uint64_t timeout_ms,
+absl::Status SetUpMulticast(Link& link, const Seat& seat, WindowView& view, uint64_t timeout_ms,
                             std::span<const MulticastStep> checks = {});
 
 }  // namespace symm::client

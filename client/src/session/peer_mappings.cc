@@ -14,7 +14,7 @@ struct PeerMappings::Wanted {
         part(static_cast<int>(at % kRegionsPerOffer)),
         region(&offers.offers(rank).regions(part)),
         kind(KindOf(offers.offers(rank), part)),
-        key(offers.offers(rank).client_id(), region->segment_id()) {}
+        key(offers.offers(rank).instance(), region->segment_id()) {}
 
   size_t index;
   int rank;
@@ -25,7 +25,7 @@ struct PeerMappings::Wanted {
 };
 
 void PeerMappings::RememberOwn(const Segment& segment) {
-  Remember({connection_.client_id(), segment.id}, segment.mapping);
+  Remember({own_instance_, segment.id}, segment.mapping);
 }
 
 std::shared_ptr<Mapping> PeerMappings::Recall(const SegmentKey& key) {
@@ -44,7 +44,7 @@ void PeerMappings::Remember(const SegmentKey& key, const std::shared_ptr<Mapping
 }
 
 absl::StatusOr<std::vector<UniqueFd>> PeerMappings::FetchDescriptors(
-    std::span<const Wanted> batch, v1::ChannelRequest::Fetch fetch) {
+    Link& link, std::span<const Wanted> batch, v1::ChannelRequest::Fetch fetch) {
   for (const Wanted& wanted : batch) {
     if (!IsDescriptor(wanted.kind)) continue;
     v1::ChannelRequest::Fetch::Item& item = *fetch.add_items();
@@ -52,12 +52,12 @@ absl::StatusOr<std::vector<UniqueFd>> PeerMappings::FetchDescriptors(
     item.set_region(wanted.part);
   }
   if (fetch.items().empty()) return std::vector<UniqueFd>();
-  return connection_.Fetch(fetch);
+  return link.Fetch(fetch);
 }
 
-absl::Status PeerMappings::Import(Device& device, std::span<const Wanted> batch,
+absl::Status PeerMappings::Import(Link& link, Device& device, std::span<const Wanted> batch,
                                   const v1::ChannelRequest::Fetch& fetch, Mappings& mappings) {
-  SYMM_ASSIGN_OR_RETURN(std::vector<UniqueFd> descriptors, FetchDescriptors(batch, fetch));
+  SYMM_ASSIGN_OR_RETURN(std::vector<UniqueFd> descriptors, FetchDescriptors(link, batch, fetch));
   auto descriptor = descriptors.begin();
   for (const Wanted& wanted : batch) {
     ShareableHandle handle{.value = wanted.region->handle()};
@@ -75,8 +75,8 @@ absl::Status PeerMappings::Import(Device& device, std::span<const Wanted> batch,
 }
 
 absl::StatusOr<PeerMappings::Mappings> PeerMappings::MapOffers(
-    Device& device, const v1::RendezvousReply& offers, const v1::ChannelRequest::Fetch& fetch,
-    const Mappings& own) {
+    Link& link, Device& device, const v1::RendezvousReply& offers,
+    const v1::ChannelRequest::Fetch& fetch, const Mappings& own) {
   const std::scoped_lock lock(import_mutex_);
   Mappings mappings(size_t{kRegionsPerOffer} * offers.offers_size());
   std::vector<Wanted> lacking;
@@ -91,7 +91,7 @@ absl::StatusOr<PeerMappings::Mappings> PeerMappings::MapOffers(
 
   for (std::span<const Wanted> rest = lacking; !rest.empty();) {
     const size_t count = std::min(rest.size(), kMaxPacketDescriptors);
-    SYMM_RETURN_IF_ERROR(Import(device, rest.first(count), fetch, mappings));
+    SYMM_RETURN_IF_ERROR(Import(link, device, rest.first(count), fetch, mappings));
     rest = rest.subspan(count);
   }
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "client/src/session/connection.h"
+#include "client/src/session/link.h"
 #include "client/src/session/pool.h"
 
 namespace symm::client {
@@ -17,27 +17,28 @@ class PeerMappings {
  public:
   using Mappings = std::vector<std::shared_ptr<Mapping>>;
 
-  explicit PeerMappings(Connection& connection) : connection_(connection) {}
+  explicit PeerMappings(uint64_t own_instance) : own_instance_(own_instance) {}
 
   void RememberOwn(const Segment& segment);
 
   // Maps every region on offer for `device`. `fetch` names the rendezvous and the rank, and `own`
   // has that rank's regions. The result is indexed by rank * kRegionsPerOffer + region.
-  absl::StatusOr<Mappings> MapOffers(Device& device, const v1::RendezvousReply& offers,
+  absl::StatusOr<Mappings> MapOffers(Link& link, Device& device, const v1::RendezvousReply& offers,
                                      const v1::ChannelRequest::Fetch& fetch, const Mappings& own);
 
  private:
-  using SegmentKey = std::pair<uint64_t, uint64_t>;  // The owning client, and its ID there.
+  using SegmentKey = std::pair<uint64_t, uint64_t>;  // The owner's instance, and its ID there.
   struct Wanted;
 
-  absl::StatusOr<std::vector<UniqueFd>> FetchDescriptors(std::span<const Wanted> batch,
-                                                         v1::ChannelRequest::Fetch fetch);
-  absl::Status Import(Device& device, std::span<const Wanted> batch,
+  static absl::StatusOr<std::vector<UniqueFd>> FetchDescriptors(Link& link,
+                                                                std::span<const Wanted> batch,
+                                                                v1::ChannelRequest::Fetch fetch);
+  absl::Status Import(Link& link, Device& device, std::span<const Wanted> batch,
                       const v1::ChannelRequest::Fetch& fetch, Mappings& mappings);
   std::shared_ptr<Mapping> Recall(const SegmentKey& key);
   void Remember(const SegmentKey& key, const std::shared_ptr<Mapping>& mapping);
 
-  Connection& connection_;
+  const uint64_t own_instance_;
   std::mutex import_mutex_;  // So that two of our ranks never import the same segment.
   std::mutex mutex_;         // Guards the rest.
   std::map<SegmentKey, std::weak_ptr<Mapping>> known_;

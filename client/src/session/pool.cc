@@ -23,6 +23,12 @@ Segment Segment::Of(std::shared_ptr<Mapping> mapping) {
   return {++last_id, std::move(mapping)};
 }
 
+absl::StatusOr<ShareableHandle> Segment::Export() const {
+  if (descriptor == nullptr) return mapping->Export();
+  SYMM_ASSIGN_OR_RETURN(UniqueFd copy, CopyDescriptor(descriptor->fd.get()));
+  return ShareableHandle{.descriptor = std::move(copy)};
+}
+
 absl::StatusOr<Segment> Pool::NewSegment(uint64_t bytes, bool multicast) {
   absl::StatusOr<std::shared_ptr<Mapping>> mapping =
       device_.memory->Create(bytes, {fabric_, multicast});

@@ -6,6 +6,7 @@
 
 #include "client/src/device/device.h"
 #include "client/src/session/range_allocator.h"
+#include "platform/fork_guard.h"
 
 namespace symm::client {
 
@@ -13,8 +14,12 @@ struct Segment {
   // Gives it a new ID.
   static Segment Of(std::shared_ptr<Mapping> mapping);
 
+  absl::StatusOr<ShareableHandle> Export() const;
+
   uint64_t id = 0;  // Unique in this process.
   std::shared_ptr<Mapping> mapping;
+  // Of a retained segment. The driver does not export memory that it has imported.
+  std::shared_ptr<const GuardedFd> descriptor = {};
 };
 
 enum class Placement : uint8_t { kAnywhere, kOwnSegment, kForMulticast };

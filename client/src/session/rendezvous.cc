@@ -13,11 +13,8 @@ static_assert(OnWire(HandleKind::kMemfd) == v1::HANDLE_KIND_MEMFD &&
               OnWire(HandleKind::kFabric) == v1::HANDLE_KIND_FABRIC &&
               OnWire(HandleKind::kLegacyIpc) == v1::HANDLE_KIND_LEGACY_IPC);
 
-absl::Status PrepareOffer(const Seat& seat, const WindowTerms& terms, WindowView& view,
+absl::Status PrepareOffer(Link& link, const WindowTerms& terms, const WindowView& view,
                           v1::RendezvousRequest& request) {
-  const uint64_t table_bytes = 2 * sizeof(uint64_t) * seat.size;
-  SYMM_ASSIGN_OR_RETURN(view.pad, seat.session->Allocate(*seat.device, view.pad_bytes + table_bytes,
-                                                         Placement::kAnywhere));
   v1::Offer& offer = *request.mutable_offer();
   offer.set_kind(OnWire(view.buffer->segment.mapping->kind()));
   offer.set_multicast(view.buffer->origin == Origin::kForMulticast && terms.no_multicast.empty());
@@ -29,7 +26,7 @@ absl::Status PrepareOffer(const Seat& seat, const WindowTerms& terms, WindowView
   std::vector<int> descriptors;
   for (const Allocation* allocation : {view.buffer.get(), view.pad.get()}) {
     const Mapping& mapping = *allocation->segment.mapping;
-    SYMM_ASSIGN_OR_RETURN(ShareableHandle handle, mapping.Export());
+    SYMM_ASSIGN_OR_RETURN(ShareableHandle handle, allocation->segment.Export());
     v1::Region& region = *offer.add_regions();
     region.set_segment_id(allocation->segment.id);
     region.set_segment_bytes(mapping.bytes());
@@ -42,16 +39,19 @@ absl::Status PrepareOffer(const Seat& seat, const WindowTerms& terms, WindowView
     exported.push_back(std::move(handle.descriptor));
   }
   if (descriptors.empty()) return absl::OkStatus();
-  SYMM_ASSIGN_OR_RETURN(const auto tickets, seat.session->connection().Deposit(descriptors));
+  SYMM_ASSIGN_OR_RETURN(const auto tickets, link.Deposit(descriptors));
   request.mutable_tickets()->Add(tickets.begin(), tickets.end());
   return absl::OkStatus();
 }
 
-absl::Status MapPeers(const Seat& seat, const v1::RendezvousReply& offers, WindowView& view) {
+absl::Status MapPeers(Link& link, const Seat& seat, const v1::RendezvousReply& offers,
+                      WindowView& view) {
   SYMM_ASSIGN_OR_RETURN(view.mappings,
                         seat.session->mappings().MapOffers(
-                            *seat.device, offers, FetchFor(seat, view.number),
+                            link, *seat.device, offers, FetchFor(seat, view.number),
                             {view.buffer->segment.mapping, view.pad->segment.mapping}));
+  view.peers.clear();
+  view.pads.clear();
   for (int rank = 0; rank < seat.size; ++rank) {
     const v1::Offer& offer = offers.offers(rank);
     const auto address = [&](int region) {
@@ -61,7 +61,7 @@ absl::Status MapPeers(const Seat& seat, const v1::RendezvousReply& offers, Windo
     view.peers.push_back(address(kBufferRegion));
     view.pads.push_back(address(kPadRegion));
     view.has_sibling |=
-        rank != seat.id.rank() && offer.client_id() == seat.session->connection().client_id();
+        rank != seat.id.rank() && offer.instance() == seat.session->connection().instance();
   }
 
   // No peer has the window until we confirm, so this zeroing can erase no signal.
@@ -71,44 +71,116 @@ absl::Status MapPeers(const Seat& seat, const v1::RendezvousReply& offers, Windo
   return seat.device->memory->Write(view.pad->address(), std::as_bytes(std::span(image)));
 }
 
-absl::Status Meet(const Seat& seat, v1::RendezvousRequest& request, WindowView& view) {
-  Connection& connection = seat.session->connection();
-  SYMM_ASSIGN_OR_RETURN(const v1::RendezvousReply offers, connection.Rendezvous(request));
-  view.id = offers.window_id();
-  view.multicast_due = offers.multicast();
-  view.no_multicast = offers.no_multicast();
-  v1::ConfirmRequest confirmation;
-  *confirmation.mutable_member() = seat.id;
-  confirmation.set_number(view.number);
-  if (const absl::Status mapped = MapPeers(seat, offers, view); !mapped.ok()) {
-    ToProto(mapped, confirmation.mutable_error());
+// One rank's part in one rendezvous, over as many links as it takes.
+class Meeting {
+ public:
+  using Finish = absl::FunctionRef<absl::Status(Link&, WindowView&)>;
+
+  Meeting(const Seat& seat, const WindowTerms& terms, const OfferedBuffer& buffer,
+          uint64_t timeout_ms)
+      : seat_(seat),
+        terms_(terms),
+        view_{.number = terms.number,
+              .name = terms.name,
+              .buffer = buffer.value_or(nullptr),
+              .pad_bytes = terms.pad_bytes},
+        obstacle_(buffer.ok() ? AllocatePad() : buffer.status()) {
+    *request_.mutable_member() = seat.id;
+    request_.set_number(terms.number);
+    request_.set_name(terms.name);
+    request_.set_timeout_ms(timeout_ms);
+    if (!buffer.ok()) return;
+    seat.holdings().Update([&](const Holdings::Contents& held) {
+      for (const uint64_t id : held.Offer(*buffer, *seat.membership))
+        request_.add_earlier_groups(id);
+    });
   }
-  return connection.Confirm(confirmation, absl::Milliseconds(request.timeout_ms()));
-}
+
+  absl::StatusOr<WindowView> Run(Finish set_up_multicast) && {
+    absl::Status outcome;
+    const absl::Status recorded = seat_.Retry([&](Link& link) {
+      outcome = Attempt(link, set_up_multicast);
+      return seat_.holdings().Commit(link, [&](Holdings::Contents&) { Record(outcome); });
+    });
+    if (!recorded.ok()) {
+      outcome = recorded;
+      seat_.holdings().Update([&](Holdings::Contents&) { Record(outcome); });
+    }
+    if (outcome.ok()) return std::move(view_);
+    // If only our reply was lost, the peers have the window and may write to it.
+    if (view_.id != 0) Retire(seat_, view_, nullptr);
+    return outcome;
+  }
+
+ private:
+  absl::Status AllocatePad() {
+    const uint64_t table_bytes = 2 * sizeof(uint64_t) * seat_.size;
+    SYMM_ASSIGN_OR_RETURN(view_.pad,
+                          seat_.session->Allocate(*seat_.device, view_.pad_bytes + table_bytes,
+                                                  Placement::kAnywhere));
+    return absl::OkStatus();
+  }
+
+  absl::Status Attempt(Link& link, Finish set_up_multicast) {
+    v1::RendezvousRequest request = request_;
+    const absl::Status offered =
+        obstacle_.ok() ? PrepareOffer(link, terms_, view_, request) : obstacle_;
+    if (!offered.ok()) ToProto(offered, request.mutable_error());
+    SYMM_ASSIGN_OR_RETURN(const v1::RendezvousReply offers, link.Rendezvous(request));
+    if (offers.published()) return absl::OkStatus();
+
+    view_.id = offers.window_id();
+    view_.multicast_due = offers.multicast();
+    view_.no_multicast = offers.no_multicast();
+    v1::ConfirmRequest confirmation;
+    *confirmation.mutable_member() = seat_.id;
+    confirmation.set_number(view_.number);
+    const absl::Status mapped = MapPeers(link, seat_, offers, view_);
+    if (!mapped.ok()) ToProto(mapped, confirmation.mutable_error());
+    request_.set_confirmed(mapped.ok());
+    SYMM_RETURN_IF_ERROR(link.Confirm(confirmation, absl::Milliseconds(request.timeout_ms())));
+    // The object goes with the daemon that made it, and memory cannot be bound twice.
+    if (view_.multicast_due)
+      obstacle_ = absl::UnavailableError("symmd restarted while multicast was being set up");
+    return set_up_multicast(link, view_);
+  }
+
+  void Record(const absl::Status& outcome) const {
+    Membership& membership = *seat_.membership;
+    membership.rendezvous.Close(view_.number, outcome.ok());
+    membership.out_of_step |=
+        absl::IsDeadlineExceeded(outcome) && request_.earlier_groups().empty();
+    if (!outcome.ok()) return;
+    v1::AnnounceRequest::Window& window = membership.windows[view_.number];
+    window.set_number(view_.number);
+    window.set_id(view_.id);
+    window.set_name(view_.name);
+    window.set_kind(OnWire(view_.buffer->segment.mapping->kind()));
+    window.set_bytes(view_.buffer->bytes);
+    window.set_multicast(view_.multicast != 0);
+  }
+
+  const Seat& seat_;
+  const WindowTerms& terms_;
+  WindowView view_;
+  absl::Status obstacle_;  // Sent in place of the offer.
+  v1::RendezvousRequest request_;
+};
 
 }  // namespace
 
-absl::StatusOr<WindowView> Rendezvous(const Seat& seat, const WindowTerms& terms,
-                                      const OfferedBuffer& buffer, uint64_t timeout_ms) {
-  WindowView view{.number = terms.number,
-                  .name = terms.name,
-                  .buffer = buffer.value_or(nullptr),
-                  .pad_bytes = terms.pad_bytes};
-  v1::RendezvousRequest request;
-  *request.mutable_member() = seat.id;
-  request.set_number(terms.number);
-  request.set_name(terms.name);
-  request.set_timeout_ms(timeout_ms);
-  if (const absl::Status offered =
-          buffer.ok() ? PrepareOffer(seat, terms, view, request) : buffer.status();
-      !offered.ok()) {
-    ToProto(offered, request.mutable_error());
-  }
-  absl::Status met = Meet(seat, request, view);
-  if (met.ok()) return view;
-  // If only our reply was lost, the peers have the window and may write to it.
-  if (view.id != 0) Retire(seat, view, nullptr);
-  return met;
+absl::Status Seat::Retry(absl::FunctionRef<absl::Status(Link&)> attempt) const {
+  return session->connection().Retry([&](Link& link) {
+    absl::Status refusal;
+    holdings().Update([&](Holdings::Contents&) { refusal = membership->refusal; });
+    return refusal.ok() ? attempt(link) : refusal;
+  });
+}
+
+absl::StatusOr<WindowView> Rendezvous(
+    const Seat& seat, const WindowTerms& terms, const OfferedBuffer& buffer, uint64_t timeout_ms,
+    absl::FunctionRef<absl::Status(Link&, WindowView&)> set_up_multicast) {
+  return Meeting(seat, terms, buffer, timeout_ms).Run(set_up_multicast);
 }
 
 v1::ChannelRequest::Fetch FetchFor(const Seat& seat, uint64_t number) {
@@ -120,13 +192,11 @@ v1::ChannelRequest::Fetch FetchFor(const Seat& seat, uint64_t number) {
 }
 
 void Retire(const Seat& seat, const WindowView& view, std::shared_ptr<Fence> fence) {
-  v1::ReleaseRequest::Item window;
-  *window.mutable_member() = seat.id;
-  window.set_number(view.number);
   const HandleKind kind = view.buffer->segment.mapping->kind();
   // Unbinding early would pull this rank's share from under a slower peer's multimem instruction.
   Janitor::Chore chore{.fence = std::move(fence),
-                       .window = window,
+                       .membership = seat.membership,
+                       .window = view.number,
                        .until_passed = {view.mappings.begin(), view.mappings.end()},
                        .until_retired = {view.binding, view.pad},
                        .drop_before_release = kind == HandleKind::kLegacyIpc};

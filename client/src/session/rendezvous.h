@@ -15,8 +15,13 @@ inline constexpr uint64_t kDefaultPadBytes = 9216;
 struct Seat {
   std::shared_ptr<Session> session;
   Device* device = nullptr;
-  v1::MemberId id;
+  v1::MemberId id = {};
   int size = 0;
+  std::shared_ptr<Membership> membership = {};
+
+  Holdings& holdings() const { return session->connection().holdings(); }
+  // Connection::Retry, for a call that needs the daemon to know this rank.
+  absl::Status Retry(absl::FunctionRef<absl::Status(Link&)> attempt) const;
 };
 
 // One rank's view of a window, and the memory behind it.
@@ -51,10 +56,11 @@ struct WindowTerms {
       {};  // Why this rank would not bind even a buffer that is meant for it.
 };
 
-// Offers, maps, zeroes the pad and confirms. An error in `buffer`, or on the way, goes to all
-// ranks.
-absl::StatusOr<WindowView> Rendezvous(const Seat& seat, const WindowTerms& terms,
-                                      const OfferedBuffer& buffer, uint64_t timeout_ms);
+// Offers, maps, zeroes the pad, confirms, and calls `set_up_multicast`. An error in `buffer`, or on
+// the way, goes to all ranks. If the daemon restarts, it starts again from the offer.
+absl::StatusOr<WindowView> Rendezvous(
+    const Seat& seat, const WindowTerms& terms, const OfferedBuffer& buffer, uint64_t timeout_ms,
+    absl::FunctionRef<absl::Status(Link&, WindowView&)> set_up_multicast);
 
 // Names the seat and a rendezvous, and asks for nothing yet.
 v1::ChannelRequest::Fetch FetchFor(const Seat& seat, uint64_t number);

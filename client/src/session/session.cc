@@ -5,7 +5,7 @@
 namespace symm::client {
 
 absl::StatusOr<std::shared_ptr<Session>> Session::Open(const DaemonChoice& choice, bool fabric) {
-  SYMM_ASSIGN_OR_RETURN(std::unique_ptr<Connection> connection, ConnectToDaemon(choice));
+  SYMM_ASSIGN_OR_RETURN(std::unique_ptr<Connection> connection, Connection::Open(choice));
   return std::shared_ptr<Session>(new Session(std::move(connection), fabric));
 }
 

@@ -5,11 +5,11 @@
 #include <mutex>
 
 #include "client/src/session/connection.h"
-#include "client/src/session/discovery.h"
 #include "client/src/session/janitor.h"
 #include "client/src/session/peer_mappings.h"
 #include "client/src/session/persistent.h"
 #include "client/src/session/pool.h"
+#include "client/src/session/retained.h"
 
 namespace symm::client {
 
@@ -25,6 +25,7 @@ class Session {
   Janitor& janitor() { return janitor_; }
   PeerMappings& mappings() { return mappings_; }
   PersistentAllocations& persistent() { return persistent_; }
+  RetainedBuffers& retained() { return retained_; }
   bool fabric() const { return fabric_; }
 
   absl::StatusOr<std::shared_ptr<const Allocation>> Allocate(Device& device, uint64_t bytes,
@@ -39,7 +40,8 @@ class Session {
   Session(std::unique_ptr<Connection> connection, bool fabric)
       : connection_(std::move(connection)),
         fabric_(fabric),
-        mappings_(*connection_),
+        mappings_(connection_->instance()),
+        retained_(*connection_),
         janitor_(*connection_) {}
 
   const std::unique_ptr<Connection> connection_;
@@ -48,6 +50,7 @@ class Session {
   std::map<int, std::shared_ptr<Pool>> pools_;  // Guarded by mutex_.
   PeerMappings mappings_;
   PersistentAllocations persistent_;
+  RetainedBuffers retained_;
   Janitor janitor_;
 };
 

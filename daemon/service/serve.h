@@ -2,7 +2,7 @@
 
 #include <absl/time/time.h>
 
-#include "daemon/rpc/runtime_dir.h"
+#include "daemon/service/runtime_dir.h"
 
 namespace symm::daemon {
 

@@ -1,4 +1,4 @@
-#include "daemon/rpc/runtime_dir.h"
+#include "daemon/service/runtime_dir.h"
 
 #include <fcntl.h>
 #include <sys/file.h>

@@ -1,0 +1,154 @@
+// The ways in which a Member comes to be: joining, splitting and regrouping.
+
+#include <absl/cleanup/cleanup.h>
+
+#include "client/src/session/member.h"
+#include "platform/random.h"
+#include "platform/text.h"
+#include "proto/rules.h"
+
+namespace symm::client {
+
+absl::StatusOr<std::shared_ptr<Member>> Member::Join(std::shared_ptr<Session> session,
+                                                     const JoinOptions& options) {
+  std::shared_ptr<Member> member(new Member(std::move(session), options));
+  v1::JoinRequest request;
+  request.set_name(options.name);
+  request.set_size(options.size);
+  request.set_rank(options.rank);
+  request.set_timeout_ms(options.timeout_ms);
+  SYMM_RETURN_IF_ERROR(
+      Annotate(member->Enrol(&Link::Join, request),
+               absl::StrFormat("join group %s as rank %d", Quote(options.name), options.rank)));
+  return member;
+}
+
+absl::StatusOr<std::shared_ptr<Member>> Member::Regroup(Regrouping how,
+                                                        std::span<const int> exclude,
+                                                        uint64_t timeout_ms) const {
+  v1::JoinRequest request;
+  request.set_name(name_);
+  request.set_size(seat_.size);
+  request.set_rank(seat_.id.rank());
+  request.set_timeout_ms(timeout_ms);
+  *request.mutable_succession()->mutable_member() = seat_.id;
+  request.mutable_succession()->mutable_exclude()->Add(exclude.begin(), exclude.end());
+  const bool shrinks = how == Regrouping::kShrink;
+
+  // If another rank dies while the new scratch is being shared, all the rest hear of it, and all
+  // ask again.
+  std::shared_ptr<Member> next;
+  absl::Status status;
+  for (int turns = shrinks ? seat_.size : 1; turns > 0; --turns) {
+    next.reset(new Member(seat_.session, options()));
+    status = next->Enrol(shrinks ? &Link::Shrink : &Link::Join, request);
+    if (!absl::IsAborted(status)) break;
+  }
+  SYMM_RETURN_IF_ERROR(
+      Annotate(status, (shrinks ? "shrink group " : "replace ranks of group ") + Quote(name_)));
+  seat_.holdings().Update([&](Holdings::Contents&) {
+    for (int rank = 0; rank < seat_.size; ++rank) {
+      if (std::ranges::count(next->previous_ranks_, rank) == 0)
+        seat_.membership->excluded.insert(rank);
+    }
+  });
+  return next;
+}
+
+absl::Status Member::Enrol(absl::StatusOr<v1::JoinReply> (Link::*ask)(const v1::JoinRequest&),
+                           v1::JoinRequest request) {
+  SYMM_ASSIGN_OR_RETURN(const auto page_fd, Apply(request));
+  Holdings& holdings = seat_.holdings();
+  holdings.Update([&](Holdings::Contents& held) { held.joining.insert(request.key()); });
+  const absl::Cleanup withdraw = [&] {
+    holdings.Update([&](Holdings::Contents& held) { held.joining.erase(request.key()); });
+  };
+  SYMM_RETURN_IF_ERROR(seat_.session->connection().Retry([&](Link& link) -> absl::Status {
+    SYMM_ASSIGN_OR_RETURN(const uint64_t ticket, link.Deposit(page_fd->fd.get()));
+    request.set_status_page_ticket(ticket);
+    SYMM_ASSIGN_OR_RETURN(const v1::JoinReply joined, (link.*ask)(request));
+    return holdings.Commit(link, [&](Holdings::Contents& held) { Record(joined, page_fd, held); });
+  }));
+  return TakeSeat(request.timeout_ms());
+}
+
+uint64_t Member::NextSplitNumber() const {
+  uint64_t number = 0;
+  seat_.holdings().Update(
+      [&](Holdings::Contents&) { number = seat_.membership->splits.OpenNext(); });
+  return number;
+}
+
+absl::StatusOr<std::shared_ptr<Member>> Member::Split(uint64_t number, int color, int key,
+                                                      const JoinOptions& options) const {
+  std::shared_ptr<Member> member;
+  std::shared_ptr<const GuardedFd> page_fd;
+  v1::SplitRequest request;
+  *request.mutable_member() = seat_.id;
+  request.set_number(number);
+  request.set_color(color);
+  request.set_key(key);
+  request.mutable_join()->set_timeout_ms(options.timeout_ms);
+  if (color != kNoColor) {
+    member.reset(new Member(seat_.session, options));
+    const auto applied = member->Apply(*request.mutable_join());
+    page_fd = applied.value_or(nullptr);
+    if (!applied.ok()) ToProto(applied.status(), request.mutable_error());
+  }
+
+  Membership& parent = *seat_.membership;
+  absl::StatusOr<v1::JoinReply> joined;
+  absl::Status status = seat_.Retry([&](Link& link) {
+    v1::SplitRequest attempt = request;
+    if (page_fd != nullptr) {
+      const absl::StatusOr<uint64_t> ticket = link.Deposit(page_fd->fd.get());
+      attempt.mutable_join()->set_status_page_ticket(ticket.value_or(0));
+      if (!ticket.ok()) ToProto(ticket.status(), attempt.mutable_error());
+    }
+    joined = link.Split(attempt);
+    return seat_.holdings().Commit(link, [&](Holdings::Contents& held) {
+      parent.splits.Close(number, joined.ok());
+      parent.out_of_step |= absl::IsDeadlineExceeded(joined.status());
+      if (joined.ok() && member != nullptr) member->Record(*joined, page_fd, held);
+    });
+  });
+  seat_.holdings().Update([&](Holdings::Contents&) { parent.splits.Close(number, false); });
+  if (status.ok())
+    status =
+        joined.ok() && member != nullptr ? member->TakeSeat(options.timeout_ms) : joined.status();
+  SYMM_RETURN_IF_ERROR(Annotate(status, "split group " + Quote(name_)));
+  return member;
+}
+
+absl::StatusOr<std::shared_ptr<const GuardedFd>> Member::Apply(v1::JoinRequest& request) {
+  SYMM_ASSIGN_OR_RETURN(tuning_, TuningFile::OfThisNode());
+  SYMM_ASSIGN_OR_RETURN(UniqueFd fd, CreateSealedMemory("symm-status", abi::kStatusPageBytes));
+  SYMM_ASSIGN_OR_RETURN(SharedMapping mapping, SharedMapping::Map(fd.get(), abi::kStatusPageBytes));
+  page_ = std::make_shared<SharedMapping>(std::move(mapping));
+  SetTimeout(options_.timeout_ms);
+  abi::StoreWord(page().trap, options_.trap_on_failure ? 1 : 0);
+
+  const Device& device = *seat_.device;
+  request.set_key(RandomKey());
+  request.mutable_device()->set_uuid(device.uuid);
+  request.mutable_device()->set_processors(device.processors);
+  request.mutable_device()->set_max_blocks(options_.max_blocks);
+  auto& settings = *request.mutable_settings();
+  settings["back end"] = device.is_host() ? "host" : "cuda";
+  settings["kernel revision"] = kernels::kKernelRevision;
+  settings["tuning table"] = tuning_.Digest();
+  // Only when set, so that ranks on different back ends hear of that and not of these.
+  if (options_.no_multicast) settings["SYMM_GROUP_NO_MULTICAST"] = "set";
+  if (options_.deterministic) settings["SYMM_GROUP_DETERMINISTIC"] = "set";
+  if (seat_.session->fabric() && !device.is_host()) settings["forced handles"] = "fabric";
+  return std::make_shared<GuardedFd>(std::move(fd));
+}
+
+void Member::Record(const v1::JoinReply& joined, std::shared_ptr<const GuardedFd> page_fd,
+                    Holdings::Contents& held) {
+  seat_.membership = std::make_shared<Membership>(Membership{joined, page_, std::move(page_fd)});
+  seat_.membership->rendezvous.OpenZeroth();
+  held.Add(seat_.membership);
+}
+
+}  // namespace symm::client

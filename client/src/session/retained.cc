@@ -1,0 +1,143 @@
+#include "client/src/session/retained.h"
+
+#include <absl/time/clock.h>
+
+#include "platform/random.h"
+#include "platform/text.h"
+
+namespace symm::client {
+namespace {
+
+absl::Status StillLive() { return Invalid("this client has a buffer of it: free that first"); }
+
+std::shared_ptr<const Allocation> AllocationOf(const RetainedRequest& request,
+                                               std::shared_ptr<Mapping> mapping,
+                                               UniqueFd descriptor) {
+  Segment segment = Segment::Of(std::move(mapping));
+  segment.descriptor = std::make_shared<GuardedFd>(std::move(descriptor));
+  return std::make_shared<Allocation>(
+      Allocation{request.device, std::move(segment), 0, request.bytes,
+                 request.for_multicast ? Origin::kForMulticast : Origin::kOwnSegment});
+}
+
+// Never by fabric handle: only a descriptor keeps memory alive.
+absl::StatusOr<std::shared_ptr<const Allocation>> Create(const RetainedRequest& request) {
+  auto mapping = request.device->memory->Create(std::max<uint64_t>(request.bytes, 1),
+                                                {.multicast = request.for_multicast});
+  SYMM_RETURN_IF_ERROR(Annotate(
+      mapping.status(),
+      absl::StrFormat("allocate %s on %s", HumanBytes(request.bytes), request.device->Label())));
+  SYMM_ASSIGN_OR_RETURN(ShareableHandle handle, (*mapping)->Export());
+  return AllocationOf(request, *std::move(mapping), std::move(handle.descriptor));
+}
+
+absl::StatusOr<std::shared_ptr<const Allocation>> Import(Link& link, const RetainedRequest& request,
+                                                         const v1::RetainedBuffer& held) {
+  v1::ChannelRequest::Fetch fetch;
+  fetch.set_retained(request.name);
+  SYMM_ASSIGN_OR_RETURN(std::vector<UniqueFd> fetched, link.Fetch(fetch));
+  ShareableHandle handle{.descriptor = std::move(fetched.front())};
+  SYMM_ASSIGN_OR_RETURN(auto mapping,
+                        request.device->memory->Import(static_cast<HandleKind>(held.kind()), handle,
+                                                       held.segment_bytes()));
+  return AllocationOf(request, std::move(mapping), std::move(handle.descriptor));
+}
+
+}  // namespace
+
+// A GPU process takes a moment to finish exiting, and its kernels may write until it has.
+absl::StatusOr<v1::ClaimReply> RetainedBuffers::AwaitClaim(Link& link,
+                                                           const v1::RetainedBuffer& wanted) const {
+  const absl::Time deadline = absl::Now() + connection_.patience();
+  for (absl::Duration rest = absl::Milliseconds(1);;
+       rest = std::min(2 * rest, absl::Milliseconds(10))) {
+    SYMM_ASSIGN_OR_RETURN(v1::ClaimReply reply, link.ClaimRetained(wanted));
+    if (reply.wait().empty()) return reply;
+    if (absl::Now() >= deadline) return absl::AlreadyExistsError(Printable(reply.wait()));
+    absl::SleepFor(rest);
+  }
+}
+
+// `mapped` is memory that this client already has for the name, under `key`.
+absl::StatusOr<RetainedBuffers::Claim> RetainedBuffers::Acquire(
+    Link& link, const RetainedRequest& request, std::shared_ptr<const Allocation>& mapped,
+    uint64_t key) {
+  v1::KeepRequest keep;
+  v1::RetainedBuffer& buffer = *keep.mutable_buffer();
+  buffer.set_name(request.name);
+  buffer.set_device(request.device->uuid);
+  buffer.set_bytes(request.bytes);
+  buffer.set_lifetime_ms(request.lifetime_ms);
+  buffer.set_for_multicast(request.for_multicast);
+  SYMM_ASSIGN_OR_RETURN(const v1::ClaimReply reply, AwaitClaim(link, buffer));
+
+  Claim claim{mapped, nullptr, reply.has_buffer() && reply.buffer().key() != key};
+  if (reply.has_buffer()) {
+    buffer = reply.buffer();
+    if (claim.restored) {
+      SYMM_ASSIGN_OR_RETURN(claim.allocation, Import(link, request, buffer));
+    }
+  } else {
+    if (mapped == nullptr) {
+      SYMM_ASSIGN_OR_RETURN(mapped, Create(request));
+    }
+    claim.allocation = mapped;
+    buffer.set_kind(static_cast<v1::HandleKind>(mapped->segment.mapping->kind()));
+    buffer.set_segment_bytes(mapped->segment.mapping->bytes());
+    buffer.set_key(key);
+    SYMM_ASSIGN_OR_RETURN(const uint64_t ticket,
+                          link.Deposit(mapped->segment.descriptor->fd.get()));
+    keep.set_ticket(ticket);
+    SYMM_RETURN_IF_ERROR(link.KeepRetained(keep));
+  }
+  SYMM_RETURN_IF_ERROR(connection_.holdings().Commit(link, [&](Holdings::Contents& held) {
+    held.retained[request.name] = {buffer, claim.allocation->segment.descriptor};
+  }));
+  return claim;
+}
+
+absl::StatusOr<RetainedBuffers::Claim> RetainedBuffers::Take(const RetainedRequest& request) {
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<const Allocation> mapped;
+  uint64_t key = RandomKey();
+  const auto known = entries_.find(request.name);
+  if (known != entries_.end()) {
+    if (!known->second.token.expired()) return StillLive();
+    mapped = known->second.allocation;
+    if (mapped->bytes != request.bytes || mapped->device != request.device) {
+      return Error(absl::StatusCode::kFailedPrecondition,
+                   "it has %d bytes on %s; ask for the same, or drop it", mapped->bytes,
+                   mapped->device->Label());
+    }
+    connection_.holdings().Update(
+        [&](Holdings::Contents& held) { key = held.retained.at(request.name).buffer.key(); });
+  }
+  SYMM_ASSIGN_OR_RETURN(Claim claim, connection_.Retry([&](Link& link) {
+    return Acquire(link, request, mapped, key);
+  }));
+  claim.restored |= known != entries_.end();
+  claim.token = std::make_shared<char>();
+  entries_[request.name] = {claim.allocation, claim.token};
+  return claim;
+}
+
+absl::StatusOr<std::shared_ptr<const Allocation>> RetainedBuffers::Drop(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  const auto known = entries_.find(name);
+  if (known != entries_.end() && !known->second.token.expired()) return StillLive();
+  v1::Selector selector;
+  selector.set_name(name);
+  bool may_be_gone = known != entries_.end();
+  const auto drop = [&](Link& link) {
+    const absl::Status dropped = link.DropRetained(selector);
+    if (!std::exchange(may_be_gone, true) || !absl::IsNotFound(dropped))
+      SYMM_RETURN_IF_ERROR(dropped);
+    return connection_.holdings().Commit(
+        link, [&](Holdings::Contents& held) { held.retained.erase(name); });
+  };
+  SYMM_RETURN_IF_ERROR(connection_.Retry(drop));
+  if (known == entries_.end()) return nullptr;
+  return std::move(entries_.extract(known).mapped().allocation);
+}
+
+}  // namespace symm::client

@@ -1,0 +1,33 @@
+// What the core needs from the rest of the daemon.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "daemon/core/multicast.h"
+#include "daemon/core/reply.h"
+#include "symm/v1/listings.pb.h"
+#include "symm/v1/recovery.pb.h"
+
+namespace symm::daemon {
+
+// None may block for long, and each does nothing unless it is set.
+struct Hooks {
+  // Called with no lock held. A multicast object comes back through DeliverMulticast.
+  Disposer dispose = [](const std::vector<UniqueFd>&) {};
+  std::function<void(const MulticastOrder&)> make_multicast = [](const MulticastOrder&) {};
+
+  // Called under the registry's lock.
+  std::function<void(const v1::Event&)> journal = [](const v1::Event&) {};
+  std::function<bool(pid_t)> is_stopped = [](pid_t) { return false; };
+  // Takes a slot for an object that an earlier daemon made.
+  std::function<std::shared_ptr<const MulticastObject>()> count_multicast = [] {
+    return std::make_shared<MulticastObject>();
+  };
+  // Stores a retained buffer for the next daemon, when it is new and when its record changes.
+  std::function<void(const v1::RetainedRecord&, int descriptor)> keep =
+      [](const v1::RetainedRecord&, int) {};
+  std::function<void(uint64_t id)> forget = [](uint64_t) {};
+};
+
+}  // namespace symm::daemon

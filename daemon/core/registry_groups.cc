@@ -1,0 +1,239 @@
+// Forming groups, and ending them.
+
+#include <algorithm>
+
+#include "daemon/core/transaction.h"
+#include "daemon/core/validation.h"
+#include "platform/random.h"
+#include "platform/text.h"
+#include "proto/rules.h"
+
+namespace symm::daemon {
+namespace {
+
+absl::Status ShrinkOrReplace() {
+  return absl::FailedPreconditionError(
+      "some ranks asked to shrink the group, and others to replace ranks; all must ask the same");
+}
+
+}  // namespace
+
+absl::StatusOr<Member> Registry::NewMember(ClientId client, const v1::JoinRequest& request,
+                                           Outbox& outbox) {
+  SYMM_ASSIGN_OR_RETURN(auto page, RedeemPage(client, request.status_page_ticket(), outbox));
+  const Client& caller = state_.clients.at(client);
+  SYMM_RETURN_IF_ERROR(CheckRoom(state_, caller.space.uid, Resource::kRanks));
+  if (!state_.formations.contains({caller.space, request.name()})) {
+    SYMM_RETURN_IF_ERROR(CheckRoom(state_, caller.space.uid, Resource::kGroups));
+  }
+  Member member{.rank = request.rank(),
+                .client = client,
+                .device = request.device(),
+                .mapping = std::move(page)};
+  member.seat.set_instance(caller.instance);
+  member.seat.set_key(request.key());
+  member.seat.set_pid(caller.pid);
+  member.seat.set_previous_rank(request.has_succession() ? request.rank() : -1);
+  return member;
+}
+
+const Group* Registry::Latest(const QualifiedName& name) const {
+  const Group* latest = nullptr;
+  for (const auto& [key, group] : state_.groups) {
+    if (group.identity().name != name.name || key.space != name.space) continue;
+    if (latest == nullptr || group.identity().generation > latest->identity().generation)
+      latest = &group;
+  }
+  return latest;
+}
+
+absl::StatusOr<Group*> Registry::EndGeneration(ClientId client, const v1::JoinRequest& request,
+                                               Outbox& outbox) {
+  const v1::MemberId& old = request.succession().member();
+  SYMM_ASSIGN_OR_RETURN(Group* const group, FindGroup(client, old));
+  if (request.name() != group->identity().name || request.rank() != old.rank() ||
+      std::cmp_not_equal(request.size(), group->members().size())) {
+    return Invalid("a succession needs the old generation's name, size and rank");
+  }
+  SYMM_RETURN_IF_ERROR(group->End(request.succession(), outbox));
+  return group;
+}
+
+absl::StatusOr<Member> Registry::Admit(ClientId client, const v1::JoinRequest& request,
+                                       absl::Time now, Outbox& outbox) {
+  SYMM_ASSIGN_OR_RETURN(Member member, NewMember(client, request, outbox));
+  SYMM_RETURN_IF_ERROR(Validate(request));
+  if (request.has_succession()) {
+    SYMM_ASSIGN_OR_RETURN(Group* const old, EndGeneration(client, request, outbox));
+    if (old->shrink().waiting() == 0) return member;
+    old->shrink().Fail(ShrinkOrReplace(), outbox);
+    if (const auto open = state_.formations.find(old->name()); open != state_.formations.end()) {
+      open->second.Doom(ShrinkOrReplace(), now);
+    }
+    return ShrinkOrReplace();
+  }
+  const Group* latest = Latest({state_.clients.at(client).space, request.name()});
+  if (latest == nullptr || std::cmp_greater_equal(request.rank(), latest->members().size()))
+    return member;
+  const Member& holder = latest->members()[request.rank()];
+  if (!holder.present() || holder.excluded) return member;
+  return Error(absl::StatusCode::kAlreadyExists,
+               "rank %d is held by pid %d in generation %d; that rank must leave first, or use "
+               "another name",
+               holder.rank, holder.seat.pid(), latest->identity().generation);
+}
+
+void Registry::Join(ClientId client, const v1::JoinRequest& request, absl::Time now,
+                    Reply<v1::JoinReply> reply) {
+  Transaction transaction(*this);
+  if (absl::StatusOr<Member> member = Admit(client, request, now, transaction.outbox());
+      member.ok()) {
+    const QualifiedName name{state_.clients.at(client).space, request.name()};
+    Formation& formation = state_.formations.try_emplace(name, now).first->second;
+    formation.Add({*std::move(member), request, std::move(reply)}, now);
+  } else {
+    transaction.outbox().Send(reply, member.status());
+  }
+  Tidy(now, transaction.outbox());
+}
+
+void Registry::Shrink(ClientId client, const v1::JoinRequest& request, absl::Time now,
+                      Reply<v1::JoinReply> reply) {
+  Transaction transaction(*this);
+  Outbox& outbox = transaction.outbox();
+  const auto add = [&]() -> absl::Status {
+    SYMM_ASSIGN_OR_RETURN(Member member, NewMember(client, request, outbox));
+    SYMM_RETURN_IF_ERROR(Validate(request));
+    SYMM_ASSIGN_OR_RETURN(Group* const old, EndGeneration(client, request, outbox));
+    const auto open = state_.formations.find(old->name());
+    const auto replaces = [&](const Arrival& arrival) {
+      return arrival.request.succession().member().group_id() == old->identity().id;
+    };
+    if (open != state_.formations.end() && std::ranges::any_of(open->second.arrivals(), replaces)) {
+      open->second.Doom(ShrinkOrReplace(), now);
+      return ShrinkOrReplace();
+    }
+    old->shrink().Add({std::move(member), request, std::exchange(reply, nullptr)}, now, outbox);
+    return absl::OkStatus();
+  };
+  if (const absl::Status refusal = add(); !refusal.ok()) outbox.Send(reply, refusal);
+  Tidy(now, outbox);
+}
+
+// The new groups are founded in one step, so a rank that dies is always in a group that can say so.
+void Registry::Split(ClientId client, const v1::SplitRequest& request, absl::Time now,
+                     Reply<v1::JoinReply> reply) {
+  Transaction transaction(*this);
+  Outbox& outbox = transaction.outbox();
+  absl::StatusOr<Member> member = NewMember(client, request.join(), outbox);
+  const absl::StatusOr<Group*> group = FindGroup(client, request.member());
+  absl::Status status = group.status();
+  status.Update(Validate(request));
+  if (status.ok()) status = CheckRoom(state_, (*group)->identity().space.uid, Resource::kWindows);
+  SplitWish wish{request};
+  if (!request.has_error() && request.color() != kNoColor) {
+    if (member.ok()) {
+      wish.member = *std::move(member);
+    } else if (absl::IsResourceExhausted(member.status())) {
+      ToProto(member.status(), wish.request.mutable_error());
+    } else {
+      status.Update(member.status());
+    }
+  }
+  if (!status.ok()) {
+    outbox.Send(reply, status);
+    return;
+  }
+  for (Formation& part : (*group)->Split(std::move(wish), now, std::move(reply), outbox)) {
+    Settle({(*group)->identity().space, part.arrivals().front().request.name()}, part, now, outbox);
+  }
+}
+
+void Registry::Settle(const QualifiedName& name, Formation& formation, absl::Time now,
+                      Outbox& outbox) {
+  if (formation.verdict().ok()) {
+    Found(name, formation, now, outbox);
+    return;
+  }
+  outbox.Tell("not_formed", name, 0, 0,
+              absl::StrFormat("group %s (uid %d) did not form: %s", Quote(name.name),
+                              name.space.uid, formation.verdict().message()));
+  for (Arrival& arrival : formation.arrivals()) outbox.Send(arrival.reply, formation.verdict());
+}
+
+void Registry::Found(const QualifiedName& name, Formation& formation, absl::Time now,
+                     Outbox& outbox) {
+  std::vector<Member> members(formation.arrivals().size());
+  for (Arrival& arrival : formation.arrivals()) {
+    members[arrival.request.rank()] = std::move(arrival.member);
+  }
+  GroupKey key{++counters_.group, name.space};
+  while (state_.groups.contains(key)) key.id = ++counters_.group;
+  // The name may have been forgotten while still in use.
+  const Group* latest = Latest(name);
+  const uint64_t generation =
+      ++generations_.Note(name, latest != nullptr ? latest->identity().generation : 0);
+  const Group::Identity identity{
+      key.id, name.space, name.name, generation, now, RandomBytes(kSecretBytes), ledger_};
+  const Group& group =
+      state_.groups.try_emplace(key, identity, std::move(members), counters_.window).first->second;
+  group.Tell("formed", absl::StrFormat("formed with size %d", group.members().size()), outbox);
+  for (Arrival& arrival : formation.arrivals())
+    outbox.Send(arrival.reply, group.ReplyTo(arrival.request.rank()));
+}
+
+absl::Status Registry::Leave(ClientId client, const v1::MemberId& member, absl::Time now) {
+  Transaction transaction(*this);
+  SYMM_ASSIGN_OR_RETURN(Group* const group, FindGroup(client, member));
+  group->Depart(member.rank(), MemberState::kLeft, /*lingers=*/false, transaction.outbox());
+  Tidy(now, transaction.outbox());
+  return absl::OkStatus();
+}
+
+absl::Status Registry::Abort(ClientId client, const v1::MemberId& member, absl::Time now) {
+  Transaction transaction(*this);
+  SYMM_ASSIGN_OR_RETURN(Group* const group, FindGroup(client, member));
+  group->Abort(member.rank() + 1, transaction.outbox());
+  // Unlike the abort that began it, this one also ends a regrouping.
+  const absl::Status cause = ExplainAbort(member.rank() + 1).status;
+  group->shrink().Fail(cause, transaction.outbox());
+  const auto open = state_.formations.find(group->name());
+  const auto succeeds = [&](const Arrival& arrival) {
+    return arrival.request.succession().member().group_id() == member.group_id();
+  };
+  if (open != state_.formations.end() && std::ranges::any_of(open->second.arrivals(), succeeds)) {
+    open->second.Cancel(cause);
+  }
+  Tidy(now, transaction.outbox());
+  return absl::OkStatus();
+}
+
+absl::Status Registry::AbortGroup(ClientId client, const v1::Selector& selector, absl::Time now) {
+  Transaction transaction(*this);
+  SYMM_RETURN_IF_ERROR(CheckClient(client));
+  std::set<QualifiedName> names;
+  std::vector<Group*> groups;
+  std::vector<Formation*> formations;
+  for (auto& [key, group] : state_.groups) {
+    if (!state_.Sees(client, key.space) || !Selects(selector, group.identity().name, key.id))
+      continue;
+    names.insert(group.name());
+    groups.push_back(&group);
+  }
+  for (auto& [name, formation] : state_.formations) {
+    if (!state_.Sees(client, name.space) || !Selects(selector, name.name, 0)) continue;
+    names.insert(name);
+    formations.push_back(&formation);
+  }
+  SYMM_RETURN_IF_ERROR(CheckSelection(selector, "group", names.size()));
+  const absl::Status cause = ExplainAbort(abi::AbortWord::kByOperator).status;
+  for (Group* group : groups) {
+    group->Abort(abi::AbortWord::kByOperator, transaction.outbox());
+    group->shrink().Fail(cause, transaction.outbox());
+  }
+  for (Formation* formation : formations) formation->Cancel(cause);
+  Tidy(now, transaction.outbox());
+  return absl::OkStatus();
+}
+
+}  // namespace symm::daemon

@@ -1,0 +1,109 @@
+// Making and releasing windows.
+
+#include "daemon/core/transaction.h"
+#include "daemon/core/validation.h"
+#include "platform/text.h"
+#include "proto/rules.h"
+
+namespace symm::daemon {
+
+// A mapping cannot be revoked, so a rank that the others have given up on keeps its access.
+Group::Obstacle Registry::ObstacleIn(const Namespace& space) const {
+  return [this, space](const v1::RendezvousRequest& request) -> std::string {
+    if (request.has_error()) return "";
+    GroupKey key{0, space};
+    for (const uint64_t id : request.earlier_groups()) {
+      key.id = id;
+      const auto found = state_.groups.find(key);
+      if (found == state_.groups.end()) continue;
+      for (const Member& member : found->second.members()) {
+        if (!member.attached() || !(member.lingering || member.excluded)) continue;
+        const Group::Identity& identity = found->second.identity();
+        return absl::StrFormat(
+            "%s of generation %d of %s has not exited, and can still write to the buffer",
+            member.Label(), identity.generation, Quote(identity.name));
+      }
+    }
+    return "";
+  };
+}
+
+void Registry::Offer(ClientId client, const v1::RendezvousRequest& request, absl::Time now,
+                     Reply<v1::RendezvousReply> reply) {
+  Transaction transaction(*this);
+  const absl::StatusOr<Group*> group = FindGroup(client, request.member());
+  absl::Status status = group.status();
+  status.Update(Validate(request));
+  PendingOffer offer{request, {}, std::move(reply), now};
+  for (const uint64_t ticket : request.tickets()) {
+    absl::StatusOr<UniqueFd> descriptor = Redeem(client, ticket);
+    status.Update(descriptor.status());
+    if (descriptor.ok()) offer.descriptors.push_back(*std::move(descriptor));
+  }
+  if (status.ok()) status = (*group)->CheckRoomToOffer(request.number());
+  if (status.ok() && !(*group)->rendezvous().contains(request.number())) {
+    status = CheckRoom(state_, (*group)->identity().space.uid, Resource::kWindows,
+                       (*group)->members().size());
+  }
+  if (status.ok()) {
+    (*group)->Offer(std::move(offer), ObstacleIn((*group)->identity().space), now,
+                    transaction.outbox());
+  } else {
+    transaction.outbox().Send(offer.reply, status);
+    transaction.outbox().Discard(offer.descriptors);
+  }
+}
+
+void Registry::Confirm(ClientId client, const v1::ConfirmRequest& request, Reply<v1::Empty> reply) {
+  Transaction transaction(*this);
+  if (const absl::StatusOr<Group*> group = FindGroup(client, request.member()); group.ok()) {
+    (*group)->Confirm(request, std::move(reply), transaction.outbox());
+  } else {
+    transaction.outbox().Send(reply, group.status());
+  }
+}
+
+void Registry::Multicast(ClientId client, const v1::MulticastRequest& request, absl::Time now,
+                         Reply<v1::MulticastReply> reply) {
+  std::optional<MulticastOrder> order;
+  {
+    Transaction transaction(*this);
+    const absl::StatusOr<Group*> group = FindGroup(client, request.member());
+    if (const absl::Status status = group.ok() ? Validate(request) : group.status(); status.ok()) {
+      order = (*group)->StepMulticast(request, now, std::move(reply), transaction.outbox());
+    } else {
+      transaction.outbox().Send(reply, status);
+    }
+  }
+  if (order.has_value()) state_.hooks.make_multicast(*order);
+}
+
+void Registry::DeliverMulticast(const MulticastOrder& order, const MulticastResult& result) {
+  Transaction transaction(*this);
+  const auto group = state_.groups.find({order.group_id, order.space});
+  if (group == state_.groups.end()) return;
+  group->second.DeliverMulticast(order.number, result, transaction.outbox());
+}
+
+absl::StatusOr<v1::ReleaseReply> Registry::Release(ClientId client,
+                                                   const v1::ReleaseRequest& request) {
+  if (request.items_size() > kMaxReleaseItems) {
+    return Invalid("one call may release at most %d windows", kMaxReleaseItems);
+  }
+  const std::scoped_lock lock(mutex_);
+  SYMM_RETURN_IF_ERROR(CheckClient(client));
+  for (const auto& item : request.items()) {
+    const absl::StatusOr<Group*> group = FindGroup(client, item.member());
+    if (group.ok()) (*group)->Release(item.member().rank(), item.number());
+  }
+  // A rank that has left may still ask; another namespace's groups look as if they had ended.
+  v1::ReleaseReply reply;
+  for (const auto& item : request.items()) {
+    const auto group =
+        state_.groups.find({item.member().group_id(), state_.clients.at(client).space});
+    reply.add_retired(group == state_.groups.end() || group->second.Retired(item.number()));
+  }
+  return reply;
+}
+
+}  // namespace symm::daemon

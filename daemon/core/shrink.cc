@@ -1,0 +1,68 @@
+#include "daemon/core/shrink.h"
+
+#include <algorithm>
+
+#include "platform/text.h"
+
+namespace symm::daemon {
+
+bool Shrink::Waits(int rank) const {
+  return std::ranges::any_of(arrivals_,
+                             [&](const Arrival& each) { return each.member.rank == rank; });
+}
+
+void Shrink::Add(Arrival arrival, absl::Time now, Outbox& outbox) {
+  if (Waits(arrival.member.rank)) {
+    outbox.Send(arrival.reply,
+                Invalid("rank %d is already shrinking the group", arrival.member.rank));
+    return;
+  }
+  if (arrivals_.empty()) started_ = now;
+  deadline_ = std::min(deadline(), now + absl::Milliseconds(arrival.request.timeout_ms()));
+  arrivals_.push_back(std::move(arrival));
+}
+
+void Shrink::Dismiss(int rank, const absl::Status& cause, Outbox& outbox) {
+  for (Arrival& arrival : arrivals_) {
+    if (arrival.member.rank == rank) outbox.Send(arrival.reply, cause);
+  }
+  std::erase_if(arrivals_, [&](const Arrival& arrival) { return arrival.member.rank == rank; });
+}
+
+void Shrink::Fail(const absl::Status& cause, Outbox& outbox) {
+  for (Arrival& arrival : std::exchange(arrivals_, {})) outbox.Send(arrival.reply, cause);
+}
+
+void Shrink::Expire(absl::Time now, Outbox& outbox) {
+  if (now < deadline()) return;
+  Fail(Error(absl::StatusCode::kDeadlineExceeded,
+             "%s did not ask to shrink within %s; a rank that is stuck must be excluded",
+             RankList(stall().missing), HumanDuration(deadline_ - started_)),
+       outbox);
+}
+
+std::optional<Formation> Shrink::Conclude(absl::Time now) {
+  if (arrivals_.empty() || !stall().missing.empty()) return std::nullopt;
+  std::vector<Arrival> survivors = std::exchange(arrivals_, {});
+  std::ranges::sort(survivors, {}, [](const Arrival& arrival) { return arrival.member.rank; });
+  std::optional<Formation> next(std::in_place, now);
+  int rank = 0;
+  for (Arrival& survivor : survivors) {
+    survivor.request.set_size(static_cast<int>(survivors.size()));
+    survivor.request.set_rank(rank);
+    survivor.member.rank = rank++;
+    next->Add(std::move(survivor), now);
+  }
+  return next;
+}
+
+Stall Shrink::stall() const {
+  Stall stall{"the shrink", {}, {}, started_};
+  for (const Member& member : members_) {
+    if (member.gone() || member.excluded) continue;
+    (Waits(member.rank) ? stall.waiting : stall.missing).push_back(member.rank);
+  }
+  return stall;
+}
+
+}  // namespace symm::daemon

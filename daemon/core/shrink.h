@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "daemon/core/formation.h"
+
+namespace symm::daemon {
+
+// The survivors of a generation, gathering to form a smaller one. Who they are may change while
+// they wait. It can be used again once they have been answered.
+class Shrink {
+ public:
+  // `members` must outlive it.
+  explicit Shrink(const std::vector<Member>& members) : members_(members) {}
+
+  // The arrival's rank is its old one.
+  void Add(Arrival arrival, absl::Time now, Outbox& outbox);
+  // Answers one rank, if it is waiting.
+  void Dismiss(int rank, const absl::Status& cause, Outbox& outbox);
+  void Fail(const absl::Status& cause, Outbox& outbox);
+  void Expire(absl::Time now, Outbox& outbox);
+  // The new generation, settled, once every survivor has asked.
+  std::optional<Formation> Conclude(absl::Time now);
+
+  std::vector<Arrival>& arrivals() { return arrivals_; }
+  size_t waiting() const { return arrivals_.size(); }
+  absl::Time deadline() const { return arrivals_.empty() ? absl::InfiniteFuture() : deadline_; }
+  Stall stall() const;
+
+ private:
+  bool Waits(int rank) const;
+
+  const std::vector<Member>& members_;
+  std::vector<Arrival> arrivals_;
+  absl::Time started_;
+  absl::Time deadline_;
+};
+
+}  // namespace symm::daemon

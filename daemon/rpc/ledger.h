@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "daemon/core/registry.h"
+
+namespace symm::daemon {
+
+// `symmd.state`: the IDs given out, and which clients are alive. The next daemon reads it, to tell
+// a rank that has yet to reconnect from one that died in between. It is mapped, so SIGKILL loses
+// nothing; a reboot ends the clients too. Not thread-safe, but the counters are the registry's.
+class Ledger {
+ public:
+  static constexpr uint32_t kFormat = 1;
+  static constexpr const char* kFileName = "symmd.state";
+
+  // The caller has the directory's lock. A file of another format is refused, and left as it is.
+  static absl::StatusOr<std::unique_ptr<Ledger>> Open(const std::string& directory);
+  Ledger(const Ledger&) = delete;
+  Ledger& operator=(const Ledger&) = delete;
+  ~Ledger();
+
+  Inheritance inheritance() const;
+  // A pidfd for each of the earlier daemon's clients that may still be alive.
+  std::map<Process, UniqueFd> TakeAbsent() { return std::exchange(absent_, {}); }
+
+  void Note(const Process& process, pid_t pid);
+  void Forget(const Process& process);
+
+ private:
+  struct File;
+
+  explicit Ledger(File* file) : file_(file) {}
+  void TakeOver();
+
+  File* file_;
+  std::map<Process, size_t> slots_;
+  std::vector<size_t> free_slots_;
+  std::map<Process, UniqueFd> absent_;
+};
+
+}  // namespace symm::daemon
