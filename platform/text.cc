@@ -3,13 +3,49 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 
 namespace symm {
+namespace {
+
+constexpr const char* kDigits = "0123456789.";
+
+// Zero if it is not a unit.
+absl::Duration TimeUnit(std::string word) {
+  if (word == "us") return absl::Microseconds(1);
+  if (word == "ms") return absl::Milliseconds(1);
+  if (word.size() > 2 && word.ends_with('s')) word.pop_back();
+  if (word == "msec" || word == "millisecond") return absl::Milliseconds(1);
+  if (word == "s" || word == "sec" || word == "second") return absl::Seconds(1);
+  if (word == "m" || word == "min" || word == "minute") return absl::Minutes(1);
+  if (word == "h" || word == "hr" || word == "hour") return absl::Hours(1);
+  if (word == "d" || word == "day") return absl::Hours(24);
+  if (word == "w" || word == "week") return absl::Hours(7 * 24);
+  return absl::ZeroDuration();
+}
+
+// Of "1 h 30min", say. Zero unless each term is a number and a unit.
+absl::Duration SumOfTerms(std::string_view text) {
+  const auto take = [&](const char* characters) {
+    const std::string taken(text.substr(0, text.find_first_not_of(characters)));
+    text.remove_prefix(std::min(text.find_first_not_of(" \t", taken.size()), text.size()));
+    return taken;
+  };
+  absl::Duration sum;
+  while (!text.empty()) {
+    double number = 0;
+    if (!absl::SimpleAtod(take(kDigits), &number)) return absl::ZeroDuration();
+    const absl::Duration unit = TimeUnit(take("abcdefghijklmnopqrstuvwxyz"));
+    if (unit == absl::ZeroDuration()) return unit;
+    sum += number * unit;
+  }
+  return sum;
+}
+
+}  // namespace
 
 std::string Printable(std::string_view text, size_t limit) {
   std::string result;
@@ -37,7 +73,7 @@ std::string HumanBytes(uint64_t bytes) {
 
 absl::StatusOr<uint64_t> ParseBytes(const std::string& text) {
   const std::string clean = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
-  const size_t digits = std::min(clean.find_first_not_of("0123456789."), clean.size());
+  const size_t digits = std::min(clean.find_first_not_of(kDigits), clean.size());
   const std::string unit(absl::StripAsciiWhitespace(clean.substr(digits)));
   int shift = unit.empty() || unit == "b" ? 0 : -1;
   int prefix_shift = 10;
@@ -66,16 +102,13 @@ std::string HumanDuration(absl::Duration duration) {
 }
 
 absl::StatusOr<absl::Duration> ParseDuration(const char* what, const std::string& text) {
-  std::string clean =
-      absl::StrReplaceAll(absl::AsciiStrToLower(absl::StripAsciiWhitespace(text)),
-                          {{" ms", "ms"}, {" s", "s"}, {" min", "m"}, {"min", "m"}, {" h", "h"}});
-  if (clean.find_first_not_of("0123456789.") == std::string::npos) clean += 's';
-  absl::Duration duration;
-  if (absl::ParseDuration(clean, &duration) && duration >= absl::Milliseconds(1) &&
-      duration <= absl::Hours(365 * 24)) {
+  std::string clean = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
+  if (clean.find_first_not_of(kDigits) == std::string::npos) clean += 's';
+  if (const absl::Duration duration = SumOfTerms(clean);
+      duration >= absl::Milliseconds(1) && duration <= absl::Hours(365 * 24)) {
     return duration;
   }
-  return Invalid("%s %s is not valid: use 1 ms to a year, such as 500ms, 30s or 10min", what,
+  return Invalid("%s %s is not valid: use 1 ms to a year, such as 500ms, 30s, 10min or 2d", what,
                  Quote(text));
 }
 

@@ -22,7 +22,11 @@ TEST(Text, DurationsAreReadAsPeopleTypeThem) {
   for (const char* text : {"90", "90s", "90 s", "1.5 min", "1m30s", "90000MS"}) {
     EXPECT_EQ(Must(ParseDuration("it", text)), absl::Seconds(90)) << text;
   }
-  for (const char* text : {"", "0", "-1s", "inf", "1us", "9000h", "1 0s"}) {
+  for (const char* text : {"2d", "2 Days", "48 h", "1d 23hrs 60 minutes", "172800 sec"}) {
+    EXPECT_EQ(Must(ParseDuration("it", text)), absl::Hours(48)) << text;
+  }
+  for (const char* text :
+       {"", "0", "-1s", "inf", "1us", "9000h", "1 0s", "1h30", "1,5s", "1 month", "1:30", "s"}) {
     EXPECT_FALSE(ParseDuration("it", text).ok()) << text;
   }
 }
