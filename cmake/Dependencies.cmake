@@ -10,3 +10,5 @@ find_package(nlohmann_json CONFIG REQUIRED)
 pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET grpc++)
 find_library(SYMM_GRPC_REFLECTION grpc++_reflection HINTS ${GRPC_LIBRARY_DIRS} REQUIRED)
 find_program(SYMM_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
+# Only the header: symmd loads libsystemd when systemd has started it.
+find_path(SYMM_SYSTEMD_INCLUDE systemd/sd-daemon.h REQUIRED)

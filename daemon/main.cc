@@ -1,91 +1,111 @@
-#include <fcntl.h>
-#include <spdlog/sinks/rotating_file_sink.h>
-#include <spdlog/sinks/stdout_color_sinks.h>
-#include <spdlog/spdlog.h>
-
 #include <CLI/CLI.hpp>
 #include <cerrno>
+#include <filesystem>
 #include <iostream>
+#include <map>
 
+#include "daemon/service/config_file.h"
 #include "daemon/service/serve.h"
+#include "daemon/service/sockets.h"
 #include "platform/environment.h"
 #include "platform/text.h"
-#include "proto/rules.h"
 
 namespace symm::daemon {
 namespace {
 
-struct Options {
-  std::string runtime_dir = env::Get(env::kRuntimeDir).value_or(kSystemRuntimeDir);
-  std::string idle_exit;
-  std::string log_level = "info";
-  // Half of what an NVSwitch node has: other libraries draw on the same slots.
-  uint32_t multicast_slots = 64;
-  bool is_private = false;
-  bool detach = false;
+constexpr int kExitBadSettings = 2;
+
+struct Arguments {
+  std::optional<std::string> config;
+  std::map<std::string, std::string> settings;
+  bool check_config = false;
+  Mode mode;
 };
 
-// The original process exits 0 here; the sockets already accept connections.
-absl::Status Detach() {
-  const pid_t child = fork();
-  if (child < 0) return SystemError(errno, "detach");
-  if (child > 0) _exit(0);
-  const UniqueFd null(open("/dev/null", O_RDWR | O_CLOEXEC));
-  if (setsid() < 0 || chdir("/") != 0 || !null.valid()) return SystemError(errno, "detach");
-  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(null.get(), stream);
-  return absl::OkStatus();
+void AddOptions(CLI::App& app, Arguments& arguments) {
+  app.set_version_flag("--version", SYMM_VERSION_STRING);
+  app.add_option_function<std::string>(
+         "--config", [&](const std::string& path) { arguments.config = path; },
+         absl::StrFormat("Settings, as `key = value` lines; %s if serving %s", kDefaultConfigFile,
+                         kSystemRuntimeDir))
+      ->type_name("FILE");
+  app.add_flag("--check-config", arguments.check_config, "Print the settings, and exit");
+  app.add_flag("--private", arguments.mode.is_private, "Serve only this user");
+  app.add_flag("--detach", arguments.mode.detach,
+               "Go to the background once listening, and log to symmd.log in the directory");
+  Settings defaults;
+  for (const Setting& setting : Describe(defaults)) {
+    const std::string name = setting.name;
+    app.add_option_function<std::string>(
+           "--" + name,
+           [&arguments, name](const std::string& text) { arguments.settings[name] = text; },
+           setting.help)
+        ->type_name(setting.kind)
+        ->default_str(setting.show())
+        ->group("Settings");
+  }
 }
 
-absl::Status Run(const Options& options) {
-  absl::Duration idle_exit = absl::InfiniteDuration();
-  if (!options.idle_exit.empty()) {
-    SYMM_ASSIGN_OR_RETURN(idle_exit, ParseDuration("--idle-exit", options.idle_exit));
+// The default file describes the node's daemon. One that is given another directory would
+// otherwise fight it for its admin socket and its port.
+std::optional<std::string> ChooseConfigFile(const Arguments& arguments) {
+  if (arguments.config.has_value() || arguments.mode.is_private) return arguments.config;
+  const auto flag = arguments.settings.find("runtime-dir");
+  const std::filesystem::path directory =
+      flag != arguments.settings.end() ? flag->second
+                                       : env::Get(env::kRuntimeDir).value_or(kSystemRuntimeDir);
+  const bool is_the_nodes = directory.lexically_relative(kSystemRuntimeDir) == ".";
+  if (!is_the_nodes || (access(kDefaultConfigFile, F_OK) != 0 && errno == ENOENT)) {
+    return std::nullopt;
   }
-  SYMM_ASSIGN_OR_RETURN(const auto dir, RuntimeDir::Claim(options.runtime_dir));
-  spdlog::set_default_logger(
-      options.detach ? spdlog::rotating_logger_mt("symmd", dir->path() + "/symmd.log", 1 << 20, 1)
-                     : spdlog::stderr_color_mt("symmd"));
-  spdlog::set_level(spdlog::level::from_str(options.log_level));
-  spdlog::flush_on(spdlog::level::trace);
-  if (options.detach) SYMM_RETURN_IF_ERROR(Detach());
-  // A private daemon inherits these from one rank, but makes multicast objects for any.
-  for (const char* name : {env::kVisibleDevices, env::kMpsPipeDir}) unsetenv(name);
-  return Serve(*dir, idle_exit, options.multicast_slots);
+  return kDefaultConfigFile;
+}
+
+// Flags come before the environment, and that before the file.
+absl::Status Gather(const Arguments& arguments, const std::optional<std::string>& file,
+                    Settings& settings) {
+  if (file.has_value()) SYMM_RETURN_IF_ERROR(ReadConfigFile(*file, settings));
+  settings.runtime_dir = env::Get(env::kRuntimeDir).value_or(settings.runtime_dir);
+  for (const Setting& setting : Describe(settings)) {
+    if (const auto flag = arguments.settings.find(setting.name); flag != arguments.settings.end()) {
+      SYMM_RETURN_IF_ERROR(setting.parse("--" + flag->first, flag->second));
+    }
+  }
+  return CheckDirectories(settings.runtime_dir, settings.admin_dir);
+}
+
+int Fail(const absl::Status& status, int exit_code) {
+  std::cerr << absl::StrFormat("symmd: %s\n", status.message());
+  return exit_code;
 }
 
 int Main(int argc, char** argv) {
-  Options options;
+  Arguments arguments;
   CLI::App app("The symm daemon: group membership, handle exchange and multicast for one node.",
                "symmd");
-  app.set_version_flag("--version", SYMM_VERSION_STRING);
-  app.add_option("--runtime-dir", options.runtime_dir, "Where to put the sockets")
-      ->type_name("DIR")
-      ->capture_default_str();
-  app.add_option("--idle-exit", options.idle_exit, "Exit after this long with no client, e.g. 30s")
-      ->type_name("TIME");
-  app.add_option("--multicast-slots", options.multicast_slots,
-                 "How many multicast objects may exist at once; 0 turns multicast off")
-      ->type_name("N")
-      ->check(CLI::Range(0, 4096))
-      ->capture_default_str();
-  app.add_option("--log-level", options.log_level)
-      ->check(CLI::IsMember({"debug", "info", "warn", "error", "off"}))
-      ->capture_default_str();
-  app.add_flag("--private", options.is_private, "Serve only this user");
-  app.add_flag("--detach", options.detach,
-               "Go to the background once listening, and log to symmd.log in the directory");
+  AddOptions(app, arguments);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
-    std::cerr << "symmd: " << Printable(error.what()) << "\nRun with --help for more.\n";
-    return 2;
+    return Fail(Invalid("%s\nRun with --help for more.", Printable(error.what())),
+                kExitBadSettings);
   }
 
-  const absl::Status status = Run(options);
-  if (status.ok()) return 0;
-  std::cerr << "symmd: " << status.message() << '\n';
-  return absl::IsAlreadyExists(status) ? kExitDirectoryTaken : 1;
+  Settings settings;
+  const std::optional<std::string> file = ChooseConfigFile(arguments);
+  if (const absl::Status status = Gather(arguments, file, settings); !status.ok()) {
+    return Fail(status, kExitBadSettings);
+  }
+  if (arguments.check_config) {
+    std::cout << "# config file: " << (file.has_value() ? Quote(*file) : "none") << '\n';
+    for (const Setting& setting : Describe(settings)) {
+      std::cout << setting.name << " = " << setting.show() << '\n';
+    }
+    return 0;
+  }
+  const absl::Status status = Serve(settings, arguments.mode);
+  return status.ok() ? 0 : Fail(status, absl::IsAlreadyExists(status) ? kExitDirectoryTaken : 1);
 }
 
 }  // namespace

@@ -1,85 +1,181 @@
 #include "daemon/service/serve.h"
 
-#include <absl/cleanup/cleanup.h>
 #include <spdlog/spdlog.h>
-#include <sys/resource.h>
-#include <sys/signalfd.h>
-
-#include <csignal>
 
 #include "daemon/core/listing.h"
 #include "daemon/rpc/clock.h"
 #include "daemon/rpc/transport.h"
+#include "daemon/service/buffer_store.h"
+#include "daemon/service/metrics.h"
+#include "daemon/service/metrics_server.h"
+#include "daemon/service/process_setup.h"
+#include "daemon/service/sockets.h"
+#include "platform/environment.h"
 #include "platform/process.h"
 #include "platform/text.h"
 
 namespace symm::daemon {
 namespace {
 
-UniqueFd CatchStopSignals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGTERM);
-  sigaddset(&signals, SIGINT);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  std::ignore = std::signal(SIGPIPE, SIG_IGN);
-  return UniqueFd(signalfd(-1, &signals, SFD_CLOEXEC));
+// The parts of a running daemon, wired together. It starts threads, so it comes after Detach.
+class Daemon {
+ public:
+  Daemon(const Settings& settings, Systemd& systemd, Ledger& ledger, EventLoop& loop)
+      : settings_(settings),
+        systemd_(systemd),
+        ledger_(ledger),
+        loop_(loop),
+        store_(systemd),
+        workshop_(static_cast<uint32_t>(settings.multicast_slots)),
+        registry_(MakeHooks(), settings.quotas, ledger.inheritance()) {}
+  Daemon(const Daemon&) = delete;
+  Daemon& operator=(const Daemon&) = delete;
+  ~Daemon() {
+    workshop_.Close();
+    registry_.Close();
+  }
+
+  absl::Status Start(const Sockets& sockets, std::optional<uid_t> only_uid);
+  void RunUntil(const bool& signalled);
+
+ private:
+  Hooks MakeHooks();
+  std::string RenderMetrics() const;
+  bool Idle(absl::Time now) const;
+  void Tell(const std::string& state) const;
+
+  const Settings& settings_;
+  Systemd& systemd_;
+  Ledger& ledger_;
+  EventLoop& loop_;
+  BufferStore store_;
+  Metrics metrics_;
+  Closer closer_;
+  MulticastWorkshop workshop_;
+  Registry registry_;
+  std::unique_ptr<Transport> transport_;
+  std::unique_ptr<MetricsServer> metrics_server_;
+};
+
+Hooks Daemon::MakeHooks() {
+  Hooks hooks;
+  hooks.dispose = [this](std::vector<UniqueFd> fds) { closer_.Add(std::move(fds)); };
+  hooks.make_multicast = [this](const MulticastOrder& order) {
+    workshop_.Make(order, [this, order](const MulticastResult& result) {
+      registry_.DeliverMulticast(order, result);
+    });
+  };
+  hooks.journal = [this](const v1::Event& event) {
+    spdlog::info("{}", event.text());
+    metrics_.Count(event);
+  };
+  hooks.is_stopped = IsStopped;
+  hooks.count_multicast = [this] { return workshop_.Count(); };
+  hooks.keep = [this](const v1::RetainedRecord& record, int fd) { store_.Keep(record, fd); };
+  hooks.forget = [this](uint64_t id) { store_.Forget(id); };
+  return hooks;
 }
 
-void RaiseDescriptorLimit() {
-  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
+absl::Status Daemon::Start(const Sockets& sockets, std::optional<uid_t> only_uid) {
+  const std::string& directory = sockets.runtime_dir->path();
+  SYMM_RETURN_IF_ERROR(store_.Restore(registry_, Now()));
+  SYMM_ASSIGN_OR_RETURN(transport_,
+                        Transport::Start({registry_, loop_, ledger_, closer_, workshop_},
+                                         {.runtime_dir = directory,
+                                          .channel_listener = sockets.channel,
+                                          .grpc_listener = sockets.grpc,
+                                          .admin_listener = sockets.admin,
+                                          .quotas = settings_.quotas,
+                                          .only_uid = only_uid}));
+  if (sockets.admin_dir)
+    spdlog::info("the admin socket is in {}", Quote(sockets.admin_dir->path()));
+  if (sockets.metrics.has_value()) {
+    SYMM_ASSIGN_OR_RETURN(
+        metrics_server_,
+        MetricsServer::Start(sockets.metrics->socket.get(), [this] { return RenderMetrics(); }));
+    spdlog::info("metrics are at http://{}/metrics", sockets.metrics->address.Text());
+  }
+  Tell("READY=1\nSTATUS=Serving " + Printable(directory));
+  spdlog::info("symmd {} is serving {}", SYMM_VERSION_STRING, Quote(directory));
+  return absl::OkStatus();
+}
+
+void Daemon::RunUntil(const bool& signalled) {
+  absl::Time last_busy = Now();
+  absl::Time next_ping = last_busy + systemd_.watchdog() / 3;
+  while (!signalled) {
+    const absl::Time now = Now();
+    const absl::Time due = std::min(registry_.Expire(now), transport_->Tend(now));
+    // Expire has just taken the registry's lock, so a ping vouches for more than this loop.
+    if (now >= next_ping) {
+      Tell("WATCHDOG=1");
+      next_ping = now + systemd_.watchdog() / 3;
+    }
+    const bool idle = settings_.idle_exit != absl::InfiniteDuration() && Idle(now);
+    const absl::Time give_up = idle ? last_busy + settings_.idle_exit : absl::InfiniteFuture();
+    if (now >= give_up) break;
+    loop_.Poll(std::min({give_up, due, next_ping}) - now);
+    if (!idle) last_busy = Now();
+  }
+  Tell("STOPPING=1\nSTATUS=Stopping");
+  spdlog::info("stopping: {}", signalled ? "asked to by a signal" : "no clients");
+}
+
+bool Daemon::Idle(absl::Time now) const {
+  return transport_->idle() && registry_.List(kDaemon, now, ListRetained)->buffers().empty();
+}
+
+std::string Daemon::RenderMetrics() const {
+  const absl::Time now = Now();
+  Metrics::Snapshot snapshot{*registry_.List(kDaemon, now, Summarise),
+                             *registry_.List(kDaemon, now, ListGroups),
+                             *registry_.List(kDaemon, now, ListRetained)};
+  snapshot.status.set_multicast_slots(workshop_.slots());
+  snapshot.status.set_multicast_slots_used(workshop_.slots_used());
+  return metrics_.Render(snapshot);
+}
+
+void Daemon::Tell(const std::string& state) const {
+  if (const absl::Status status = systemd_.Notify(state); !status.ok()) {
+    spdlog::warn("{}", std::string(status.message()));
   }
 }
 
-}  // namespace
-
-absl::Status Serve(const RuntimeDir& dir, absl::Duration idle_exit, uint32_t multicast_slots) {
-  RaiseDescriptorLimit();
+absl::Status Run(const Settings& settings, Systemd& systemd, Ledger& ledger, const Sockets& sockets,
+                 std::optional<uid_t> only_uid) {
   const UniqueFd signals = CatchStopSignals();
   SYMM_ASSIGN_OR_RETURN(const std::unique_ptr<EventLoop> loop, EventLoop::Create());
   bool signalled = false;
   SYMM_RETURN_IF_ERROR(loop->Watch(signals.get(), [&] { signalled = true; }));
-
-  SYMM_ASSIGN_OR_RETURN(const std::unique_ptr<Ledger> ledger, Ledger::Open(dir.path()));
-  Closer closer;
-  MulticastWorkshop workshop(multicast_slots);
-  Registry registry(
-      {.dispose = [&](std::vector<UniqueFd> descriptors) { closer.Add(std::move(descriptors)); },
-       .make_multicast =
-           [&](const MulticastOrder& order) {
-             workshop.Make(order, [&registry, order](const MulticastResult& result) {
-               registry.DeliverMulticast(order, result);
-             });
-           },
-       .journal = [](const v1::Event& event) { spdlog::info("{}", event.text()); },
-       .is_stopped = IsStopped,
-       .count_multicast = [&] { return workshop.Count(); }},
-      Quotas(), ledger->inheritance());
-  SYMM_ASSIGN_OR_RETURN(
-      const std::unique_ptr<Transport> transport,
-      Transport::Start({registry, *loop, *ledger, closer, workshop},
-                       {dir.path(), dir.channel_listener(), dir.grpc_listener()}));
-  const absl::Cleanup close = [&] {
-    workshop.Close();
-    registry.Close();
-  };
-  absl::Time last_busy = Now();
-  spdlog::info("symmd {} is serving {}", SYMM_VERSION_STRING, Quote(dir.path()));
-
-  while (!signalled) {
-    const absl::Time now = Now();
-    const absl::Time due = std::min(registry.Expire(now), transport->Tend(now));
-    const bool idle = transport->idle() && idle_exit != absl::InfiniteDuration() &&
-                      registry.List(kDaemon, now, ListRetained)->buffers().empty();
-    const absl::Time give_up = idle ? last_busy + idle_exit : absl::InfiniteFuture();
-    if (now >= give_up) break;
-    loop->Poll(std::min(give_up, due) - now);
-    if (!idle) last_busy = Now();
-  }
-  spdlog::info("stopping: {}", signalled ? "asked to by a signal" : "no clients");
+  Daemon daemon(settings, systemd, ledger, *loop);
+  SYMM_RETURN_IF_ERROR(daemon.Start(sockets, only_uid));
+  daemon.RunUntil(signalled);
   return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Serve(const Settings& settings, Mode mode) {
+  RaiseDescriptorLimit();
+  // A daemon that a job starts inherits the environment of the job's service, if it is one.
+  Systemd systemd;
+  if (!mode.is_private && !mode.detach) {
+    SYMM_ASSIGN_OR_RETURN(systemd, Systemd::Find());
+  }
+  SYMM_ASSIGN_OR_RETURN(const Sockets sockets,
+                        Sockets::Open(settings, mode.is_private, systemd.TakeSockets()));
+  const std::string& directory = sockets.runtime_dir->path();
+  SYMM_ASSIGN_OR_RETURN(const std::unique_ptr<Ledger> ledger, Ledger::Open(directory));
+  StartLogging(settings.log_level, mode.detach ? directory + "/symmd.log" : "");
+  if (mode.detach) SYMM_RETURN_IF_ERROR(Detach());
+  // A private daemon inherits these from one rank, but makes multicast objects for any.
+  for (const char* name : {env::kVisibleDevices, env::kMpsPipeDir}) unsetenv(name);
+
+  absl::Status status = Run(settings, systemd, *ledger, sockets,
+                            mode.is_private ? std::optional(geteuid()) : std::nullopt);
+  // Standard error has gone.
+  if (mode.detach && !status.ok()) spdlog::error("{}", std::string(status.message()));
+  return status;
 }
 
 }  // namespace symm::daemon

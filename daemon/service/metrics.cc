@@ -1,0 +1,156 @@
+#include "daemon/service/metrics.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_replace.h>
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+#include <vector>
+
+#include "platform/text.h"
+#include "proto/rules.h"
+
+namespace symm::daemon {
+namespace {
+
+using Counts = std::map<std::string, uint64_t>;
+
+constexpr std::array<std::pair<const char*, uint64_t (v1::Usage::*)() const>, 7> kResources = {{
+    {"connections", &v1::Usage::connections},
+    {"groups", &v1::Usage::groups},
+    {"ranks", &v1::Usage::ranks},
+    {"windows", &v1::Usage::windows},
+    {"descriptors", &v1::Usage::descriptors},
+    {"retained_buffers", &v1::Usage::retained_buffers},
+    {"retained_bytes", &v1::Usage::retained_bytes},
+}};
+
+// A series that starts at 0 lets an alert see its first rise.
+Counts Zeros(std::initializer_list<const char*> keys) {
+  Counts counts;
+  for (const char* key : keys) counts[key] = 0;
+  return counts;
+}
+
+// `value` is printable ASCII.
+std::string Label(const char* name, const std::string& value) {
+  return absl::StrCat(name, "=\"", absl::StrReplaceAll(value, {{"\\", "\\\\"}, {"\"", "\\\""}}),
+                      "\"");
+}
+
+std::string UidLabel(uint32_t uid) { return Label("uid", std::to_string(uid)); }
+
+class Page {
+ public:
+  Page& Family(const std::string& name, const char* help) {
+    name_ = "symm_" + name;
+    absl::StrAppendFormat(&text_, "# HELP %s %s\n# TYPE %s %s\n", name_, help, name_,
+                          name.ends_with("_total") ? "counter" : "gauge");
+    return *this;
+  }
+  void Add(const absl::AlphaNum& value, const std::string& labels = "") {
+    absl::StrAppend(&text_, name_, labels.empty() ? "" : "{" + labels + "}", " ", value, "\n");
+  }
+  void AddEach(const char* label, const Counts& counts) {
+    for (const auto& [key, count] : counts) Add(count, Label(label, key));
+  }
+  std::string Take() { return std::move(text_); }
+
+ private:
+  std::string name_;
+  std::string text_;
+};
+
+void AddGroups(const v1::GroupsReply& reply, Page& page) {
+  Counts groups = Zeros({"forming", "active", "closing", "failed"});
+  Counts ranks = Zeros({"joining", "active", "left", "lost", "unknown"});
+  for (const v1::GroupInfo& group : reply.groups()) {
+    ++groups[group.state()];
+    for (const v1::GroupInfo::Member& member : group.members()) ++ranks[member.state()];
+  }
+  page.Family("groups", "Groups, by state.").AddEach("state", groups);
+  page.Family("ranks", "Ranks, by state.").AddEach("state", ranks);
+}
+
+// Groups that get the same labels (other job keys, generations, or names cut short) share a series.
+void AddWaits(const v1::GroupsReply& reply, Page& page) {
+  std::map<uint32_t, Counts> waits;
+  for (const v1::GroupInfo& group : reply.groups()) {
+    if (group.waited_ms() == 0) continue;
+    uint64_t& longest = waits[group.uid()][Printable(group.name(), Metrics::kMaxLabelBytes)];
+    longest = std::max(longest, group.waited_ms());
+  }
+  page.Family("group_wait_seconds", "The longest present wait of any rank of a group.");
+  for (const auto& [uid, by_name] : waits) {
+    std::vector<std::pair<uint64_t, std::string>> longest;
+    for (const auto& [name, waited_ms] : by_name) longest.emplace_back(waited_ms, name);
+    std::ranges::sort(longest, std::greater());
+    longest.resize(std::min(longest.size(), Metrics::kMaxGroupsPerUid));
+    for (const auto& [waited_ms, name] : longest) {
+      page.Add(static_cast<double>(waited_ms) / 1000, UidLabel(uid) + "," + Label("group", name));
+    }
+  }
+}
+
+void AddQuotas(const v1::StatusReply& status, Page& page) {
+  page.Family("quota", "What each uid may hold.");
+  for (const auto& [name, get] : kResources) {
+    page.Add((status.quota().*get)(), Label("resource", name));
+  }
+  page.Family("usage", "What a uid holds.");
+  for (const v1::Usage& usage : status.usage()) {
+    for (const auto& [name, get] : kResources) {
+      page.Add((usage.*get)(), UidLabel(usage.uid()) + "," + Label("resource", name));
+    }
+  }
+}
+
+void AddRetained(const v1::RetainedReply& reply, Page& page) {
+  Counts buffers = Zeros({"owned", "unknown", "waiting"});
+  Counts bytes = buffers;
+  for (const v1::RetainedInfo& buffer : reply.buffers()) {
+    ++buffers[buffer.state()];
+    bytes[buffer.state()] += buffer.bytes();
+  }
+  page.Family("retained_buffers", "Retained buffers, by state.").AddEach("state", buffers);
+  page.Family("retained_bytes", "The size of retained buffers, by state.").AddEach("state", bytes);
+}
+
+}  // namespace
+
+Metrics::Metrics()
+    : started_(time(nullptr)),
+      events_(Zeros({"formed", "not_formed", "stalled", "failed", "lost", "excluded", "aborted",
+                     "ended", "recovered", "retained", "claimed", "orphaned", "released",
+                     "expired"})) {}
+
+void Metrics::Count(const v1::Event& event) {
+  const std::scoped_lock lock(mutex_);
+  ++events_[event.kind()];
+}
+
+std::string Metrics::Render(const Snapshot& snapshot) const {
+  const v1::StatusReply& status = snapshot.status;
+  Page page;
+  page.Family("build_info", "The daemon's release and protocol.")
+      .Add(1, Label("version", SYMM_VERSION_STRING) + "," +
+                  Label("protocol", std::to_string(kProtocolVersion)));
+  page.Family("start_time_seconds", "When the daemon started, since the Unix epoch.").Add(started_);
+  page.Family("clients", "Connected clients.").Add(status.clients());
+  page.Family("allocations", "Windows and scratch.").Add(status.allocations());
+  page.Family("allocated_bytes", "Their size, over all ranks.").Add(status.allocated_bytes());
+  page.Family("multicast_slots", "Multicast objects that may exist.").Add(status.multicast_slots());
+  page.Family("multicast_slots_used", "Multicast objects that exist.")
+      .Add(status.multicast_slots_used());
+  AddGroups(snapshot.groups, page);
+  AddWaits(snapshot.groups, page);
+  AddQuotas(status, page);
+  AddRetained(snapshot.retained, page);
+  const std::scoped_lock lock(mutex_);
+  page.Family("events_total", "Events, as symmctl watch shows them.").AddEach("kind", events_);
+  return page.Take();
+}
+
+}  // namespace symm::daemon

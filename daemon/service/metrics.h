@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "symm/v1/listings.pb.h"
+
+namespace symm::daemon {
+
+// The daemon in Prometheus's text format. docs/operations.md lists the series. Thread-safe.
+class Metrics {
+ public:
+  // Clients choose group names, so both their length and their number are bounded.
+  static constexpr size_t kMaxLabelBytes = 64;
+  static constexpr size_t kMaxGroupsPerUid = 32;
+
+  struct Snapshot {
+    v1::StatusReply status;
+    v1::GroupsReply groups;
+    v1::RetainedReply retained;
+  };
+
+  Metrics();
+
+  void Count(const v1::Event& event);
+  std::string Render(const Snapshot& snapshot) const;
+
+ private:
+  const int64_t started_;
+  mutable std::mutex mutex_;
+  std::map<std::string, uint64_t> events_;
+};
+
+}  // namespace symm::daemon

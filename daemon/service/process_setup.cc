@@ -1,0 +1,65 @@
+#include "daemon/service/process_setup.h"
+
+#include <fcntl.h>
+#include <spdlog/sinks/rotating_file_sink.h>
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <csignal>
+
+#include "platform/environment.h"
+
+namespace symm::daemon {
+namespace {
+
+bool LogsToJournal() {
+  struct stat stream{};
+  return fstat(STDERR_FILENO, &stream) == 0 &&
+         env::Get("JOURNAL_STREAM") == absl::StrFormat("%d:%d", stream.st_dev, stream.st_ino);
+}
+
+}  // namespace
+
+void StartLogging(const std::string& level, const std::string& file) {
+  // A log names every user's groups, and the runtime directory is open to all of them.
+  umask(077);
+  spdlog::set_default_logger(file.empty() ? spdlog::stderr_color_mt("symmd")
+                                          : spdlog::rotating_logger_mt("symmd", file, 1 << 20, 1));
+  // The journal adds the time and the name.
+  if (file.empty() && LogsToJournal()) spdlog::set_pattern("%l: %v");
+  spdlog::set_level(spdlog::level::from_str(level));
+  spdlog::flush_on(spdlog::level::trace);
+}
+
+absl::Status Detach() {
+  const pid_t child = fork();
+  if (child < 0) return SystemError(errno, "detach");
+  if (child > 0) _exit(0);
+  const UniqueFd null(open("/dev/null", O_RDWR | O_CLOEXEC));
+  if (setsid() < 0 || chdir("/") != 0 || !null.valid()) return SystemError(errno, "detach");
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(null.get(), stream);
+  return absl::OkStatus();
+}
+
+UniqueFd CatchStopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::ignore = std::signal(SIGPIPE, SIG_IGN);
+  return UniqueFd(signalfd(-1, &signals, SFD_CLOEXEC));
+}
+
+void RaiseDescriptorLimit() {
+  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+  }
+}
+
+}  // namespace symm::daemon
