@@ -37,7 +37,8 @@ inline constexpr uint64_t kMaxTimeoutMs = uint64_t{365} * 24 * 3600 * 1000;
 inline constexpr int kMaxReleaseItems = 1024;
 // Of each list in one request: open and failed set-ups, joins and earlier groups.
 inline constexpr int kMaxListed = 4096;
-inline constexpr int kMaxAnnouncedWindows = 512;
+// With the longest names and reasons, this many still fit in one request.
+inline constexpr int kMaxAnnouncedWindows = 128;
 inline constexpr size_t kSecretBytes = 16;
 
 // An offer's regions.

@@ -1,1 +1,11 @@
-# The tests of recovery.
+# The tests of regrouping, retained buffers, restarts and hang diagnosis.
+
+target_sources(threaded_tests PRIVATE daemon/diagnosis_test.cc daemon/recovery_test.cc)
+target_sources(symm_tests PRIVATE
+  recovery/chaos_test.cc recovery/diagnosis_test.cc recovery/regroup_test.cc
+  recovery/restart_test.cc)
+
+add_executable(chaos_worker recovery/chaos_worker.cc)
+target_link_libraries(chaos_worker PRIVATE symm_test_api symm_warnings)
+target_compile_options(chaos_worker PRIVATE -O0)
+add_dependencies(symm_tests chaos_worker)

@@ -60,18 +60,17 @@ void Group::MakeOffer(PendingOffer& offer, absl::Time now, Outbox& outbox) {
   if (const auto& testimony = members_[offer.request.member().rank()].testimony) {
     testimony->pinned.erase(number);
   }
-  if (const auto outcome = Concluded(&Testimony::rendezvous, number)) {
+  std::optional<absl::Status> outcome = Concluded(&Testimony::rendezvous, number);
+  // A rank's windows are announced before its testimony counts.
+  if (!outcome.has_value() && windows_.contains(number)) outcome = absl::OkStatus();
+  if (outcome.has_value()) {
     Conclude(offer, *outcome, outbox);
     return;
   }
   auto open = rendezvous_.find(number);
   if (open == rendezvous_.end()) {
-    absl::Status refusal = broken_;
-    if (windows_.contains(number)) {
-      refusal.Update(Invalid("rendezvous %d has already taken place", number));
-    }
-    if (!refusal.ok()) {
-      outbox.Send(offer.reply, refusal);
+    if (!broken_.ok()) {
+      outbox.Send(offer.reply, broken_);
       return;
     }
     open = rendezvous_.try_emplace(number, ++last_window_id_, members_).first;

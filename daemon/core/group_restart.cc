@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "daemon/core/group.h"
+#include "platform/text.h"
 #include "proto/rules.h"
 
 namespace symm::daemon {
@@ -48,6 +49,7 @@ void Group::HearOfWindows(const v1::AnnounceRequest::Windows& windows, const Hoo
                                       Window{told.id(), told.name(), told.kind(), told.bytes(), {}})
                          .first->second;
     window.holders.set(windows.member().rank());
+    window.no_multicast = Printable(told.no_multicast());
     if (told.multicast() && window.multicast == nullptr) window.multicast = hooks.count_multicast();
   }
 }

@@ -62,7 +62,7 @@ TEST_P(Processes, SurvivorsOfAKillNameTheDeadRankAndGoOn) {
     for (Child* survivor : {ranks[0], ranks[2]}) {
       EXPECT_EQ(survivor->Wait(), 0) << survivor->errors();
       EXPECT_THAT(survivor->output(), HasSubstr("SYMM_ERROR_PEER_GONE: group \"tp\": rank 1 died"));
-      EXPECT_THAT(survivor->output(), HasSubstr("ran another kernel"));
+      EXPECT_THAT(survivor->output(), HasSubstr("summed among the survivors"));
     }
   }
   ExpectSuccess(3, "cases", 3);

@@ -168,10 +168,12 @@ class Core : public ::testing::Test {
 
   std::atomic<size_t> disposed_{0};
   std::vector<MulticastOrder> orders_;
+  pid_t stopped_pid_ = 0;
   Registry registry_{
       {.dispose =
            [this](const std::vector<UniqueFd>& descriptors) { disposed_ += descriptors.size(); },
-       .make_multicast = [this](const MulticastOrder& order) { orders_.push_back(order); }}};
+       .make_multicast = [this](const MulticastOrder& order) { orders_.push_back(order); },
+       .is_stopped = [this](pid_t pid) { return pid == stopped_pid_; }}};
 };
 
 }  // namespace symm::daemon

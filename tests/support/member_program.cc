@@ -4,6 +4,8 @@
 //
 // Each step prints "STEP: OUTCOME". One that fails prints symm's error, and the next still runs.
 
+#include <absl/strings/str_join.h>
+
 #include <csignal>
 #include <iostream>
 #include <list>
@@ -62,6 +64,60 @@ class Member {
     const Window& window = windows_.emplace_back(group_.Allocate(3 << 20, "kv", flags));
     CheckSum({{group_, window}});
     return MulticastOf(window.info());
+  }
+
+  // The same buffer each time: the retained one, if there is one.
+  std::string Share() {
+    if (buffer_.get() == nullptr) buffer_ = client_.Allocate(options_.device, 3 << 20);
+    CheckSum({{group_, windows_.emplace_back(group_.Rendezvous(buffer_))}});
+    return "ok";
+  }
+
+  // Without a count, until it fails.
+  std::string Sum(std::optional<int> count) const {
+    const Stream stream(options_.device);
+    const Buffer buffer = client_.Allocate(options_.device, 1024);
+    for (int i = 0; i != count; ++i) {
+      group_.AllReduce(buffer.data(), buffer.data(), 256, DataType::kInt32, Reduction::kMax,
+                       stream.get());
+      group_.Synchronize(stream.get());
+      if (i == 0 && !count.has_value()) std::cout << "spinning\n" << std::flush;
+    }
+    return "ok";
+  }
+
+  std::string Regroup(Group (Group::*how)(const RegroupOptions&) const,
+                      const RegroupOptions& options = {}) {
+    group_ = (group_.*how)(options);
+    const symm_group_info_t info = group_.info();
+    return absl::StrFormat(
+        "rank %d in generation %d, from %s", info.rank, info.generation,
+        absl::StrJoin(info.previous_ranks, info.previous_ranks + info.size, " "));
+  }
+
+  std::string Retain(uint64_t mebibytes) {
+    buffer_ = client_.AllocateRetained(options_.device, "kv", mebibytes << 20);
+    return buffer_.info().restored != 0 ? "restored" : "new";
+  }
+
+  // From having a context to having read the end of the buffer, with a new connection.
+  std::string TimeRetain(uint64_t mebibytes) {
+    const Stream stream(options_.device);
+    const auto start = std::chrono::steady_clock::now();
+    client_ = Client();
+    const std::string outcome = Retain(mebibytes) + ", " + Stamp(1);
+    const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
+    return absl::StrFormat("%s, in %.2f ms", outcome, took.count());
+  }
+
+  // Swaps the buffer's last byte.
+  std::string Stamp(int value) const {
+    const Stream stream(options_.device);
+    char* const last = static_cast<char*>(buffer_.data()) + buffer_.info().bytes - 1;
+    const Bytes before = Download(stream, last, 1);
+    Upload(stream, last, {static_cast<Bytes::value_type>(value)});
+    stream.Synchronize();
+    return "was " + std::to_string(static_cast<int>(before[0]));
   }
 
   std::string Release() {
@@ -133,6 +189,7 @@ class Member {
   Client client_;
   std::vector<Group> parents_;
   Group group_{nullptr};
+  Buffer buffer_{nullptr};
   std::vector<Window> windows_;
 };
 
@@ -152,6 +209,15 @@ void Play(int device, const std::vector<std::string>& steps) {
       {"timeout", [&](int milliseconds) { return member.SetTimeout(milliseconds); }},
       {"split", [&](int modulus) { return member.Split(modulus); }},
       {"window", [&](int flags) { return member.Allocate(flags); }},
+      {"share", [&](int) { return member.Share(); }},
+      {"sum", [&](int count) { return member.Sum(count); }},
+      {"spin", [&](int) { return member.Sum(std::nullopt); }},
+      {"shrink", [&](int) { return member.Regroup(&Group::Shrink); }},
+      {"shrink-without", [&](int rank) { return member.Regroup(&Group::Shrink, {{rank}}); }},
+      {"replace", [&](int) { return member.Regroup(&Group::Replace); }},
+      {"retain", [&](int mebibytes) { return member.Retain(mebibytes); }},
+      {"time-retain", [&](int mebibytes) { return member.TimeRetain(mebibytes); }},
+      {"stamp", [&](int value) { return member.Stamp(value); }},
       {"release", [&](int) { return member.Release(); }},
       {"touch-multicast", [&](int) { return member.TouchMulticast(); }},
       {"malloc", [&](int) { return member.ShareMalloc(); }},

@@ -12,6 +12,7 @@
 #include "platform/environment.h"
 #include "tests/support/api.h"
 #include "tests/support/gpu.h"
+#include "tests/support/sums.h"
 
 namespace symm::test {
 namespace {
@@ -93,8 +94,8 @@ class Rank {
     Say(std::to_string(multimem) + " multimem algorithms");
   }
 
-  // All-reduces until that fails, then shows that the device and the client still work.
-  void Spin(uint64_t bytes) {
+  // All-reduces until that fails, then shrinks the group and all-reduces again.
+  void Spin(uint64_t bytes) const {
     const Case call{.count = bytes / 4};
     const std::string said = Said([&] {
       for (int batch = 0;; ++batch) {
@@ -103,14 +104,15 @@ class Rank {
         if (batch == 0) Say("spinning");
       }
     });
-    const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
-    Say("failed at " + std::to_string(now.count()) + " ns: " + said);
-    group_.Leave();
-
-    const Team alone(
-        client_, {.name = "alone-" + std::to_string(getpid()), .device = options_.device}, 4096);
-    Expect(alone.Run({.count = 1000}));
-    Say("ran another kernel");
+    const auto now = [] {
+      return std::to_string(
+          std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count());
+    };
+    Say("failed at " + now() + " ns: " + said);
+    const Group survivors = group_.Shrink();
+    const Window window = survivors.Allocate(Summand::kBytes);
+    CheckSum({{survivors, window}});
+    Say("summed among the survivors at " + now() + " ns");
   }
 
   // The child says whether it could use symm, and outlives us if `linger` is set.

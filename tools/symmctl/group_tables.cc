@@ -69,8 +69,9 @@ Table TabulateGroups(const v1::GroupsReply& reply, bool with_uids) {
     if (!group.no_multicast().empty() && DevicesOf(group) != "host") {
       table.Note(StrCat(Quote(group.name()), " has no multicast: ", group.no_multicast()));
     }
-    if (!group.diagnosis().empty())
-      table.Note(StrCat(Quote(group.name()), ": ", group.diagnosis(0)));
+    // Enough for a death, the abort that follows it, and whom the regrouping waits for.
+    for (int i = 0; i < std::min(group.diagnosis_size(), 3); ++i)
+      table.Note(StrCat(Quote(group.name()), ": ", group.diagnosis(i)));
   }
   return table;
 }

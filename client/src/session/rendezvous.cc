@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "platform/text.h"
 #include "proto/rules.h"
 
 namespace symm::client {
@@ -158,6 +159,7 @@ class Meeting {
     window.set_kind(OnWire(view_.buffer->segment.mapping->kind()));
     window.set_bytes(view_.buffer->bytes);
     window.set_multicast(view_.multicast != 0);
+    window.set_no_multicast(Printable(view_.no_multicast));
   }
 
   const Seat& seat_;

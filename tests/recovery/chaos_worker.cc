@@ -1,0 +1,154 @@
+// One worker of an elastic job, on the host: chaos_worker BOARD RANK
+//
+// It makes windows, splits and sums, and regroups after every failure. It exits with 1 on a wrong
+// result or a leak, and on any timeout: no fault lasts that long, so a timeout is a hang.
+
+#include <absl/strings/str_format.h>
+
+#include <deque>
+#include <iostream>
+#include <optional>
+#include <random>
+#include <thread>
+
+#include "tests/recovery/chaos_board.h"
+#include "tests/support/api.h"
+#include "tests/support/programs.h"
+
+namespace symm::test {
+namespace {
+
+constexpr std::chrono::seconds kTimeout(25);
+constexpr size_t kCount = 2048;
+
+void Require(bool condition, const std::string& problem) {
+  if (!condition) throw std::logic_error(problem);
+}
+
+int64_t Value(uint64_t salt, int rank, size_t i) {
+  return static_cast<int64_t>((salt % 1'000'003 + i) * (rank + 1));
+}
+
+// A record that is whole whenever the process dies.
+struct Checkpoint {
+  std::atomic<uint64_t> step;
+  std::array<std::array<uint64_t, 512>, 2> copies;
+  std::array<int64_t, kCount> shared;
+
+  void Save(uint64_t next) {
+    copies[next % 2].fill(next);
+    step = next;
+  }
+  bool whole() const { return std::ranges::count(copies[step % 2], step.load()) == 512; }
+};
+
+class Worker {
+ public:
+  Worker(ChaosBoard& board, int rank) : board_(board), rank_(rank) {
+    Persist([&] { client_.emplace(); });
+    Persist(
+        [&] { retained_ = client_->AllocateRetained(kHost, name().c_str(), sizeof(Checkpoint)); });
+    Require(checkpoint().whole(), "the retained buffer is torn");
+    board_.restored_buffers += retained_.info().restored;
+  }
+
+  void Run() {
+    client_->Allocate(kHost, 1);  // The pool keeps one segment.
+    const auto baseline = Resources();
+    while (!board_.finish)
+      Tolerate(
+          [&] { Live(client_->Join({"chaos", rank_, ChaosBoard::kWorkers, kHost, kTimeout})); });
+    Require(Eventually([&] { return Resources() == baseline; }),
+            absl::StrFormat("%d descriptors and %d mappings have become %d and %d", baseline.first,
+                            baseline.second, Resources().first, Resources().second));
+    retained_.Free(nullptr);
+    client_->DropRetained(name().c_str());
+  }
+
+ private:
+  std::string name() const { return "checkpoint-" + std::to_string(rank_); }
+  Checkpoint& checkpoint() const { return *static_cast<Checkpoint*>(retained_.data()); }
+  static std::pair<size_t, size_t> Resources() {
+    return {CountDescriptors(getpid()), CountMappings(getpid(), "memfd:symm")};
+  }
+
+  // False after an error that a fault explains.
+  static bool Tolerate(const std::function<void()>& work) {
+    try {
+      work();
+      return true;
+    } catch (const Exception& error) {
+      std::cout << std::string(error.what()) + "\n" << std::flush;
+      constexpr std::array kExpected = {SYMM_ERROR_PEER_GONE, SYMM_ERROR_ABORTED,
+                                        SYMM_ERROR_UNAVAILABLE, SYMM_ERROR_RANK_TAKEN};
+      if (std::ranges::count(kExpected, error.result()) == 0) throw std::logic_error(error.what());
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      return false;
+    }
+  }
+  static void Persist(const std::function<void()>& work) {
+    while (!Tolerate(work)) {
+    }
+  }
+
+  void Live(Group group) {
+    while (!Tolerate([&] { Work(group); }) && !board_.finish) {
+      const bool replace = group.size() == ChaosBoard::kWorkers && group.info().id % 2 == 0;
+      group = replace ? group.Replace() : group.Shrink();
+      ++(replace ? board_.replacements : board_.shrinks);
+    }
+  }
+
+  // A shrunken group soon ends, so that all can join again.
+  void Work(const Group& group) {
+    const bool whole = group.size() == ChaosBoard::kWorkers;
+    std::mt19937_64 random(group.info().id);
+    std::deque<Window> windows;
+    windows.push_back(group.Rendezvous(retained_, "checkpoint"));
+    for (int step = 0; !board_.finish && step < (whole ? 60 : 3); ++step) {
+      const uint64_t salt = random();
+      if (salt % 8 == 0) {
+        const Group half = group.Split(group.rank() % 2, 0);
+        Sum(half, half.Allocate(sizeof(Checkpoint)), salt);
+      } else if (salt % 8 < 5) {
+        windows.push_back(group.Allocate(salt % 3 == 0 ? 2 << 20 : sizeof(Checkpoint)));
+        if (windows.size() > 4) windows.erase(windows.begin() + static_cast<int>((salt >> 8) % 4));
+      }
+      Sum(group, windows[(salt >> 16) % windows.size()], salt);
+      checkpoint().Save(checkpoint().step + 1);
+      if (whole) ++board_.whole_steps[rank_];
+    }
+  }
+
+  void Sum(const Group& group, const Window& window, uint64_t salt) {
+    auto& values = static_cast<Checkpoint*>(window.data())->shared;
+    const int rank = group.rank();
+    for (size_t i = 0; i < kCount; ++i) values[i] = Value(salt, rank, i);
+    const Place place{window, offsetof(Checkpoint, shared)};
+    AllReduce(place, place, kCount, DataType::kInt64, Reduction::kSum, nullptr,
+              {(salt >> 24) % 2 == 0 ? Algorithm::kTwoShot : Algorithm::kPush});
+    const int weight = group.size() * (group.size() + 1) / 2;
+    for (size_t i = 0; i < kCount; ++i)
+      Require(values[i] == Value(salt, weight - 1, i), "a sum is wrong");
+    ++board_.checked_sums;
+  }
+
+  ChaosBoard& board_;
+  const int rank_;
+  std::optional<Client> client_;
+  Buffer retained_{nullptr};
+};
+
+}  // namespace
+}  // namespace symm::test
+
+int main(int argc, char** argv) {
+  try {
+    const std::vector<std::string> words(argv, argv + argc);
+    symm::test::Worker(symm::test::ChaosBoard::Map(words.at(1)), std::stoi(words.at(2))).Run();
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << "chaos_worker: " << error.what() << '\n';
+    return 1;
+  }
+}
