@@ -105,7 +105,8 @@ class Member {
     const Stream stream(options_.device);
     const auto start = std::chrono::steady_clock::now();
     client_ = Client();
-    const std::string outcome = Retain(mebibytes) + ", " + Stamp(1);
+    std::string outcome = Retain(mebibytes);
+    outcome += ", " + Stamp(1);
     const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
     return absl::StrFormat("%s, in %.2f ms", outcome, took.count());
   }
