@@ -36,7 +36,7 @@ TEST(TuningFileText, GivesEachGroupItsRulesInOrderOfSize) {
 
 TEST(TuningFileText, MeansTheSameHoweverItWasSaved) {
   const std::string digest = Must(TuningFile::Parse(kClean)).Digest();
-  for (const char* end : {"\n", "\r\n", "\r", " \t# Note, é.\n\n"}) {
+  for (const char* end : {"\n", "\r\n", "\r", "\xc2\xa0\n", " \t# Note, é.\n\n"}) {
     const std::string text = std::string("\xef\xbb\xbf  Format=1") + end +
                              "HOST,2,Broadcast,\tpointer ,1001 B,two_shot,3" + end +
                              "gpu_per_rank, 8, all_reduce, window, 1536, push, AUTO" + end +

@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -29,8 +30,10 @@ constexpr const char* kTopologyNames[] = {"host", "shared_gpu", "gpu_per_rank"};
 constexpr const char* kMemoryNames[] = {"pointer", "window"};
 constexpr const char* kColumns = "topology, ranks, operation, memory, up to, algorithm, blocks";
 
+// A no-break space, as pasted from a web page, counts as a space.
 std::string Trimmed(std::string_view text) {
-  return std::string(absl::StripAsciiWhitespace({text.data(), text.size()}));
+  const std::string plain = absl::StrReplaceAll({text.data(), text.size()}, {{"\xc2\xa0", " "}});
+  return std::string(absl::StripAsciiWhitespace(plain));
 }
 
 // The index of `word` in `names`, among those that `allowed` takes.
