@@ -21,6 +21,6 @@ if(SYMM_BUNDLE_DEPENDENCIES)
   find_program(SYMM_PATCHELF patchelf REQUIRED)
   install(CODE "
     set(programs \"$<TARGET_FILE:symmd>\" \"$<TARGET_FILE:symmctl>\")
-    set(patchelf \"${SYMM_PATCHELF}\")")
-  install(SCRIPT cmake/Bundle.cmake)
+    set(patchelf \"${SYMM_PATCHELF}\")" COMPONENT bundle)
+  install(SCRIPT cmake/Bundle.cmake COMPONENT bundle)
 endif()
