@@ -7,10 +7,12 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <list>
 #include <numeric>
 #include <random>
 
 #include "tests/support/api.h"
+#include "tests/support/foreign_memory.h"
 #include "tests/support/gpu.h"
 #include "tests/support/programs.h"
 
@@ -39,12 +41,22 @@ void Compare() {
   CUfunction nothing = EmptyKernel();
   std::vector<CUevent> events(kRanks);
   std::vector<std::pair<void*, void*>> memory;
+  std::vector<std::pair<void*, void*>> vmm;  // The driver takes longer to look this kind up.
+  std::list<MallocMemory> allocations;
   for (int rank = 0; rank < kRanks; ++rank) {
     Must(SYMM_CU(cuda, cuEventCreate, &events[rank], CU_EVENT_DISABLE_TIMING));
-    memory.emplace_back(team.inputs[rank].data(), team.outputs[rank].data());
+    memory.emplace_back(allocations.emplace_back(0, 4 << 20).data(),
+                        allocations.emplace_back(0, 4 << 20).data());
+    vmm.emplace_back(team.inputs[rank].data(), team.outputs[rank].data());
   }
 
   constexpr DataType kType = DataType::kBfloat16;
+  const auto on_pointers = [&](const std::vector<std::pair<void*, void*>>& pointers, size_t count) {
+    return [&, count](int rank, symm_stream_t on) {
+      team.groups[rank].AllReduce(pointers[rank].first, pointers[rank].second, count, kType,
+                                  Reduction::kSum, on);
+    };
+  };
   const std::vector<std::pair<const char*, Call>> calls = {
       {"bare launch and event record",
        [&](int rank, symm_stream_t on) {
@@ -61,14 +73,12 @@ void Compare() {
        [&](int rank, symm_stream_t on) {
          AllReduce(team.inputs[rank], team.outputs[rank], 512 << 10, kType, Reduction::kSum, on);
        }},
-      {"all-reduce, 1 KiB, pointers",
+      {"all-reduce, 1 KiB, cudaMalloc", on_pointers(memory, 512)},
+      {"all-reduce, 1 MiB, cudaMalloc", on_pointers(memory, 512 << 10)},
+      {"all-reduce, 1 MiB, VMM", on_pointers(vmm, 512 << 10)},
+      {"all-reduce, 1 MiB, VMM, in place",
        [&](int rank, symm_stream_t on) {
-         team.groups[rank].AllReduce(memory[rank].first, memory[rank].second, 512, kType,
-                                     Reduction::kSum, on);
-       }},
-      {"all-reduce, 1 MiB, pointers",
-       [&](int rank, symm_stream_t on) {
-         team.groups[rank].AllReduce(memory[rank].first, memory[rank].second, 512 << 10, kType,
+         team.groups[rank].AllReduce(vmm[rank].first, vmm[rank].first, 512 << 10, kType,
                                      Reduction::kSum, on);
        }},
       {"all-to-all, 1 MiB, windows",
@@ -91,7 +101,7 @@ void Compare() {
            (kRuns - (2 * kDropped));
   };
   for (size_t i = 0; i < calls.size(); ++i)
-    std::printf("%-30s %5.2f us  %+5.2f\n", calls[i].first, cost(i), cost(i) - cost(0));
+    std::printf("%-34s %5.2f us  %+5.2f\n", calls[i].first, cost(i), cost(i) - cost(0));
 }
 
 }  // namespace

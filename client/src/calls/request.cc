@@ -147,14 +147,15 @@ struct HeldWindow {
   std::shared_ptr<WindowObject> owner = {};
 };
 
-// `used` is whether this rank has data there.
+// `used` is whether this rank has data there. Memory at `checked` has passed for as many bytes.
 absl::Status ReadOperand(const char* role, const Member& member, symm_operand_t given,
                          uint64_t bytes, bool used, const Request& request, symm_stream_t stream,
-                         HeldWindow& held, kernels::Operand& operand) {
+                         const std::byte* checked, HeldWindow& held, kernels::Operand& operand) {
   const uint64_t element = ElementBytes(request.type);
   if (given.window == nullptr) {
     if (!used || bytes == 0) return absl::OkStatus();
     operand.address = reinterpret_cast<std::byte*>(given.at);
+    if (checked != nullptr && operand.address == checked) return absl::OkStatus();
     return CheckMemory(role, operand.address, bytes, element, member, stream);
   }
   if (held.object == nullptr) {
@@ -282,10 +283,11 @@ absl::Status LaunchCollective(Member& member, const GivenCall& given,
   const bool writes = !kernels::OnlyRootReceives(operation) || rank == given.root;
   HeldWindow windows[2] = {{input_window}};
   SYMM_RETURN_IF_ERROR(ReadOperand("input", member, given.input, lengths.input, reads, request,
-                                   given.stream, windows[0], request.input));
+                                   given.stream, nullptr, windows[0], request.input));
   if (given.output.window == given.input.window) windows[1].object = windows[0].object;
+  const std::byte* checked = lengths.output <= lengths.input ? request.input.address : nullptr;
   SYMM_RETURN_IF_ERROR(ReadOperand("output", member, given.output, lengths.output, writes, request,
-                                   given.stream, windows[1], request.output));
+                                   given.stream, checked, windows[1], request.output));
   if (IsUneven(operation)) {
     SYMM_RETURN_IF_ERROR(CheckUnevenOverlap(request, rank));
   } else if ((reads && writes) || request.sharing() == Sharing::kBoth) {

@@ -62,7 +62,7 @@ class GpuExecutor final : public Executor {
 
  private:
   // How far from `address` the device is known to reach: no further than it, if not at all. One
-  // look costs 0.2 us, and most ranges lie in one mapping.
+  // look costs 0.1 us, and most ranges lie in one mapping.
   CUdeviceptr MappedUpTo(CUdeviceptr address) const {
     CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
                                         CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
