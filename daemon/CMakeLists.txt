@@ -12,10 +12,16 @@ symm_library(symm_daemon_multicast
   FOLDERS multicast
   USES symm_daemon_core)
 
-symm_library(symm_daemon_rpc
-  SOURCES rpc/channel_server.cc rpc/event_loop.cc rpc/grpc_server.cc rpc/ledger.cc
-          rpc/transport.cc
+# The part of rpc/ that links no gRPC, for the fuzzer.
+symm_library(symm_daemon_channel
+  SOURCES rpc/acceptor.cc rpc/allowance.cc rpc/channel_server.cc rpc/closer.cc
+          rpc/descriptor_kinds.cc rpc/event_loop.cc rpc/gate.cc rpc/impatience.cc rpc/ledger.cc
   FOLDERS rpc
-  USES symm_daemon_multicast symm_service spdlog::spdlog ${SYMM_GRPC_REFLECTION})
+  USES symm_daemon_core spdlog::spdlog)
+
+symm_library(symm_daemon_rpc
+  SOURCES rpc/grpc_relay.cc rpc/grpc_server.cc rpc/stream_meter.cc rpc/transport.cc
+  FOLDERS rpc
+  USES symm_daemon_channel symm_daemon_multicast symm_service ${SYMM_GRPC_REFLECTION})
 
 include(service/targets.cmake)

@@ -133,11 +133,14 @@ absl::StatusOr<std::optional<Packet>> ReceivePacket(int socket) {
       packet.descriptors.emplace_back(fd);
     }
   }
-  if (size == 0) return absl::UnavailableError("the connection was closed");
-  if ((message.msg_flags & MSG_TRUNC) != 0) {
-    return Invalid("a packet is over %d bytes", kMaxPacketBytes);
+  if (size == 0 && packet.descriptors.empty()) {
+    return absl::UnavailableError("the connection was closed");
   }
-  if ((message.msg_flags & MSG_CTRUNC) != 0) {
+  // The caller gets the descriptors in any case: closing one can block.
+  if (size == 0 || (message.msg_flags & MSG_TRUNC) != 0) {
+    packet.damage = Invalid("a packet is empty, or over %d bytes", kMaxPacketBytes);
+    size = 0;
+  } else if ((message.msg_flags & MSG_CTRUNC) != 0) {
     packet.damage = absl::ResourceExhaustedError(
         "descriptors were dropped in transit; raise the limit on open files (ulimit -n)");
   }

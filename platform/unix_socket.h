@@ -20,7 +20,7 @@ inline constexpr size_t kMaxPacketDescriptors = 32;
 struct Packet {
   std::string bytes;
   std::vector<UniqueFd> descriptors;
-  absl::Status damage;  // Not OK if the bytes came but some descriptors did not.
+  absl::Status damage;  // Not OK if some descriptors, or the bytes, did not come.
 };
 
 // Both take a directory of any length: a path too long for sockaddr_un goes through /proc.

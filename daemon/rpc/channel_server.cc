@@ -1,85 +1,160 @@
 #include "daemon/rpc/channel_server.h"
 
 #include <absl/strings/escaping.h>
+#include <linux/sockios.h>
 #include <spdlog/spdlog.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
 
 #include "daemon/rpc/clock.h"
+#include "daemon/rpc/descriptor_kinds.h"
+#include "daemon/rpc/impatience.h"
 #include "platform/random.h"
 #include "proto/rules.h"
 
 namespace symm::daemon {
+namespace {
 
-void ChannelServer::Adopt(UniqueFd socket, bool admin) {
-  const int fd = socket.get();
+constexpr absl::Duration kSweepInterval = absl::Seconds(1);
+
+// The kernel counts descriptors in flight against their sender, so a client that left enough of
+// them unread could stop the daemon from sending any to anyone.
+bool HasUnreadPackets(int socket) {
+  int bytes = 0;
+  return ioctl(socket, SIOCOUTQ, &bytes) == 0 && bytes > 1;  // 1 while the last is being freed.
+}
+
+absl::Status CheckKinds(const v1::ChannelRequest& request, const std::vector<UniqueFd>& given) {
+  if (given.empty()) return absl::OkStatus();
+  if (request.has_hello()) {
+    if (given.size() == 1 && IsPidFd(given.front().get()).value_or(true)) return absl::OkStatus();
+    return Invalid("the only descriptor that Hello may carry is a pidfd");
+  }
+  if (!request.has_deposit()) return Invalid("only Hello and Deposit may carry descriptors");
+  if (std::ranges::all_of(given, IsMemory, &UniqueFd::get)) return absl::OkStatus();
+  return Invalid("a descriptor is neither a memfd nor a handle of NVIDIA's driver");
+}
+
+absl::Status SendError(int socket, uint64_t id, const absl::Status& error) {
+  v1::ChannelReply reply;
+  reply.set_id(id);
+  ToProto(error, reply.mutable_error());
+  return SendPacket(socket, reply.SerializeAsString(), {});
+}
+
+}  // namespace
+
+ChannelServer::~ChannelServer() {
+  for (auto& [socket, connection] : connections_) {
+    loop_.Unwatch(socket);
+    loop_.Unwatch(connection.process.get());
+    Close(std::move(connection.peer));
+  }
+  for (Peer& peer : undelivered_) Close(std::move(peer));
+}
+
+void ChannelServer::Adopt(UniqueFd socket, Door door) {
+  std::optional<Peer> peer = gate_.Admit(std::move(socket), door);
+  if (!peer.has_value()) return;
+  const int fd = peer->socket.get();
   if (loop_.Watch(fd, [this, fd] { OnReadable(fd); }).ok()) {
-    connections_.emplace(fd, Connection{std::move(socket), admin});
+    connections_.emplace(fd, Connection{*std::move(peer), door == Door::kAdmin});
+  } else {
+    Close(*std::move(peer));
   }
 }
 
 void ChannelServer::OnReadable(int socket) {
-  absl::StatusOr<std::optional<Packet>> received = ReceivePacket(socket);
-  const bool open = received.ok();
-  std::optional<Packet> packet = open ? *std::move(received) : std::nullopt;
-  if (open && !packet.has_value()) return;
-  v1::ChannelRequest request;
-  if (!packet.has_value() || !request.ParseFromString(packet->bytes)) {
-    if (open) spdlog::warn("dropped a client that sent rubbish");
-    Drop(socket);
-    return;
-  }
-  if (request.has_farewell()) {
-    Drop(socket, /*farewell=*/true);
-    return;
-  }
+  absl::StatusOr<std::optional<Packet>> received = [&] {
+    const Impatience impatience;
+    return ReceivePacket(socket);
+  }();
+  if (!received.ok()) return Drop(socket);
+  std::optional<Packet>& packet = *received;
+  if (!packet.has_value()) return;
 
-  v1::ChannelReply reply;
-  reply.set_id(request.id());
-  std::vector<UniqueFd> descriptors = std::move(packet->descriptors);
-  absl::Status status = Annotate(packet->damage, "symmd");
-  if (status.ok()) status = Handle(connections_.at(socket), request, descriptors, reply);
-  if (status.ok()) {
-    std::vector<int> numbers;
-    numbers.reserve(descriptors.size());
-    for (const UniqueFd& descriptor : descriptors) numbers.push_back(descriptor.get());
-    reply.set_ok(true);
-    status = Annotate(SendPacket(socket, reply.SerializeAsString(), numbers), "symmd");
+  Connection& connection = connections_.at(socket);
+  v1::ChannelRequest request;
+  const bool parsed = !packet->bytes.empty() && request.ParseFromString(packet->bytes);
+  const absl::Status breach =
+      parsed ? CheckKinds(request, packet->descriptors)
+             : Invalid("a packet is not a ChannelRequest of at most %d bytes", kMaxPacketBytes);
+  if (!breach.ok()) {
+    const Peer& peer = connection.peer;
+    gate_.Complain(peer.credentials, breach);
+    SendError(socket, request.id(), breach).IgnoreError();
+    closer_.AddSuspect(peer.credentials.uid, std::move(packet->descriptors), peer.seat);
+    Drop(socket);
+  } else if (request.has_farewell()) {
+    Drop(socket, /*farewell=*/true);
+  } else {
+    Answer(connection, request, *packet);
   }
-  if (status.ok()) return;
-  // A client that does not read its replies is dropped rather than waited for.
-  ToProto(status, reply.mutable_error());
-  if (!SendPacket(socket, reply.SerializeAsString(), {}).ok()) Drop(socket);
 }
 
-absl::Status ChannelServer::Handle(Connection& connection, const v1::ChannelRequest& request,
-                                   std::vector<UniqueFd>& descriptors, v1::ChannelReply& reply) {
-  std::vector<UniqueFd> given = std::exchange(descriptors, {});
+void ChannelServer::Answer(Connection& connection, const v1::ChannelRequest& request,
+                           Packet& packet) {
+  const int socket = connection.peer.socket.get();
+  if (connection.sent_descriptors) connection.sent_descriptors = HasUnreadPackets(socket);
+  const auto answer = [&]() -> absl::Status {
+    SYMM_RETURN_IF_ERROR(Annotate(packet.damage, "symmd"));
+    v1::ChannelReply reply;
+    reply.set_id(request.id());
+    reply.set_ok(true);
+    SYMM_ASSIGN_OR_RETURN(const std::vector<UniqueFd> descriptors,
+                          Handle(connection, request, packet.descriptors, reply));
+    std::vector<int> numbers(descriptors.size());
+    std::ranges::transform(descriptors, numbers.begin(), &UniqueFd::get);
+    SYMM_RETURN_IF_ERROR(Annotate(SendPacket(socket, reply.SerializeAsString(), numbers), "symmd"));
+    connection.sent_descriptors |= !numbers.empty();
+    return absl::OkStatus();
+  };
+  const absl::Status status = answer();
+  if (request.has_deposit()) {
+    closer_.Add(std::move(packet.descriptors));
+  } else if (!packet.descriptors.empty() && !IsPidFd(packet.descriptors[0].get()).has_value()) {
+    closer_.AddSuspect(connection.peer.credentials.uid, std::move(packet.descriptors),
+                       connection.peer.seat);
+  }
+  // A client that does not read its replies is dropped rather than waited for.
+  if (!status.ok() && !SendError(socket, request.id(), status).ok()) Drop(socket);
+}
+
+absl::StatusOr<std::vector<UniqueFd>> ChannelServer::Handle(Connection& connection,
+                                                            const v1::ChannelRequest& request,
+                                                            std::vector<UniqueFd>& given,
+                                                            v1::ChannelReply& reply) {
   if (!connection.client.has_value()) {
     if (!request.has_hello()) return Invalid("the first request must be Hello");
-    return Greet(connection, request.hello(), std::move(given), reply);
+    SYMM_RETURN_IF_ERROR(Greet(connection, request.hello(), given, reply));
+    return std::vector<UniqueFd>();
   }
   if (request.has_deposit()) {
     SYMM_ASSIGN_OR_RETURN(const std::vector<uint64_t> tickets,
-                          registry_.Deposit(*connection.client, std::move(given)));
+                          registry_.Deposit(*connection.client, std::exchange(given, {})));
     reply.mutable_tickets()->Add(tickets.begin(), tickets.end());
-    return absl::OkStatus();
+    return std::vector<UniqueFd>();
   }
-  if (request.has_fetch() &&
-      std::cmp_less_equal(request.fetch().items_size(), kMaxPacketDescriptors)) {
-    SYMM_ASSIGN_OR_RETURN(descriptors, registry_.Fetch(*connection.client, request.fetch()));
-    return absl::OkStatus();
+  if (!request.has_fetch() ||
+      std::cmp_greater(request.fetch().items_size(), kMaxPacketDescriptors)) {
+    return Invalid("expected a Deposit, or a Fetch of at most %d items", kMaxPacketDescriptors);
   }
-  return Invalid("expected a Deposit, or a Fetch of at most %d items", kMaxPacketDescriptors);
+  if (connection.sent_descriptors) {
+    return absl::ResourceExhaustedError("the descriptors of the last Fetch have not been read");
+  }
+  return registry_.Fetch(*connection.client, request.fetch());
 }
 
 absl::Status ChannelServer::Greet(Connection& connection, const v1::ChannelRequest::Hello& hello,
-                                  std::vector<UniqueFd> descriptors, v1::ChannelReply& reply) {
+                                  std::vector<UniqueFd>& given, v1::ChannelReply& reply) {
   if (hello.protocol_version() != kProtocolVersion) {
     return Error(absl::StatusCode::kUnimplemented,
                  "the client speaks protocol %d and symmd speaks %d; use matching releases",
                  hello.protocol_version(), kProtocolVersion);
   }
-  const int socket = connection.socket.get();
-  SYMM_ASSIGN_OR_RETURN(const ucred peer, PeerCredentials(socket));
+  const int socket = connection.peer.socket.get();
+  const ucred& peer = connection.peer.credentials;
   const std::string token = absl::BytesToHexString(RandomBytes(kSecretBytes));
   SYMM_ASSIGN_OR_RETURN(const ClientId client,
                         registry_.Connect({.space = {peer.uid, hello.job_key()},
@@ -92,12 +167,14 @@ absl::Status ChannelServer::Greet(Connection& connection, const v1::ChannelReque
   connection.client = client;
   connection.identity = {peer.uid, hello.instance()};
   ledger_.Note(connection.identity, peer.pid);
-  if (!descriptors.empty()) {
-    const int process = descriptors.front().get();
+  if (!given.empty() && IsPidFd(given.front().get()).value_or(false)) {
+    const int process = given.front().get();
     const auto on_exit = [this, socket, process] {
       if (WaitReadable(process, absl::InfinitePast())) Drop(socket);
     };
-    if (loop_.Watch(process, on_exit).ok()) connection.process = std::move(descriptors.front());
+    if (loop_.Watch(process, on_exit).ok()) {
+      connection.process = std::move(std::exchange(given, {}).front());
+    }
   }
   spdlog::debug("client {} connected: pid {}, uid {}", client, peer.pid, peer.uid);
   reply.set_token(token);
@@ -106,20 +183,47 @@ absl::Status ChannelServer::Greet(Connection& connection, const v1::ChannelReque
 }
 
 void ChannelServer::Drop(int socket, bool farewell) {
-  Connection& connection = connections_.at(socket);
+  Connection connection = std::move(connections_.extract(socket).mapped());
   loop_.Unwatch(socket);
   loop_.Unwatch(connection.process.get());
   if (connection.client.has_value()) {
     const bool may_linger = !farewell && connection.process.valid() &&
                             !WaitReadable(connection.process.get(), absl::InfinitePast());
     if (registry_.Disconnect(*connection.client, Now(), may_linger)) {
-      exits_.Await(connection.identity, std::move(connection.process));
+      exits_.Await(connection.identity, std::move(connection.process), connection.peer.seat);
     } else {
       exits_.Forget(connection.identity);
     }
     spdlog::debug("client {} disconnected", *connection.client);
   }
-  connections_.erase(socket);
+  if (connection.sent_descriptors && HasUnreadPackets(socket)) {
+    shutdown(socket, SHUT_RDWR);
+    undelivered_.push_back(std::move(connection.peer));
+  } else {
+    Close(std::move(connection.peer));
+  }
+}
+
+// Packets that were never read may hold descriptors of any kind.
+void ChannelServer::Close(Peer peer) {
+  shutdown(peer.socket.get(), SHUT_RDWR);
+  std::vector<UniqueFd> descriptors;
+  descriptors.push_back(std::move(peer.socket));
+  closer_.AddSuspect(peer.credentials.uid, std::move(descriptors), std::move(peer.seat));
+}
+
+absl::Time ChannelServer::Sweep(absl::Time now) {
+  if (!undelivered_.empty() && now >= next_sweep_) {
+    for (Peer& peer : std::exchange(undelivered_, {})) {
+      if (HasUnreadPackets(peer.socket.get())) {
+        undelivered_.push_back(std::move(peer));
+      } else {
+        Close(std::move(peer));
+      }
+    }
+    next_sweep_ = now + kSweepInterval;
+  }
+  return undelivered_.empty() ? absl::InfiniteFuture() : next_sweep_;
 }
 
 }  // namespace symm::daemon

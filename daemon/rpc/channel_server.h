@@ -5,43 +5,68 @@
 #include <vector>
 
 #include "daemon/core/registry.h"
+#include "daemon/rpc/closer.h"
 #include "daemon/rpc/exit_watch.h"
+#include "daemon/rpc/gate.h"
 #include "platform/unix_socket.h"
 
 namespace symm::daemon {
 
 // Serves the handle channel, on the event loop's thread, and notices when clients die.
+//
+// A connection keeps its seat in the uid's quota for as long as it costs anything: until its
+// descriptors are closed, those sent to it are read, and its process no longer has to be watched.
 class ChannelServer {
  public:
-  ChannelServer(Registry& registry, EventLoop& loop, Ledger& ledger)
-      : registry_(registry), loop_(loop), ledger_(ledger), exits_(registry, loop, ledger) {}
+  ChannelServer(Registry& registry, EventLoop& loop, Ledger& ledger, Closer& closer, Gate& gate)
+      : registry_(registry),
+        loop_(loop),
+        ledger_(ledger),
+        closer_(closer),
+        gate_(gate),
+        exits_(registry, loop, ledger) {}
+  ChannelServer(const ChannelServer&) = delete;
+  ChannelServer& operator=(const ChannelServer&) = delete;
+  // The ledger keeps its clients, for the next daemon.
+  ~ChannelServer();
 
-  void Adopt(UniqueFd socket, bool admin);
+  void Adopt(UniqueFd socket, Door door);
+  // Call it before each poll. Returns when to call again.
+  absl::Time Sweep(absl::Time now);
   bool idle() const { return connections_.empty(); }
 
  private:
   struct Connection {
-    UniqueFd socket;
+    Peer peer;
     bool admin;
     UniqueFd process = {};  // A pidfd. A child can keep the socket open after the client has died.
     std::optional<ClientId> client = {};
     Process identity = {};
+    bool sent_descriptors = false;  // And has not been seen to read them.
   };
 
   void OnReadable(int socket);
-  // `descriptors` holds what came with the request, and then what goes with the reply.
-  absl::Status Handle(Connection& connection, const v1::ChannelRequest& request,
-                      std::vector<UniqueFd>& descriptors, v1::ChannelReply& reply);
+  void Answer(Connection& connection, const v1::ChannelRequest& request, Packet& packet);
+  // Takes from `given` what it keeps. Returns what goes with the reply.
+  absl::StatusOr<std::vector<UniqueFd>> Handle(Connection& connection,
+                                               const v1::ChannelRequest& request,
+                                               std::vector<UniqueFd>& given,
+                                               v1::ChannelReply& reply);
   absl::Status Greet(Connection& connection, const v1::ChannelRequest::Hello& hello,
-                     std::vector<UniqueFd> descriptors, v1::ChannelReply& reply);
+                     std::vector<UniqueFd>& given, v1::ChannelReply& reply);
   // After a farewell, the process touches no shared memory even though it lives.
   void Drop(int socket, bool farewell = false);
+  void Close(Peer peer);
 
   Registry& registry_;
   EventLoop& loop_;
   Ledger& ledger_;
+  Closer& closer_;
+  Gate& gate_;
   ExitWatch exits_;
   std::map<int, Connection> connections_;  // By socket.
+  std::vector<Peer> undelivered_;          // Dropped, with descriptors that they have not read.
+  absl::Time next_sweep_ = absl::InfinitePast();
 };
 
 }  // namespace symm::daemon

@@ -1,37 +1,39 @@
 #pragma once
 
-#include <condition_variable>
-#include <mutex>
-#include <thread>
+#include <functional>
+#include <memory>
+#include <optional>
 #include <vector>
 
+#include "daemon/rpc/allowance.h"
 #include "platform/unique_fd.h"
 
 namespace symm::daemon {
 
-// Closes descriptors on a thread of its own, so that no request waits for a GPU's driver.
+// Closes descriptors on threads of its own, which end when there is no more work. Thread-safe.
 class Closer {
  public:
-  void Add(std::vector<UniqueFd> descriptors) {
-    const std::scoped_lock lock(mutex_);
-    waiting_.push_back(std::move(descriptors));
-    added_.notify_one();
-  }
+  using Close = std::function<void(UniqueFd)>;
+
+  explicit Closer(Close close = [](UniqueFd fd) { fd.Reset(); });
+  Closer(const Closer&) = delete;
+  Closer& operator=(const Closer&) = delete;
+  // Waits a moment for work under way, and leaves behind what is stuck.
+  ~Closer();
+
+  // For memory, whose closing waits at worst for a GPU's driver.
+  void Add(std::vector<UniqueFd> descriptors);
+  // For anything else that a client had a hand in, such as a file of a FUSE server that never
+  // answers. These hold up only the same uid's, and keep `charge` until they are closed.
+  void AddSuspect(uid_t uid, std::vector<UniqueFd> descriptors, Charge charge);
 
  private:
-  void Work(const std::stop_token& stop) {
-    while (!stop.stop_requested()) {
-      std::vector<std::vector<UniqueFd>> closing;  // Destroyed after the lock is released.
-      std::unique_lock lock(mutex_);
-      added_.wait(lock, stop, [&] { return !waiting_.empty(); });
-      closing.swap(waiting_);
-    }
-  }
+  struct Batch;
+  struct Lanes;
 
-  std::mutex mutex_;
-  std::condition_variable_any added_;
-  std::vector<std::vector<UniqueFd>> waiting_;
-  std::jthread thread_{[this](const std::stop_token& stop) { Work(stop); }};
+  void Enqueue(std::optional<uid_t> key, Batch batch);
+
+  std::shared_ptr<Lanes> lanes_;
 };
 
 }  // namespace symm::daemon

@@ -34,6 +34,11 @@ void EventLoop::Unwatch(int fd) {
   if (handlers_.erase(fd) != 0) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
 }
 
+void EventLoop::Await(int fd, bool input, bool room) {
+  epoll_event event{.events = (input ? EPOLLIN : 0U) | (room ? EPOLLOUT : 0U), .data = {.fd = fd}};
+  epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, fd, &event);
+}
+
 void EventLoop::Poll(absl::Duration patience) {
   const absl::Duration wait = std::clamp(patience, absl::ZeroDuration(), absl::Hours(1));
   std::array<epoll_event, 64> events{};

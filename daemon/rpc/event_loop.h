@@ -19,6 +19,8 @@ class EventLoop {
   // A handler may be called spuriously, and may unwatch any descriptor, its own too.
   absl::Status Watch(int fd, std::function<void()> handler);
   void Unwatch(int fd);
+  // Changes what a watched descriptor's handler is called for. A hang-up always counts.
+  void Await(int fd, bool input, bool room);
 
   // Handles one batch of events, waiting for one for at most `patience`.
   void Poll(absl::Duration patience);

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "daemon/core/registry.h"
+#include "daemon/rpc/allowance.h"
 #include "daemon/rpc/clock.h"
 #include "daemon/rpc/event_loop.h"
 #include "daemon/rpc/ledger.h"
@@ -19,11 +20,11 @@ class ExitWatch {
     for (auto& [process, pidfd] : ledger.TakeAbsent()) Await(process, std::move(pidfd));
   }
 
-  // Without a pidfd, an earlier watch goes on.
-  void Await(const Process& process, UniqueFd pidfd) {
+  // Without a pidfd, an earlier watch goes on. `charge` is kept as long as the watch.
+  void Await(const Process& process, UniqueFd pidfd, Charge charge = {}) {
     if (!pidfd.valid()) return;
     Unwatch(process);
-    const auto on_exit = [this, process, fd = pidfd.get()] {
+    const auto on_exit = [this, process, fd = pidfd.get(), charge = std::move(charge)] {
       if (!WaitReadable(fd, absl::InfinitePast())) return;
       registry_.Exited(process, Now());
       Forget(process);

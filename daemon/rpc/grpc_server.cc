@@ -3,16 +3,21 @@
 
 #include "daemon/rpc/grpc_server.h"
 
+#include <grpc/grpc.h>
+#include <grpc/support/log.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/server_posix.h>
+#include <spdlog/spdlog.h>
 
 #include <fstream>
 #include <mutex>
 #include <thread>
 
 #include "daemon/core/listing.h"
+#include "daemon/rpc/allowance.h"
 #include "daemon/rpc/clock.h"
+#include "daemon/rpc/turns.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 #include "symm/v1/daemon.grpc.pb.h"
@@ -22,7 +27,26 @@ namespace {
 
 using Service = v1::Daemon::AsyncService;
 
-constexpr int kMaxRequestBytes = 256 << 10;
+// Each open reflection call holds one. The daemon's own calls and health checks need none.
+constexpr int kReflectionThreads = 8;
+// How many events are taken from the queue, at most, between two calls.
+constexpr int kEventsPerTurn = 256;
+
+// These libraries log each malformed input, sometimes with its bytes.
+void MuffleLibraries() {
+  gpr_set_log_function(
+      [](gpr_log_func_args* entry) { spdlog::debug("gRPC: {}", Printable(entry->message)); });
+  google::protobuf::SetLogHandler(nullptr);
+}
+
+void LimitInput(grpc::ServerBuilder& builder) {
+  builder.SetMaxReceiveMessageSize(CallLimits::kRequestBytes);
+  // A small request could otherwise inflate to any size before it is measured.
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
+  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kReflectionThreads));
+}
 
 uint64_t ResidentBytes() {
   uint64_t size = 0;
@@ -44,6 +68,8 @@ struct Call {
   grpc::ServerContext context;
   Request request;
   grpc::ServerAsyncResponseWriter<Message> writer{&context};
+  uid_t uid = 0;
+  std::vector<Charge> charges;  // Until the reply has been written.
 
   std::string Token() const {
     const auto found = context.client_metadata().find(kTokenMetadata);
@@ -55,15 +81,20 @@ struct Call {
 class RunningServer final : public GrpcServer {
  public:
   RunningServer(Registry& registry, const MulticastWorkshop& workshop, std::string runtime_dir,
-                std::function<void()> deadlines_changed)
+                const CallLimits& limits, std::function<void()> deadlines_changed)
       : registry_(registry),
         workshop_(workshop),
         runtime_dir_(std::move(runtime_dir)),
+        calls_(limits.calls, "calls under way", CallLimits::kRemedy),
+        call_bytes_(limits.bytes, "bytes of requests and unread replies", CallLimits::kRemedy),
         deadlines_changed_(std::move(deadlines_changed)) {
+    // Never undone: once a write has had to wait, gRPC's own shutdown can take 10 s.
+    grpc_init();
+    MuffleLibraries();
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+    LimitInput(builder);
     builder.RegisterService(&service_);
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
@@ -177,31 +208,63 @@ class RunningServer final : public GrpcServer {
     const auto call = std::make_shared<Call<Request, Message>>();
     auto* arrived = new Step([this, call, method, handle] {
       Accept(method, handle);
-      const Reply<Message> reply = [call](absl::StatusOr<Message> result) {
-        const bool verdict = !result.ok() && !absl::IsUnauthenticated(result.status()) &&
-                             result.status() != Registry::Stopping();
-        const grpc::Status status(static_cast<grpc::StatusCode>(result.status().code()),
-                                  std::string(result.status().message()),
-                                  verdict ? kVerdictDetails : "");
-        call->writer.Finish(std::move(result).value_or(Message()), status, new Step([call] {}));
+      const Reply<Message> reply = [this, call](absl::StatusOr<Message> result) {
+        Finish(call, std::move(result));
       };
-      if (const auto client = registry_.Authenticate(call->Token()); client.ok()) {
-        handle(client->client, call->request, reply);
-      } else {
-        reply(client.status());
-      }
+      const absl::StatusOr<Registry::Caller> caller = Admit(*call);
+      if (!caller.ok()) return reply(caller.status());
+      turns_.Add(caller->uid, [this, call, handle, reply, caller = *caller] {
+        // The replies to the calls ahead of this one may have used up the room.
+        const absl::Status room = call_bytes_.Take(caller.uid, 1).status();
+        room.ok() ? handle(caller.client, call->request, reply) : reply(room);
+      });
     });
     (service_.*method)(&call->context, &call->request, &call->writer, queue_.get(), queue_.get(),
                        arrived);
   }
 
+  template <typename Request, typename Message>
+  absl::StatusOr<Registry::Caller> Admit(Call<Request, Message>& call) const {
+    SYMM_ASSIGN_OR_RETURN(const Registry::Caller caller, registry_.Authenticate(call.Token()));
+    call.uid = caller.uid;
+    call.request.DiscardUnknownFields();  // The registry keeps parts of some requests.
+    SYMM_ASSIGN_OR_RETURN(call.charges.emplace_back(), calls_.Take(caller.uid));
+    SYMM_ASSIGN_OR_RETURN(call.charges.emplace_back(),
+                          call_bytes_.Take(caller.uid, call.request.SpaceUsedLong()));
+    return caller;
+  }
+
+  template <typename Request, typename Message>
+  void Finish(const std::shared_ptr<Call<Request, Message>>& call,
+              absl::StatusOr<Message> result) const {
+    const bool verdict = !result.ok() && !absl::IsUnauthenticated(result.status()) &&
+                         result.status() != Registry::Stopping();
+    const grpc::Status status(static_cast<grpc::StatusCode>(result.status().code()),
+                              std::string(result.status().message()),
+                              verdict ? kVerdictDetails : "");
+    if (result.ok()) {
+      call->charges.push_back(call_bytes_.Overdraw(call->uid, result->ByteSizeLong()));
+    }
+    call->writer.Finish(std::move(result).value_or(Message()), status, new Step([call] {}));
+  }
+
+  // Takes in what has arrived before it serves a call, so that every waiting uid gets its turn.
   void Work() {
-    void* tag = nullptr;
-    bool ok = false;
-    while (queue_->Next(&tag, &ok)) {
-      const std::unique_ptr<Step> step(static_cast<Step*>(tag));
+    while (true) {
+      for (int events = 0; events < kEventsPerTurn; ++events) {
+        void* tag = nullptr;
+        bool ok = false;
+        const auto until = turns_.empty() ? gpr_inf_future : gpr_inf_past;
+        const auto next = queue_->AsyncNext(&tag, &ok, until(GPR_CLOCK_MONOTONIC));
+        if (next == grpc::CompletionQueue::SHUTDOWN) return;
+        if (next == grpc::CompletionQueue::TIMEOUT) break;
+        const std::unique_ptr<Step> step(static_cast<Step*>(tag));
+        const std::scoped_lock lock(step_mutex_);
+        if (ok && !stopped_) (*step)();
+      }
       const std::scoped_lock lock(step_mutex_);
-      if (ok && !stopped_) (*step)();
+      if (stopped_) turns_ = {};
+      turns_.RunOne();
     }
   }
 
@@ -221,6 +284,8 @@ class RunningServer final : public GrpcServer {
   Registry& registry_;
   const MulticastWorkshop& workshop_;
   const std::string runtime_dir_;
+  const Allowance calls_;
+  const Allowance call_bytes_;
   const std::function<void()> deadlines_changed_;
   const absl::Time started_ = Now();
   Service service_;
@@ -228,6 +293,7 @@ class RunningServer final : public GrpcServer {
   std::unique_ptr<grpc::Server> server_;
   std::mutex step_mutex_;  // Nothing may be added to the queue once it is shut down.
   bool stopped_ = false;
+  Turns turns_;
   std::thread thread_;
 };
 
@@ -235,8 +301,8 @@ class RunningServer final : public GrpcServer {
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(
     Registry& registry, const MulticastWorkshop& workshop, const std::string& runtime_dir,
-    std::function<void()> deadlines_changed) {
-  auto server = std::make_unique<RunningServer>(registry, workshop, runtime_dir,
+    const CallLimits& limits, std::function<void()> deadlines_changed) {
+  auto server = std::make_unique<RunningServer>(registry, workshop, runtime_dir, limits,
                                                 std::move(deadlines_changed));
   if (!server->started()) return absl::InternalError("the gRPC server did not start");
   return server;

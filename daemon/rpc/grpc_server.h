@@ -6,23 +6,25 @@
 
 #include "daemon/core/registry.h"
 #include "daemon/multicast/workshop.h"
+#include "daemon/rpc/call_limits.h"
 
 namespace symm::daemon {
 
-// Serves symm.v1.Daemon, health and reflection, on threads of its own. It only translates: the
-// registry decides everything.
+// Serves symm.v1.Daemon, health and reflection, on threads of its own. It holds each uid to its
+// CallLimits and lets uids take turns; the registry decides everything else.
 class GrpcServer {
  public:
   // `deadlines_changed` is called after each request that may have set a deadline.
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(Registry& registry,
                                                            const MulticastWorkshop& workshop,
                                                            const std::string& runtime_dir,
+                                                           const CallLimits& limits,
                                                            std::function<void()> deadlines_changed);
 
   // The registry must be closed first, so that no request is left waiting.
   virtual ~GrpcServer() = default;
 
-  // Takes over an accepted connection.
+  // Takes over a connection. It must not come straight from a client: see GrpcRelay.
   virtual void Adopt(UniqueFd socket) = 0;
 };
 

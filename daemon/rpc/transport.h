@@ -14,6 +14,8 @@ namespace symm::daemon {
 
 class Acceptor;
 class ChannelServer;
+class Gate;
+class GrpcRelay;
 class GrpcServer;
 
 // Everything between the listening sockets and the registry. For the event loop's thread.
@@ -51,7 +53,9 @@ class Transport {
  private:
   Transport();
 
+  std::unique_ptr<Gate> gate_;
   std::unique_ptr<GrpcServer> grpc_;
+  std::unique_ptr<GrpcRelay> relay_;
   std::unique_ptr<ChannelServer> channel_;
   std::vector<std::unique_ptr<Acceptor>> acceptors_;
 };

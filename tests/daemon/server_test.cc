@@ -86,7 +86,9 @@ TEST_F(Server, TheChannelRefusesWhatItDoesNotUnderstand) {
               Fails(absl::StatusCode::kUnimplemented, "speaks protocol 99"));
   EXPECT_TRUE(Ask(channel, Hello()).ok());
   EXPECT_THAT(daemon_.Ctl({"clients"}).output, HasSubstr(R"(odd\x1b[2Jname)"));
-  EXPECT_THAT(Ask(channel, "\xff\xff\xff"), Fails(absl::StatusCode::kUnavailable, "closed"));
+  EXPECT_THAT(Ask(channel, "\xff\xff\xff"),
+              Fails(absl::StatusCode::kInvalidArgument, "is not a ChannelRequest"));
+  EXPECT_THAT(Ask(channel, Hello()), Fails(absl::StatusCode::kUnavailable, ""));
   EXPECT_EQ(daemon_.Ctl({"status"}).exit_code, 0);
 }
 
