@@ -2,10 +2,30 @@
 
 #include "daemon/core/transaction.h"
 #include "daemon/core/validation.h"
+#include "platform/shared_memory.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
 namespace symm::daemon {
+namespace {
+
+// Memory that its owner could shrink would fault in the peers that had mapped it.
+absl::Status CheckHostMemory(const PendingOffer& pending) {
+  if (pending.request.has_error()) return absl::OkStatus();
+  const v1::Offer& offer = pending.request.offer();
+  for (int region = 0, next = 0; region < kRegionsPerOffer; ++region) {
+    const v1::HandleKind kind = KindOf(offer, region);
+    if (!IsDescriptor(kind)) continue;
+    const int fd = pending.descriptors[next++].get();
+    const uint64_t bytes = offer.regions(region).segment_bytes();
+    if (kind == v1::HANDLE_KIND_MEMFD && SealedSize(fd) < bytes) {
+      return Invalid("the descriptor is not a sealed memfd of at least %d bytes", bytes);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 // A mapping cannot be revoked, so a rank that the others have given up on keeps its access.
 Group::Obstacle Registry::ObstacleIn(const Namespace& space) const {
@@ -40,6 +60,7 @@ void Registry::Offer(ClientId client, const v1::RendezvousRequest& request, absl
     status.Update(descriptor.status());
     if (descriptor.ok()) offer.descriptors.push_back(*std::move(descriptor));
   }
+  if (status.ok()) status = CheckHostMemory(offer);
   if (status.ok()) status = (*group)->CheckRoomToOffer(request.number());
   if (status.ok() && !(*group)->rendezvous().contains(request.number())) {
     status = CheckRoom(state_, (*group)->identity().space.uid, Resource::kWindows,

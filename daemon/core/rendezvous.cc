@@ -68,6 +68,9 @@ void Rendezvous::Offer(PendingOffer& offer, absl::Time now, Outbox& outbox) {
   if (!model_.has_member()) {
     model_ = request;
     model_.clear_earlier_groups();
+    // Neither has been checked for size, and a failure is kept until every rank has heard of it.
+    if (request.has_error()) model_.clear_offer();
+    model_.clear_error();
     phase_started_ = offer.since;
   }
   if (const absl::Status status = failed() ? failure_ : CheckAgreement(rank, request);
