@@ -1,1 +1,48 @@
-# The tests of isolation.
+# The tests of isolation, the fuzz targets and the measurement of scale.
+
+add_library(symm_fuzz STATIC fuzz/channel_fuzzer.cc fuzz/core_fuzzer.cc fuzz/input.cc)
+target_link_libraries(symm_fuzz PUBLIC symm_daemon_channel PRIVATE symm_warnings)
+symm_expose_folder(symm_fuzz PUBLIC fuzz)
+target_compile_options(symm_fuzz PRIVATE -O0)
+
+foreach(name Channel Core)
+  string(TOLOWER ${name}_fuzzer fuzzer)
+  # Only fuzz/run.sh has libFuzzer to link the entry point with.
+  if(SYMM_SANITIZE MATCHES fuzzer)
+    add_executable(${fuzzer} fuzz/entry.cc)
+    target_link_options(${fuzzer} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${fuzzer} OBJECT fuzz/entry.cc)
+  endif()
+  target_link_libraries(${fuzzer} PRIVATE symm_fuzz symm_warnings)
+  target_compile_definitions(${fuzzer} PRIVATE SYMM_FUZZ_TARGET=Fuzz${name})
+endforeach()
+if(SYMM_SANITIZE MATCHES fuzzer)
+  # Feedback from the harnesses would only steer libFuzzer away from the daemon.
+  target_compile_options(symm_fuzz PRIVATE -fno-sanitize=fuzzer-no-link)
+endif()
+
+add_library(symm_isolation_rig STATIC isolation/rig.cc)
+target_link_libraries(symm_isolation_rig PUBLIC symm_test_api PRIVATE symm_warnings)
+
+add_executable(asserting_program isolation/asserting_program.cc)
+target_link_libraries(asserting_program PRIVATE symm_test_api symm_warnings)
+symm_embed_kernels(asserting_program symm_assertion_image isolation/assertion.cu)
+
+add_executable(isolation_tests
+  fuzz/seeded_test.cc isolation/access_test.cc isolation/channel_test.cc
+  isolation/disclosure_test.cc isolation/grpc_test.cc isolation/lifecycle_test.cc
+  isolation/quota_test.cc isolation/reclaim_test.cc)
+target_link_libraries(isolation_tests PRIVATE
+  symm_daemon_rpc symm_fuzz symm_isolation_rig nlohmann_json::nlohmann_json symm_warnings)
+add_dependencies(isolation_tests
+  asserting_program member_program rank_program simulated_driver symmctl symmd)
+gtest_discover_tests(isolation_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+
+add_executable(daemon_scale bench/daemon_scale.cc)
+target_link_libraries(daemon_scale PRIVATE symm_test_api symm_warnings)
+add_dependencies(daemon_scale symmctl symmd)
+
+foreach(target asserting_program daemon_scale isolation_tests symm_isolation_rig)
+  target_compile_options(${target} PRIVATE -O0)
+endforeach()
