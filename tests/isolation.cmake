@@ -3,7 +3,6 @@
 add_library(symm_fuzz STATIC fuzz/channel_fuzzer.cc fuzz/core_fuzzer.cc fuzz/input.cc)
 target_link_libraries(symm_fuzz PUBLIC symm_daemon_channel PRIVATE symm_warnings)
 symm_expose_folder(symm_fuzz PUBLIC fuzz)
-target_compile_options(symm_fuzz PRIVATE -O0)
 
 foreach(name Channel Core)
   string(TOLOWER ${name}_fuzzer fuzzer)
@@ -20,6 +19,8 @@ endforeach()
 if(SYMM_SANITIZE MATCHES fuzzer)
   # Feedback from the harnesses would only steer libFuzzer away from the daemon.
   target_compile_options(symm_fuzz PRIVATE -fno-sanitize=fuzzer-no-link)
+else()
+  target_compile_options(symm_fuzz PRIVATE -O0)
 endif()
 
 add_library(symm_isolation_rig STATIC isolation/rig.cc)

@@ -14,7 +14,7 @@ constexpr timespec kPeriod = {0, 1'000'000};
 
 class ThreadTimer {
  public:
-  ThreadTimer() {
+  ThreadTimer() noexcept {
     struct sigaction action{};
     action.sa_handler = [](int) {};
     action.sa_flags = SA_RESTART;

@@ -27,6 +27,7 @@ struct Job {
   Job(const char* dir, int number, int size) {
     const std::string name = "job-" + std::to_string(number);
     std::vector<PendingGroup> joining;
+    joining.reserve(size);
     for (int rank = 0; rank < size; ++rank) {
       joining.push_back(clients.emplace_back(dir).StartJoin({name, rank, size, kHost}));
     }

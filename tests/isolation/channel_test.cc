@@ -98,12 +98,12 @@ TEST(RefusedConnection, CannotStopTheDaemonWithALingeringSocket) {
   const auto link = Must(node.Open());
   const UniqueFd page = NewPage();
   std::vector<UniqueFd> far_ends;
-  std::optional<RawChannel> second;
+  RawChannel second{UniqueFd()};
   node.WhileStopped([&] {
     second = node.Channel();
-    SendAnyhow(second->fd(), "x", {LingeringSocket(far_ends).get()});
+    SendAnyhow(second.fd(), "x", {LingeringSocket(far_ends).get()});
   });
-  EXPECT_THAT(second->Read(), Fails(kResourceExhausted, "max-connections"));
+  EXPECT_THAT(second.Read(), Fails(kResourceExhausted, "max-connections"));
   EXPECT_TRUE(link->Deposit(page.get()).ok());
 }
 
