@@ -20,7 +20,8 @@ symm_library(symm_daemon_channel
   USES symm_daemon_core spdlog::spdlog)
 
 symm_library(symm_daemon_rpc
-  SOURCES rpc/grpc_relay.cc rpc/grpc_server.cc rpc/stream_meter.cc rpc/transport.cc
+  SOURCES rpc/grpc_relay.cc rpc/grpc_server.cc rpc/health_service.cc rpc/stream_meter.cc
+          rpc/transport.cc
   FOLDERS rpc
   USES symm_daemon_channel symm_daemon_multicast symm_service ${SYMM_GRPC_REFLECTION})
 

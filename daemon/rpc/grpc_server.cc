@@ -17,6 +17,7 @@
 #include "daemon/core/listing.h"
 #include "daemon/rpc/allowance.h"
 #include "daemon/rpc/clock.h"
+#include "daemon/rpc/health_service.h"
 #include "daemon/rpc/turns.h"
 #include "platform/text.h"
 #include "proto/rules.h"
@@ -60,9 +61,6 @@ absl::StatusOr<v1::Empty> EmptyOr(const absl::Status& status) {
   return v1::Empty();
 }
 
-// What the completion queue hands back. Each runs once, and is then deleted.
-using Step = std::function<void()>;
-
 template <typename Request, typename Message>
 struct Call {
   grpc::ServerContext context;
@@ -91,13 +89,13 @@ class RunningServer final : public GrpcServer {
     // Never undone: once a write has had to wait, gRPC's own shutdown can take 10 s.
     grpc_init();
     MuffleLibraries();
-    grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     LimitInput(builder);
     // Measuring a local link's bandwidth would only cost pings.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     builder.RegisterService(&service_);
+    health_.Register(builder);
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
     if (started()) AcceptAll();
@@ -122,6 +120,7 @@ class RunningServer final : public GrpcServer {
 
  private:
   void AcceptAll() {
+    health_.Accept(*queue_);
     Accept(&Service::RequestJoin, [this](ClientId client, const auto& request, const auto& reply) {
       registry_.Join(client, request, Now(), reply);
       deadlines_changed_();
@@ -291,6 +290,7 @@ class RunningServer final : public GrpcServer {
   const std::function<void()> deadlines_changed_;
   const absl::Time started_ = Now();
   Service service_;
+  HealthService health_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
   std::mutex step_mutex_;  // Nothing may be added to the queue once it is shut down.

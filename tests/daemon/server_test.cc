@@ -74,6 +74,7 @@ TEST_F(Server, HealthAndReflectionNeedNoTokenButTheRestDoes) {
   EXPECT_THAT(
       Call("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", list_services).second,
       HasSubstr("symm.v1.Daemon"));
+  EXPECT_EQ(Call("/symm.v1.Daemon/NoSuchMethod", "").first, grpc::UNIMPLEMENTED);
   EXPECT_EQ(Call("/symm.v1.Daemon/ListGroups", "").first, grpc::UNAUTHENTICATED);
   EXPECT_NE(Call("/symm.v1.Daemon/Join", "\xff\xff\xff").first, grpc::OK);
   EXPECT_EQ(Call("/symm.v1.Daemon/Join", "").first, grpc::UNAUTHENTICATED);
