@@ -63,6 +63,12 @@ void Formation::Add(Arrival arrival, absl::Time now) {
   Review(now);
 }
 
+std::optional<Arrival> Formation::Withdraw(const v1::Seat& seat) {
+  std::optional<Arrival> repeat = TakeRepeat(arrivals_, seat);
+  if (repeat.has_value() && verdict_.ok()) settled_ = false;
+  return repeat;
+}
+
 void Formation::Lose(ClientId client, absl::Time now) {
   for (Arrival& arrival : arrivals_) {
     if (arrival.member.client != client) continue;

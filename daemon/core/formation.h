@@ -31,6 +31,8 @@ class Formation {
   explicit Formation(absl::Time now) : started_(now) {}
 
   void Add(Arrival arrival, absl::Time now);
+  // As TakeRepeat. A formation that was complete then waits for that rank again.
+  std::optional<Arrival> Withdraw(const v1::Seat& seat);
   // Fails the formation if `client` is in it.
   void Lose(ClientId client, absl::Time now);
   // Fails the formation if its deadline has passed.

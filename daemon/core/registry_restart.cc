@@ -101,7 +101,7 @@ absl::Status Registry::Believe(ClientId client, const v1::AnnounceRequest::Done&
 
 std::optional<Arrival> Registry::TakeRepeatOf(const Group& group, const Member& member) {
   if (const auto open = state_.formations.find(group.name()); open != state_.formations.end()) {
-    std::optional<Arrival> repeat = TakeRepeat(open->second.arrivals(), member.seat);
+    std::optional<Arrival> repeat = open->second.Withdraw(member.seat);
     if (open->second.arrivals().empty()) state_.formations.erase(open);
     if (repeat.has_value()) return repeat;
   }

@@ -200,6 +200,22 @@ TEST_F(Restarted, AClientMayAnnounceOnlyItsOwnRanksWithTheSecret) {
   EXPECT_EQ(StateOf(1), "active");
 }
 
+TEST_F(Restarted, ARepeatedJoinDoesNotCompleteTheNextGeneration) {
+  Crash(2);
+  Announce(actors_[1]);
+  Must(next_->Leave(actors_[1].id(), actors_[1].member(), At(0)));
+  const auto rejoining = actors_[1].Join(actors_[1].JoinRequest(2));
+  Finish(actors_[0], {50});
+  v1::JoinRequest repeat = actors_[0].JoinRequest(2);
+  repeat.set_key(50);
+  EXPECT_EQ(Must(actors_[0].Join(repeat).get()).generation(), 1U);
+  ASSERT_TRUE(rejoining.pending());
+
+  Must(next_->Leave(actors_[0].id(), actors_[0].member(), At(0)));
+  actors_[0].Join(actors_[0].JoinRequest(2));
+  EXPECT_EQ(Must(rejoining.get()).generation(), 2U);
+}
+
 TEST_F(Restarted, NothingIsRetiredWhileARankIsUnknown) {
   connects_ = {0};
   Crash(2);
