@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ctime>
+
 namespace symm::daemon {
 
 // While one exists, its thread gets a harmless signal every millisecond.
@@ -13,6 +15,10 @@ class Impatience {
   Impatience(const Impatience&) = delete;
   Impatience& operator=(const Impatience&) = delete;
   ~Impatience();
+
+ private:
+  timer_t timer_{};
+  bool armed_ = false;
 };
 
 }  // namespace symm::daemon

@@ -3,7 +3,7 @@
 #
 # Builds one fuzz target with libFuzzer, ASan and UBSan in build-fuzz/, and runs it: for 600 seconds
 # by default, and not at all for 0. The corpus, and any input that fails, stay in that folder.
-# It needs `tools/dev setup` and clang 16 or later (apt: clang-19 libclang-rt-19-dev).
+# It needs `tools/dev setup` and clang 16 or later (apt: clang-19 libclang-rt-19-dev llvm-19).
 # FUZZ_CXX names the compiler, and CMAKE_BUILD_PARALLEL_LEVEL limits the build's jobs.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/../.."
