@@ -84,16 +84,18 @@ const char* Planner::MultimemObstacle(const Request& request) const {
 
 abi::Call Planner::Decide(const Request& request) const {
   const Sharing sharing = request.sharing();
-  abi::Call call{
-      .operation = request.operation,
-      .type = request.type,
-      .reduction = request.reduction,
-      .algorithm = request.algorithm,
-      .count = request.count,
-      .root = static_cast<uint32_t>(request.root),
-      .blocks = request.blocks,
-      .in_place = sharing == Sharing::kBoth && request.input.address == request.output.address,
-      .scale_bits = std::bit_cast<uint64_t>(request.scale)};
+  const bool may_be_in_place =
+      sharing == Sharing::kBoth ||
+      (sharing == Sharing::kInput && request.operation == Operation::kAllReduce);
+  abi::Call call{.operation = request.operation,
+                 .type = request.type,
+                 .reduction = request.reduction,
+                 .algorithm = request.algorithm,
+                 .count = request.count,
+                 .root = static_cast<uint32_t>(request.root),
+                 .blocks = request.blocks,
+                 .in_place = may_be_in_place && request.input.address == request.output.address,
+                 .scale_bits = std::bit_cast<uint64_t>(request.scale)};
   if (sharing == Sharing::kInput || sharing == Sharing::kBoth) call.input = request.input.place;
   if (sharing == Sharing::kOutput || sharing == Sharing::kBoth) call.output = request.output.place;
   if (request.rows > 1) call.output.offset = request.rows;
@@ -217,7 +219,8 @@ Launch Planner::InSteps(const Request& request, abi::Call call) const {
     uint64_t bits = args.alignment;
     for (int rank = 0; rank < shape_.size; ++rank) {
       bits |= BitsOf(tables->inputs.at[rank] = request.input.On(rank));
-      bits |= BitsOf(tables->outputs.at[rank] = request.output.On(rank));
+      if (request.output.in_window())
+        bits |= BitsOf(tables->outputs.at[rank] = request.output.On(rank));
     }
     args.alignment = AlignmentOf(bits);
   }

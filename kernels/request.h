@@ -72,7 +72,10 @@ inline Sharing Request::sharing() const {
   if (DividesInput(operation) || DividesOutput(operation) || abi::IsUneven(operation)) {
     return Sharing::kInput;
   }
-  return output.in_window() ? Sharing::kBoth : Sharing::kNone;
+  if (output.in_window()) return Sharing::kBoth;
+  const bool only_reads_peers =
+      operation == abi::Operation::kAllReduce && algorithm == abi::Algorithm::kOneShot;
+  return only_reads_peers ? Sharing::kInput : Sharing::kNone;
 }
 
 inline Routes Request::routes() const {

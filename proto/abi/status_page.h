@@ -23,6 +23,7 @@ enum class Cause : uint64_t {
   kLate = 3,      // The deadline passed while waiting for `missing`.
   kMismatch = 4,  // `culprit` made a different call from `reporter`.
   kAborted = 5,   // `culprit` aborted the group.
+  kMisuse = 6,    // A kernel of `culprit`'s named memory or a rank that is not the group's.
 };
 
 // What a rank was doing when it failed.

@@ -74,7 +74,8 @@ TEST_F(Arguments, OfMemory) {
   const Group group = client_.Join(Options(1));
   EXPECT_THAT(Said([&] { client_.Allocate(kHost, ~0ULL); }), Refused("use 0 to 17592186044415"));
   EXPECT_THAT(Said([&] { group.Allocate(~0ULL); }), Refused("use 0 to 17592186044415"));
-  EXPECT_THAT(Said([&] { client_.Allocate(kHost, 1, 4); }), Refused("valid bits are 0x3"));
+  EXPECT_THAT(Said([&] { client_.Allocate(kHost, 1, 8); }), Refused("valid bits are 0x7"));
+  EXPECT_THAT(Said([&] { group.SetTrapOnFailure(true); }), Refused("is for GPUs"));
   EXPECT_THAT(Said([&] { group.Allocate(1, "kv", 4); }), Refused("valid bits are 0x3"));
   EXPECT_THAT(Said([&] { Client(daemon_.dir(), nullptr, 2).get(); }),
               Refused("valid bits are 0x1"));

@@ -36,6 +36,21 @@ class Buffers : public DeviceTest {
 };
 SYMM_ON_BOTH_BACKENDS(Buffers);
 
+TEST_P(Buffers, ARecycledOneIsZeroedOnRequest) {
+  const Stream stream(device());
+  for (const uint64_t bytes : {700, 3 << 20}) {
+    for (int turn = 0; turn < 3; ++turn) {
+      Buffer buffer = client_.Allocate(device(), bytes, SYMM_BUFFER_ZEROED);
+      EXPECT_THAT(Download(stream, buffer.data(), bytes), Each(std::byte{0}));
+      Upload(stream, buffer.data(), Bytes(bytes, std::byte{7}));
+      buffer.Free(stream.get());
+      stream.Synchronize();
+    }
+  }
+  EXPECT_THAT(Said([&] { client_.AllocatePersistent(device(), 1, 8, SYMM_BUFFER_ZEROED); }),
+              Refused("flags 0x4 are not known"));
+}
+
 TEST_P(Buffers, APersistentIdGivesTheSameMemoryAgainButNotWhileItIsLive) {
   const Stream stream(device());
   for (const uint64_t bytes : {1000, 3 << 20}) {

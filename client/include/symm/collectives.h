@@ -113,7 +113,8 @@ SYMM_API symm_result_t symm_all_reduce_window(symm_window_t* input, uint64_t inp
                                               symm_reduction_t reduction,
                                               const symm_call_options_t* options,
                                               symm_stream_t stream);
-/* The same in the form of the calls below. No copy: both operands. */
+/* The same in the form of the calls below. No copy: both operands, or with
+ * SYMM_ALGORITHM_ONE_SHOT, the input alone. */
 SYMM_API symm_result_t symm_all_reduce_operands(symm_group_t* group, symm_operand_t input,
                                                 symm_operand_t output, uint64_t count,
                                                 symm_dtype_t dtype, symm_reduction_t reduction,

@@ -177,6 +177,8 @@ SYMM_API symm_result_t symm_group_leave(symm_group_t* group);
 SYMM_API symm_result_t symm_group_get_info(symm_group_t* group, symm_group_info_t* info);
 /* Takes effect at once, also for waits under way and for captured graphs. */
 SYMM_API symm_result_t symm_group_set_timeout(symm_group_t* group, uint64_t timeout_ms);
+/* Turns SYMM_GROUP_TRAP_ON_FAILURE on or off for this rank, likewise at once. */
+SYMM_API symm_result_t symm_group_set_trap_on_failure(symm_group_t* group, int32_t trap);
 #define SYMM_DEFAULT_PAD_BYTES 9216
 /* Sizes the signal pads of the windows that this rank asks for from now on: a multiple of 8, up to
  * 64 MiB. Ranks that differ fail that rendezvous. */

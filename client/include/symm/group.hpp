@@ -5,6 +5,7 @@
 #include <symm/recovery.h>
 
 #include <chrono>
+#include <future>
 #include <string>
 #include <symm/call_types.hpp>
 #include <symm/heap.hpp>
@@ -107,8 +108,16 @@ class Group {
   void SetTimeout(std::chrono::milliseconds timeout) const {
     ThrowIfFailed(symm_group_set_timeout(get(), static_cast<uint64_t>(timeout.count())));
   }
+  void SetTrapOnFailure(bool trap) const {
+    ThrowIfFailed(symm_group_set_trap_on_failure(get(), trap ? 1 : 0));
+  }
   void Abort() const { ThrowIfFailed(symm_group_abort(get())); }
   void Leave() { ThrowIfFailed(symm_group_leave(handle_.release())); }
+  // For a process that is ending: aborts the group if this rank's work outlasts `grace`.
+  void LeaveWithin(std::chrono::milliseconds grace) const {
+    auto left = std::async(std::launch::async, symm_group_leave, get());
+    if (left.wait_for(grace) == std::future_status::timeout) symm_group_abort(get());
+  }
 
  private:
   detail::Owner<symm_group_t, symm_group_leave> handle_;

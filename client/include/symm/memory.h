@@ -22,7 +22,9 @@ enum {
   SYMM_BUFFER_OWN_SEGMENT = 1,
   /* Its windows get a multicast address, in a group that has multicast, if every rank's buffer has
    * this flag and the node has a slot to spare. Implies a segment of its own. */
-  SYMM_BUFFER_MULTICAST = 2
+  SYMM_BUFFER_MULTICAST = 2,
+  /* Is all zeros when the call returns. For symm_buffer_allocate only. */
+  SYMM_BUFFER_ZEROED = 4
 };
 
 /* How a buffer reaches its peers. It must be the same on every rank of a window. */

@@ -43,9 +43,14 @@ extern "C" {
 SYMM_API symm_result_t symm_buffer_allocate(symm_client_t* client, int device, uint64_t bytes,
                                             uint32_t flags, symm_buffer_t** buffer) {
   return ProduceBuffer(client, device, bytes, buffer, [&](Device& opened, BufferObject& object) {
-    SYMM_ASSIGN_OR_RETURN(const Placement placement, PlacementOf(flags));
+    SYMM_RETURN_IF_ERROR(
+        CheckFlags(flags, SYMM_BUFFER_OWN_SEGMENT | SYMM_BUFFER_MULTICAST | SYMM_BUFFER_ZEROED));
+    SYMM_ASSIGN_OR_RETURN(const Placement placement, PlacementOf(flags & ~SYMM_BUFFER_ZEROED));
     SYMM_ASSIGN_OR_RETURN(object.allocation, object.session->Allocate(opened, bytes, placement));
-    return absl::OkStatus();
+    // A new memfd is zeros already, and writing them would make it resident.
+    const bool fresh = opened.is_host() && object.allocation->origin != Origin::kCarved;
+    if ((flags & SYMM_BUFFER_ZEROED) == 0 || fresh || bytes == 0) return absl::OkStatus();
+    return opened.memory->Zero(object.allocation->address(), bytes);
   });
 }
 

@@ -8,6 +8,10 @@
 namespace symm::client {
 namespace {
 
+absl::Status HostCannotTrap() {
+  return Invalid("SYMM_GROUP_TRAP_ON_FAILURE is for GPUs: leave it out for a host group");
+}
+
 static_assert(abi::kMaxRanks == SYMM_MAX_RANKS && kNoColor == SYMM_NO_COLOR &&
               kDefaultPadBytes == SYMM_DEFAULT_PAD_BYTES);
 
@@ -29,9 +33,7 @@ absl::Status AddFlags(uint32_t flags, JoinOptions& options) {
   options.trap_on_failure |= (flags & SYMM_GROUP_TRAP_ON_FAILURE) != 0;
   options.no_multicast |= (flags & SYMM_GROUP_NO_MULTICAST) != 0;
   options.deterministic |= (flags & SYMM_GROUP_DETERMINISTIC) != 0;
-  if (options.trap_on_failure && options.device->is_host()) {
-    return Invalid("SYMM_GROUP_TRAP_ON_FAILURE is for GPUs: leave it out for a host group");
-  }
+  if (options.trap_on_failure && options.device->is_host()) return HostCannotTrap();
   return absl::OkStatus();
 }
 
@@ -248,6 +250,14 @@ SYMM_API symm_result_t symm_group_set_timeout(symm_group_t* group, uint64_t time
   return WithMember(group, [&](Member& member) {
     SYMM_RETURN_IF_ERROR(CheckTimeout(timeout_ms));
     member.SetTimeout(timeout_ms);
+    return absl::OkStatus();
+  });
+}
+
+SYMM_API symm_result_t symm_group_set_trap_on_failure(symm_group_t* group, int32_t trap) {
+  return WithMember(group, [&](Member& member) {
+    if (trap != 0 && member.seat().device->is_host()) return HostCannotTrap();
+    member.SetTrap(trap != 0);
     return absl::OkStatus();
   });
 }

@@ -126,7 +126,7 @@ absl::StatusOr<std::shared_ptr<const GuardedFd>> Member::Apply(v1::JoinRequest& 
   SYMM_ASSIGN_OR_RETURN(SharedMapping mapping, SharedMapping::Map(fd.get(), abi::kStatusPageBytes));
   page_ = std::make_shared<SharedMapping>(std::move(mapping));
   SetTimeout(options_.timeout_ms);
-  abi::StoreWord(page().trap, options_.trap_on_failure ? 1 : 0);
+  SetTrap(options_.trap_on_failure);
 
   const Device& device = *seat_.device;
   request.set_key(RandomKey());

@@ -17,6 +17,7 @@ JoinOptions Member::options() const {
   JoinOptions now = options_;
   now.timeout_ms = timeout_ms();
   now.pad_bytes = pad_bytes_;
+  now.trap_on_failure = abi::LoadWord(page().trap) != 0;
   return now;
 }
 

@@ -43,6 +43,7 @@ class Member {
   absl::Status Leave();
   absl::Status Abort();
   void SetTimeout(uint64_t timeout_ms);
+  void SetTrap(bool trap) { abi::StoreWord(page().trap, trap ? 1 : 0); }
   // The first failure, for good.
   Verdict Check();
   // The same, or that the rank has left.
