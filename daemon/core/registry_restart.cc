@@ -4,6 +4,7 @@
 
 #include "daemon/core/transaction.h"
 #include "daemon/core/validation.h"
+#include "platform/text.h"
 #include "proto/rules.h"
 
 namespace symm::daemon {
@@ -13,10 +14,31 @@ absl::Status Registry::Announce(ClientId client, const v1::AnnounceRequest& requ
   Transaction transaction(*this);
   Outbox& outbox = transaction.outbox();
   SYMM_RETURN_IF_ERROR(CheckClient(client));
-  if (request.has_retained()) return Keep(client, request.retained(), outbox);
-  if (request.has_membership()) return Hear(client, request.membership(), now, outbox);
-  if (request.has_windows()) return Hear(client, request.windows());
-  return Believe(client, request.done(), now, outbox);
+  absl::Status status;
+  std::string name;
+  if (request.has_retained()) {
+    // The limit may be lower than the one that it was made under.
+    v1::KeepRequest kept = request.retained();
+    kept.mutable_buffer()->set_lifetime_ms(std::min<uint64_t>(
+        kept.buffer().lifetime_ms(), absl::ToInt64Milliseconds(state_.quotas.retained_lifetime)));
+    status = Keep(client, kept, outbox);
+    name = kept.buffer().name();
+  } else if (request.has_membership()) {
+    status = Hear(client, request.membership(), now, outbox);
+    name = request.membership().group().name();
+  } else {
+    return request.has_windows() ? Hear(client, request.windows())
+                                 : Believe(client, request.done(), now, outbox);
+  }
+  // No caller is there to be told. An announcement that is merely malformed is not worth the log.
+  if (absl::IsResourceExhausted(status) || absl::IsAlreadyExists(status)) {
+    const Client& caller = state_.clients.at(client);
+    outbox.Tell("refused", {caller.space, name}, 0, 0,
+                absl::StrFormat("%s %s of pid %d (uid %d) was not taken over after a restart: %s",
+                                request.has_retained() ? "retained buffer" : "group", Quote(name),
+                                caller.pid, caller.space.uid, status.message()));
+  }
+  return status;
 }
 
 absl::Status Registry::Hear(ClientId client, const v1::AnnounceRequest::Membership& membership,

@@ -1,5 +1,7 @@
 // The requests for retained buffers.
 
+#include <algorithm>
+
 #include "daemon/core/transaction.h"
 #include "daemon/core/validation.h"
 #include "platform/text.h"
@@ -41,8 +43,23 @@ absl::StatusOr<v1::ClaimReply> Registry::ClaimRetained(ClientId client,
   SYMM_RETURN_IF_ERROR(CheckClient(client));
   SYMM_RETURN_IF_ERROR(Validate(wanted));
   SYMM_RETURN_IF_ERROR(CheckLifetime(wanted, state_.quotas));
-  return state_.vault.Claim(state_.clients.at(client).space, wanted, AsOwner(client),
-                            transaction.outbox());
+  const Namespace& space = state_.clients.at(client).space;
+  // The daemon does not know which buffer a window has, so every group of the last owner's counts.
+  // A pid that has been reused only adds groups.
+  const auto groups_of = [&](const Retained& buffer) {
+    const auto was_owner = [&](const Member& member) {
+      return member.seat.pid() == buffer.record.pid();
+    };
+    std::set<uint64_t> ids;
+    for (const auto& [key, group] : state_.groups) {
+      if (key.space == space && std::cmp_less(ids.size(), kMaxListed / 2) &&
+          (buffer.earlier_groups.contains(key.id) ||
+           std::ranges::any_of(group.members(), was_owner)))
+        ids.insert(key.id);
+    }
+    return ids;
+  };
+  return state_.vault.Claim(space, wanted, AsOwner(client), groups_of, transaction.outbox());
 }
 
 absl::Status Registry::KeepRetained(ClientId client, const v1::KeepRequest& request) {

@@ -41,9 +41,9 @@ void Vault::Assign(Retained& buffer, const Owner& owner) const {
   hooks_.keep(buffer.record, buffer.descriptor.get());
 }
 
-absl::StatusOr<v1::ClaimReply> Vault::Claim(const Namespace& space,
-                                            const v1::RetainedBuffer& wanted, const Owner& owner,
-                                            Outbox& outbox) {
+absl::StatusOr<v1::ClaimReply> Vault::Claim(
+    const Namespace& space, const v1::RetainedBuffer& wanted, const Owner& owner,
+    const std::function<std::set<uint64_t>(const Retained&)>& groups_of, Outbox& outbox) {
   v1::ClaimReply reply;
   const auto entry = buffers_.find({space, wanted.name()});
   if (entry == buffers_.end()) return reply;
@@ -61,6 +61,8 @@ absl::StatusOr<v1::ClaimReply> Vault::Claim(const Namespace& space,
                  held.bytes(), held.device(), held.for_multicast() ? "with" : "without");
   }
   held.set_lifetime_ms(wanted.lifetime_ms());
+  if (buffer.orphaned()) buffer.earlier_groups = groups_of(buffer);
+  reply.mutable_earlier_groups()->Add(buffer.earlier_groups.begin(), buffer.earlier_groups.end());
   Assign(buffer, owner);
   Tell("claimed", entry->first, buffer, absl::StrFormat("went to pid %d", owner.pid), outbox);
   *reply.mutable_buffer() = held;

@@ -3,6 +3,7 @@
 #include <absl/time/time.h>
 
 #include <map>
+#include <set>
 
 #include "daemon/core/hooks.h"
 
@@ -12,6 +13,7 @@ struct Retained {
   v1::RetainedRecord record;
   UniqueFd descriptor;
   ClientId client = 0;  // 0 unless its owner is connected.
+  std::set<uint64_t> earlier_groups = {};
   // For an owner whose exit the daemon would not see: when to stop waiting for it.
   absl::Time presumed_gone = absl::InfiniteFuture();
 
@@ -34,8 +36,10 @@ class Vault {
 
   explicit Vault(const Hooks& hooks) : hooks_(hooks) {}
 
-  absl::StatusOr<v1::ClaimReply> Claim(const Namespace& space, const v1::RetainedBuffer& wanted,
-                                       const Owner& owner, Outbox& outbox);
+  // `groups_of` gives the groups that may still reach a buffer.
+  absl::StatusOr<v1::ClaimReply> Claim(
+      const Namespace& space, const v1::RetainedBuffer& wanted, const Owner& owner,
+      const std::function<std::set<uint64_t>(const Retained&)>& groups_of, Outbox& outbox);
   // Takes back memory that it already has. False if it has nothing of that name.
   absl::StatusOr<bool> Reclaim(const Namespace& space, const v1::RetainedBuffer& buffer,
                                const Owner& owner);

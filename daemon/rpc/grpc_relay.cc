@@ -89,8 +89,18 @@ void GrpcRelay::OnReady(Handle connection, End& ready, End& other) {
 bool GrpcRelay::Read(Connection& connection, const End& from, End& to) {
   const bool from_client = &from == &connection.client;
   std::optional<Impatience> impatience;
-  if (from_client) impatience.emplace();
-  const ssize_t size = recv(from.socket, buffer_.data(), buffer_.size(), MSG_DONTWAIT);
+  iovec room{buffer_.data(), buffer_.size()};
+  if (from_client) {
+    // Reading closes any descriptors that came along. A look is far cheaper than a timer.
+    msghdr look{};
+    look.msg_iov = &room;
+    look.msg_iovlen = 1;
+    const ssize_t seen = recvmsg(from.socket, &look, MSG_DONTWAIT | MSG_PEEK);
+    if (seen < 0) return IsPassing(errno);
+    if (seen > 0) room.iov_len = seen;
+    if (seen == 0 || (look.msg_flags & MSG_CTRUNC) != 0) impatience.emplace();
+  }
+  const ssize_t size = recv(from.socket, room.iov_base, room.iov_len, MSG_DONTWAIT);
   if (size <= 0) return size < 0 && IsPassing(errno);
   to.unsent.assign(buffer_.data(), size);
   if (!from_client) {

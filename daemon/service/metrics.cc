@@ -122,13 +122,13 @@ void AddRetained(const v1::RetainedReply& reply, Page& page) {
 
 Metrics::Metrics()
     : started_(time(nullptr)),
-      events_(Zeros({"formed", "not_formed", "stalled", "failed", "lost", "excluded", "aborted",
-                     "ended", "recovered", "retained", "claimed", "orphaned", "released",
-                     "expired"})) {}
+      events_(Zeros({"formed", "not_formed", "lost", "excluded", "aborted", "ended", "recovered",
+                     "retained", "claimed", "orphaned", "released", "expired", "refused"})) {}
 
 void Metrics::Count(const v1::Event& event) {
   const std::scoped_lock lock(mutex_);
-  ++events_[event.kind()];
+  // Stalls and failures are events only while somebody watches, so gauges show those.
+  if (const auto count = events_.find(event.kind()); count != events_.end()) ++count->second;
 }
 
 std::string Metrics::Render(const Snapshot& snapshot) const {

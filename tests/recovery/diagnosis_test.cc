@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 #include <sstream>
+#include <thread>
 
 #include "tests/recovery/job.h"
 #include "tests/support/gpu.h"
@@ -101,7 +102,9 @@ TEST_F(GpuDiagnosis, NumbersAReplayedCallByTheDevicesCount) {
 class Watching : public HostTest {};
 
 TEST_F(Watching, StreamsEventsAcrossARestart) {
-  const Child text({Program("symmctl"), "watch"}, daemon_.environment());
+  Environment impatient = daemon_.environment();
+  impatient["SYMM_DAEMON_TIMEOUT"] = "2s";
+  const Child text({Program("symmctl"), "watch"}, impatient);
   const Child json({Program("symmctl"), "watch", "--json"}, daemon_.environment());
   ASSERT_TRUE(Prints(text, "watching"));
   ASSERT_TRUE(Prints(json, "watching"));
@@ -122,6 +125,7 @@ TEST_F(Watching, StreamsEventsAcrossARestart) {
 
   daemon_.Stop(SIGKILL);
   ASSERT_TRUE(Prints(text, "waiting for it to come back"));
+  std::this_thread::sleep_for(std::chrono::milliseconds(2500));
   daemon_.Start();
   ASSERT_TRUE(Eventually(
       [&] { return text.output().rfind("watching") > text.output().find("come back"); }));

@@ -1,6 +1,7 @@
 // Shrinking, replacing, aborting and retained buffers, through the real daemon.
 
 #include "tests/recovery/job.h"
+#include "tests/support/gpu.h"
 #include "tests/support/sums.h"
 
 namespace symm::test {
@@ -105,6 +106,31 @@ TEST_P(Regrouping, AnAbortEndsALeaveThatWaitsForItsCollective) {
   EXPECT_EQ(leaving.get(), "SYMM_OK");
 }
 
+TEST_P(Regrouping, AnAbortEndsAShrinkWhoseNewGenerationWaitsForAStoppedRank) {
+  const Child& other = Start(1, 2, {"join", "shrink"});
+  const Group group = client_.Join(Options(2));
+  ASSERT_TRUE(Shows({"groups", "tp"}, "rank 0 has not reached the shrink"));
+  other.Signal(SIGSTOP);
+  auto shrinking = InBackground([&] { group.Shrink(); });
+  ASSERT_TRUE(Shows({"groups", "tp"}, "generation 2.*rank 1 has not reached the join"));
+  group.Abort();
+  EXPECT_THAT(shrinking.get(), IsError(SYMM_ERROR_ABORTED, "aborted the group"));
+}
+
+TEST_P(Regrouping, WaitsForWhatTheOldGenerationStillHasQueued) {
+  const Group group = client_.Join(Options(1));
+  const Window window = group.Allocate(8);
+  const Stream slow(device());
+  const Stream stream(device());
+  Delay(device(), 300'000, slow.get());
+  WriteValue32(InBuffer(window, 0), 0x01010101, slow.get());
+  const Group next = group.Shrink();
+  Upload(stream, window.data(), Bytes(4, std::byte{7}));
+  stream.Synchronize();
+  slow.Synchronize();
+  EXPECT_EQ(Download(stream, window.data(), 4), Bytes(4, std::byte{7}));
+}
+
 class RegroupingInput : public HostTest {};
 
 TEST_F(RegroupingInput, IsCheckedBeforeTheGroupIsTouched) {
@@ -151,6 +177,25 @@ TEST_P(Retained, ComesBackAsTheCrashLeftItAndCanBeShared) {
   EXPECT_TRUE(Shows({"retained"}, "waiting"));
   EXPECT_EQ(daemon_.Ctl({"release", "kv"}).exit_code, 0);
   EXPECT_EQ(client_.AllocateRetained(device(), "kv", 3 << 20).info().restored, 0);
+}
+
+TEST_P(Retained, IsNotSharedAgainWhileAnExcludedRankCanWriteToIt) {
+  Child& owner = Start(0, 3, {"join", "retain=3", "share", "hold"});
+  const Child& stuck = Start(1, 3, {"join", "share", "hold"});
+  const Child& survivor = Start(2, 3, {"join", "share", "hold", "shrink-without=1", "hold=2"});
+  ASSERT_TRUE(Prints(owner, "holding"));
+  owner.Signal(SIGKILL);
+  const Buffer buffer = [&] {
+    owner.Wait();
+    return client_.AllocateRetained(device(), "kv", 3 << 20);
+  }();
+  survivor.Signal(SIGUSR1);
+  ASSERT_TRUE(Prints(survivor, "holding 2"));
+  const Group group = client_.Join(Options(1, "next"));
+  auto sharing = InBackground([&] { group.Rendezvous(buffer); });
+  EXPECT_TRUE(Shows({"groups", "next"}, "rank 1 .* has not exited, and can still write"));
+  stuck.Signal(SIGKILL);
+  EXPECT_EQ(sharing.get(), "SYMM_OK");
 }
 
 TEST_P(Retained, StaysTheClientsWhenFreedAndIsGivenUpWhenItCloses) {

@@ -113,6 +113,22 @@ TEST_F(HostRestart, ThousandsOfWindowsAreAnnounced) {
   EXPECT_GT(windows.back().info().id, windows.front().info().id + 1499) << "IDs are never reused";
 }
 
+TEST_F(HostRestart, WhatIsOverNewQuotasIsRefusedAloneAndLogged) {
+  const Group kept = client_.Join(Options(1));
+  Group refused = client_.Join({"dp", 0, 1, kHost});
+  const Buffer buffer = client_.AllocateRetained(kHost, "kv", 8, std::chrono::hours(2));
+  daemon_.Stop(SIGTERM);
+  const Child strict({Program("symmd"), "--runtime-dir", daemon_.dir(), "--max-groups", "1",
+                      "--max-retained-lifetime", "1h"});
+  kept.Allocate(8);
+  EXPECT_THAT(Said([&] { refused.Allocate(8); }), IsError(SYMM_ERROR_UNAVAILABLE, "max-groups"));
+  refused.Leave();
+  EXPECT_THAT(strict.errors(), ::testing::ContainsRegex("group \"dp\" .* was not taken over"));
+  EXPECT_THAT(daemon_.Ctl({"retained"}).output,
+              ::testing::ContainsRegex("kv .* owned .* (1 h|60 min)"));
+  strict.Signal(SIGKILL);
+}
+
 TEST_F(HostRestart, ADaemonOfAnotherReleaseIsAClearRefusalAndTheJobGoesOn) {
   const ScopedVariable patience("SYMM_DAEMON_TIMEOUT", "1h");
   const Team team(Client(daemon_.dir()), Options(2), 64);

@@ -55,12 +55,16 @@ absl::Status Follow(Link& link, bool json) {
 absl::Status Watch(bool admin, bool json) {
   SYMM_ASSIGN_OR_RETURN(const auto connection,
                         client::Connection::Open({.start_private = false, .admin = admin}));
-  return connection->Retry([&](Link& link) {
-    absl::Status status = Follow(link, json);
-    if (link.broken())
-      PrintOwnEvent("away", "symmd has stopped; waiting for it to come back", json);
-    return status;
-  });
+  while (true) {
+    absl::Status status = connection->Retry([&](Link& link) {
+      absl::Status ended = Follow(link, json);
+      if (link.broken())
+        PrintOwnEvent("away", "symmd has stopped; waiting for it to come back", json);
+      return ended;
+    });
+    if (!absl::IsUnavailable(status)) return status;
+    absl::SleepFor(absl::Milliseconds(200));
+  }
 }
 
 void AddOrder(CLI::App& app, const char* name, const char* help,
@@ -72,7 +76,7 @@ void AddOrder(CLI::App& app, const char* name, const char* help,
   command
       ->add_option_function<uint64_t>(
           "--id", [=](uint64_t id) { selector->set_id(id); }, "Its ID, as listed")
-      ->check(CLI::PositiveNumber);
+      ->check(CLI::Range(int64_t{1}, INT64_MAX));
   command->callback([=, &admin, &action] {
     action = [=, &admin]() -> absl::StatusOr<int> {
       if (selector->id() == 0 && selector->name().empty())

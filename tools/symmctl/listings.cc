@@ -36,7 +36,7 @@ absl::Status Show(absl::StatusOr<Reply> (Link::*ask)(), Table (*tabulate)(const 
 
 std::string Describe(const v1::Usage& usage) {
   return absl::StrFormat(
-      "%d connections, %d groups, %d ranks, %d windows, %d descriptors, %d retained (%s)",
+      "connections %d, groups %d, ranks %d, windows %d, descriptors %d, retained %d (%s)",
       usage.connections(), usage.groups(), usage.ranks(), usage.windows(), usage.descriptors(),
       usage.retained_buffers(), HumanBytes(usage.retained_bytes()));
 }

@@ -121,7 +121,7 @@ typedef struct symm_group_options {
 typedef struct symm_group_info {
   size_t struct_size;
   uint64_t id;         /* Never reused by the daemon. */
-  uint64_t generation; /* 1 for the first group of this name, then 2, and so on. */
+  uint64_t generation; /* Counts the groups of this name that the daemon knows of, from 1. */
   int32_t rank;
   int32_t size;
   int32_t device;

@@ -26,8 +26,10 @@ typedef struct symm_regroup_options {
  * with the same options, fresh scratch and no windows. `group` and its windows are still yours to
  * give up. A rank that has been excluded gets SYMM_ERROR_ABORTED. `options` may be NULL.
  *
- * A buffer of the old generation can be shared in the new one. That rendezvous waits until the
- * ranks that died or were excluded have exited or left, since they can write to it until then. */
+ * A buffer of the old generation can be shared in the new one. So the call waits for this rank's
+ * eager calls in `group`; its graph replays and your own kernels are yours to wait for. And that
+ * rendezvous waits until the ranks that died or were excluded have exited or left, since they can
+ * write to the buffer until then. */
 
 /* The survivors close ranks, in their old order. One that dies meanwhile is left out too. */
 SYMM_API symm_result_t symm_group_shrink(symm_group_t* group, const symm_regroup_options_t* options,

@@ -35,17 +35,34 @@ absl::StatusOr<std::shared_ptr<Member>> Member::Regroup(Regrouping how,
   request.mutable_succession()->mutable_exclude()->Add(exclude.begin(), exclude.end());
   const bool shrinks = how == Regrouping::kShrink;
 
+  const auto successor = std::make_shared<std::optional<v1::MemberId>>();
+  {
+    const std::scoped_lock lock(mutex_);
+    successor_ = successor;
+  }
+  const absl::Cleanup finish = [&] {
+    const std::scoped_lock lock(mutex_);
+    if (successor_ == successor) successor_ = nullptr;
+  };
+
   // If another rank dies while the new scratch is being shared, all the rest hear of it, and all
   // ask again.
   std::shared_ptr<Member> next;
   absl::Status status;
   for (int turns = shrinks ? seat_.size : 1; turns > 0; --turns) {
     next.reset(new Member(seat_.session, options()));
-    status = next->Enrol(shrinks ? &Link::Shrink : &Link::Join, request);
+    status = next->Enrol(shrinks ? &Link::Shrink : &Link::Join, request, [&] {
+      const std::scoped_lock lock(mutex_);
+      successor->emplace().set_group_id(next->seat_.membership->group.group_id());
+      (*successor)->set_rank(next->seat_.membership->group.rank());
+    });
     if (!absl::IsAborted(status)) break;
   }
   SYMM_RETURN_IF_ERROR(
       Annotate(status, (shrinks ? "shrink group " : "replace ranks of group ") + Quote(name_)));
+  // What this rank still has queued could write to a buffer after the next generation has shared
+  // it.
+  queue_->Close();
   seat_.holdings().Update([&](Holdings::Contents&) {
     for (int rank = 0; rank < seat_.size; ++rank) {
       if (std::ranges::count(next->previous_ranks_, rank) == 0)
@@ -56,7 +73,7 @@ absl::StatusOr<std::shared_ptr<Member>> Member::Regroup(Regrouping how,
 }
 
 absl::Status Member::Enrol(absl::StatusOr<v1::JoinReply> (Link::*ask)(const v1::JoinRequest&),
-                           v1::JoinRequest request) {
+                           v1::JoinRequest request, const std::function<void()>& on_seated) {
   SYMM_ASSIGN_OR_RETURN(const auto page_fd, Apply(request));
   Holdings& holdings = seat_.holdings();
   holdings.Update([&](Holdings::Contents& held) { held.joining.insert(request.key()); });
@@ -69,6 +86,7 @@ absl::Status Member::Enrol(absl::StatusOr<v1::JoinReply> (Link::*ask)(const v1::
     SYMM_ASSIGN_OR_RETURN(const v1::JoinReply joined, (link.*ask)(request));
     return holdings.Commit(link, [&](Holdings::Contents& held) { Record(joined, page_fd, held); });
   }));
+  if (on_seated) on_seated();
   return TakeSeat(request.timeout_ms());
 }
 

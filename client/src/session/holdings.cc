@@ -53,7 +53,7 @@ std::vector<uint64_t> Holdings::Contents::Offer(const std::shared_ptr<const Allo
     membership.prune_at = (2 * membership.buffers.size()) + 64;
   }
   membership.buffers.insert(buffer);
-  std::vector<uint64_t> groups;
+  std::vector<uint64_t> groups = buffer->earlier_groups;
   for (const auto& each : memberships) {
     const std::shared_ptr<Membership> other = each.lock();
     if (other == nullptr || other.get() == &membership || !other->buffers.contains(buffer))
@@ -126,7 +126,7 @@ absl::Status Holdings::Announce(Link& link, const std::stop_token& stop) {
     // These will not pass with time. The rest of what the client holds is still worth telling.
     const bool refused = absl::IsPermissionDenied(status) || absl::IsFailedPrecondition(status) ||
                          absl::IsAlreadyExists(status) || absl::IsInvalidArgument(status) ||
-                         (request.has_retained() && absl::IsResourceExhausted(status));
+                         (!request.has_done() && absl::IsResourceExhausted(status));
     if (!refused) SYMM_RETURN_IF_ERROR(status);
     if (!refused || part.membership == nullptr) continue;
     const std::scoped_lock lock(mutex_);

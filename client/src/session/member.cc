@@ -1,5 +1,7 @@
 #include "client/src/session/member.h"
 
+#include <absl/time/clock.h>
+
 #include "client/src/session/known_answer.h"
 #include "client/src/session/roster.h"
 #include "platform/text.h"
@@ -107,8 +109,23 @@ absl::Status Member::Leave() {
 absl::Status Member::Abort() {
   // Our own waits end even if the daemon has gone.
   if (abi::LoadWord(page().abort) == 0) abi::StoreWord(page().abort, seat_.id.rank() + 1);
-  return Annotate(seat_.Retry([&](Link& link) { return link.Abort(seat_.id); }),
-                  "abort group " + Quote(name_));
+  std::unique_lock lock(mutex_);
+  const auto successor = successor_;
+  // A regrouping may be between two requests, or making one again, when an abort gets there.
+  const absl::Time deadline = absl::Now() + seat_.session->connection().patience();
+  while (true) {
+    const std::optional<v1::MemberId> next = successor != nullptr ? *successor : std::nullopt;
+    lock.unlock();
+    SYMM_RETURN_IF_ERROR(Annotate(seat_.Retry([&](Link& link) {
+      if (next.has_value()) link.Abort(*next).IgnoreError();
+      return link.Abort(seat_.id);
+    }),
+                                  "abort group " + Quote(name_)));
+    if (successor == nullptr) return absl::OkStatus();
+    absl::SleepFor(absl::Milliseconds(2));
+    lock.lock();
+    if (successor_ != successor || absl::Now() >= deadline) return absl::OkStatus();
+  }
 }
 
 void Member::SetTimeout(uint64_t timeout_ms) {

@@ -84,7 +84,7 @@ class Member {
   Member(std::shared_ptr<Session> session, const JoinOptions& options);
 
   absl::Status Enrol(absl::StatusOr<v1::JoinReply> (Link::*ask)(const v1::JoinRequest&),
-                     v1::JoinRequest request);
+                     v1::JoinRequest request, const std::function<void()>& on_seated = nullptr);
   // Fills in what every kind of join has, and returns the new status page's descriptor.
   absl::StatusOr<std::shared_ptr<const GuardedFd>> Apply(v1::JoinRequest& request);
   void Record(const v1::JoinReply& joined, std::shared_ptr<const GuardedFd> page_fd,
@@ -113,7 +113,9 @@ class Member {
 
   std::atomic<bool> leaving_{false};
   std::atomic<uint64_t> pad_bytes_{options_.pad_bytes};
-  std::mutex mutex_;  // Guards the rest.
+  mutable std::mutex mutex_;  // Guards the rest.
+  // While this rank is regrouping: its place in the next generation, once it has one.
+  mutable std::shared_ptr<std::optional<v1::MemberId>> successor_;
   std::optional<WindowView> scratch_;
   std::shared_ptr<const void> janitor_pause_;
   Verdict verdict_;

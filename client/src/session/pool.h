@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "client/src/device/device.h"
 #include "client/src/session/range_allocator.h"
@@ -39,6 +40,8 @@ struct Allocation {
   uint64_t offset;
   uint64_t bytes;
   Origin origin;
+  // Of a retained buffer: the groups in which its earlier owners may have shared it.
+  std::vector<uint64_t> earlier_groups = {};
 
   uint64_t address() const { return segment.mapping->address() + offset; }
 };

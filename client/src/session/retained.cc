@@ -12,12 +12,14 @@ absl::Status StillLive() { return Invalid("this client has a buffer of it: free 
 
 std::shared_ptr<const Allocation> AllocationOf(const RetainedRequest& request,
                                                std::shared_ptr<Mapping> mapping,
-                                               UniqueFd descriptor) {
+                                               UniqueFd descriptor,
+                                               std::vector<uint64_t> earlier_groups = {}) {
   Segment segment = Segment::Of(std::move(mapping));
   segment.descriptor = std::make_shared<GuardedFd>(std::move(descriptor));
   return std::make_shared<Allocation>(
       Allocation{request.device, std::move(segment), 0, request.bytes,
-                 request.for_multicast ? Origin::kForMulticast : Origin::kOwnSegment});
+                 request.for_multicast ? Origin::kForMulticast : Origin::kOwnSegment,
+                 std::move(earlier_groups)});
 }
 
 // Never by fabric handle: only a descriptor keeps memory alive.
@@ -32,7 +34,8 @@ absl::StatusOr<std::shared_ptr<const Allocation>> Create(const RetainedRequest& 
 }
 
 absl::StatusOr<std::shared_ptr<const Allocation>> Import(Link& link, const RetainedRequest& request,
-                                                         const v1::RetainedBuffer& held) {
+                                                         const v1::ClaimReply& claim) {
+  const v1::RetainedBuffer& held = claim.buffer();
   v1::ChannelRequest::Fetch fetch;
   fetch.set_retained(request.name);
   SYMM_ASSIGN_OR_RETURN(std::vector<UniqueFd> fetched, link.Fetch(fetch));
@@ -40,7 +43,8 @@ absl::StatusOr<std::shared_ptr<const Allocation>> Import(Link& link, const Retai
   SYMM_ASSIGN_OR_RETURN(auto mapping,
                         request.device->memory->Import(static_cast<HandleKind>(held.kind()), handle,
                                                        held.segment_bytes()));
-  return AllocationOf(request, std::move(mapping), std::move(handle.descriptor));
+  return AllocationOf(request, std::move(mapping), std::move(handle.descriptor),
+                      {claim.earlier_groups().begin(), claim.earlier_groups().end()});
 }
 
 }  // namespace
@@ -75,7 +79,7 @@ absl::StatusOr<RetainedBuffers::Claim> RetainedBuffers::Acquire(
   if (reply.has_buffer()) {
     buffer = reply.buffer();
     if (claim.restored) {
-      SYMM_ASSIGN_OR_RETURN(claim.allocation, Import(link, request, buffer));
+      SYMM_ASSIGN_OR_RETURN(claim.allocation, Import(link, request, reply));
     }
   } else {
     if (mapped == nullptr) {
