@@ -60,7 +60,8 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
     std::unique_lock lock(mutex_);
     if (closed_) return Closed();
     const bool in_group = order == Order::kInGroup;
-    const std::shared_ptr<Progress> progress = in_group ? progress_ : std::make_shared<Progress>();
+    const std::shared_ptr<StreamProgress> progress =
+        in_group ? progress_ : std::make_shared<StreamProgress>();
     std::function<void()> task = [self = shared_from_this(),
                                   kept = std::vector(steps.begin(), steps.end()), progress,
                                   turn = in_group ? issued_ : 0, order] {
@@ -117,7 +118,7 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
 
   const Streams& streams_;
   const std::shared_ptr<SharedMapping> status_;
-  const std::shared_ptr<Progress> progress_ = std::make_shared<Progress>();
+  const std::shared_ptr<StreamProgress> progress_ = std::make_shared<StreamProgress>();
   kernels::HostGrid grid_;
   std::mutex mutex_;  // Guards the rest.
   std::deque<Milestone> unordered_;

@@ -10,7 +10,7 @@
 namespace symm::client {
 
 // How many steps of some ordered work are done. Thread-safe.
-class Progress {
+class StreamProgress {
  public:
   void Advance() {
     const std::scoped_lock lock(mutex_);
@@ -33,7 +33,7 @@ class Progress {
 };
 
 struct Milestone {
-  std::shared_ptr<const Progress> progress;  // Null for one that is always reached.
+  std::shared_ptr<const StreamProgress> progress;  // Null for one that is always reached.
   uint64_t steps = 0;
 
   bool Reached() const { return progress == nullptr || progress->Reached(steps); }
@@ -62,7 +62,7 @@ class HostStream {
     std::deque<std::function<void()>> tasks;
     uint64_t enqueued = 0;
     bool closed = false;
-    Progress progress;
+    StreamProgress progress;
   };
 
   static void Work(Shared& shared);
