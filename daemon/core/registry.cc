@@ -122,7 +122,7 @@ absl::StatusOr<std::vector<uint64_t>> Registry::Deposit(ClientId client,
     }
     return CheckRoom(state_, caller.space.uid, Resource::kDescriptors, descriptors.size());
   };
-  if (const absl::Status refusal = check(); !refusal.ok()) {
+  if (absl::Status refusal = check(); !refusal.ok()) {
     transaction.outbox().Discard(descriptors);
     return refusal;
   }

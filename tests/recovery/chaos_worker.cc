@@ -7,7 +7,7 @@
 
 #include <deque>
 #include <iostream>
-#include <optional>
+#include <memory>
 #include <random>
 #include <thread>
 
@@ -45,7 +45,7 @@ struct Checkpoint {
 class Worker {
  public:
   Worker(ChaosBoard& board, int rank) : board_(board), rank_(rank) {
-    Persist([&] { client_.emplace(); });
+    Persist([&] { client_ = std::make_unique<Client>(); });
     Persist(
         [&] { retained_ = client_->AllocateRetained(kHost, name().c_str(), sizeof(Checkpoint)); });
     Require(checkpoint().whole(), "the retained buffer is torn");
@@ -135,7 +135,7 @@ class Worker {
 
   ChaosBoard& board_;
   const int rank_;
-  std::optional<Client> client_;
+  std::unique_ptr<Client> client_;
   Buffer retained_{nullptr};
 };
 

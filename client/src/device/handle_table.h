@@ -41,6 +41,7 @@ class HandleTable {
   // `kind` names a handle in errors.
   explicit HandleTable(const char* kind) : kind_(kind) {}
 
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): it is moved.
   void* Add(std::shared_ptr<Object> object) {
     void* handle = reinterpret_cast<void*>(NextHandleValue());
     const std::scoped_lock lock(mutex_);

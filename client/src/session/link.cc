@@ -160,8 +160,8 @@ absl::StatusOr<Reply> Link::Call(Method method, const Request& request, absl::Du
   Reply reply;
   const grpc::Status result = (*rpc_->stub.*method)(&context, request, &reply);
   if (result.ok()) return reply;
-  const absl::Status error(static_cast<absl::StatusCode>(result.error_code()),
-                           Printable(result.error_message(), 2048));
+  absl::Status error(static_cast<absl::StatusCode>(result.error_code()),
+                     Printable(result.error_message(), 2048));
   if (result.error_details() == kVerdictDetails) return error;
   return absl::IsDeadlineExceeded(error) ? Silent() : OfTransport(error);
 }
