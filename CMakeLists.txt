@@ -32,3 +32,5 @@ if(SYMM_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(cmake/Precompile.cmake)
