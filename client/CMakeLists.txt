@@ -38,5 +38,7 @@ target_include_directories(symm INTERFACE
 # Its threads and fork handlers outlive a dlclose, so it is never unloaded.
 target_link_options(symm PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/symm.map LINKER:-z,nodelete LINKER:-z,defs)
-set_target_properties(symm PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
-  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/symm.map)
+set_target_properties(symm PROPERTIES SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/symm.map)
+if(NOT SKBUILD)  # A wheel has no links, so each further name would be a copy.
+  set_target_properties(symm PROPERTIES VERSION ${PROJECT_VERSION})
+endif()

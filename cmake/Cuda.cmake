@@ -4,7 +4,7 @@
 find_program(SYMM_NVCC nvcc
   HINTS ${PROJECT_SOURCE_DIR}/.deps/cuda/nvidia/cu13 ENV CUDA_HOME
   PATHS /usr/local/cuda
-  PATH_SUFFIXES bin)
+  PATH_SUFFIXES bin nvidia/cu13/bin)
 if(NOT SYMM_NVCC)
   message(FATAL_ERROR "nvcc was not found. Run `tools/dev setup`, or pass -DSYMM_NVCC=PATH.")
 endif()

@@ -3,9 +3,12 @@
 
 include(CMakePackageConfigHelpers)
 
+if(SKBUILD)
+  set(namelink NAMELINK_SKIP)
+endif()
 set_target_properties(symm PROPERTIES INSTALL_RPATH "$ORIGIN/symm")
 set_target_properties(symmd symmctl PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/symm")
-install(TARGETS symm EXPORT symm LIBRARY DESTINATION lib)
+install(TARGETS symm EXPORT symm LIBRARY DESTINATION lib ${namelink})
 install(TARGETS symmd symmctl RUNTIME DESTINATION bin)
 install(DIRECTORY client/include/symm DESTINATION include)
 install(DIRECTORY kernels/device DESTINATION include/symm)
@@ -15,7 +18,9 @@ install(EXPORT symm NAMESPACE symm:: FILE symm-config.cmake DESTINATION lib/cmak
 write_basic_package_version_file(symm-config-version.cmake COMPATIBILITY AnyNewerVersion)
 configure_file(cmake/symm.pc.in symm.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/symm-config-version.cmake DESTINATION lib/cmake/symm)
-install(FILES ${PROJECT_BINARY_DIR}/symm.pc DESTINATION lib/pkgconfig)
+if(NOT SKBUILD)
+  install(FILES ${PROJECT_BINARY_DIR}/symm.pc DESTINATION lib/pkgconfig)
+endif()
 
 if(SYMM_BUNDLE_DEPENDENCIES)
   find_program(SYMM_PATCHELF patchelf REQUIRED)

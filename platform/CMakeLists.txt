@@ -6,7 +6,8 @@ symm_library(symm_platform
 
 # NVML is loaded at run time. Some toolkits lack its header, which then comes from NVIDIA's wheel.
 find_path(SYMM_NVML_INCLUDE nvml.h
-  HINTS ${SYMM_CUDA_INCLUDE} ${PROJECT_SOURCE_DIR}/.deps/nvml/nvidia/cu13/include)
+  HINTS ${SYMM_CUDA_INCLUDE} ${PROJECT_SOURCE_DIR}/.deps/nvml
+  PATH_SUFFIXES nvidia/cu13/include)
 if(NOT SYMM_NVML_INCLUDE)
   message(FATAL_ERROR "nvml.h was not found. Run `tools/dev setup`, or pass -DSYMM_NVML_INCLUDE=DIR.")
 endif()

@@ -1,0 +1,45 @@
+// Reading devices, names, times and element types as Python programs write them.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <chrono>
+#include <optional>
+#include <span>
+#include <string>
+#include <symm/call_types.hpp>
+
+namespace symm::python {
+
+namespace nb = nanobind;
+
+[[noreturn]] void Refuse(const std::string& message);
+
+// From an ordinal, "cpu", "cuda:N", or whatever prints as one of those.
+int ReadDevice(nb::handle device);
+std::string DeviceName(int device);
+
+// Zero, which means the default, for none.
+std::chrono::milliseconds ReadSeconds(const char* role, std::optional<double> seconds);
+
+// Refuses a NUL, at which the C ABI would cut the text short.
+const char* ReadText(const char* role, const std::string& text);
+
+// The position of `word` in `words`.
+int ReadChoice(const char* role, const std::string& word, std::span<const char* const> words);
+
+struct ElementType {
+  const char* name;
+  nb::dlpack::dtype dlpack;
+  DataType carrier;   // What symm is told.
+  uint64_t carriers;  // How many of them make an element.
+
+  uint64_t bytes() const { return dlpack.bits / 8; }
+};
+
+// From a name, or from NumPy's or PyTorch's type.
+const ElementType& ReadElementType(nb::handle dtype);
+const ElementType& ElementTypeOf(nb::dlpack::dtype dtype);
+
+}  // namespace symm::python

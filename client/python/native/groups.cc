@@ -1,0 +1,219 @@
+// Clients and groups.
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "client/python/native/blocking.h"
+#include "client/python/native/objects.h"
+
+namespace symm::python {
+namespace {
+
+using namespace nb::literals;  // NOLINT(google-build-using-namespace)
+using Seconds = std::optional<double>;
+using Text = std::optional<std::string>;
+
+constexpr std::chrono::seconds kGraceAtExit(5);
+
+// Guarded by the GIL.
+std::vector<std::weak_ptr<GroupObject>>& AllGroups() {
+  static auto* const groups = new std::vector<std::weak_ptr<GroupObject>>;
+  return *groups;
+}
+
+// Shared, since a call that Ctrl-C has abandoned may outlive Python's object.
+struct ClientObject {
+  std::shared_ptr<const Client> client;
+};
+
+void Connect(ClientObject* self, nb::handle runtime_dir, const Text& job_key, bool fabric) {
+  Text dir;
+  if (!runtime_dir.is_none())
+    dir = nb::cast<std::string>(nb::module_::import_("os").attr("fsdecode")(runtime_dir));
+  ReadText("runtime_dir or job_key", dir.value_or("") + job_key.value_or(""));
+  new (self) ClientObject{BlockFor([=] {
+    return std::make_shared<const Client>(dir ? dir->c_str() : nullptr,
+                                          job_key ? job_key->c_str() : nullptr,
+                                          fabric ? SYMM_CLIENT_FABRIC_HANDLES : 0);
+  })};
+}
+
+std::shared_ptr<GroupObject> Join(const ClientObject& self, const std::string& name, int rank,
+                                  int size, nb::handle device, Seconds timeout, uint32_t max_blocks,
+                                  bool deterministic, bool multicast, bool trap) {
+  const GroupOptions options{
+      .name = ReadText("the name", name),
+      .rank = rank,
+      .size = size,
+      .device = ReadDevice(device),
+      .timeout = ReadSeconds("timeout", timeout),
+      .max_blocks = max_blocks,
+      .flags = static_cast<uint32_t>((deterministic ? SYMM_GROUP_DETERMINISTIC : 0) |
+                                     (multicast ? 0 : SYMM_GROUP_NO_MULTICAST) |
+                                     (trap ? SYMM_GROUP_TRAP_ON_FAILURE : 0))};
+  return GroupObject::Adopt(BlockFor([self, options] { return self.client->Join(options); }));
+}
+
+BufferObject Allocate(const ClientObject& self, uint64_t bytes, nb::handle device, bool multicast,
+                      bool zeroed) {
+  const int ordinal = ReadDevice(device);
+  const uint32_t flags =
+      (multicast ? SYMM_BUFFER_MULTICAST : 0) | (zeroed ? SYMM_BUFFER_ZEROED : 0);
+  const WithoutGil released;
+  return {std::make_shared<Buffer>(self.client->Allocate(ordinal, bytes, flags))};
+}
+
+BufferObject AllocateRetained(const ClientObject& self, const std::string& name, uint64_t bytes,
+                              nb::handle device, Seconds lifetime) {
+  ReadText("the name", name);
+  return {BlockFor([=, ordinal = ReadDevice(device), time = ReadSeconds("lifetime", lifetime)] {
+    return std::make_shared<Buffer>(
+        self.client->AllocateRetained(ordinal, name.c_str(), bytes, time));
+  })};
+}
+
+std::optional<std::shared_ptr<GroupObject>> Split(const GroupObject& self, std::optional<int> color,
+                                                  int key) {
+  if (color.value_or(0) < 0) Refuse("color must be 0 or more, or None to be in no new group");
+  Group part = BlockFor([&] { return self.get().Split(color.value_or(SYMM_NO_COLOR), key); },
+                        self.Aborter());
+  if (!part) return std::nullopt;
+  return GroupObject::Adopt(std::move(part));
+}
+
+template <Group (Group::*kHow)(const RegroupOptions&) const>
+std::shared_ptr<GroupObject> Regroup(const GroupObject& self, std::vector<int32_t> exclude,
+                                     Seconds timeout) {
+  const RegroupOptions options{std::move(exclude), ReadSeconds("timeout", timeout)};
+  return GroupObject::Adopt(BlockFor([&] { return (self.get().*kHow)(options); }, self.Aborter()));
+}
+
+void Leave(const GroupObject& self) {
+  Block([&] { ThrowIfFailed(symm_group_leave(self.get().get())); }, self.Aborter());
+}
+
+void Synchronize(const GroupObject& self, nb::handle stream) {
+  const symm_stream_t handle = ReadStream(stream, self.device());
+  if (nb::isinstance<StreamObject>(stream)) {
+    nb::cast<StreamObject&>(stream).Synchronize(self.Aborter());
+  } else if (reinterpret_cast<uintptr_t>(handle) == 2) {
+    // CUDA's per-thread stream is another stream on the helper's thread.
+    const WithoutGil released;
+    self.get().Synchronize(handle);
+  } else if (self.device() != kHost) {
+    Block([&] { self.get().Synchronize(handle); }, self.Aborter());
+  }
+  self.get().Check();
+}
+
+void BindClient(nb::module_& module) {
+  nb::class_<ClientObject>(module, "Client",
+                           "A connection to symmd, which is started if none is running. One serves "
+                           "a process.")
+      .def("__init__", Connect, nb::kw_only(), "runtime_dir"_a = nb::none(),
+           "job_key"_a = nb::none(), "fabric_handles"_a = false)
+      .def("join", Join, "name"_a, "rank"_a, "size"_a, "device"_a = "cpu", nb::kw_only(),
+           "timeout"_a = nb::none(), "max_blocks"_a = 0, "deterministic"_a = false,
+           "multicast"_a = true, "trap_on_failure"_a = false,
+           "Returns when every rank has joined the group of that name. Times are in seconds.")
+      .def("allocate", Allocate, "nbytes"_a, "device"_a = "cpu", nb::kw_only(),
+           "multicast"_a = false, "zeroed"_a = false, "Never waits for another rank.")
+      .def("allocate_retained", AllocateRetained, "name"_a, "nbytes"_a, "device"_a = "cpu",
+           nb::kw_only(), "lifetime"_a = nb::none(),
+           "A buffer that the daemon keeps for `lifetime` seconds after this process ends.")
+      .def(
+          "drop_retained",
+          [](const ClientObject& self, const std::string& name) {
+            ReadText("the name", name);
+            Block([=] { self.client->DropRetained(name.c_str()); });
+          },
+          "name"_a);
+}
+
+}  // namespace
+
+GroupObject::GroupObject(Group group)
+    : group_(std::make_unique<Group>(std::move(group))), info_(group_->info()) {}
+
+GroupObject::~GroupObject() {
+  const WithoutGil released;
+  group_.reset();
+}
+
+std::shared_ptr<GroupObject> GroupObject::Adopt(Group group) {
+  auto object = std::make_shared<GroupObject>(std::move(group));
+  std::erase_if(AllGroups(), [](const auto& each) { return each.expired(); });
+  AllGroups().push_back(object);
+  return object;
+}
+
+void GroupObject::LeaveAll() {
+  for (const auto& each : std::exchange(AllGroups(), {})) {
+    const std::shared_ptr<GroupObject> object = each.lock();
+    const WithoutGil released;
+    if (object != nullptr) object->get().LeaveWithin(kGraceAtExit);
+  }
+}
+
+std::function<void()> GroupObject::Aborter() const {
+  return [handle = group_->get()] { symm_group_abort(handle); };
+}
+
+void BindGroups(nb::module_& module, GroupClass& groups) {
+  BindClient(module);
+  groups.def_prop_ro("rank", &GroupObject::rank)
+      .def_prop_ro("size", &GroupObject::size)
+      .def_prop_ro("device", [](const GroupObject& self) { return DeviceName(self.device()); })
+      .def_prop_ro("name",
+                   [](const GroupObject& self) { return std::string(self.get().info().name); })
+      .def_prop_ro("generation",
+                   [](const GroupObject& self) { return self.get().info().generation; })
+      .def_prop_ro("multicast",
+                   [](const GroupObject& self) { return self.get().info().multicast != 0; })
+      .def_prop_ro(
+          "previous_ranks",
+          [](const GroupObject& self) {
+            const int32_t* ranks = self.get().info().previous_ranks;
+            return std::vector<int>(ranks, ranks + self.size());
+          },
+          "Each rank's rank in the group that was split, shrunk or replaced; -1 if it joined.")
+      .def("split", Split, "color"_a.none(), "key"_a = 0,
+           "Ranks of one color form a new group, in the order of their keys.")
+      .def("shrink", Regroup<&Group::Shrink>, "exclude"_a = nb::tuple(), nb::kw_only(),
+           "timeout"_a = nb::none(), "After a failure: the group of the survivors.")
+      .def("replace", Regroup<&Group::Replace>, "exclude"_a = nb::tuple(), nb::kw_only(),
+           "timeout"_a = nb::none(), "After a failure: waits for newcomers to take the lost ranks.")
+      .def(
+          "set_timeout",
+          [](const GroupObject& self, double seconds) {
+            self.get().SetTimeout(ReadSeconds("timeout", seconds));
+          },
+          "seconds"_a)
+      .def(
+          "set_pad_nbytes",
+          [](const GroupObject& self, uint64_t bytes) { self.get().SetPadBytes(bytes); },
+          "nbytes"_a, "Sizes the signal pads of later windows.")
+      .def(
+          "check", [](const GroupObject& self) { self.get().Check(); },
+          "Raises the group's first failure, if it has had one. Does not wait.")
+      .def("synchronize", Synchronize, "stream"_a = nb::none(),
+           "Waits for the stream, then checks.")
+      .def(
+          "abort",
+          [](const std::shared_ptr<GroupObject>& self) {
+            Block([handle = self->get().get()] { ThrowIfFailed(symm_group_abort(handle)); });
+          },
+          "Fails the group on every rank, ending all its waits.")
+      .def("leave", Leave, "Waits for this rank's calls, and gives up the rank.")
+      .def("__enter__", [](const std::shared_ptr<GroupObject>& self) { return self; })
+      .def(
+          "__exit__",
+          [](const GroupObject& self, const nb::args&) {
+            Block([&] { symm_group_leave(self.get().get()); }, self.Aborter());
+          },
+          nb::sig("def __exit__(self, *exception: object) -> None"));
+}
+
+}  // namespace symm::python

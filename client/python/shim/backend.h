@@ -1,0 +1,144 @@
+#pragma once
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "client/python/shim/communicator.h"
+#include "client/python/shim/elements.h"
+
+namespace symm::shim {
+
+// The process-group backend "symm". One object serves CPU and CUDA tensors.
+// NOLINTBEGIN(readability-identifier-naming,bugprone-reserved-identifier): torch's names.
+class Backend final : public c10d::Backend {
+ public:
+  struct Options : c10d::Backend::Options {
+    Options() : c10d::Backend::Options("symm") {}
+#ifdef C10D_BACKEND_HAS_WINDOW  // As new as Options::clone.
+    c10::intrusive_ptr<c10d::Backend::Options> clone() const override {
+      return c10::make_intrusive<Options>(*this);
+    }
+#endif
+
+    uint32_t max_blocks = 0;
+    bool deterministic = false;
+    bool trap_on_failure = EnvironmentFlag("SYMM_TORCH_TRAP");
+  };
+
+  // Returns when every rank has made its own.
+  Backend(c10d::Store& store, int rank, int size, const Options& options);
+
+  // ---- Life cycle: backend.cc ----
+
+  const std::string getBackendName() const override { return "symm"; }  // NOLINT
+  c10::intrusive_ptr<c10d::Backend::Options> getBackendOptions() override { return options(); }
+  c10::intrusive_ptr<Options> options() const { return c10::make_intrusive<Options>(options_); }
+  bool supportsSplitting() const override { return true; }
+  c10::intrusive_ptr<c10d::Backend> split(
+      const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
+      const c10::intrusive_ptr<c10d::Backend::Options>& given) override;
+  void eagerConnectSingleDevice(at::Device device) override;
+  void setTimeout(milliseconds timeout) override;
+  void setSequenceNumberForGroup() override {}
+  uint64_t getSequenceNumberForGroup() override { return calls_; }
+  c10d::ErrorType getError() override;
+  void abort() override;
+  void shutdown() override { communicator_->Close(communicator_->timeout()); }
+  WorkPtr barrier(const c10d::BarrierOptions& options) override;
+
+  // ---- Collectives: collectives.cc ----
+
+  WorkPtr broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override;
+  WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
+  WorkPtr allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override;
+  WorkPtr allreduce_coalesced(Tensors& tensors,
+                              const c10d::AllreduceCoalescedOptions& options) override;
+  WorkPtr reduce(Tensors& tensors, const c10d::ReduceOptions& options) override;
+  WorkPtr _allgather_base(at::Tensor& output, at::Tensor& input,
+                          const c10d::AllgatherOptions& options) override;
+  WorkPtr allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                          const c10d::AllgatherOptions& options) override;
+  WorkPtr _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                               const c10d::ReduceScatterOptions& options) override;
+  WorkPtr reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                          const c10d::ReduceScatterOptions& options) override;
+  WorkPtr alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<int64_t>& output_splits,
+                        std::vector<int64_t>& input_splits,
+                        const c10d::AllToAllOptions& options) override;
+
+  // ---- Collectives on lists of tensors: lists.cc ----
+
+  WorkPtr allgather(std::vector<Tensors>& outputs, Tensors& inputs,
+                    const c10d::AllgatherOptions& options) override;
+  WorkPtr allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inputs,
+                              const c10d::AllgatherOptions& options) override;
+  WorkPtr gather(std::vector<Tensors>& outputs, Tensors& inputs,
+                 const c10d::GatherOptions& options) override;
+  WorkPtr scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                  const c10d::ScatterOptions& options) override;
+  WorkPtr reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                         const c10d::ReduceScatterOptions& options) override;
+  WorkPtr alltoall(Tensors& outputs, Tensors& inputs,
+                   const c10d::AllToAllOptions& options) override;
+
+  // ---- Sends and receives: transfers.cc ----
+
+  WorkPtr send(Tensors& tensors, int peer, int tag) override;
+  WorkPtr recv(Tensors& tensors, int peer, int tag) override;
+  WorkPtr recvAnysource(Tensors& tensors, int tag) override;
+  bool supportsCoalescing() const override { return true; }
+  void startCoalescing() override;
+  WorkPtr endCoalescing() override;
+
+ private:
+  using Launch = decltype(Call::launch);
+  struct Transfer {
+    at::Tensor tensor;
+    int peer;
+    bool sends;
+  };
+  struct Coalescing {
+    std::vector<Transfer> transfers;
+    std::vector<WorkPtr> works;
+  };
+
+  template <typename CallOptions>
+  WorkPtr Run(c10d::OpType type, Tensors outputs, Tensors inputs, const CallOptions& options,
+              Launch launch) {
+    const c10::Device device = (outputs.empty() ? inputs : outputs).at(0).device();
+    return Note(communicator_->Run({type, device, std::move(outputs), std::move(inputs),
+                                    options.asyncOp, options.timeout, std::move(launch)}));
+  }
+  // Counts the call, and adds it to the coalescing under way.
+  WorkPtr Note(WorkPtr work);
+  void CheckRank(const char* role, int64_t rank) const;
+  WorkPtr Start(const Transfer& transfer, int tag);
+  WorkPtr LaunchTransfers(const std::vector<Transfer>& transfers, int only_peer);
+
+  Options options_;
+  const std::shared_ptr<Communicator> communicator_;
+  std::optional<at::Device> connected_eagerly_;
+  std::atomic<uint64_t> calls_{0};
+  std::optional<Coalescing> coalescing_;
+  c10::weak_intrusive_ptr<c10d::Backend> last_split_{c10::intrusive_ptr<c10d::Backend>()};
+};
+// NOLINTEND(readability-identifier-naming,bugprone-reserved-identifier)
+
+// The one tensor of a call.
+const at::Tensor& Only(const Tensors& tensors);
+
+// A reduction of torch's. A factor may differ between ranks, so it is applied first, locally.
+class Reducer {
+ public:
+  Reducer(const c10d::ReduceOp& op, at::ScalarType dtype);
+
+  const Elements& operator*() const { return elements_; }
+  const Elements* operator->() const { return &elements_; }
+  // Packed and scaled. It is `tensor` itself if nothing had to change, or if that `may_change`.
+  at::Tensor Input(const at::Tensor& tensor, bool may_change) const;
+
+ private:
+  Elements elements_;
+  c10::intrusive_ptr<c10d::NCCLPreMulSumSupplement> factor_;
+};
+
+}  // namespace symm::shim

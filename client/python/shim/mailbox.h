@@ -1,0 +1,76 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <list>
+#include <thread>
+
+#include "client/python/shim/work.h"
+
+namespace symm::shim {
+
+// Messages between CPU tensors, by gloo's rules: they match by tag, a receive may take any source,
+// and none waits for another or for a collective. symm's own sends keep one order, so they will
+// not do. Thread-safe.
+//
+// Each rank has a ring of bytes for each source, in a window. A message is a header and then its
+// data. A thread moves all that are under way, and sleeps when there are none.
+class Mailbox : public std::enable_shared_from_this<Mailbox> {
+ public:
+  static constexpr int kAnySource = -1;
+
+  // Every rank of the group makes one together.
+  explicit Mailbox(std::shared_ptr<const Group> group);
+
+  WorkPtr Send(const at::Tensor& tensor, int peer, int tag, milliseconds patience);
+  WorkPtr Receive(const at::Tensor& tensor, int peer, int tag, milliseconds patience);
+  // Fails what is under way. The group may then be left.
+  void Stop();
+
+ private:
+  struct Ring;
+  struct Header {
+    int64_t tag;
+    uint64_t bytes;
+  };
+  struct Message {
+    int peer = kAnySource;
+    Header header = {};
+    at::Tensor packed = {};
+    at::Tensor target = {};                  // For a receive.
+    c10::intrusive_ptr<HostWork> work = {};  // Null for one that came before its receive.
+    uint64_t moved = 0;                      // Of the header and the data.
+    std::exception_ptr error = nullptr;
+  };
+
+  WorkPtr Post(Message message, bool sends);
+  void Serve();
+  Ring& RingOf(int owner, int source) const;
+  // These two return whether any byte moved.
+  bool Push(int peer);
+  bool Pull(int peer);
+  std::list<Message>::iterator ReceiveFor(const Message& arrival);
+  void MatchEarlyArrivals();
+  void FailIf(const std::function<std::exception_ptr(int peer)>& cause);
+  bool Idle() const;
+  static void Complete(const Message& message);
+
+  const std::shared_ptr<const Group> group_;
+  const int rank_;
+  const int size_;
+  std::optional<Window> window_;
+  const uint64_t* buffers_;
+  const void* status_;
+
+  std::mutex mutex_;  // Guards the rest.
+  std::condition_variable changed_;
+  std::vector<std::deque<Message>> sending_;  // By peer.
+  std::vector<Message> arriving_;             // By peer.
+  std::list<Message> posted_;
+  std::list<Message> early_;
+  std::vector<Message> finished_;
+  bool stopped_ = false;
+  std::thread thread_;
+};
+
+}  // namespace symm::shim

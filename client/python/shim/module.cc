@@ -1,0 +1,105 @@
+// The module that symm.torch builds against the user's torch.
+
+#include <pybind11/chrono.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "client/python/shim/backend.h"
+#include "client/python/shim/operation.h"
+
+namespace symm::shim {
+namespace {
+
+using Released = py::call_guard<py::gil_scoped_release>;
+
+void BindBackend(py::module_& module) {
+  using Options = Backend::Options;
+  const auto copy = [](const Options& self, const py::args&) {
+    return c10::make_intrusive<Options>(self);
+  };
+  py::class_<Options, c10d::Backend::Options, c10::intrusive_ptr<Options>>(module, "Options")
+      .def(py::init([](uint32_t max_blocks, bool deterministic, bool trap_on_failure) {
+             auto options = c10::make_intrusive<Options>();
+             options->max_blocks = max_blocks;
+             options->deterministic = deterministic;
+             options->trap_on_failure |= trap_on_failure;
+             return options;
+           }),
+           py::kw_only(), py::arg("max_blocks") = 0, py::arg("deterministic") = false,
+           py::arg("trap_on_failure") = false)
+      .def_readwrite("max_blocks", &Options::max_blocks)
+      .def_readwrite("deterministic", &Options::deterministic)
+      .def_readwrite("trap_on_failure", &Options::trap_on_failure)
+      .def("__copy__", copy)
+      .def("__deepcopy__", copy);
+
+  py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
+      .def_property_readonly("options", &Backend::options)
+      // torch calls this on the ranks that a new group leaves out, which symm does not need.
+      .def("perform_nocolor_split", [](const Backend&, const py::object&) {});
+
+  module.def(
+      "create_backend",
+      [](const c10::intrusive_ptr<c10d::Store>& store, int rank, int size, milliseconds timeout,
+         const std::string& group_name, Options options) {
+        options.timeout = timeout;
+        options.group_name = group_name;
+        return c10::make_intrusive<Backend>(*store, rank, size, options);
+      },
+      Released());
+}
+
+// For symm.triton: the group's rank, size, boards and status page, and a row for each buffer and
+// pad, of its address, its length and its table.
+std::pair<std::vector<int64_t>, std::vector<std::array<int64_t, 3>>> KernelView(
+    const MemoryGroup& group) {
+  const auto word = [](const void* address) { return reinterpret_cast<int64_t>(address); };
+  std::vector<int64_t> words;
+  std::vector<std::array<int64_t, 3>> rows;
+  for (const auto& window : WindowsOf(group)) {
+    symm_device_window_t view{};
+    Translated([&] { ThrowIfFailed(symm_window_get_device_handle(window->handle, &view)); });
+    words = {view.group.rank, view.group.size, word(view.group.boards), word(view.group.status)};
+    rows.push_back({word(view.data), static_cast<int64_t>(view.bytes), word(view.peers)});
+    rows.push_back({word(view.pad), static_cast<int64_t>(view.pad_bytes), word(view.pads)});
+  }
+  return {words, rows};
+}
+
+void BindMemory(py::module_& module) {
+  py::class_<MemoryGroup, std::shared_ptr<MemoryGroup>>(module, "MemoryGroup")
+      .def_static("of", &MemoryGroup::Of, Released())
+      .def_static("joined", &MemoryGroup::Joined)
+      .def("kernel_view", KernelView)
+      .def("check", [](const MemoryGroup& self) { CheckGroup(self.get()); })
+      .def("abort", &MemoryGroup::Abort, Released());
+  module.def("group_of",
+             [](const c10::intrusive_ptr<c10d::symmetric_memory::SymmetricMemory>& handle) {
+               const auto* ours = dynamic_cast<const Handle*>(handle.get());
+               TORCH_CHECK_VALUE(
+                   ours != nullptr,
+                   "symm: that handle is of another backend: call set_backend(\"SYMM\") first");
+               return std::pair(ours->window()->group, ours->window()->group->device());
+             });
+  module.def("set_window_listener", [](const py::function& listener) {
+    // Never dropped, since it would be without the GIL.
+    SetWindowListener([function = listener.inc_ref()](const MemoryGroup& group) {
+      const py::gil_scoped_acquire acquired;
+      function(group.name(), group.device());
+    });
+  });
+  module.def("is_symmetric", IsSymmetric);
+  module.def("route_torch_ops", RouteTorchOps);
+}
+
+}  // namespace
+}  // namespace symm::shim
+
+PYBIND11_MODULE(_shim, module) {  // NOLINT
+  using namespace symm::shim;     // NOLINT(google-build-using-namespace)
+  BindBackend(module);
+  BindMemory(module);
+  module.def("note_cuda_in_use", NoteCudaInUse);
+  module.def("close_all", CloseAll);
+  RegisterAllocators();
+}

@@ -1,0 +1,130 @@
+"""symm in PyTorch.
+
+Importing this registers the process-group backend "symm", the symmetric-memory backend "SYMM" and
+`torch.ops.symm`. The first import builds a small shim against the installed torch.
+"""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.distributed as dist
+
+from symm.torch import _fakes
+from symm.torch._native import shim
+
+if TYPE_CHECKING:
+    from symm.torch._compile import AllReducePass
+
+__all__ = [
+    "Options",
+    "abort",
+    "all_reduce_pass",
+    "answer_to",
+    "check",
+    "is_symmetric",
+    "route_ops",
+]
+
+GroupLike = dist.ProcessGroup | str | None
+
+# For `pg_options`: Options(max_blocks=0, deterministic=False, trap_on_failure=False).
+Options: Callable[..., Any] = shim.Options
+
+_aliases: set[str] = set()
+
+
+def _symm_mem() -> Any:
+    return importlib.import_module("torch.distributed._symmetric_memory")
+
+
+def route_ops() -> None:
+    """Runs the collectives of `torch.ops.symm_mem` on symm's kernels, from now on.
+
+    Every rank must call it. The multimem ops then work without multicast too.
+    """
+    _symm_mem()  # It defines some of them.
+    shim.route_torch_ops()
+
+
+def answer_to(name: str | None = None) -> None:
+    """Selects symm for symmetric memory, and keeps it when code sets the backend `name`.
+
+    `name` defaults to that in TORCH_SYMMMEM. For "NVSHMEM", `is_nvshmem_available` and
+    `_nvshmem_triton` become symm's too. Call it before importing the code that uses them.
+    """
+    name = name or os.environ.get("TORCH_SYMMMEM", "CUDA")
+    if name not in ("CUDA", "NCCL", "NVSHMEM"):
+        raise ValueError(f'symm can answer to "CUDA", "NCCL" or "NVSHMEM", not {name!r}')
+    memory = _symm_mem()._SymmetricMemory
+    memory.set_backend("SYMM")
+    if not _aliases:
+        select = memory.set_backend
+        memory.set_backend = staticmethod(
+            lambda asked: select("SYMM" if asked in _aliases else asked)
+        )
+    _aliases.add(name)
+    if name == "NVSHMEM":
+        _symm_mem().is_nvshmem_available = lambda: True
+        if importlib.util.find_spec("triton") is not None:
+            nvshmem = importlib.import_module("symm.triton.nvshmem")
+            _symm_mem()._nvshmem_triton = nvshmem
+            sys.modules[f"{_symm_mem().__name__}._nvshmem_triton"] = nvshmem
+
+
+def all_reduce_pass(max_bytes: int = 128 << 10) -> "AllReducePass":
+    """For `torch.compile(f, options={"post_grad_custom_post_pass": all_reduce_pass()})`.
+
+    Lowers each functional all-reduce of an intermediate of up to `max_bytes` to the kernel that
+    makes no copy. Selects symm for symmetric memory.
+    """
+    from symm.torch._compile import AllReducePass
+
+    _symm_mem().set_backend("SYMM")
+    return AllReducePass(max_bytes)
+
+
+def is_symmetric(tensor: torch.Tensor) -> bool:
+    """Whether its storage is symm's symmetric memory."""
+    return bool(shim.is_symmetric(tensor))
+
+
+def _group_name(group: GroupLike) -> str:
+    if isinstance(group, str):
+        return group
+    return (group or dist.distributed_c10d._get_default_group()).group_name
+
+
+def check(group: GroupLike = None) -> None:
+    """Raises the first failure of the group's handles, `torch.ops.symm` calls and Triton kernels.
+
+    It does not wait: synchronize first, to learn of work that is still queued.
+    """
+    for each in shim.MemoryGroup.joined(_group_name(group)):
+        each.check()
+
+
+def abort(group: GroupLike = None) -> None:
+    """Ends every wait in the group's handles, `torch.ops.symm` calls and Triton kernels."""
+    for each in shim.MemoryGroup.joined(_group_name(group)):
+        each.abort()
+
+
+def _create_backend(request: Any, options: object) -> Any:
+    # Options meant for another backend are left alone, so that only the name need change.
+    own = options if isinstance(options, shim.Options) else shim.Options()
+    return shim.create_backend(
+        request.store,
+        request.group_rank,
+        request.group_size,
+        request.timeout,
+        request.group_id,
+        own,
+    )
+
+
+_fakes.register()
+dist.Backend.register_backend("symm", _create_backend, extended_api=True, devices=["cpu", "cuda"])

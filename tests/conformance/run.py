@@ -1,0 +1,98 @@
+#!/usr/bin/env python3
+"""Runs PyTorch's own tests of symmetric memory on symm, with four ranks, and counts the outcomes.
+
+FOLDER has test_symmetric_memory.py and test_nvshmem_triton.py, from PyTorch's test/distributed.
+They need `expecttest`. Some of them trap, so do not run them under MPS.
+"""
+
+import argparse
+import ast
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+# The file, and how many of its cases must pass on GPUs without multicast.
+SUITES = {
+    "triton": ("test_nvshmem_triton.py", 37),
+    "torch-kernels": ("test_symmetric_memory.py", 48),
+    "symm-kernels": ("test_symmetric_memory.py", 83),
+}
+
+
+def run_class(options, suite, name):
+    """Each case's outcome. Classes run apart, since a failure spoils the rest of its class."""
+    with tempfile.NamedTemporaryFile("r") as report, tempfile.TemporaryFile("w+") as log:
+        plan = {"suite": suite, "file": str(options.folder.resolve() / SUITES[suite][0])}
+        plan |= {"class": name, "device": options.device, "report": report.name}
+        process = subprocess.Popen(
+            [sys.executable, Path(__file__).with_name("wrapper.py")],
+            env={**os.environ, "SYMM_CONFORMANCE": json.dumps(plan)},
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        try:
+            ending = f"exit code {process.wait(options.timeout)}"
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            ending = "out of time"
+        outcomes = dict(json.loads(line) for line in report)
+        if process.returncode != 0:
+            log.seek(0)
+            outcomes[name] = f"failed: {ending}\n{log.read()[-3000:]}"
+        return outcomes
+
+
+def classes_in(path):
+    return [
+        node.name for node in ast.parse(path.read_text()).body if isinstance(node, ast.ClassDef)
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
+    parser.add_argument(
+        "--device", choices=("cuda", "cpu"), default="cuda", help="cpu: triton only"
+    )
+    parser.add_argument("--jobs", type=int, default=1, help="classes to run at once")
+    parser.add_argument("--timeout", type=float, default=600, help="seconds for each class")
+    options = parser.parse_args()
+    suites = ["triton"] if options.device == "cpu" else options.suites
+    for suite in suites:
+        if not (options.folder / SUITES[suite][0]).is_file():
+            parser.error(f"{options.folder} has no {SUITES[suite][0]}")
+
+    with ThreadPoolExecutor(options.jobs) as pool:
+        started = {
+            suite: [
+                pool.submit(run_class, options, suite, name)
+                for name in classes_in(options.folder / SUITES[suite][0])
+            ]
+            for suite in suites
+        }
+    sound = True
+    for suite, parts in started.items():
+        outcomes = {case: outcome for part in parts for case, outcome in part.result().items()}
+        counts = Counter(outcome.split(":")[0] for outcome in outcomes.values())
+        print(f"\n{suite}: {counts['passed']} of {len(outcomes)} passed")
+        others = {}
+        for case, outcome in outcomes.items():
+            if outcome != "passed":
+                others.setdefault(outcome, []).append(case)
+        for outcome, cases in others.items():
+            print(f"  {len(cases)} from {cases[0]}: {outcome}")
+        sound &= counts["passed"] >= SUITES[suite][1] and counts["failed"] == 0
+    return 0 if sound else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,68 @@
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+from ranks import Job, has_gpu
+
+import symm
+
+
+@pytest.fixture(scope="session", autouse=True)
+def daemon():
+    with tempfile.TemporaryDirectory(prefix="symm-test-") as folder:
+        program = Path(symm.__file__).parent / "bin/symmd"
+        with subprocess.Popen([program, "--runtime-dir", folder, "--log-level", "warn"]) as process:
+            while not Path(folder, "handles.sock").exists() and process.poll() is None:
+                time.sleep(0.01)
+            os.environ.update(SYMM_RUNTIME_DIR=folder, SYMM_TIMEOUT="60s")
+            yield folder
+            process.terminate()
+        assert process.returncode == 0
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not has_gpu():
+        if os.environ.get("SYMM_TEST_REQUIRE_GPU") == "1":
+            pytest.fail("there is no GPU")
+        pytest.skip("there is no GPU")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def shim():
+    """Builds it here, so that no rank's deadline has to cover that."""
+    import symm.torch  # noqa: F401
+
+
+@pytest.fixture(scope="session")
+def shared_job(daemon, shim, device):
+    jobs = []
+    yield jobs
+    for job in jobs:
+        job.close()
+
+
+@pytest.fixture
+def job(shared_job, device):
+    """Three ranks with the process group "symm", which last from one test to the next."""
+    if not shared_job or shared_job[0].broken:
+        shared_job[:] = [Job(3, device)]
+    return shared_job[0]
+
+
+@pytest.fixture
+def new_job(daemon, shim, device):
+    """For a test that kills ranks, or changes what cannot be changed back."""
+    jobs = []
+
+    def start(size, **options):
+        jobs.append(Job(size, device, **options))
+        return jobs[-1]
+
+    yield start
+    for job in jobs:
+        job.close()

@@ -1,0 +1,158 @@
+"""Running a test's body on several ranks."""
+
+import functools
+import inspect
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from importlib import import_module
+from types import SimpleNamespace
+
+import symm
+
+PATIENCE = 240
+
+
+@functools.cache
+def has_gpu():
+    return symm.gpu_count() > 0
+
+
+def _serve(rank, size, device, store, backend, options, pipe):
+    os.environ.update(OMP_NUM_THREADS="1", TRITON_INTERPRET=str(int(device == "cpu")))
+    # These spare the compiler a minute of probing the CPU.
+    os.environ.update(ATEN_CPU_CAPABILITY="default", TORCHINDUCTOR_VEC_ISA_OK="1")
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    import torch
+    import torch.distributed as dist
+    import torch.distributed._symmetric_memory as symm_mem
+
+    import symm.torch
+
+    place = torch.device("cpu")
+    if device == "cuda":
+        place = torch.device("cuda", rank % symm.gpu_count())
+        torch.cuda.set_device(place)
+    symm_mem.set_backend("SYMM")
+    options = {"timeout": timedelta(seconds=120), **options}
+    if options.pop("bind", False) and device == "cuda":
+        options["device_id"] = place
+    dist.init_process_group(backend, f"file://{store}", rank=rank, world_size=size, **options)
+    me = SimpleNamespace(rank=rank, size=size, device=place, gloo=dist.new_group(backend="gloo"))
+    while (request := pipe.recv()) is not None:
+        module, name, arguments = request
+        try:
+            body = inspect.unwrap(getattr(import_module(module), name))
+            pipe.send((True, body(me, **arguments)))
+        except BaseException:
+            pipe.send((False, traceback.format_exc()))
+
+
+class Job:
+    """Processes in a process group. Each runs `body(me, **arguments)` when asked."""
+
+    def __init__(self, size, device, backend="symm", **options):
+        self.broken = False
+        self._folder = tempfile.TemporaryDirectory()
+        context = multiprocessing.get_context("spawn")
+        self.processes, self._pipes = [], []
+        for rank in range(size):
+            ours, theirs = context.Pipe()
+            arguments = (rank, size, device, f"{self._folder.name}/store", backend, options, theirs)
+            self.processes.append(context.Process(target=_serve, args=arguments))
+            self.processes[-1].start()
+            self._pipes.append(ours)
+            theirs.close()
+
+    def run(self, body, dying=(), **arguments):
+        """Each rank's result; None for the ranks that are meant to die."""
+        for pipe in self._pipes:
+            pipe.send((body.__module__, body.__name__, arguments))
+        results, pending = [None] * len(self._pipes), list(self._pipes)
+        deadline = time.monotonic() + PATIENCE
+        while pending:
+            ready = multiprocessing.connection.wait(pending, deadline - time.monotonic())
+            if not ready:
+                self._fail(f"ranks {[self._pipes.index(pipe) for pipe in pending]} hang")
+            for pipe in ready:
+                rank = self._pipes.index(pipe)
+                pending.remove(pipe)
+                try:
+                    passed, results[rank] = pipe.recv()
+                except EOFError:
+                    passed, results[rank] = (True, None) if rank in dying else (False, "it died")
+                if not passed:
+                    self._fail(f"rank {rank}: {results[rank]}")
+        for rank in dying:
+            self.processes[rank].join()
+        self.broken = bool(dying)
+        return results
+
+    def _fail(self, message):
+        self.broken = True
+        for process in self.processes:
+            process.kill()
+            process.join()
+        raise AssertionError(message)
+
+    def close(self):
+        """Every rank that is still alive must exit cleanly, with no clean-up of its own."""
+        alive = [rank for rank, process in enumerate(self.processes) if process.is_alive()]
+        for rank in alive:
+            self._pipes[rank].send(None)
+        for process in self.processes:
+            process.join(60)
+            process.kill()
+        self._folder.cleanup()
+        assert [self.processes[rank].exitcode for rank in alive] == [0] * len(alive)
+
+
+def on_ranks(body):
+    """Makes a test of a function whose first parameter, `me`, describes one rank of `job`."""
+
+    @functools.wraps(body)
+    def test(job, **arguments):
+        job.run(body, **arguments)
+
+    me, *rest = inspect.signature(body).parameters.values()
+    test.__signature__ = inspect.Signature([me.replace(name="job"), *rest])
+    return test
+
+
+def on_threads(size, body, device="cpu", **options):
+    """Runs `body(group)` for each rank of a new group, and returns the results."""
+    client, name = symm.Client(), f"test-{time.monotonic_ns()}"
+
+    def rank_main(rank):
+        with client.join(name, rank, size, device, **options) as group:
+            return body(group)
+
+    with ThreadPoolExecutor(size) as pool:
+        return list(pool.map(rank_main, range(size)))
+
+
+def start_python(code, **environment):
+    return subprocess.Popen(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env={**os.environ, **environment},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process, code=0):
+    """Its output and its errors, once it has exited with that code."""
+    try:
+        output, errors = process.communicate(timeout=PATIENCE)
+    finally:
+        process.kill()
+    assert process.returncode == code, output + errors
+    return output, errors
