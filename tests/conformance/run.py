@@ -47,6 +47,8 @@ def run_class(options, suite, name):
         if process.returncode != 0:
             log.seek(0)
             outcomes[name] = f"failed: {ending}\n{log.read()[-3000:]}"
+        counts = Counter(outcome.split(":")[0] for outcome in outcomes.values())
+        print(f"{suite} {name}: {dict(counts)}", file=sys.stderr, flush=True)
         return outcomes
 
 
