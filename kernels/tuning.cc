@@ -78,7 +78,7 @@ Limits LimitsFor(const GroupShape& shape, Operation operation) {
 
 // How much of the message makes one more block worth having.
 uint64_t BytesPerBlock(const GroupShape& shape, Operation operation, Algorithm algorithm) {
-  if (shape.topology == Topology::kHost) return 1024 * kKiB;
+  if (shape.topology == Topology::kHost) return 512 * kKiB;
   switch (algorithm) {
     case Algorithm::kPush:
       if (operation == Operation::kAllReduce) return 2 * kKiB;

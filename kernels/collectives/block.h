@@ -22,6 +22,7 @@
 //   Now(), Pause(polls), AliasFence()
 //   MultimemSum(type, address), MultimemStore, MultimemSignal     on a multicast address
 //   AdmitSuccessor()           later work may take its place on the GPU, and wait there
+//   kOneThread                 whether the block is one thread; if so it also has CopyBytes
 //   kEagerPolls, kCheckIntervalLog2   when a wait takes the slow path; how often it looks up
 //
 // A variable declared SYMM_SHARED is one for the whole block.

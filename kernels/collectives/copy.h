@@ -7,9 +7,17 @@
 
 namespace symm::kernels {
 
-// Copies `bytes` from from(offset) to to(offset). Both must be contiguous within 16 bytes.
+// Copies `bytes` from from(offset) to to(offset). Both must be contiguous within each `run`, which
+// is a multiple of 16 or no less than `bytes`.
 template <typename Unit, typename Block, typename From, typename To>
-SYMM_INLINE void Copy(const Block& block, From from, To to, uint32_t bytes, bool aligned) {
+SYMM_INLINE void Copy(const Block& block, From from, To to, uint32_t bytes, bool aligned,
+                      uint32_t run = ~0U) {
+  if constexpr (Block::kOneThread) {
+    // A CPU would take longer over each vector's addresses than over moving it.
+    for (uint32_t at = 0; at < bytes; at += Min(run, bytes - at))
+      Block::CopyBytes(to(at), from(at), Min(run, bytes - at));
+    return;
+  }
   constexpr uint32_t kDepth = 4;
   const uint32_t done = aligned ? bytes / 16 * 16 : 0;
   block.template ForEachBatch<kDepth>(done / 16, [&](uint64_t index, uint32_t stride) {

@@ -62,6 +62,31 @@ SYMM_INLINE void ReduceVectors(const Block& block, const Op& op, const From& fro
   });
 }
 
+// For a CPU thread: loops of a fixed length over one range each, which its compiler vectorises.
+// Gives how many bytes it has done.
+template <typename Block, typename Op, typename From, typename To>
+SYMM_INLINE uint64_t ReduceTiles(const Op& op, const From& from, const To& to, uint64_t bytes) {
+  constexpr uint32_t kWords = 128;
+  constexpr uint32_t kBytes = kWords * sizeof(uint32_t);
+  for (uint64_t at = 0; at + kBytes <= bytes; at += kBytes) {
+    typename Op::Partial partials[kWords];
+    const auto word = [](const std::byte* tile, uint32_t i) {
+      return typename Op::Grain{{Block::template Load<uint32_t>(tile + i * sizeof(uint32_t))}};
+    };
+    const std::byte* tile = from.at(0) + at;
+    for (uint32_t i = 0; i < kWords; ++i) partials[i] = op.Fold(true, {}, word(tile, i));
+    for (int s = 1; s < from.count; ++s) {
+      tile = from.at(s) + at;
+      for (uint32_t i = 0; i < kWords; ++i)
+        partials[i] = op.Fold(false, partials[i], word(tile, i));
+    }
+    uint32_t results[kWords];
+    for (uint32_t i = 0; i < kWords; ++i) results[i] = op.End(partials[i]).at[0];
+    for (int t = 0; t < to.count; ++t) Block::CopyBytes(to.at(t) + at, results, kBytes);
+  }
+  return bytes / kBytes * kBytes;
+}
+
 }  // namespace internal
 
 // Reduces `from`, in order, into each of `to`. A range of `to` may be one of `from`, and there are
@@ -71,8 +96,11 @@ template <Sources kCache = Sources::kKeep, typename Block, typename Op, typename
 SYMM_INLINE void Reduce(const Block& block, const Op& op, const From& from, const To& to,
                         uint64_t bytes, bool aligned, const Layout& layout = {}) {
   const uint64_t vectors = aligned ? bytes / sizeof(Vector) : 0;
+  uint64_t done = vectors * sizeof(Vector);
   if constexpr (Op::kGeneral) {
     internal::ReduceVectors<kCache, 4, 1>(block, op, from, to, vectors, layout);
+  } else if constexpr (Block::kOneThread) {
+    done = internal::ReduceTiles<Block>(op, from, to, done);
   } else if (from.count <= 2) {
     internal::ReduceVectors<kCache, 2, 4>(block, op, from, to, vectors, layout);
   } else if (from.count <= 4) {
@@ -85,7 +113,6 @@ SYMM_INLINE void Reduce(const Block& block, const Op& op, const From& from, cons
   using Grain = Op::Grain;
   // A row may end after any element.
   const uint32_t step = Op::kGeneral && !layout.in_rows() ? sizeof(Grain) : op.element_bytes();
-  const uint64_t done = vectors * sizeof(Vector);
   if (done == bytes) return;
   block.template ForEachBatch<1>((bytes - done + step - 1) / step, [&](uint64_t index, uint32_t) {
     const uint64_t offset = done + index * step;

@@ -55,7 +55,7 @@ SYMM_INLINE void InStagedSlices(const Block& block, const CallArguments& args, C
         [&](uint32_t offset) {
           return exchange.Staging(cut.Owner(offset), args.rank, kParts, 0) + cut.InSlice(offset);
         },
-        cut.PeersBytes(), args.aligned());
+        cut.PeersBytes(), args.aligned(), cut.slice);
   };
   const auto reduce = [&](uint64_t at) {
     const SlicedChunk cut = chunk_at(at);
@@ -77,7 +77,7 @@ SYMM_INLINE void InStagedSlices(const Block& block, const CallArguments& args, C
           return exchange.Staging(args.rank, cut.Owner(offset), kSums, 1) + cut.InSlice(offset);
         },
         [&](uint32_t offset) { return args.output + at + cut.InChunk(offset); }, cut.PeersBytes(),
-        args.aligned());
+        args.aligned(), cut.slice);
   };
 
   const uint64_t first = uint64_t{block.index()} * chunk;

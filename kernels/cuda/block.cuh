@@ -11,6 +11,8 @@ namespace symm::kernels {
 
 class CudaBlock : public device::detail::Primitives {
  public:
+  static constexpr bool kOneThread = false;
+
   SYMM_INLINE uint32_t index() const { return blockIdx.x; }
   SYMM_INLINE uint32_t count() const { return gridDim.x; }
 

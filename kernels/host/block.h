@@ -13,6 +13,8 @@ namespace symm::kernels {
 
 class HostBlock : public device::detail::Primitives {
  public:
+  static constexpr bool kOneThread = true;
+
   HostBlock(uint32_t index, uint32_t count) : index_(index), count_(count) {}
 
   uint32_t index() const { return index_; }
@@ -47,6 +49,8 @@ class HostBlock : public device::detail::Primitives {
   static void Store(void* to, const T& value) {
     std::memcpy(__builtin_assume_aligned(to, alignof(T)), &value, sizeof(T));
   }
+
+  static void CopyBytes(void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); }
 
   // ThreadSanitizer does not follow fences.
   static void BeginRelease() {}

@@ -78,6 +78,11 @@ class WatchedBlock : public HostBlock {
     CountStore(to, sizeof(T));
     HostBlock::Store(to, value);
   }
+  static void CopyBytes(void* to, const void* from, size_t bytes) {
+    CountLoad(from, bytes);
+    CountStore(to, bytes);
+    HostBlock::CopyBytes(to, from, bytes);
+  }
   static uint64_t LoadRelaxed(const uint64_t* word) {
     CountPoll(word);
     return HostBlock::LoadRelaxed(word);
