@@ -68,6 +68,9 @@ enum {
   SYMM_ALGORITHM_COPY_ENGINE = 7
 };
 
+/* Such as "two_shot"; NULL past the last. */
+SYMM_API const char* symm_algorithm_name(symm_algorithm_t algorithm);
+
 typedef struct symm_call_options {
   size_t struct_size;
   symm_algorithm_t algorithm;

@@ -26,14 +26,12 @@ constexpr const char* kOwnCount = "this rank's count";
 constexpr const char* kSumOfCounts = "the sum of the counts";
 
 CallOptions ReadOptions(Word algorithm, uint32_t blocks, Scale scale = {}) {
-  constexpr const char* kAlgorithms[] = {"auto",
-                                         "push",
-                                         "one_shot",
-                                         "two_shot",
-                                         "push_two_shot",
-                                         "multimem_one_shot",
-                                         "multimem_two_shot",
-                                         "copy_engine"};
+  static const std::vector<const char*> kAlgorithms = [] {
+    std::vector<const char*> names;
+    for (int each = 0; symm_algorithm_name(each) != nullptr; ++each)
+      names.push_back(symm_algorithm_name(each));
+    return names;
+  }();
   return {static_cast<Algorithm>(ReadChoice("algorithm", algorithm, kAlgorithms)), blocks,
           scale.value_or(0)};
 }

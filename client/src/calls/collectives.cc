@@ -1,6 +1,7 @@
 // The C entry points for collectives.
 
 #include "client/src/calls/request.h"
+#include "proto/abi/names.h"
 
 namespace symm::client {
 namespace {
@@ -20,6 +21,11 @@ symm_result_t InGroup(symm_group_t* group, const GivenCall& given,
 }  // namespace
 
 extern "C" {
+
+SYMM_API const char* symm_algorithm_name(symm_algorithm_t algorithm) {
+  const bool known = algorithm >= 0 && algorithm < std::ssize(abi::kAlgorithmNames);
+  return known ? abi::kAlgorithmNames[algorithm] : nullptr;
+}
 
 SYMM_API symm_result_t symm_barrier(symm_group_t* group, symm_stream_t stream) {
   return Enter([&] {
