@@ -7,12 +7,14 @@ They need `expecttest`. Some of them trap, so do not run them under MPS.
 
 import argparse
 import ast
+import contextlib
 import json
 import os
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -25,31 +27,66 @@ SUITES = {
 }
 
 
-def run_class(options, suite, name):
-    """Each case's outcome. Classes run apart, since a failure spoils the rest of its class."""
+def watch(process, report, timeout):
+    """The outcomes so far, once the process has ended, or a case has failed or stalled."""
+    outcomes, latest = {}, time.monotonic()
+    while True:
+        ended = process.poll() is not None
+        for line in report.readlines():
+            case, outcome = json.loads(line)
+            outcomes[case], latest = outcome, time.monotonic()
+            if outcome.startswith("failed"):
+                return outcomes
+        if ended:
+            return outcomes
+        if time.monotonic() - latest > timeout:
+            os.killpg(process.pid, signal.SIGUSR1)  # Each rank logs its stack.
+            time.sleep(1)
+            return outcomes
+        time.sleep(0.1)
+
+
+def attempt(options, plan):
+    """Runs the cases that are not done, up to the first that fails."""
     with tempfile.NamedTemporaryFile("r") as report, tempfile.TemporaryFile("w+") as log:
-        plan = {"suite": suite, "file": str(options.folder.resolve() / SUITES[suite][0])}
-        plan |= {"class": name, "device": options.device, "report": report.name}
         process = subprocess.Popen(
             [sys.executable, Path(__file__).with_name("wrapper.py")],
-            env={**os.environ, "SYMM_CONFORMANCE": json.dumps(plan)},
+            env={**os.environ, "SYMM_CONFORMANCE": json.dumps({**plan, "report": report.name})},
             stdout=log,
             stderr=log,
             start_new_session=True,
         )
         try:
-            ending = f"exit code {process.wait(options.timeout)}"
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
+            outcomes = watch(process, report, options.timeout)
+            code = process.poll()
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-            ending = "out of time"
-        outcomes = dict(json.loads(line) for line in report)
-        if process.returncode != 0:
+        if code != 0 and not any(outcome.startswith("failed") for outcome in outcomes.values()):
             log.seek(0)
-            outcomes[name] = f"failed: {ending}\n{log.read()[-3000:]}"
-        counts = Counter(outcome.split(":")[0] for outcome in outcomes.values())
-        print(f"{suite} {name}: {dict(counts)}", file=sys.stderr, flush=True)
+            case = next((case for case in outcomes if outcomes[case] == "running"), plan["class"])
+            ending = "out of time" if code is None else f"exit code {code}"
+            outcomes[case] = f"failed: {ending}\n{log.read()[-8000:]}"
         return outcomes
+
+
+def run_class(options, suite, name):
+    """Each case's outcome. A failure spoils its ranks, so the cases after it get new ones."""
+    plan = {"suite": suite, "file": str(options.folder.resolve() / SUITES[suite][0])}
+    plan |= {"class": name, "device": options.device}
+    outcomes = {}
+    while True:
+        more = attempt(options, {**plan, "done": list(outcomes)})
+        outcomes |= more
+        failures = {case: text for case, text in more.items() if text.startswith("failed")}
+        for case, text in failures.items():
+            print(f"{suite} {case} {text}", file=sys.stderr, flush=True)
+        if not failures or name in failures:
+            break
+    counts = Counter(outcome.split(":")[0] for outcome in outcomes.values())
+    print(f"{suite} {name}: {dict(counts)}", file=sys.stderr, flush=True)
+    return outcomes
 
 
 def classes_in(path):
@@ -66,7 +103,7 @@ def main():
         "--device", choices=("cuda", "cpu"), default="cuda", help="cpu: triton only"
     )
     parser.add_argument("--jobs", type=int, default=1, help="classes to run at once")
-    parser.add_argument("--timeout", type=float, default=600, help="seconds for each class")
+    parser.add_argument("--timeout", type=float, default=180, help="seconds for each case")
     options = parser.parse_args()
     suites = ["triton"] if options.device == "cpu" else options.suites
     for suite in suites:

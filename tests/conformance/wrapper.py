@@ -3,10 +3,13 @@
 The ranks that the class spawns import this file too, which is how they get the same changes.
 """
 
+import faulthandler
 import importlib
 import json
 import os
+import signal
 import sys
+import traceback
 import unittest
 from pathlib import Path
 from types import SimpleNamespace
@@ -44,11 +47,27 @@ class MeetsAfterFill(torch.Tensor):
 def prepare_triton():
     os.environ["TRITON_INTERPRET"] = "0" if ON_GPU else "1"
     symm.torch.answer_to("NVSHMEM")
+    # Importing these helpers would spend over a minute trying out a C++ compiler that no case uses.
+    importlib.import_module("torch._inductor.config").cpp.cxx = ("none",)
     inductor_utils = importlib.import_module("torch.testing._internal.inductor_utils")
     inductor_utils.IS_H100, inductor_utils.requires_triton = True, no_condition
     handle = symm_mem._SymmetricMemory
     get_pad = handle.get_signal_pad
     handle.get_signal_pad = lambda *a, **k: get_pad(*a, **k).as_subclass(MeetsAfterFill)
+
+
+def order_the_native_matmul():
+    """torch zeroes that kernel's signals after forking the stream that sets them.
+
+    Behind a slow barrier, as on a shared GPU, the zeros can land last, and the kernel never ends.
+    """
+    write = symm_mem._SymmetricMemory.stream_write_value32
+
+    def write_and_fork(*arguments):
+        write(*arguments)
+        symm_mem._get_backend_stream(priority=-1).wait_stream(torch.cuda.current_stream())
+
+    symm_mem._SymmetricMemory.stream_write_value32 = staticmethod(write_and_fork)
 
 
 def load():
@@ -57,6 +76,8 @@ def load():
     common_distributed.skip_if_lt_x_gpu = common_utils.requires_cuda_p2p_access = no_condition
     if PLAN["suite"] == "triton":
         prepare_triton()
+    if PLAN["class"] == "AsyncTPTest":
+        order_the_native_matmul()
     if PLAN["suite"] == "symm-kernels" and PLAN["class"] != "AsyncTPTest":
         symm.torch.route_ops()
         common_distributed.requires_multicast_support = no_condition
@@ -76,25 +97,54 @@ def load():
     return tests
 
 
-class Report(unittest.TestResult):
-    """Writes each outcome at once, so that a hang loses no earlier one."""
+def name_of(test_id):
+    return test_id.split(".", 1)[-1]
 
-    def note(self, test, outcome):
-        with Path(PLAN["report"]).open("a") as report:
-            print(json.dumps([test.id().split(".", 1)[-1], outcome]), file=report)
+
+def note(test_id, outcome):
+    """Writes at once, so that a hang loses nothing."""
+    with Path(PLAN["report"]).open("a") as report:
+        report.write(json.dumps([name_of(test_id), outcome]) + "\n")
+
+
+def report_from_ranks(tests):
+    """The parent hears the ranks in order, so one that waits for a failed peer hides the cause."""
+    run = getattr(tests, "_run_test_given_id", None)
+
+    def run_and_report(test_id, **options):
+        try:
+            run(test_id, **options)
+        except unittest.SkipTest:
+            raise
+        except Exception:
+            note(test_id, f"failed: rank {tests.rank}: {traceback.format_exc()[-3000:]}")
+            raise
+
+    if run is not None:
+        tests._run_test_given_id = staticmethod(run_and_report)
+
+
+class Report(unittest.TestResult):
+    def startTest(self, test):
+        note(test.id(), "running")
 
     def addSuccess(self, test):
-        self.note(test, "passed")
+        note(test.id(), "passed")
 
     def addSkip(self, test, reason):
-        self.note(test, f"skipped: {reason.split(', skipping')[0]}")
+        note(test.id(), f"skipped: {reason}")
 
     def addError(self, test, error):
-        self.note(test, f"failed: {str(error[1])[-2000:]}")
+        note(test.id(), f"failed: {str(error[1])[-2000:]}")
 
     addFailure = addError
 
 
+faulthandler.register(signal.SIGUSR1, all_threads=False)
 TESTS = load()
+report_from_ranks(TESTS)
 if __name__ == "__main__":
-    unittest.defaultTestLoader.loadTestsFromTestCase(TESTS).run(Report())
+    cases = unittest.defaultTestLoader.loadTestsFromTestCase(TESTS)
+    unittest.TestSuite(case for case in cases if name_of(case.id()) not in PLAN["done"]).run(
+        Report()
+    )
