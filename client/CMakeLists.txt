@@ -23,22 +23,30 @@ symm_library(symm_session
 symm_library(symm_static
   SOURCES src/api/boundary.cc src/api/buffers.cc src/api/devices.cc src/api/groups.cc
           src/api/heaps.cc src/api/windows.cc src/calls/checks.cc src/calls/collectives.cc
-          src/calls/request.cc src/calls/signals.cc src/calls/transfers.cc
+          src/calls/fused.cc src/calls/pipeline.cc src/calls/pipelined.cc src/calls/request.cc
+          src/calls/signals.cc src/calls/transfers.cc
   FOLDERS src/api src/calls
   USES symm_session absl::function_ref)
 target_include_directories(symm_static PUBLIC include)
 symm_tune_for_launches(symm_static)
 
-add_library(symm SHARED $<TARGET_OBJECTS:symm_static>)
+# Exports only the C ABI of `objects`. Threads and fork handlers outlive a dlclose, so it is never
+# unloaded.
+function(symm_shared_library name objects)
+  set(map ${PROJECT_SOURCE_DIR}/client/symm.map)
+  add_library(${name} SHARED $<TARGET_OBJECTS:${objects}>)
+  target_link_options(${name} PRIVATE LINKER:--version-script=${map} LINKER:-z,nodelete LINKER:-z,defs)
+  set_target_properties(${name} PROPERTIES SOVERSION 0 LINK_DEPENDS ${map})
+  if(NOT SKBUILD)  # A wheel has no links, so each further name would be a copy.
+    set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION})
+  endif()
+endfunction()
+
+symm_shared_library(symm symm_static)
 add_library(symm::symm ALIAS symm)
 target_link_libraries(symm PRIVATE symm_session)
 target_include_directories(symm INTERFACE
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
   $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/layers/public>)
-# Its threads and fork handlers outlive a dlclose, so it is never unloaded.
-target_link_options(symm PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/symm.map LINKER:-z,nodelete LINKER:-z,defs)
-set_target_properties(symm PROPERTIES SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/symm.map)
-if(NOT SKBUILD)  # A wheel has no links, so each further name would be a copy.
-  set_target_properties(symm PROPERTIES VERSION ${PROJECT_VERSION})
-endif()
+
+add_subdirectory(gemm)

@@ -17,7 +17,7 @@ add_link_options(LINKER:--as-needed)
 
 add_library(symm_warnings INTERFACE)
 target_compile_options(symm_warnings INTERFACE -Wall -Wextra -Wshadow -Wconversion
-  -Wno-sign-conversion $<$<BOOL:${SYMM_WARNINGS_AS_ERRORS}>:-Werror>)
+  -Wno-missing-field-initializers -Wno-sign-conversion $<$<BOOL:${SYMM_WARNINGS_AS_ERRORS}>:-Werror>)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # g++ 12 reports an impossible overlap in `"literal" + std::string` (GCC bug 105329).
   target_compile_options(symm_warnings INTERFACE -Wno-restrict)

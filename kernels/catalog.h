@@ -21,6 +21,8 @@
   X(PullUneven, PullUneven, UnevenArguments)              \
   X(Multimem, Multimem, WindowArguments)                  \
   X(ProbeMulticast, ProbeMulticast, CallArguments)        \
+  X(CountedAllToAll, CountedAllToAll, RoutedArguments)    \
+  X(MoeDispatch, MoeDispatch, RoutedArguments)            \
   X(Transfer, Transfer, TransferArguments)                \
   X(Signal, Signal, SignalArguments)
 
@@ -42,11 +44,21 @@
   SYMM_ROUTINES_BY_TYPE(X, __VA_ARGS__)                                             \
   X(PushMove, PushMove, CallArguments __VA_OPT__(,) __VA_ARGS__)                    \
   X(StagedReduceUneven, StagedReduce, UnevenArguments __VA_OPT__(,) __VA_ARGS__)
+// These take only the types that have kernels.
+#define SYMM_FUSED_BY_SIZE(X, ...)                                                \
+  X(PushNorm, PushNorm, NormArguments __VA_OPT__(,) __VA_ARGS__)                  \
+  X(PushTwoShotNorm, PushTwoShotNorm, NormArguments __VA_OPT__(,) __VA_ARGS__)
+#define SYMM_FUSED_ROUTINES(X, ...)                                       \
+  SYMM_FUSED_BY_SIZE(X, __VA_ARGS__)                                      \
+  X(TwoShotNorm, TwoShotNorm, NormArguments __VA_OPT__(,) __VA_ARGS__)    \
+  X(PairNorm, PairNorm, NormArguments __VA_OPT__(,) __VA_ARGS__)          \
+  X(MoeCombine, MoeCombine, RoutedArguments __VA_OPT__(,) __VA_ARGS__)
 
 // REDUCING also gets a type and a group size. A kernel with a type only sums it. Type None serves
 // every type and reduction, and size 0 every group.
 #define SYMM_SUM_KERNELS(REDUCING, type)      \
   SYMM_ROUTINES_BY_TYPE(REDUCING, type, 0)    \
+  SYMM_FUSED_ROUTINES(REDUCING, type, 0)      \
   SYMM_ROUTINES_BY_SIZE(REDUCING, type, 2)    \
   SYMM_ROUTINES_BY_SIZE(REDUCING, type, 4)    \
   SYMM_ROUTINES_BY_SIZE(REDUCING, type, 8)
@@ -58,14 +70,18 @@
   REDUCING(PushMove, PushMove, CallArguments, None, 8)  \
   SYMM_SUM_KERNELS(REDUCING, Float32)         \
   SYMM_SUM_KERNELS(REDUCING, Float16)         \
-  SYMM_SUM_KERNELS(REDUCING, Bfloat16)
+  SYMM_SUM_KERNELS(REDUCING, Bfloat16)        \
+  REDUCING(PushNorm, PushNorm, NormArguments, Bfloat16, 2)  \
+  SYMM_FUSED_BY_SIZE(REDUCING, Bfloat16, 4)   \
+  SYMM_FUSED_BY_SIZE(REDUCING, Bfloat16, 8)
+#define SYMM_ROUTINES(X) SYMM_PLAIN_ROUTINES(X) SYMM_REDUCING_ROUTINES(X) SYMM_FUSED_ROUTINES(X)
 
 // clang-format on
 
 namespace symm::kernels {
 
 #define SYMM_NAME(routine, function, Arguments) k##routine,
-enum class Routine : uint8_t { SYMM_PLAIN_ROUTINES(SYMM_NAME) SYMM_REDUCING_ROUTINES(SYMM_NAME) };
+enum class Routine : uint8_t { SYMM_ROUTINES(SYMM_NAME) };
 #undef SYMM_NAME
 
 struct Kernel {
@@ -88,7 +104,7 @@ namespace internal {
 
 // [routine][type][ranks]. The list goes from the general to the special, so later entries win.
 inline constexpr auto kBestKernels = [] {
-  std::array<std::array<std::array<uint8_t, 9>, 4>, 32> best{};
+  std::array<std::array<std::array<uint8_t, 9>, 4>, 40> best{};
   for (size_t i = 0; i < kKernelCount; ++i) {
     const Kernel& kernel = kKernels[i];
     for (int type = 0; type < 4; ++type) {

@@ -19,7 +19,8 @@ struct Launch {
   size_t kernel;  // In kKernels.
   uint32_t blocks;
   uint32_t threads;  // On a GPU.
-  std::variant<CallArguments, WindowArguments, UnevenArguments, TransferArguments, SignalArguments>
+  std::variant<CallArguments, WindowArguments, UnevenArguments, NormArguments, RoutedArguments,
+               TransferArguments, SignalArguments>
       arguments;
 
   const void* parameter() const {

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "kernels/fused_request.h"
 #include "kernels/launch.h"
 #include "kernels/planner_setup.h"
 #include "kernels/request.h"
@@ -33,7 +34,18 @@ class Planner {
   // At least one, and at most kMaxTransfers.
   Launch Transfers(std::span<const TransferRequest> transfers) const;
 
+  // Whether a fused norm can run by that algorithm, which is not kAuto.
+  bool Fits(const NormRequest& request, abi::Algorithm algorithm) const;
+  Launch Norm(const NormRequest& request) const;
+  Launch Routed(const RoutedRequest& request) const;
+
+  // The two ends of a call whose work is done between them, by others.
+  Launch Open(const abi::Call& call) const { return HeadersOnly(Routine::kBarrier, call); }
+  Launch Close(const abi::Call& call) const { return HeadersOnly(Routine::kResume, call); }
+
   // These wait for nobody.
+  // Reduces this rank's `parts`, one for each rank, by the request's arithmetic into its output.
+  Launch ReduceAlone(const Request& request, std::span<const std::byte* const> parts) const;
   Launch Copy(std::byte* to, const std::byte* from, uint64_t bytes) const;
   Launch ProbeMulticast() const;
 
@@ -45,6 +57,7 @@ class Planner {
   Launch InSteps(const Request& request, abi::Call call) const;
   Launch OnWindows(const Request& request, const abi::Call& call) const;
   Launch Uneven(const Request& request, const abi::Call& call) const;
+  abi::Algorithm ChooseForNorm(const NormRequest& request) const;
   // Fills in what the request alone decides.
   void Describe(const Request& request, const abi::Call& call, CallArguments& args) const;
   size_t KernelFor(Routine routine, const Request& request) const;

@@ -152,6 +152,21 @@ Launch Planner::Copy(std::byte* to, const std::byte* from, uint64_t bytes) const
   return launch;
 }
 
+Launch Planner::ReduceAlone(const Request& request, std::span<const std::byte* const> parts) const {
+  const Situation situation{Operation::kReduceScatter, request.bytes() * parts.size(), true};
+  const uint32_t blocks =
+      request.blocks != 0 ? request.blocks : ChooseBlocks(shape_, situation, Algorithm::kOneShot);
+  Launch launch(KernelFor(Routine::kWindowReduce, request), blocks, kMaxThreads,
+                kWith<WindowArguments>, common_);
+  auto& args = std::get<WindowArguments>(launch.arguments);
+  Describe(request, {}, args);
+  args.alone = true;
+  for (const std::byte* part : parts) AddSource(args, part);
+  AddTarget(args, args.output);
+  Cut(args, 1, blocks, SliceLimit(Routine::kWindowReduce, false, blocks));
+  return launch;
+}
+
 // The engines cannot look at the headers' verdict, so they only ever read the peers' windows.
 std::vector<Step> Planner::OnCopyEngines(const Request& request) const {
   const abi::Call call = Decide(request);
@@ -164,7 +179,7 @@ std::vector<Step> Planner::OnCopyEngines(const Request& request) const {
 
   const bool from_outputs = request.sharing() == Sharing::kOutput;
   if (from_outputs) copy(request.output.address + own * bytes, request.input.address, bytes);
-  steps.emplace_back(HeadersOnly(Routine::kBarrier, call));
+  steps.emplace_back(Open(call));
   if (call.operation == Operation::kAllGather) {
     ForRanks(common_, kEveryRank, [&](int rank) {
       copy(request.output.address + rank * bytes,
@@ -177,23 +192,19 @@ std::vector<Step> Planner::OnCopyEngines(const Request& request) const {
   const uint64_t room =
       (common_.layout.mailbox_offset - common_.layout.staging_offset) / shape_.size / 512 * 512;
   for (uint64_t at = 0; call.operation == Operation::kReduceScatter && at < bytes; at += room) {
-    Launch launch(KernelFor(Routine::kWindowReduce, request), call.blocks, kMaxThreads,
-                  kWith<WindowArguments>, common_);
-    auto& args = std::get<WindowArguments>(launch.arguments);
-    Describe(request, call, args);
-    args.alone = true;
-    args.bytes = std::min(room, bytes - at);
-    for (int rank = 0; rank < shape_.size; ++rank) {
-      AddSource(args, rank == own ? args.input + own * bytes + at : staging + rank * room);
-    }
+    Request piece = request;
+    piece.output.address += at;
+    piece.count = std::min(room, bytes - at) / abi::ElementBytes(request.type);
+    piece.blocks = call.blocks;
+    std::array<const std::byte*, abi::kMaxRanks> parts{};
     ForRanks(common_, kEveryRank, [&](int rank) {
-      copy(args.inputs.at[rank], request.input.On(rank) + own * bytes + at, args.bytes);
+      const std::byte* part = request.input.On(rank) + own * bytes + at;
+      if (rank != own) copy(staging + rank * room, part, piece.bytes());
+      parts[rank] = rank == own ? part : staging + rank * room;
     });
-    AddTarget(args, args.output + at);
-    Cut(args, 1, call.blocks, SliceLimit(Routine::kWindowReduce, false, call.blocks));
-    steps.emplace_back(launch);
+    steps.emplace_back(ReduceAlone(piece, std::span(parts).first(shape_.size)));
   }
-  steps.emplace_back(HeadersOnly(Routine::kResume, call));
+  steps.emplace_back(Close(call));
   return steps;
 }
 

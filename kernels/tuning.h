@@ -9,7 +9,7 @@
 namespace symm::kernels {
 
 // Ranks compare this when they join. Change it with any table, protocol or scratch layout.
-inline constexpr const char* kKernelRevision = "2";
+inline constexpr const char* kKernelRevision = "3";
 
 enum class Topology : uint8_t {
   kHost,
@@ -62,5 +62,7 @@ abi::Algorithm ChooseAlgorithm(const GroupShape& shape, const Situation& call);
 uint32_t ChooseBlocks(const GroupShape& shape, const Situation& call, abi::Algorithm algorithm);
 // How much of a staging slot to use.
 uint64_t StagedSliceLimit(const GroupShape& shape, uint32_t blocks);
+// How much a block of a fused norm takes at once, by one-shot or two-shot.
+uint64_t NormChunkLimit(const GroupShape& shape, abi::Algorithm algorithm);
 
 }  // namespace symm::kernels

@@ -34,7 +34,7 @@ std::string ActivityName(abi::Activity activity, uint32_t channel) {
 // A death or an abort is left out: the daemon knows those at first hand.
 std::string ReadFailure(const abi::Failure& failure, int size) {
   const abi::Cause cause = LoadWord(failure.cause);
-  if (cause < abi::Cause::kLeft || cause > abi::Cause::kMisuse || cause == abi::Cause::kAborted)
+  if (cause < abi::Cause::kLeft || cause > abi::Cause::kBadEntry || cause == abi::Cause::kAborted)
     return "";
   const abi::Activity activity = LoadWord(failure.activity);
   const std::string what =
@@ -48,6 +48,10 @@ std::string ReadFailure(const abi::Failure& failure, int size) {
   };
   if (cause == abi::Cause::kMisuse)
     return "a kernel on " + rank(failure.culprit) + " named memory or a rank outside the group";
+  if (cause == abi::Cause::kOverflow)
+    return absl::StrFormat("%s had too little room for %s", rank(failure.culprit), what);
+  if (cause == abi::Cause::kBadEntry)
+    return absl::StrFormat("%s passed %s an entry out of range", rank(failure.culprit), what);
   if (cause == abi::Cause::kMismatch) {
     return absl::StrFormat("%s and %s disagreed on %s", rank(failure.reporter),
                            rank(failure.culprit), what);

@@ -100,6 +100,51 @@ struct UnevenArguments : CallArguments {
   Part receives[abi::kMaxRanks];
 };
 
+// All-reduce, residual and RMSNorm. `output` takes the normed rows.
+struct NormArguments : CallArguments {
+  // The most that a block takes at once: of a row in push_norm.h, and of rows in the others.
+  static constexpr uint32_t kMaxPushBytes = 8 << 10;
+  static constexpr uint32_t kMaxPushTwoShotBytes = 16 << 10;
+  static constexpr uint32_t kMaxSegments = 32;
+  static constexpr uint32_t kMaxChunkRows = 256;
+
+  explicit NormArguments(const CallArguments& common) : CallArguments(common) {}
+
+  const std::byte* residual = nullptr;  // May be null.
+  const std::byte* weight = nullptr;
+  std::byte* new_residual = nullptr;
+  const float* output_scale = nullptr;  // May be null.
+  abi::DataType output_type = abi::DataType::kNone;
+  bool on_windows = false;
+  float epsilon = 0;
+  float per_column = 0;  // One over their number.
+  uint32_t rows = 0;
+  uint32_t row_bytes = 0;
+  // A chunk is this many rows, or one of the segments of `slice_bytes` into which a row is cut.
+  uint32_t chunk_rows = 1;
+  uint32_t segments = 1;
+  uint32_t per_segment = 0;  // 2^16 over their number, rounded up: it divides a block's index.
+  PeerTable inputs;
+};
+
+// Rows of `bytes`, whose routes only the device knows.
+struct RoutedArguments : CallArguments {
+  static constexpr uint32_t kMaxExperts = 2048;
+  static constexpr uint32_t kMaxChoices = 256;       // Of one token.
+  static constexpr uint32_t kMaxEntries = 1U << 24;  // Tokens times choices.
+
+  uint64_t rows;      // Tokens, or what an all-to-all's input holds.
+  uint64_t capacity;  // Rows that this rank can receive.
+  uint32_t choices;
+  uint32_t experts;
+  const int64_t* routing;  // Counts, experts or places.
+  const float* weights;    // May be null.
+  int64_t* counts;         // Of what has arrived.
+  int64_t* places;
+  bool on_windows;
+  PeerTable windows;  // The operand that peers reach.
+};
+
 inline constexpr size_t kMaxTransfers = 256;
 
 // A batch of sends and receives, sorted into queues by peer and direction.

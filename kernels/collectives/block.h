@@ -7,6 +7,11 @@
 //   ForEachBatch<k>(n, f)      f(i, stride), which handles i, i + stride, ... (k items, those < n)
 //   ForEachRow(n, f)           f(row, first, stride) for each row < n, from threads that between
 //                              them take columns first, first + stride, ... and so cover the row
+//   ForEachHeld<k>(n, f)       f(i, slot) for each i < n, at most k a thread. A Held array keeps an
+//                              item's value at that slot from one such loop to the next.
+//   ForEachLane(n, f)          f(i) for each i < n, at most 32, in every warp
+//   Sum(x, partials)           x summed over the block, which waits for its threads. `partials` is
+//                              SYMM_SHARED, and in use until they next meet.
 //   Any(b)                     waits for the block's threads; true if b held for any of them
 //
 // and these static members, in which every atomic access has system scope:
@@ -19,6 +24,9 @@
 //   StoreReleaseUnless(word, value, veto)   stores only if *veto is still 0; says whether it did
 //   Claim(word)                true for the first caller only; the word is this rank's own
 //   Widen<type>, Narrow<type>  two 16-bit floats to and from fp32, rounding to nearest even
+//   SumInWarp(x)               x summed over 32 threads, which must all call it
+//   AddShared(word, n)         atomically, to a word that is SYMM_SHARED
+//   InverseRoot(x)             to within a few ulp
 //   Now(), Pause(polls), AliasFence()
 //   MultimemSum(type, address), MultimemStore, MultimemSignal     on a multicast address
 //   AdmitSuccessor()           later work may take its place on the GPU, and wait there
@@ -62,6 +70,10 @@ struct FloatPair {
   float low;
   float high;
 };
+
+// On a GPU, registers.
+template <typename Block, typename T, int kEach>
+using Held = T[Block::kOneThread ? kEach * kMaxThreads : kEach];
 
 template <typename T>
 SYMM_INLINE T Min(T a, T b) {

@@ -111,7 +111,10 @@ class Exchange {
   }
 
   // Waits for this block's peers. What each did before it is visible to all after it.
-  SYMM_INLINE bool Barrier() {
+  SYMM_INLINE bool Barrier() { return Arrive() && AwaitArrivals(); }
+
+  // A barrier's two halves, for work in between that is no peer's concern.
+  SYMM_INLINE bool Arrive() {
     if (!Sync()) return false;
     ++barriers_;
     // A member that has failed may already have reused memory that this block just read. It set
@@ -120,6 +123,9 @@ class Exchange {
       failed_ = !Block::StoreReleaseUnless(&Peer(rank)->arrivals[block_.index()][args_.rank],
                                            barriers_, &args_.control->board.failure);
     });
+    return true;
+  }
+  SYMM_INLINE bool AwaitArrivals() {
     ForEachPeer([&](int rank) {
       Wait<true>({&args_.control->arrivals[block_.index()][rank], barriers_, 1, rank});
     });
@@ -128,6 +134,7 @@ class Exchange {
 
   // Where `source` writes in `owner`'s staging before the next barrier (`age` 0), or wrote before
   // the last one (`age` 1). A slot is read between two barriers and written again after the second.
+  // A phase's slots adjoin, and obey that rule together, so ranks may also divide them otherwise.
   SYMM_INLINE std::byte* Staging(int owner, int source, uint32_t phase, uint32_t age) const {
     const uint32_t parity = (static_cast<uint32_t>(barriers_) + age) % 2;
     const uint32_t slot = ((block_.index() * 2 + parity) * 2 + phase) * size() + source;
@@ -138,6 +145,36 @@ class Exchange {
   // For a caller that has polled for a while by itself.
   SYMM_INLINE void GoOnWaiting(const Awaited& awaited) {
     failed_ = !WaitSlowly<Block>(args_, sequence_, awaited);
+  }
+
+  // Between this rank's own blocks: 32 bits in a line, each half under the sequence's low 48.
+  SYMM_INLINE void Post(Line* line, uint32_t value) const {
+    Block::StoreLine(line, {sequence_ << 16 | (value & 0xffff), sequence_ << 16 | value >> 16});
+  }
+  SYMM_INLINE uint32_t AwaitPost(const Line* line) {
+    const auto half = [&](const uint64_t* word) {
+      return Awaited{word, sequence_ << 16, 0xffff, args_.rank};
+    };
+    SYMM_NO_UNROLL
+    for (uint32_t polls = 0; !failed_; ++polls) {
+      const Line value = Block::LoadLine(line);
+      const bool has_first = half(nullptr).Accepts(value.first);
+      if (has_first && half(nullptr).Accepts(value.second))
+        return static_cast<uint32_t>(value.second << 16 | (value.first & 0xffff));
+      if (polls >= Block::kEagerPolls) GoOnWaiting(half(has_first ? &line->second : &line->first));
+    }
+    return 0;
+  }
+
+  SYMM_INLINE void RejectEntry(uint64_t index, int64_t value, uint64_t limit) {
+    if (!failed_)
+      Reject<Block>(args_, sequence_, abi::Cause::kBadEntry, args_.rank, value, limit, index);
+    failed_ = true;
+  }
+  SYMM_INLINE void RejectOverflow(int receiver, uint64_t needed, uint64_t capacity) {
+    if (!failed_)
+      Reject<Block>(args_, sequence_, abi::Cause::kOverflow, receiver, needed, capacity, 0);
+    failed_ = true;
   }
 
   // Must follow a Sync or a Barrier, with no wait in between.

@@ -93,6 +93,20 @@ SYMM_INLINE void Diagnose(const CallArguments& args, abi::Failure& failure) {
 
 }  // namespace internal
 
+// Fails the group over a value that was read on the device.
+template <typename Block>
+SYMM_COLD void Reject(const CallArguments& args, uint64_t sequence, abi::Cause cause, int culprit,
+                      uint64_t value, uint64_t limit, uint64_t index) {
+  abi::Failure failure{};
+  failure.cause = cause;
+  failure.culprit = culprit;
+  failure.reporter = args.rank;
+  failure.sequence = sequence;
+  failure.reporter_call = args.fingerprint;
+  failure.culprit_call = {{value, limit, index}};
+  device::detail::Fail(GroupOf(args), failure);
+}
+
 template <typename Block>
 SYMM_COLD void Conclude(const CallArguments& args, uint64_t sequence) {
   abi::Board& board = args.control->board;

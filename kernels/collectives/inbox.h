@@ -74,6 +74,17 @@ class Inbox {
     return PayloadOf(lines[0]);
   }
 
+  // For a thread with several lines to await, from any peers: looks at one without waiting.
+  SYMM_INLINE Line Peek(int peer, uint32_t round, uint32_t line) const {
+    return Block::LoadLine(At(args_.control, peer, round, line));
+  }
+  SYMM_INLINE bool IsOf(uint32_t round, const Line& line) const {
+    return line.first >> 32 == Flag(round) && line.second >> 32 == Flag(round);
+  }
+  SYMM_INLINE static Payload PayloadOf(const Line& line) {
+    return {{static_cast<uint32_t>(line.first), static_cast<uint32_t>(line.second)}};
+  }
+
   // Combines the peers' payloads and `own` in rank order.
   template <typename Op>
   SYMM_INLINE Payload ReceiveAndReduce(const Op& op, uint32_t round, uint32_t line, Payload own) {
@@ -95,10 +106,6 @@ class Inbox {
   }
 
  private:
-  SYMM_INLINE static Payload PayloadOf(const Line& line) {
-    return {{static_cast<uint32_t>(line.first), static_cast<uint32_t>(line.second)}};
-  }
-
   SYMM_INLINE Line LineOf(uint32_t round, Payload payload) const {
     const uint64_t flag = uint64_t{Flag(round)} << 32;
     return {flag | payload.at[0], flag | payload.at[1]};

@@ -51,6 +51,7 @@ struct Control {
   // the sequence without its blocks having to meet.
   alignas(128) uint64_t sequence[kMaxBlocks];
   BlockCounters counters[kMaxBlocks];
+  Line squares[kMaxBlocks];  // For push_norm.h.
 };
 
 struct ScratchLayout {

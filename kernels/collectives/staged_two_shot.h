@@ -33,30 +33,39 @@ struct SlicedChunk {
   SYMM_INLINE int Owner(uint32_t offset) const { return static_cast<int>(InChunk(offset) / slice); }
 };
 
+SYMM_INLINE SlicedChunk CutChunk(uint32_t bytes, int ranks, int rank) {
+  const uint32_t slice = SliceOf(bytes, ranks);
+  return {bytes, slice, slice * rank};
+}
+
+// The phases of staging.
+inline constexpr uint32_t kParts = 0;
+inline constexpr uint32_t kSums = 1;
+
+template <typename Unit, typename Exchange>
+SYMM_INLINE void ScatterSlices(const Exchange& exchange, const std::byte* chunk,
+                               const SlicedChunk& cut) {
+  const CallArguments& args = exchange.args();
+  Copy<Unit>(
+      exchange.block(), [&](uint32_t offset) { return chunk + cut.InChunk(offset); },
+      [&](uint32_t offset) {
+        return exchange.Staging(cut.Owner(offset), args.rank, kParts, 0) + cut.InSlice(offset);
+      },
+      cut.PeersBytes(), args.aligned(), cut.slice);
+}
+
 // `combine` makes the middle step, from part(rank) to sum(rank).
 template <typename Unit, typename Block, typename Combine>
 SYMM_INLINE void InStagedSlices(const Block& block, const CallArguments& args, Combine combine) {
-  constexpr uint32_t kParts = 0;
-  constexpr uint32_t kSums = 1;
   Exchange<Block, 0, Header::kAlone> exchange(block, args);
   exchange.SendHeaders();
 
   const auto chunk = static_cast<uint32_t>(args.slice_bytes) * exchange.size();
   const auto chunk_at = [&](uint64_t at) {
-    const auto bytes = static_cast<uint32_t>(Min<uint64_t>(chunk, args.bytes - at));
-    const uint32_t slice = SliceOf(bytes, exchange.size());
-    return SlicedChunk{bytes, slice, slice * args.rank};
+    return CutChunk(static_cast<uint32_t>(Min<uint64_t>(chunk, args.bytes - at)), exchange.size(),
+                    args.rank);
   };
 
-  const auto scatter = [&](uint64_t at) {
-    const SlicedChunk cut = chunk_at(at);
-    Copy<Unit>(
-        block, [&](uint32_t offset) { return args.input + at + cut.InChunk(offset); },
-        [&](uint32_t offset) {
-          return exchange.Staging(cut.Owner(offset), args.rank, kParts, 0) + cut.InSlice(offset);
-        },
-        cut.PeersBytes(), args.aligned(), cut.slice);
-  };
   const auto reduce = [&](uint64_t at) {
     const SlicedChunk cut = chunk_at(at);
     const auto part = [&](int rank) {
@@ -87,7 +96,8 @@ SYMM_INLINE void InStagedSlices(const Block& block, const CallArguments& args, C
     if (at >= first + 2 * stride && Receives(args, args.rank)) gather(at - 2 * stride);
     if (at >= args.bytes + stride) break;
     if (at >= first + stride) reduce(at - stride);
-    if (at < args.bytes && Sends(args, args.rank)) scatter(at);
+    if (at < args.bytes && Sends(args, args.rank))
+      ScatterSlices<Unit>(exchange, args.input + at, chunk_at(at));
     if (at == first) exchange.CheckHeaders();
     if (exchange.Barrier()) Block::AdmitSuccessor();
   }

@@ -47,6 +47,28 @@ class CudaBlock : public device::detail::Primitives {
     }
   }
 
+  // As with batches, the block must have kMaxThreads threads, or at least n.
+  template <int kEach, typename F>
+  SYMM_INLINE void ForEachHeld(uint32_t n, F f) const {
+    SYMM_UNROLL
+    for (int slot = 0; slot < kEach; ++slot) {
+      const uint32_t i = threadIdx.x + slot * kMaxThreads;
+      if (i < n) f(i, slot);
+    }
+  }
+
+  template <typename F>
+  SYMM_INLINE void ForEachLane(uint32_t n, F f) const {
+    if (threadIdx.x % 32 < n) f(threadIdx.x % 32);
+  }
+
+  SYMM_INLINE float Sum(float value, float* partials) const {
+    partials[threadIdx.x / 32] = SumInWarp(value);
+    __syncthreads();
+    value = threadIdx.x % 16 < blockDim.x / 32 ? partials[threadIdx.x % 16] : 0;
+    return SumInWarp<16>(value);
+  }
+
   SYMM_INLINE bool Any(bool value) const { return __syncthreads_or(value ? 1 : 0) != 0; }
 
   template <typename T>
@@ -141,6 +163,15 @@ class CudaBlock : public device::detail::Primitives {
     }
     return word;
   }
+
+  SYMM_INLINE static float InverseRoot(float value) { return rsqrtf(value); }
+  template <int kLanes = 32>
+  SYMM_INLINE static float SumInWarp(float value) {
+    SYMM_UNROLL
+    for (int lanes = kLanes / 2; lanes > 0; lanes /= 2) value += __shfl_xor_sync(~0U, value, lanes);
+    return value;
+  }
+  SYMM_INLINE static void AddShared(uint32_t* word, uint32_t value) { atomicAdd(word, value); }
 
   // Until this returns, earlier work on the stream may still be running.
   SYMM_INLINE static void AwaitPredecessor() {

@@ -2,6 +2,7 @@
 // the GPU gets, so that ThreadSanitizer checks the same protocol.
 #pragma once
 
+#include <cmath>
 #include <cstring>
 
 #include "kernels/collectives/block.h"
@@ -36,6 +37,15 @@ class HostBlock : public device::detail::Primitives {
   void ForEachRow(uint32_t rows, F f) const {
     for (uint32_t row = 0; row < rows; ++row) f(static_cast<int>(row), 0U, 1U);
   }
+  template <int kEach, typename F>
+  void ForEachHeld(uint32_t n, F f) const {
+    for (uint32_t i = 0; i < n; ++i) f(i, static_cast<int>(i));
+  }
+  template <typename F>
+  void ForEachLane(uint32_t n, F f) const {
+    ForEach(n, f);
+  }
+  float Sum(float value, float* /*partials*/) const { return value; }
   bool Any(bool value) const { return value; }
 
   template <typename T>
@@ -89,6 +99,10 @@ class HostBlock : public device::detail::Primitives {
     constexpr auto kNarrow = kType == abi::DataType::kBfloat16 ? FloatToBfloat16 : FloatToFloat16;
     return uint32_t{kNarrow(pair.low)} | (uint32_t{kNarrow(pair.high)} << 16);
   }
+
+  static float InverseRoot(float value) { return 1 / std::sqrt(value); }
+  static float SumInWarp(float value) { return value; }
+  static void AddShared(uint32_t* word, uint32_t value) { *word += value; }
 
   static void AdmitSuccessor() {}
 

@@ -21,8 +21,7 @@ Launch LaunchOf(size_t kernel, uint32_t blocks, const void* arguments) {
 #define SYMM_CASE(routine, function, Arguments) \
   case Routine::k##routine:                     \
     return {kernel, blocks, 1, kWith<Arguments>, *static_cast<const Arguments*>(arguments)};
-    SYMM_PLAIN_ROUTINES(SYMM_CASE)
-    SYMM_REDUCING_ROUTINES(SYMM_CASE)
+    SYMM_ROUTINES(SYMM_CASE)
 // NOLINTEND(bugprone-macro-parentheses,bugprone-branch-clone)
 #undef SYMM_CASE
   }

@@ -24,6 +24,12 @@ enum class Operation : uint8_t {
   kAllToAllV,
   kSend,
   kReceive,
+  kAllReduceRmsNorm,
+  kAllToAllCounted,
+  kMoeDispatch,
+  kMoeCombine,
+  kPipelinedAllGather,
+  kPipelinedReduceScatter,
 };
 
 // These three have the values of their constants in <symm/collectives.h>.
@@ -107,10 +113,12 @@ struct Call {
   uint32_t root = 0;
   uint32_t blocks = 1;
   bool in_place = false;  // On windows only, where it changes the protocol.
+  // The offset of a side that is never shared has the rows of a reduce-scatter, and the capacity of
+  // a dispatch or a combine. A pipeline's output is its workspace, and its root has its flags.
   Place input = {};
-  // A reduce-scatter never shares its output, and has its rows in the offset.
   Place output = {};
-  uint64_t scale_bits = 0;  // Of a double.
+  // Of a double: a scaled sum's scale, a dispatch's experts, or else the length of a row, if any.
+  uint64_t scale_bits = 0;
 
   bool operator==(const Call&) const = default;
 };

@@ -9,10 +9,27 @@
 
 namespace symm::abi {
 
-inline constexpr const char* kOperationNames[] = {
-    "none",         "barrier",          "all_reduce",   "reduce", "broadcast",
-    "all_gather",   "reduce_scatter",   "all_to_all",   "gather", "scatter",
-    "all_gather_v", "reduce_scatter_v", "all_to_all_v", "send",   "receive"};
+inline constexpr const char* kOperationNames[] = {"none",
+                                                  "barrier",
+                                                  "all_reduce",
+                                                  "reduce",
+                                                  "broadcast",
+                                                  "all_gather",
+                                                  "reduce_scatter",
+                                                  "all_to_all",
+                                                  "gather",
+                                                  "scatter",
+                                                  "all_gather_v",
+                                                  "reduce_scatter_v",
+                                                  "all_to_all_v",
+                                                  "send",
+                                                  "receive",
+                                                  "all_reduce_rms_norm",
+                                                  "all_to_all_counted",
+                                                  "moe_dispatch",
+                                                  "moe_combine",
+                                                  "pipelined_all_gather",
+                                                  "pipelined_reduce_scatter"};
 inline constexpr const char* kDataTypeNames[] = {
     "none", "float32", "float16", "bfloat16", "float64", "float8_e4m3", "float8_e5m2",
     "int8", "uint8",   "int16",   "int32",    "uint32",  "int64",       "uint64"};

@@ -24,6 +24,8 @@ enum class Cause : uint64_t {
   kMismatch = 4,  // `culprit` made a different call from `reporter`.
   kAborted = 5,   // `culprit` aborted the group.
   kMisuse = 6,    // A kernel of `culprit`'s named memory or a rank that is not the group's.
+  kOverflow = 7,  // Counts on the device would overfill `culprit`'s output.
+  kBadEntry = 8,  // A count, expert or place on `culprit`'s device is out of range.
 };
 
 // What a rank was doing when it failed.
@@ -55,7 +57,9 @@ struct Failure {
   Activity activity;
   uint32_t channel;
   Fingerprint reporter_call;
-  Fingerprint culprit_call;  // For kMismatch.
+  // For kMismatch. For kOverflow and kBadEntry its words start with a value, that value's limit,
+  // and its index.
+  Fingerprint culprit_call;
 };
 
 // A long wait for one rank. Advisory: blocks overwrite each other's entries.

@@ -18,7 +18,7 @@ from report import cell, human, ratio, summary, table
 import symm
 
 
-def run(ranks, plan, env):
+def run(ranks, plan, env, script="torch_rank.py"):
     """What rank 0 reports."""
     with tempfile.TemporaryDirectory(prefix="symm-bench-") as folder:
         command = [Path(symm.__file__).parent / "bin/symmctl", "run", "-n", str(ranks)]
@@ -26,7 +26,7 @@ def run(ranks, plan, env):
         command += [
             "--",
             sys.executable,
-            HERE / "torch_rank.py",
+            HERE / script,
             json.dumps({**plan, "folder": folder}),
         ]
         with subprocess.Popen(

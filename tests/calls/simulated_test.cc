@@ -1,5 +1,7 @@
 // The calls on 8 simulated GPUs, through the real daemon and the library's GPU back end.
 
+#include <symm/collectives.h>
+
 #include "tests/node/fixture.h"
 
 namespace symm::test {
@@ -28,6 +30,18 @@ TEST(SimulatedCalls, EveryAlgorithmIsRightOverFabricHandles) {
 TEST(SimulatedCalls, EveryOtherAlgorithmIsRightWithoutMulticast) {
   const SimulatedNode node({"--multicast-slots", "0"});
   EXPECT_EQ(Survey(node, "4"), "0 multimem algorithms");
+}
+
+TEST(SimulatedCalls, APipelineRunsOnCopyEnginesAndByMulticast) {
+  const SimulatedNode node;
+  for (const auto& [algorithm, said] : {std::pair(SYMM_ALGORITHM_COPY_ENGINE, "stages: 4"),
+                                        {SYMM_ALGORITHM_MULTIMEM_ONE_SHOT, "stages: 1"}}) {
+    const Outcome outcome =
+        node.Ctl({"run", "-n", "4", "--", "sh", "-c", "exec \"$0\" $RANK stages $1",
+                  Program("rank_program"), std::to_string(algorithm)});
+    EXPECT_EQ(outcome.exit_code, 0) << outcome.errors;
+    EXPECT_THAT(outcome.output, HasSubstr(said));
+  }
 }
 
 TEST(SimulatedCalls, BenchRunsTheMultimemAlgorithms) {

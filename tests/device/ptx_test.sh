@@ -30,5 +30,6 @@ has "$1" symm_Signal atom.acq_rel.sys.global.cas.b32
 for file in "$@"; do
   ordered=$(grep -E '\.(relaxed|acquire|release|acq_rel|sc|volatile)\.|\s(atom|red|membar)\.' "$file") ||
     fail "$file has no ordered access"
-  ! grep -vF .sys <<<"$ordered" || fail "$file has accesses of less than system scope"
+  # No peer can reach a block's shared memory.
+  ! grep -vE '\.sys|\satom\.shared\.' <<<"$ordered" || fail "$file has accesses of less than system scope"
 done

@@ -18,11 +18,11 @@ cd "$work"
 
 ! grep -rlF -e "$1" -e "$2" "$prefix/lib/cmake" "$prefix/lib/pkgconfig" "$prefix/include" ||
   fail "the tree names the checkout"
-exported=$(nm -D --defined-only "$prefix/lib/libsymm.so" | awk '$2 != "A" { sub(/@.*/, "", $3); print $3 }' | sort)
+exported=$(nm -D --defined-only "$prefix"/lib/libsymm{,_gemm}.so | awk 'NF == 3 && $2 != "A" { sub(/@.*/, "", $3); print $3 }' | sort)
 declared=$(grep -ohP 'SYMM_API [^(]*\b\Ksymm_\w+(?=\()' "$prefix"/include/symm/*.h | sort)
 diff <(echo "$exported") <(echo "$declared") || fail "libsymm must export the C ABI and nothing else"
-needed=$(ldd "$prefix/lib/libsymm.so" "$prefix/bin/symmd" "$prefix/bin/symmctl")
-! grep -E 'libcuda|not found' <<<"$needed" || fail "a binary needs CUDA, or a missing library"
+needed=$(ldd "$prefix"/lib/libsymm{,_gemm}.so "$prefix/bin/symmd" "$prefix/bin/symmctl")
+! grep -E 'libcuda|libcublas|not found' <<<"$needed" || fail "a binary needs CUDA, or a missing library"
 if [ -d "$prefix/lib/symm" ]; then
   ! grep -E 'grpc|absl|protobuf|spdlog' <<<"$needed" | grep -vF "$prefix" ||
     fail "a bundled library comes from the system"

@@ -54,6 +54,24 @@ def job(shared_job, device):
     return shared_job[0]
 
 
+@pytest.fixture(scope="session")
+def shared_wide_job(daemon, shim, device):
+    jobs = []
+    yield jobs
+    for job in jobs:
+        job.close()
+
+
+@pytest.fixture
+def wide_job(shared_wide_job, device, request):
+    """Eight ranks on a GPU. On a CPU, the three of `job`."""
+    if device == "cpu":
+        return request.getfixturevalue("job")
+    if not shared_wide_job or shared_wide_job[0].broken:
+        shared_wide_job[:] = [Job(8, device)]
+    return shared_wide_job[0]
+
+
 @pytest.fixture
 def new_job(daemon, shim, device):
     """For a test that kills ranks, or changes what cannot be changed back."""

@@ -114,16 +114,43 @@ class Job:
         assert [self.processes[rank].exitcode for rank in alive] == [0] * len(alive)
 
 
-def on_ranks(body):
-    """Makes a test of a function whose first parameter, `me`, describes one rank of `job`."""
-
+def _test_of(body, fixture, run):
     @functools.wraps(body)
-    def test(job, **arguments):
-        job.run(body, **arguments)
+    def test(**arguments):
+        run(arguments.pop(fixture), arguments)
 
     me, *rest = inspect.signature(body).parameters.values()
-    test.__signature__ = inspect.Signature([me.replace(name="job"), *rest])
+    test.__signature__ = inspect.Signature([me.replace(name=fixture), *rest])
     return test
+
+
+def on_ranks(body):
+    """Makes a test of a function whose first parameter, `me`, describes one rank of `job`."""
+    return _test_of(body, "job", lambda job, arguments: job.run(body, **arguments))
+
+
+def _in_each_group(me, module, name, arguments):
+    import torch.distributed as dist
+
+    if not hasattr(me, "groups"):
+        sizes = (2, 4, 8) if me.size == 8 else range(1, me.size + 1)
+        me.groups = {size: dist.new_group(list(range(size))) for size in sizes}
+    body = inspect.unwrap(getattr(import_module(module), name))
+    for size, group in me.groups.items():
+        if me.rank < size:
+            member = SimpleNamespace(
+                rank=me.rank, size=size, device=me.device, name=group.group_name
+            )
+            body(member, **arguments)
+
+
+def in_groups(body):
+    """The same in groups of 2, 4 and 8 on a GPU, and of 1, 2 and 3 on a CPU, named `me.name`."""
+
+    def run(job, arguments):
+        job.run(_in_each_group, module=body.__module__, name=body.__name__, arguments=arguments)
+
+    return _test_of(body, "wide_job", run)
 
 
 def on_threads(size, body, device="cpu", **options):

@@ -91,6 +91,17 @@ def test_exit_is_clean_with_calls_under_way():
         finish(process)
 
 
+def test_an_earlier_exit_handler_can_still_use_its_groups(shim):
+    process = start_python("""
+        import atexit
+        atexit.register(lambda: (group.barrier(), dist.barrier(), print("cleaned up")))
+        import symm, symm.torch, torch.distributed as dist
+        group = symm.Client().join("handler", 0, 1)
+        dist.init_process_group("symm", store=dist.HashStore(), rank=0, world_size=1)
+    """)
+    assert finish(process)[0] == "cleaned up\n"
+
+
 def test_a_forked_child_is_refused_and_harms_nobody():
     code = """
         import gc, os, sys, numpy, symm

@@ -1,5 +1,7 @@
 """torch.ops.symm: eagerly, compiled and in CUDA graphs."""
 
+from datetime import timedelta
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -95,6 +97,38 @@ def test_compiled(me):
         check_every_op(me, everyone, compiled(everyone[me.rank].clone(), *outputs), outputs)
 
 
+@on_ranks
+def test_a_compiled_call_is_made_even_if_this_rank_drops_its_result(me):
+    import symm.torch
+
+    def model(x):
+        functional, sent = torch.ops._c10d_functional, x * 2
+        logged = ops.all_reduce(x * 100, "sum", "0")
+        lowered = functional.wait_tensor(functional.all_reduce(x * 7, "sum", "0"))
+        ops.broadcast_(sent, 1, "0")
+        wanted = ops.all_reduce(x + 1, "sum", "0")
+        return [wanted, *([logged, lowered + 0, sent] if me.rank == 0 else [])]
+
+    options = {"post_grad_custom_post_pass": symm.torch.all_reduce_pass()}
+    x = torch.ones(2, device=me.device)
+    with torch.inference_mode(me.rank == 2):
+        results = torch.compile(model, fullgraph=True, options=options)(x)
+    assert [each[0].item() for each in results] == ([6, 300, 21, 2] if me.rank == 0 else [6])
+
+
+@on_ranks
+def test_the_deadline_is_the_process_groups(me):
+    import symm.torch
+
+    group, x = dist.new_group(timeout=timedelta(seconds=3)), torch.ones(1, device=me.device)
+    ops.all_reduce(x, "sum", group.group_name).item()
+    if me.rank == 0:
+        with pytest.raises(dist.DistBackendError, match="gave up after 3"):
+            ops.all_reduce(x, "sum", group.group_name).item()
+            symm.torch.check(group)
+    dist.barrier()
+
+
 def in_a_graph(me):
     x = symm_mem.empty(me.size, me.size * 5, device=me.device)
     symm_mem.rendezvous(x, "0")
@@ -152,6 +186,8 @@ def test_the_compile_pass_takes_only_small_intermediates(me):
 
 @on_ranks
 def test_bad_input(me):
+    import symm.torch
+
     x = torch.ones(me.size, 4, device=me.device)
     calls = {
         "reduce_op must be sum, avg": lambda: ops.all_reduce(x, "mean", "0"),
@@ -166,5 +202,13 @@ def test_bad_input(me):
     for message, call in calls.items():
         with pytest.raises((ValueError, TypeError), match=message):
             call()
+    with pytest.raises(RuntimeError, match="nonesuch"):
+        symm.torch.check("nonesuch")
+    if me.device.type == "cuda":
+        with pytest.raises(ValueError, match="the output is on cpu: move it to cuda"):
+            ops.all_to_all_out(x, "0", x.cpu())
+    version = x._version
+    ops.all_reduce_(x, "sum", "0")
+    assert x._version > version
     with pytest.raises(RuntimeError, match="derivative for symm::all_reduce is not implemented"):
         ops.all_reduce(x.requires_grad_(), "sum", "0").sum().backward()

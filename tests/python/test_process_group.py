@@ -1,11 +1,13 @@
 """The backend "symm". What gloo gives for the same call on the CPU is the reference."""
 
+import time
 from datetime import timedelta
 
 import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as funcol
+import torch.distributed._symmetric_memory as symm_mem
 from ranks import on_ranks
 from torch.distributed import ReduceOp
 from torch.testing import assert_close
@@ -184,6 +186,12 @@ def test_odd_tensors(me):
     sparse = values(me.rank, 6, 8).to(me.device).to_sparse(1)
     dist.all_reduce(sparse)
     assert_close(sparse.to_dense(), total(6, 8))
+    indices = torch.tensor([[0, me.rank + 1][: me.rank + 1]])
+    vast = torch.sparse_coo_tensor(indices, torch.zeros(indices.shape[1], 2), (10**13, 2)).to(
+        me.device
+    )
+    dist.all_reduce(vast)
+    assert vast.indices().tolist() == [[0, *range(2, me.size + 1)]]
     objects = [None] * me.size
     dist.all_gather_object(objects, "x" * me.rank)
     assert objects == ["x" * rank for rank in range(me.size)]
@@ -201,10 +209,21 @@ def test_futures_coalescing_and_functional_collectives(me):
     result = dist.all_reduce(ones(3), async_op=True).get_future().then(again).wait()
     assert result.tolist() == [me.size**2 + 1] * 3
 
+    # As PowerSGD's hook does.
+    def nested(future):
+        return dist.all_reduce(future.value()[0], async_op=True).get_future().wait()[0]
+
+    time.sleep(0.1 * me.rank)
+    work = dist.all_reduce(ones(1), async_op=True)
+    future = work.get_future()
+    result = future.then(nested)
+    assert work.wait() and future.done() and result.wait().item() == me.size**2
+
     outputs = [ones(me.size), ones(2 * me.size)]
     with dist._coalescing_manager(device=me.device, async_ops=True) as works:
         for output in outputs:
             dist.all_gather_into_tensor(output, me.rank * ones(len(output) // me.size))
+    works.works[0].get_future().wait()
     works.wait()
     assert outputs[1].tolist() == [rank for rank in range(me.size) for _ in range(2)]
 
@@ -214,14 +233,21 @@ def test_futures_coalescing_and_functional_collectives(me):
     assert [part.tolist() for part in parts] == [[me.size]] * 2
 
 
+@pytest.mark.parametrize("symmetric", [False, True])
 @on_ranks
-def test_the_input_of_work_that_nobody_waits_for_stays_whole(me):
+def test_the_input_of_work_that_nobody_waits_for_stays_whole(me, symmetric):
+    def full(value):
+        if symmetric:
+            return symm_mem._SymmetricMemory.empty_strided_p2p(
+                (1 << 16,), (1,), torch.float32, me.device
+            ).fill_(value)
+        return torch.full((1 << 16,), float(value), device=me.device)
+
+    time.sleep(0.1 * me.rank)
     outputs = [torch.empty(me.size, 1 << 16, device=me.device) for _ in range(8)]
     for i, output in enumerate(outputs):
-        dist.all_gather_into_tensor(
-            output, torch.full((1 << 16,), float(i), device=me.device), async_op=True
-        )
-        torch.full((1 << 16,), -1.0, device=me.device)
+        dist.all_gather_into_tensor(output, full(i), async_op=True)
+        full(-1)
     dist.barrier()
     assert [output.unique().tolist() for output in outputs] == [[i] for i in range(8)]
 

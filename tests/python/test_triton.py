@@ -148,7 +148,7 @@ def test_nvshmem_collectives(me, op, dtype):
 
 
 def waits_end(me):
-    from triton_kernels import compare, put_one, st
+    from triton_kernels import compare, pass_on, put_one, st
 
     import symm.torch
 
@@ -174,6 +174,12 @@ def waits_end(me):
         put_one[(1,)](plain, plain, 0)
 
     window = core_group(me).allocate(8)
+    other = window.group.split(0).allocate(8)
+    flag = torch.from_dlpack(other.pad("int64"))
+    pass_on[(1,)](*st.tables(other), plain, plain, 1, flag, 2, plain)
+    assert plain.item() == 1
+    with pytest.raises(symm.MismatchError, match="not symmetric"):
+        other.group.check()
     dist.barrier(me.gloo)
     if me.rank == 1:
         os.kill(os.getpid(), signal.SIGKILL)

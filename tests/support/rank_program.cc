@@ -12,6 +12,7 @@
 #include "platform/environment.h"
 #include "tests/support/api.h"
 #include "tests/support/gpu.h"
+#include "tests/support/numbers.h"
 #include "tests/support/sums.h"
 
 namespace symm::test {
@@ -134,6 +135,33 @@ class Rank {
     Say("group: " + Said([&] { group_.Synchronize(stream_.get()); }));
   }
 
+  // What a fused product does, with a copy in its place.
+  void GatherInStages(symm_algorithm_t algorithm) const {
+    constexpr uint64_t kShard = 4096;
+    Arena arena(seat_);
+    const Array shard = arena.Add(DataType::kFloat32, Numbers(kShard, options_.rank));
+    const Array seen = arena.Add(DataType::kFloat32, kShard * options_.size);
+    int stages = 0;
+    Pipeline(group_.get())
+        .AllGather({.rows = 4,
+                    .columns = kShard / 4,
+                    .dtype = SYMM_FLOAT32,
+                    .algorithm = algorithm,
+                    .workspace = Operand(output_),
+                    .input = shard.operand(false)},
+                   stream_.get(), [&](const symm_stage_t& stage) {
+                     ++stages;
+                     ThrowIfFailed(symm_copy(options_.device,
+                                             seen.data<float>() + stage.first * kShard, stage.data,
+                                             stage.count * kShard * sizeof(float), stage.stream));
+                   });
+    group_.Synchronize(stream_.get());
+    Numbers wanted;
+    for (int rank = 0; rank < options_.size; ++rank) wanted.insert(wanted.end(), kShard, rank);
+    if (seen.Get() != wanted) throw std::runtime_error("a stage saw the wrong shard");
+    Say("stages: " + std::to_string(stages));
+  }
+
   void ReleaseOutput() { output_.Release(stream_.get()); }
 
   static void Hold() {
@@ -161,6 +189,7 @@ void Play(int device, const std::string& scenario, int number) {
       {"cases", [&] { rank.RunCases(number); }},
       {"survey", [&] { rank.Survey(number); }},
       {"spin", [&] { rank.Spin(number); }},
+      {"stages", [&] { rank.GatherInStages(number); }},
       {"hold", Rank::Hold},
       {"trap", [&] { rank.Trap(); }},
       {"fork-and-hold", [&] { rank.Fork(true), Rank::Hold(); }},

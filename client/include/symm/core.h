@@ -32,6 +32,8 @@ enum {
 
 /* Describes this thread's latest error. Valid until its next one. */
 SYMM_API const char* symm_last_error(void);
+/* For a library built on symm, or a function that symm calls: sets that text. Returns `result`. */
+SYMM_API symm_result_t symm_set_last_error(symm_result_t result, const char* text);
 /* Such as "SYMM_ERROR_TIMEOUT". */
 SYMM_API const char* symm_result_name(symm_result_t result);
 /* Such as "0.1.0". */
@@ -58,6 +60,10 @@ SYMM_API symm_result_t symm_stream_destroy(int device, symm_stream_t stream);
 /* In stream order; either side may be host memory. Keep both alive until the stream has passed. */
 SYMM_API symm_result_t symm_copy(int device, void* to, const void* from, uint64_t bytes,
                                  symm_stream_t stream);
+
+/* The host's way to launch work: calls function(argument) once, in the order of a host stream. */
+SYMM_API symm_result_t symm_host_launch(void (*function)(void*), void* argument,
+                                        symm_stream_t stream);
 
 /* ---- Clients ---- */
 
@@ -134,6 +140,8 @@ typedef struct symm_group_info {
   const char* no_multicast; /* Why not; empty if it has it. */
   /* For each rank, its rank in the group that was split, shrunk or replaced; -1 if it joined. */
   const int32_t* previous_ranks;
+  int32_t shares_devices; /* 1 on every rank if any two run on one device. */
+  int32_t reserved;
 } symm_group_info_t;
 
 /* Returns when all ranks have joined, or fails on all of them and leaves the name free. GPUs that

@@ -16,7 +16,9 @@
 
 #include <symm/collectives.h>
 #include <symm/core.h>
+#include <symm/fused.h>
 #include <symm/memory.h>
+#include <symm/pipeline.h>
 #include <symm/recovery.h>
 #include <symm/signals.h>
 

@@ -6,6 +6,7 @@
 #include <symm/symm.h>
 
 #include <symm/collectives.hpp>
+#include <symm/fused.hpp>
 #include <symm/group.hpp>
 #include <symm/memory.hpp>
 #include <symm/signals.hpp>

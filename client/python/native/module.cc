@@ -85,7 +85,9 @@ void Bind(nb::module_& module) {
   module.def("version", symm_version);
   module.def("kernel_abi", KernelAbi);
   module.def("kernel_group", KernelGroup);
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function(GroupObject::LeaveAll));
+  // atexit drops its arguments once every handler has run, and the user's may need the groups.
+  const nb::capsule last(&module, [](void*) noexcept { GroupObject::LeaveAll(); });
+  nb::module_::import_("atexit").attr("register")(nb::builtins()["id"], last);
 }
 
 }  // namespace

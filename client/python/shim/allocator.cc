@@ -202,6 +202,12 @@ bool IsSymmetric(const at::Tensor& tensor) {
   return tensor.has_storage() && Blocks::Get().Containing(tensor.storage().data()) != nullptr;
 }
 
+std::optional<c10::Stream> StreamThatFrees(const at::Tensor& tensor) {
+  const auto block =
+      tensor.has_storage() ? Blocks::Get().Containing(tensor.storage().data()) : nullptr;
+  return block != nullptr ? block->stream : std::nullopt;
+}
+
 std::shared_ptr<SharedWindow> WindowOf(const at::Tensor& tensor,
                                        const std::shared_ptr<MemoryGroup>& group, bool share) {
   const std::shared_ptr<Block> block = Blocks::Get().Containing(tensor.storage().data());

@@ -43,6 +43,8 @@ void Backend::eagerConnectSingleDevice(at::Device device) {
 
 void Backend::setTimeout(milliseconds timeout) {
   communicator_->SetTimeout(timeout);
+  for (const auto& group : MemoryGroup::Joined(getGroupUid()))
+    Translated([&] { group->get().SetTimeout(UsableTimeout(timeout)); });
   options_.timeout = timeout;
 }
 
@@ -104,8 +106,10 @@ at::Tensor Reducer::Input(const at::Tensor& tensor, bool may_change) const {
   at::Tensor packed = Packed(tensor, elements_.dtype);
   if (factor_ == nullptr) return packed;
   if (!may_change && packed.is_same(tensor)) packed = packed.clone();
-  if (factor_->tensor_factor.defined()) return packed.mul_(factor_->tensor_factor.reshape({}));
-  return packed.mul_(factor_->double_factor);
+  const at::Tensor& factor = factor_->tensor_factor;
+  if (!factor.defined()) return packed.mul_(factor_->double_factor);
+  if (factor.is_cuda()) factor.record_stream(CurrentStream(factor.device()));
+  return packed.mul_(factor.reshape({}));
 }
 
 }  // namespace symm::shim

@@ -10,14 +10,37 @@ namespace {
 
 using c10d::OpType;
 
+// Gathers every rank's entries and adds them up, as gloo does. It waits for their number.
+void AllReduceSparse(const Group& group, symm_stream_t stream, const Reducer& reducer,
+                     const at::Tensor& tensor) {
+  const at::Tensor own = tensor.coalesce();
+  at::Tensor entries = at::full({group.size()}, own._nnz(), own._indices().options());
+  AllGather(group, entries[group.rank()].data_ptr(), entries.data_ptr(), 1, DataType::kInt64,
+            stream);
+  entries = entries.cpu();
+  CheckGroup(group);
+  const auto gathered = [&](const at::Tensor& rows) {
+    at::DimVector sizes(rows.sizes());
+    sizes[0] = entries.sum().item<int64_t>();
+    const at::Tensor from = Packed(rows, rows.scalar_type());
+    at::Tensor to = rows.new_empty(sizes);
+    std::vector<uint64_t> bytes(entries.data_ptr<int64_t>(),
+                                entries.data_ptr<int64_t>() + group.size());
+    for (uint64_t& each : bytes) each *= to.nbytes() / std::max<int64_t>(sizes[0], 1);
+    AllGatherV(group, from.data_ptr(), to.data_ptr(), {bytes}, DataType::kUint8, stream);
+    return to;
+  };
+  const at::Tensor indices = gathered(own._indices().t()).t();
+  at::Tensor values = gathered(reducer.Input(own._values(), /*may_change=*/false));
+  if (reducer->reduction == Reduction::kAverage) values.div_(group.size());
+  // Indices from a failed call must not be used.
+  if (tensor.is_cuda()) group.Synchronize(stream);
+  tensor.copy_(at::sparse_coo_tensor(indices, values, tensor.sizes(), tensor.options()).coalesce());
+}
+
 void AllReduceInPlace(const Group& group, symm_stream_t stream, const Reducer& reducer,
                       const at::Tensor& tensor) {
-  if (tensor.is_sparse()) {
-    const at::Tensor dense = tensor.to_dense();
-    AllReduceInPlace(group, stream, reducer, dense);
-    tensor.copy_(dense.to_sparse(tensor.sparse_dim()));
-    return;
-  }
+  if (tensor.is_sparse()) return AllReduceSparse(group, stream, reducer, tensor);
   const at::Tensor packed = reducer.Input(tensor, /*may_change=*/true);
   group.AllReduce(packed.data_ptr(), packed.data_ptr(), reducer->Count(packed), reducer->carrier,
                   reducer->reduction, stream);
@@ -88,6 +111,11 @@ WorkPtr Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& optio
 WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
   const at::Tensor& tensor =
       tensors.size() == 1 && tensors[0].is_sparse() ? tensors[0] : Only(tensors);
+  const auto op = options.reduceOp.op_;
+  TORCH_CHECK_VALUE(!tensor.is_sparse() || op == c10d::ReduceOp::SUM ||
+                        op == c10d::ReduceOp::PREMUL_SUM ||
+                        (op == c10d::ReduceOp::AVG && tensor.is_floating_point()),
+                    "symm: a sparse tensor takes only sums, and averages of floats: make it dense");
   return Run(OpType::ALLREDUCE, tensors, {}, options,
              [tensor, reducer = Reducer(options.reduceOp, tensor.scalar_type())](
                  const Group& group, symm_stream_t stream) {

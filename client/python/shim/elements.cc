@@ -71,16 +71,48 @@ at::Tensor Packed(const at::Tensor& tensor, at::ScalarType dtype) {
   return packed;
 }
 
+at::Tensor Dense(const char* role, const at::Tensor& tensor) {
+  CheckLike(role, tensor, tensor);
+  return Packed(tensor, tensor.scalar_type());
+}
+
 void Unpack(const at::Tensor& tensor, const at::Tensor& packed) {
   if (!packed.is_same(tensor)) tensor.copy_(packed.view(tensor.sizes()));
 }
 
-void CheckLike(const char* role, const at::Tensor& tensor, const at::Tensor& model) {
+symm_dtype_t FloatType(const char* role, at::ScalarType dtype, bool or_8_bits) {
+  const DataType type = NativeType(dtype).value_or(DataType::kUint8);
+  const bool has_8_bits = type == DataType::kFloat8E4M3 || type == DataType::kFloat8E5M2;
+  TORCH_CHECK_TYPE(type <= DataType::kBfloat16 || (or_8_bits && has_8_bits), "symm: ", role, " is ",
+                   dtype, ": use float32, float16",
+                   or_8_bits ? ", bfloat16, float8_e4m3fn or float8_e5m2" : " or bfloat16");
+  return detail::ToC(type);
+}
+
+void CheckShape(const char* role, const at::Tensor& tensor, c10::IntArrayRef sizes) {
+  TORCH_CHECK_VALUE(tensor.sizes() == sizes, "symm: ", role, " has shape ", tensor.sizes(),
+                    ": it must have ", sizes);
+}
+
+void CheckScale(const char* role, const at::Tensor& scale, const at::Tensor& model,
+                int64_t values) {
+  CheckPlace(role, scale, model);
+  TORCH_CHECK_TYPE(scale.scalar_type() == at::kFloat, "symm: ", role, " has dtype ",
+                   scale.scalar_type(), ": it must have Float");
+  TORCH_CHECK_VALUE(scale.numel() == values, "symm: ", role, " has ", scale.numel(),
+                    " values: it must have ", values);
+}
+
+void CheckPlace(const char* role, const at::Tensor& tensor, const at::Tensor& model) {
   TORCH_CHECK_VALUE(
       tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested(),
       "symm: ", role, " must be an ordinary dense tensor: convert it first");
   TORCH_CHECK_VALUE(tensor.device() == model.device(), "symm: ", role, " is on ", tensor.device(),
                     ": move it to ", model.device(), ", where the call's other tensor is");
+}
+
+void CheckLike(const char* role, const at::Tensor& tensor, const at::Tensor& model) {
+  CheckPlace(role, tensor, model);
   TORCH_CHECK_TYPE(tensor.scalar_type() == model.scalar_type(), "symm: ", role, " has dtype ",
                    tensor.scalar_type(), ": it must have ", model.scalar_type(),
                    ", as the call's other tensor has");

@@ -25,12 +25,21 @@ Elements Reduced(at::ScalarType dtype, Reduction reduction);
 bool IsPacked(const at::Tensor& tensor);
 // The tensor if it is packed and has that type, and otherwise a copy that is and has.
 at::Tensor Packed(const at::Tensor& tensor, at::ScalarType dtype);
-// The same, without copying the values.
+// Packed, after refusing a tensor that is not dense.
+at::Tensor Dense(const char* role, const at::Tensor& tensor);
+// As Packed, without copying the values.
 at::Tensor RoomFor(const at::Tensor& tensor, at::ScalarType dtype);
 // Copies back, if `packed` is a copy.
 void Unpack(const at::Tensor& tensor, const at::Tensor& packed);
 
-// Refuses unless `tensor` is dense, and has the dtype and device of `model`.
+// Refuses any type but float32, float16 and bfloat16.
+symm_dtype_t FloatType(const char* role, at::ScalarType dtype, bool or_8_bits);
+void CheckShape(const char* role, const at::Tensor& tensor, c10::IntArrayRef sizes);
+// Refuses unless it has that many float32 values, on the device of `model`.
+void CheckScale(const char* role, const at::Tensor& scale, const at::Tensor& model, int64_t values);
+// Refuses unless `tensor` is dense, and on the device of `model`.
+void CheckPlace(const char* role, const at::Tensor& tensor, const at::Tensor& model);
+// The same, and unless it has its dtype.
 void CheckLike(const char* role, const at::Tensor& tensor, const at::Tensor& model);
 
 }  // namespace symm::shim

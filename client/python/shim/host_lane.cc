@@ -20,7 +20,6 @@ WorkPtr HostLane::Run(c10d::OpType type, Tensors outputs, bool async, std::funct
   return work;
 }
 
-// The lane is free before the work finishes, since a future's callback may make the next call.
 void HostLane::Perform(Job job) {  // NOLINT(performance-unnecessary-value-param): it owns the job.
   std::exception_ptr error;
   try {

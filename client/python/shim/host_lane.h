@@ -36,7 +36,7 @@ class HostLane : public std::enable_shared_from_this<HostLane> {
   std::thread thread_;
 };
 
-// A future's callback may drop the last owner of the thread that runs it.
+// Dropping a call's tensors may drop the last owner of the thread that does so.
 void JoinOrDetach(std::thread thread);
 
 }  // namespace symm::shim

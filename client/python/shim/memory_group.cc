@@ -51,6 +51,18 @@ c10d::symmetric_memory::GroupInfo InfoOf(const std::string& name, const ProcessG
   }
 }
 
+// Zero, for symm's default, if torch does not say.
+milliseconds TimeoutOf(const ProcessGroupPtr& origin, c10::Device device) {
+  if (origin == nullptr) return {};
+  for (const c10::DeviceType type : {device.type(), c10::kCPU, c10::kCUDA}) {
+    try {
+      return UsableTimeout(origin->getBackend(type)->getBackendOptions()->timeout);
+    } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): it has no such backend.
+    }
+  }
+  return {};
+}
+
 std::string GlobalRankKey(int rank) { return c10::str("symm/global-rank/", rank); }
 
 }  // namespace
@@ -112,7 +124,11 @@ MemoryGroup::MemoryGroup(std::string name, c10::Device device,
       team_(*store_, name_, rank, size) {
   const ProcessGroupPtr world = FindProcessGroup("0");
   store_->set(GlobalRankKey(rank), std::to_string(world != nullptr ? world->getRank() : rank));
-  GroupOptions options{.name = {}, .rank = rank, .size = size, .device = OrdinalOf(device)};
+  GroupOptions options{.name = {},
+                       .rank = rank,
+                       .size = size,
+                       .device = OrdinalOf(device),
+                       .timeout = TimeoutOf(FindProcessGroup(name_), device)};
   if (MulticastDisabled()) options.flags |= SYMM_GROUP_NO_MULTICAST;
   if (device.is_cuda() && EnvironmentFlag("SYMM_TORCH_TRAP"))
     options.flags |= SYMM_GROUP_TRAP_ON_FAILURE;

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "client/python/shim/team.h"
+#include "client/python/shim/workspace.h"
 
 namespace symm::shim {
 
@@ -29,6 +30,14 @@ class MemoryGroup final : public Participant {
   std::vector<int> GlobalRanks() const;
   // For calls that overlap with compute.
   c10::Stream side_stream();
+  // For the fused products.
+  std::shared_ptr<const Gemm> ReserveWorkspace(uint64_t bytes) {
+    return Translated([&] { return workspace_.Reserve(*group_, device_, bytes); });
+  }
+  // For a tensor that peers must reach, and that is not symmetric.
+  std::shared_ptr<const Window> ReserveStandIn(uint64_t bytes) {
+    return stand_in_.Reserve(*group_, device_, bytes);
+  }
 
   void Abort() override { symm_group_abort(group_->get()); }
   void Close(milliseconds grace) override { Leave(*group_, grace); }
@@ -39,6 +48,8 @@ class MemoryGroup final : public Participant {
   const c10::intrusive_ptr<c10d::Store> store_;
   const Team team_;
   std::shared_ptr<const Group> group_;
+  Workspace<Gemm> workspace_;
+  Workspace<Window> stand_in_;
   std::once_flag has_side_stream_;
   std::optional<c10::Stream> side_stream_;
 };

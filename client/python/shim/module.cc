@@ -72,6 +72,8 @@ void BindMemory(py::module_& module) {
       .def_static("joined", &MemoryGroup::Joined)
       .def("kernel_view", KernelView)
       .def("check", [](const MemoryGroup& self) { CheckGroup(self.get()); })
+      .def("reserve_workspace",
+           [](MemoryGroup& self, uint64_t bytes) { self.ReserveWorkspace(bytes); })
       .def("abort", &MemoryGroup::Abort, Released());
   module.def("group_of",
              [](const c10::intrusive_ptr<c10d::symmetric_memory::SymmetricMemory>& handle) {

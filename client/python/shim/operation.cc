@@ -66,19 +66,15 @@ int Operation::Root(int64_t root) const {
   return static_cast<int>(root);
 }
 
-Operand Operation::OperandOf(const at::Tensor& tensor) const {
+Operand Operation::OperandOf(const at::Tensor& tensor, bool even_if_empty) const {
   Operand operand(tensor.data_ptr());
-  if (tensor.numel() == 0) return operand;
+  if (tensor.numel() == 0 && !even_if_empty) return operand;
   if (const auto window = WindowOf(tensor, group_, /*share=*/false)) {
     operand.window = window->handle;
-    operand.at -= reinterpret_cast<uintptr_t>(window->info.data);
+    operand.at =
+        tensor.numel() == 0 ? 0 : operand.at - reinterpret_cast<uintptr_t>(window->info.data);
   }
   return operand;
-}
-
-template <typename Launch>
-void Operation::Run(Launch launch) const {
-  Translated([&] { launch(group_->get(), OperandOf(input_), CurrentHandle(input_.device())); });
 }
 
 void Operation::AllReduce(std::string_view op, const at::Tensor& output) const {

@@ -16,6 +16,13 @@ class Operation {
   MemoryGroup& group() const { return *group_; }
   // Makes the tensor's rendezvous, if it is symmetric and has had none. Returns whether it is.
   bool Share(const at::Tensor& tensor) const;
+  // In its window, if it has had its rendezvous.
+  Operand OperandOf(const at::Tensor& tensor, bool even_if_empty = false) const;
+  // Calls launch(group, input, stream).
+  template <typename Launch>
+  void Run(Launch launch) const {
+    Translated([&] { launch(group_->get(), OperandOf(input_), CurrentHandle(input_.device())); });
+  }
 
   // Room for the results.
   at::Tensor Gathered() const;
@@ -32,9 +39,6 @@ class Operation {
   Elements Combined(std::string_view op) const;
   void CheckOutput(const at::Tensor& output, int64_t elements) const;
   int Root(int64_t root) const;
-  Operand OperandOf(const at::Tensor& tensor) const;
-  template <typename Launch>
-  void Run(Launch launch) const;
 
   const at::Tensor input_;
   const std::shared_ptr<MemoryGroup> group_;

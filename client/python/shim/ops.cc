@@ -1,27 +1,16 @@
-// torch.ops.symm. Their fake implementations are in symm/torch/_fakes.py.
-//
-// Those that write to an argument return nothing, which lets the compiler functionalise them.
+// The plain collectives of torch.ops.symm. Those that write to an argument do not return it, which
+// lets the compiler functionalise them.
 
 #include <ATen/ATen.h>
-#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
-#include <torch/library.h>
 
+#include "client/python/shim/definition.h"
 #include "client/python/shim/operation.h"
 
 namespace symm::shim::ops {
 namespace {
 
-using at::Tensor;
-using Name = const std::string&;
-using Word = std::string_view;
-
-Tensor Pack(const Tensor& input) {
-  CheckLike("the input", input, input);
-  return Packed(input, input.scalar_type());
-}
-
 void AllReduceOut(const Tensor& input, Word op, Name group, const Tensor& out) {
-  Operation(Pack(input), group).AllReduce(op, out);
+  Operation(Dense("the input", input), group).AllReduce(op, Written(out));
 }
 
 Tensor AllReduce(const Tensor& input, Word op, Name group) {
@@ -31,7 +20,7 @@ Tensor AllReduce(const Tensor& input, Word op, Name group) {
 }
 
 void AllReduceInPlace(const Tensor& input, Word op, Name group) {
-  Operation(input, group).AllReduce(op, input);
+  Operation(input, group).AllReduce(op, Written(input));
 }
 
 // The compile pass has put the input in symmetric memory, unless the compiler could not.
@@ -45,15 +34,15 @@ Tensor AllReduceIntermediate(const Tensor& input, Word op, Name group) {
 }
 
 void BroadcastInPlace(const Tensor& input, int64_t root, Name group) {
-  Operation(input, group).Broadcast(root);
+  Operation(Written(input), group).Broadcast(root);
 }
 
 void AllGatherOut(const Tensor& input, Name group, const Tensor& out) {
-  Operation(Pack(input), group).AllGather(out);
+  Operation(Dense("the input", input), group).AllGather(Written(out));
 }
 
 Tensor AllGather(const Tensor& input, Name group) {
-  const Operation operation(Pack(input), group);
+  const Operation operation(Dense("the input", input), group);
   Tensor out = operation.Gathered();
   operation.AllGather(out);
   return out;
@@ -61,18 +50,18 @@ Tensor AllGather(const Tensor& input, Name group) {
 
 void ReduceScatterOut(const Tensor& input, Word op, Name group, const Tensor& out,
                       bool split_last_dim) {
-  Operation(Pack(input), group).ReduceScatter(op, split_last_dim, out);
+  Operation(Dense("the input", input), group).ReduceScatter(op, split_last_dim, Written(out));
 }
 
 Tensor ReduceScatter(const Tensor& input, Word op, Name group, bool split_last_dim) {
-  const Operation operation(Pack(input), group);
+  const Operation operation(Dense("the input", input), group);
   Tensor out = operation.Scattered(split_last_dim);
   operation.ReduceScatter(op, split_last_dim, out);
   return out;
 }
 
 void AllToAllOut(const Tensor& input, Name group, const Tensor& out) {
-  Operation(Pack(input), group).AllToAll(out);
+  Operation(Dense("the input", input), group).AllToAll(Written(out));
 }
 
 Tensor AllToAll(const Tensor& input, Name group) {
@@ -81,19 +70,9 @@ Tensor AllToAll(const Tensor& input, Name group) {
   return out;
 }
 
-template <auto kKernel>
-void Define(torch::Library& library, const std::string& schema) {
-  const std::string name = schema.substr(0, schema.find('('));
-  library.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
-  for (const c10::DispatchKey key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA})
-    library.impl(name.c_str(), torch::dispatch(key, TORCH_FN(kKernel)));
-  library.impl(name.c_str(), torch::dispatch(c10::DispatchKey::Autograd,
-                                             torch::autograd::autogradNotImplementedFallback()));
-}
-
 }  // namespace
 
-TORCH_LIBRARY(symm, library) {  // NOLINT
+TORCH_LIBRARY_FRAGMENT(symm, library) {  // NOLINT
   Define<AllReduce>(library, "all_reduce(Tensor input, str reduce_op, str group_name) -> Tensor");
   Define<AllReduceInPlace>(library,
                            "all_reduce_(Tensor(a!) input, str reduce_op, str group_name) -> ()");

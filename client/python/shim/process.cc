@@ -10,6 +10,8 @@
 #include <set>
 #include <thread>
 
+#include "client/python/shim/callbacks.h"
+
 namespace symm::shim {
 namespace {
 
@@ -82,6 +84,7 @@ void CloseAll() {
     gpu_stuck = idle.wait_for(std::chrono::seconds(1)) == std::future_status::timeout;
   }
   for (const auto& participant : participants) participant->Close(kGrace);
+  AwaitCallbacks(kGrace);
   exited = true;
 }
 

@@ -39,11 +39,6 @@ void CheckSum(const c10::IValue& op) {
                     "symm: this op only sums; torch.ops.symm has other reductions");
 }
 
-void CheckShape(const Tensor& output, c10::IntArrayRef sizes) {
-  TORCH_CHECK_VALUE(output.sizes() == sizes, "symm: the output has shape ", output.sizes(),
-                    ": it must have ", sizes);
-}
-
 // Sums `input`, which is the symmetric tensor or else as good as copied there.
 Tensor Sum(const Tensor& symmetric, const Tensor& input, const c10::IValue& op,
            const c10::IValue& group, Tensor output) {
@@ -51,7 +46,7 @@ Tensor Sum(const Tensor& symmetric, const Tensor& input, const c10::IValue& op,
   const Operation operation(input, group.toStringRef());
   CheckShared(operation, symmetric);
   if (!output.defined()) output = input.new_empty(input.sizes());
-  CheckShape(output, input.sizes());
+  CheckShape("the output", output, input.sizes());
   operation.AllReduce("sum", output);
   return output;
 }
@@ -91,7 +86,7 @@ Tensor GatherInto(Arguments at) {
   TORCH_CHECK_VALUE(input.dim() > 0, "symm: the input needs a dimension to gather along");
   at::DimVector sizes(input.sizes());
   sizes[0] *= operation.group().size();
-  CheckShape(output, sizes);
+  CheckShape("the output", output, sizes);
   operation.AllGather(output);
   return output;
 }
@@ -112,8 +107,7 @@ Tensor ScatterSums(Arguments at) {
 // On the copy engines if the input is symmetric, and beside the current stream until wait_tensor.
 template <typename Room, typename Launch>
 Tensor Overlapped(const Tensor& given, const c10::IValue& group_name, Room room, Launch launch) {
-  CheckLike("the input", given, given);
-  const Tensor input = Packed(given, given.scalar_type());
+  const Tensor input = Dense("the input", given);
   const bool symmetric = input.numel() > 0 && IsSymmetric(input);
   const Operation operation(input, group_name.toStringRef(),
                             symmetric ? Algorithm::kCopyEngine : Algorithm::kAuto);

@@ -6,6 +6,9 @@
 #include <thread>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
+#include "client/python/shim/allocator.h"
+#include "client/python/shim/callbacks.h"
+
 namespace symm::shim {
 namespace {
 
@@ -24,6 +27,20 @@ class JointWork final : public c10d::Work {
   bool isCompleted() override {
     return std::ranges::all_of(works_, [](const WorkPtr& work) { return work->isCompleted(); });
   }
+  // A group's work on one device ends in order, but for messages between CPU tensors.
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
+    c10::List<c10::intrusive_ptr<c10::ivalue::Future>> futures(
+        c10::FutureType::create(c10::ListType::ofTensors()));
+    for (const WorkPtr& work : works_) futures.push_back(work->getFuture());
+    if (!futures.empty() && !futures.get(futures.size() - 1)->devices().empty())
+      return futures.get(futures.size() - 1);
+    return c10::collectAll(futures)->then(
+        [](c10::ivalue::Future& all) {
+          all.value();
+          return c10::IValue(Tensors());
+        },
+        c10::ListType::ofTensors());
+  }
 
  private:
   const std::vector<WorkPtr> works_;
@@ -32,7 +49,7 @@ class JointWork final : public c10d::Work {
 }  // namespace
 
 HostWork::HostWork(c10d::OpType type, Tensors outputs)
-    : Work(-1, type), outputs_(std::move(outputs)), future_(NewFuture({})) {}
+    : Work(-1, type), outputs_(std::move(outputs)) {}
 
 void HostWork::LimitWaits(milliseconds patience, std::string what) {
   patience_ = patience;
@@ -41,12 +58,35 @@ void HostWork::LimitWaits(milliseconds patience, std::string what) {
 
 void HostWork::Finish(const std::exception_ptr& error, int source) {
   source_ = source;
-  finish(error);
+  std::unique_lock lock(mutex_);
+  outcome_ = error;
+  const auto future = future_;
+  lock.unlock();
+  if (future == nullptr) return finish(error);
+  RunCallbacks([self = c10::intrusive_ptr<HostWork>::reclaim_copy(this), future, error] {
+    self->Resolve(*future, error);
+  });
+}
+
+void HostWork::Resolve(c10::ivalue::Future& future, const std::exception_ptr& error) const {
   if (error) {
-    future_->setError(error);
+    future.setError(error);
   } else {
-    future_->markCompleted(outputs_);
+    future.markCompleted(outputs_);
   }
+}
+
+c10::intrusive_ptr<c10::ivalue::Future> HostWork::getFuture() {
+  const std::scoped_lock lock(mutex_);
+  if (future_ != nullptr) return future_;
+  future_ = NewFuture({});
+  if (outcome_.has_value()) {
+    Resolve(*future_, *outcome_);
+  } else {
+    // The first callback: a wait ends after the future has its value, and before any other runs.
+    future_->addCallback([this](c10::ivalue::Future& done) { finish(done.exception_ptr()); });
+  }
+  return future_;
 }
 
 bool HostWork::wait(milliseconds timeout) {
@@ -86,6 +126,7 @@ GpuWork::~GpuWork() {
     for (const Tensors* tensors : {&outputs_, &std::as_const(inputs_)}) {
       for (const at::Tensor& tensor : *tensors) {
         if (tensor.has_storage()) cuda.recordDataPtrOnStream(tensor.storage().data_ptr(), side_);
+        if (const auto freeing = StreamThatFrees(tensor)) done_.block(*freeing);
       }
     }
   } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): the context has failed.

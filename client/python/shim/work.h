@@ -24,11 +24,15 @@ class HostWork final : public c10d::Work {
   bool wait(milliseconds timeout) override;
   int sourceRank() const override { return source_; }
   Tensors result() override { return outputs_; }
-  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override { return future_; }
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
 
  private:
+  void Resolve(c10::ivalue::Future& future, const std::exception_ptr& error) const;
+
   const Tensors outputs_;
-  const c10::intrusive_ptr<c10::ivalue::Future> future_;
+  // Guarded by the base's mutex. Without a future, there is no callback to find a thread for.
+  c10::intrusive_ptr<c10::ivalue::Future> future_;
+  std::optional<std::exception_ptr> outcome_;
   milliseconds patience_ = kNoTimeout;
   std::string what_ = "the collective";
   std::atomic<int> source_{-1};

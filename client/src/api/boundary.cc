@@ -138,6 +138,11 @@ absl::Status CheckNoUnknownFields(const void* user, const char* name, size_t kno
 
 const char* symm_last_error() { return symm::client::last_error.data(); }
 
+symm_result_t symm_set_last_error(symm_result_t result, const char* text) {
+  if (text == symm_last_error()) return result;
+  return symm::client::Fail(result, text != nullptr ? text : "");
+}
+
 const char* symm_result_name(symm_result_t result) {
   constexpr std::array kNames = {"SYMM_OK",
                                  "SYMM_ERROR_INVALID_ARGUMENT",

@@ -9,9 +9,9 @@
 #include <future>
 #include <memory>
 
-#include "client/src/device/handle_table.h"
 #include "client/src/session/heap.h"
 #include "client/src/session/member.h"
+#include "platform/handle_table.h"
 
 namespace symm::client {
 
@@ -34,6 +34,8 @@ struct HeapObject {
   Heap heap;
 };
 
+class Pipeline;
+
 template <typename Object>
 using Pending = std::future<absl::StatusOr<std::shared_ptr<Object>>>;
 
@@ -43,6 +45,7 @@ struct Handles {
   HandleTable<BufferObject> buffers{"buffer"};
   HandleTable<WindowObject> windows{"window"};
   HandleTable<HeapObject> heaps{"heap"};
+  HandleTable<Pipeline> pipelines{"pipeline"};
   HandleTable<Pending<Member>> pending_groups{"pending join"};
   HandleTable<Pending<WindowObject>> pending_windows{"pending window"};
 };
@@ -103,14 +106,21 @@ absl::Status CheckStructSize(const void* user, const char* name, size_t first_si
 absl::Status CheckNoUnknownFields(const void* user, const char* name, size_t known_size);
 
 template <typename Options>
-absl::StatusOr<Options> ReadOptions(const Options* user, size_t first_size) {
+absl::StatusOr<Options> ReadOptions(const Options* user, size_t first_size,
+                                    const char* name = "options") {
   Options options{};
   if (user == nullptr) return options;
   if (user->struct_size == sizeof(Options)) return *user;
-  SYMM_RETURN_IF_ERROR(CheckStructSize(user, "options", first_size));
-  SYMM_RETURN_IF_ERROR(CheckNoUnknownFields(user, "options", sizeof(Options)));
+  SYMM_RETURN_IF_ERROR(CheckStructSize(user, name, first_size));
+  SYMM_RETURN_IF_ERROR(CheckNoUnknownFields(user, name, sizeof(Options)));
   std::memcpy(&options, user, std::min(user->struct_size, sizeof(Options)));
   return options;
+}
+
+template <typename Call>
+absl::StatusOr<Call> ReadCall(const Call* user, size_t first_size) {
+  SYMM_RETURN_IF_ERROR(CheckNotNull(user, "the call"));
+  return ReadOptions(user, first_size, "call");
 }
 
 template <typename Info>

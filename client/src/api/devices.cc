@@ -90,5 +90,13 @@ SYMM_API symm_result_t symm_copy(int device, void* to, const void* from, uint64_
   });
 }
 
+SYMM_API symm_result_t symm_host_launch(void (*function)(void*), void* argument,
+                                        symm_stream_t stream) {
+  return WithExecutor(Device::kHost, [&](Executor& executor) {
+    if (function == nullptr) return Invalid("the function is NULL");
+    return executor.Call([=] { function(argument); }, stream);
+  });
+}
+
 }  // extern "C"
 }  // namespace symm::client

@@ -79,4 +79,30 @@ std::optional<std::pair<Access, Access>> FindConflict(std::span<Access> accesses
   return std::nullopt;
 }
 
+absl::Status CheckRegions(std::initializer_list<Region> regions, const Member& member,
+                          symm_stream_t stream) {
+  for (const Region& region : regions) {
+    if (region.alignment != 0) {
+      SYMM_RETURN_IF_ERROR(
+          CheckMemory(region.role, region.address, region.bytes, region.alignment, member, stream));
+    }
+    for (const Region& other : std::span(regions.begin(), &region)) {
+      const uint64_t start = kernels::BitsOf(region.address);
+      const uint64_t rival = kernels::BitsOf(other.address);
+      if ((region.writes || other.writes) &&
+          std::max(start, rival) < std::min(start + region.bytes, rival + other.bytes)) {
+        return Invalid("%s and %s overlap: keep them apart", other.role, region.role);
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<uint64_t> CheckMatrix(const char* role, uint64_t rows, uint64_t columns,
+                                     abi::DataType type, uint64_t parts) {
+  SYMM_RETURN_IF_ERROR(CheckCount("columns", columns, type, parts));
+  SYMM_RETURN_IF_ERROR(CheckCount(role, rows, type, std::max<uint64_t>(columns, 1) * parts));
+  return rows * columns * abi::ElementBytes(type);
+}
+
 }  // namespace symm::client

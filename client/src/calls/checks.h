@@ -27,4 +27,19 @@ struct Access {
 // Finds a write that overlaps another access, and gives both. Reorders `accesses`.
 std::optional<std::pair<Access, Access>> FindConflict(std::span<Access> accesses);
 
+struct Region {
+  const char* role;
+  const void* address;
+  uint64_t bytes;
+  bool writes;
+  uint64_t alignment;  // 0 if the memory has been checked, and only its overlaps remain.
+};
+
+// That the device can reach each, and that what is written overlaps nothing else.
+absl::Status CheckRegions(std::initializer_list<Region> regions, const Member& member,
+                          symm_stream_t stream);
+// That `rows` of `columns` stay within the largest message. Gives their bytes.
+absl::StatusOr<uint64_t> CheckMatrix(const char* role, uint64_t rows, uint64_t columns,
+                                     abi::DataType type, uint64_t parts = 1);
+
 }  // namespace symm::client

@@ -57,27 +57,6 @@ absl::Status ReadScale(const GivenCall& given, double scale, Request& request) {
   return absl::OkStatus();
 }
 
-absl::Status ReadChoices(const Member& member, const GivenCall& given, Request& request) {
-  SYMM_ASSIGN_OR_RETURN(const symm_call_options_t options, ReadOptions(given.options, 16));
-  SYMM_ASSIGN_OR_RETURN(request.type, CheckType(given.dtype));
-  if (kernels::Reduces(given.operation))
-    SYMM_RETURN_IF_ERROR(ReadReduction(given.reduction, request));
-  SYMM_RETURN_IF_ERROR(ReadScale(given, options.scale, request));
-  SYMM_RETURN_IF_ERROR(CheckPeer("root", given.root, member));
-  if (options.algorithm < 0 || options.algorithm > SYMM_ALGORITHM_COPY_ENGINE) {
-    return Invalid("algorithm %d is not known: use a SYMM_ALGORITHM_ constant (0 to %d)",
-                   options.algorithm, int{SYMM_ALGORITHM_COPY_ENGINE});
-  }
-  if (options.blocks > member.shape().max_blocks) {
-    return Invalid("blocks %d is out of range: this group allows 1 to %d, or 0 to choose",
-                   options.blocks, member.shape().max_blocks);
-  }
-  request.root = given.root;
-  request.algorithm = static_cast<Algorithm>(options.algorithm);
-  request.blocks = options.blocks;
-  return absl::OkStatus();
-}
-
 absl::Status ReadCount(const GivenCall& given, int ranks, Request& request) {
   const bool divides =
       kernels::DividesInput(given.operation) || kernels::DividesOutput(given.operation);
@@ -257,6 +236,39 @@ absl::Status CheckAlgorithm(const Member& member, const Request& request) {
 }
 
 }  // namespace
+
+absl::Status ReadChoices(const Member& member, const GivenCall& given, Request& request) {
+  SYMM_ASSIGN_OR_RETURN(const symm_call_options_t options, ReadOptions(given.options, 16));
+  SYMM_ASSIGN_OR_RETURN(request.type, CheckType(given.dtype));
+  if (kernels::Reduces(given.operation))
+    SYMM_RETURN_IF_ERROR(ReadReduction(given.reduction, request));
+  SYMM_RETURN_IF_ERROR(ReadScale(given, options.scale, request));
+  SYMM_RETURN_IF_ERROR(CheckPeer("root", given.root, member));
+  if (options.algorithm < 0 || options.algorithm > SYMM_ALGORITHM_COPY_ENGINE) {
+    return Invalid("algorithm %d is not known: use a SYMM_ALGORITHM_ constant (0 to %d)",
+                   options.algorithm, int{SYMM_ALGORITHM_COPY_ENGINE});
+  }
+  if (options.blocks > member.shape().max_blocks) {
+    return Invalid("blocks %d is out of range: this group allows 1 to %d, or 0 to choose",
+                   options.blocks, member.shape().max_blocks);
+  }
+  if (given.row_length != 0) request.scale = static_cast<double>(given.row_length);
+  request.root = given.root;
+  request.algorithm = static_cast<Algorithm>(options.algorithm);
+  request.blocks = options.blocks;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<HeldOperand> HoldOperand(const char* role, const Member& member,
+                                        symm_operand_t given, uint64_t bytes, abi::DataType type,
+                                        symm_stream_t stream) {
+  HeldOperand operand;
+  HeldWindow held;
+  SYMM_RETURN_IF_ERROR(ReadOperand(role, member, given, bytes, true, {.type = type}, stream,
+                                   nullptr, held, operand));
+  operand.window = std::move(held.owner);
+  return operand;
+}
 
 absl::Status LaunchCollective(Member& member, const GivenCall& given,
                               const WindowObject* input_window) {

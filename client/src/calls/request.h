@@ -25,7 +25,17 @@ struct GivenCall {
   int32_t root = 0;
   const symm_call_options_t* options = nullptr;
   symm_stream_t stream = nullptr;
+  uint64_t row_length = 0;  // If the ranks must agree on one.
 };
+
+// An operand, and its window, whose table must outlive the planning.
+struct HeldOperand : kernels::Operand {
+  std::shared_ptr<WindowObject> window;
+};
+absl::StatusOr<HeldOperand> HoldOperand(const char* role, const Member& member,
+                                        symm_operand_t given, uint64_t bytes, abi::DataType type,
+                                        symm_stream_t stream);
+absl::Status ReadChoices(const Member& member, const GivenCall& given, kernels::Request& request);
 
 // `input_window` spares a look-up, if the caller already holds it.
 absl::Status LaunchCollective(Member& member, const GivenCall& given,

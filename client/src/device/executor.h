@@ -1,6 +1,7 @@
 // The seam to what runs kernels.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -37,6 +38,8 @@ class Queue {
   // Blocks of a launch that is kOnStream must not wait for each other.
   virtual absl::Status Run(std::span<const kernels::Step> steps, Order order,
                            StreamHandle stream) = 0;
+  // Puts the later work of one stream behind the work so far of another, in a capture too.
+  virtual absl::Status Follow(StreamHandle follower, StreamHandle leader) = 0;
   // A fence behind both the stream's work and the queue's eager launches.
   virtual absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) = 0;
   // Refuses new launches, and waits for the eager ones.
@@ -61,6 +64,10 @@ class Executor {
   virtual absl::Status DestroyStream(StreamHandle stream) = 0;
   virtual absl::Status Synchronize(StreamHandle stream) = 0;
   virtual absl::Status Copy(void* to, const void* from, uint64_t bytes, StreamHandle stream) = 0;
+  // The host's only.
+  virtual absl::Status Call(const std::function<void()>& /*task*/, StreamHandle /*stream*/) {
+    return absl::UnimplementedError("only the host runs functions");
+  }
   virtual absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) = 0;
 };
 

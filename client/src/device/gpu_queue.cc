@@ -92,8 +92,8 @@ absl::StatusOr<std::shared_ptr<Queue>> GpuQueue::Open(const Gpu& gpu, const Kern
                                                       std::shared_ptr<SharedMapping> status) {
   const ScopedSetUp scope(gpu.cuda, gpu.context);
   std::shared_ptr<GpuQueue> queue(new GpuQueue(gpu, kernels));
-  SYMM_RETURN_IF_ERROR(
-      SYMM_CU(gpu.cuda, cuEventCreate, &queue->last_launch_, CU_EVENT_DISABLE_TIMING));
+  for (CUevent* event : {&queue->last_launch_, &queue->relay_})
+    SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuEventCreate, event, CU_EVENT_DISABLE_TIMING));
   SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuMemHostRegister, status->data(), status->bytes(),
                                CU_MEMHOSTREGISTER_DEVICEMAP));
   queue->status_ = std::move(status);
@@ -108,6 +108,7 @@ GpuQueue::~GpuQueue() {
   const ScopedSetUp scope(gpu_.cuda, gpu_.context);
   if (status_ != nullptr) gpu_.cuda.cuMemHostUnregister(status_->data());
   if (last_launch_ != nullptr) gpu_.cuda.cuEventDestroy(last_launch_);
+  if (relay_ != nullptr) gpu_.cuda.cuEventDestroy(relay_);
 }
 
 absl::Status GpuQueue::Launch(const kernels::Launch& launch, StreamHandle handle) {
@@ -215,6 +216,13 @@ absl::Status GpuQueue::IssueUnordered(Work work, CUstream stream) {
   absl::Status status = work(stream);
   status.Update(SYMM_CU(gpu_.cuda, cuEventRecord, latest->second->event(), stream));
   return status;
+}
+
+absl::Status GpuQueue::Follow(StreamHandle follower, StreamHandle leader) {
+  const ScopedContext context(gpu_.cuda, gpu_.context);
+  const std::scoped_lock lock(mutex_);
+  SYMM_RETURN_IF_ERROR(SYMM_CU(gpu_.cuda, cuEventRecord, relay_, static_cast<CUstream>(leader)));
+  return SYMM_CU(gpu_.cuda, cuStreamWaitEvent, static_cast<CUstream>(follower), relay_, 0);
 }
 
 absl::StatusOr<std::shared_ptr<Fence>> GpuQueue::Mark(StreamHandle stream) {

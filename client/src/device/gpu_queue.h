@@ -32,6 +32,7 @@ class GpuQueue final : public Queue {
   abi::StatusPage* status() const override { return status_on_device_; }
   absl::Status Launch(const kernels::Launch& launch, StreamHandle handle) override;
   absl::Status Run(std::span<const kernels::Step> steps, Order order, StreamHandle handle) override;
+  absl::Status Follow(StreamHandle follower, StreamHandle leader) override;
   absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) override;
   void Close() override;
 
@@ -62,6 +63,7 @@ class GpuQueue final : public Queue {
   bool closed_ = false;
   // Recorded after every eager launch: its stream may be gone by the time another is used.
   CUevent last_launch_ = nullptr;
+  CUevent relay_ = nullptr;  // A wait takes an event as it stands, so one serves every Follow.
   StreamId last_stream_id_ = ~0ULL;
   // Behind each stream's latest work outside the group's order.
   std::map<StreamId, std::shared_ptr<EventFence>> unordered_;

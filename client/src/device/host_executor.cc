@@ -5,10 +5,10 @@
 #include <utility>
 #include <vector>
 
-#include "client/src/device/handle_table.h"
 #include "client/src/device/host.h"
 #include "client/src/device/host_stream.h"
 #include "kernels/host/grid.h"
+#include "platform/handle_table.h"
 
 namespace symm::client {
 namespace {
@@ -26,6 +26,16 @@ class Streams : public HandleTable<HostStream> {
   absl::StatusOr<Milestone> End(StreamHandle handle) const {
     SYMM_ASSIGN_OR_RETURN(const auto stream, Resolve(handle));
     return stream == nullptr ? Milestone() : stream->End();
+  }
+
+  absl::Status Run(const std::function<void()>& task, StreamHandle handle) const {
+    SYMM_ASSIGN_OR_RETURN(const auto stream, Resolve(handle));
+    if (stream == nullptr) {
+      task();
+    } else {
+      stream->Enqueue(task);
+    }
+    return absl::OkStatus();
   }
 };
 
@@ -79,6 +89,11 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
     lock.unlock();
     if (task) task();
     return absl::OkStatus();
+  }
+
+  absl::Status Follow(StreamHandle follower, StreamHandle leader) override {
+    SYMM_ASSIGN_OR_RETURN(const Milestone end, streams_.End(leader));
+    return streams_.Run([end] { end.Wait(); }, follower);
   }
 
   absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) override {
@@ -156,14 +171,11 @@ class HostExecutor final : public Executor {
   }
 
   absl::Status Copy(void* to, const void* from, uint64_t bytes, StreamHandle handle) override {
-    SYMM_ASSIGN_OR_RETURN(const auto stream, streams_.Resolve(handle));
-    const auto copy = [=] { std::memmove(to, from, bytes); };
-    if (stream == nullptr) {
-      copy();
-    } else {
-      stream->Enqueue(copy);
-    }
-    return absl::OkStatus();
+    return streams_.Run([=] { std::memmove(to, from, bytes); }, handle);
+  }
+
+  absl::Status Call(const std::function<void()>& task, StreamHandle stream) override {
+    return streams_.Run(task, stream);
   }
 
   absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) override {

@@ -5,7 +5,7 @@
 #include <bit>
 #include <vector>
 
-#include "kernels/request.h"
+#include "kernels/fused_request.h"
 #include "platform/text.h"
 #include "proto/abi/names.h"
 #include "proto/rules.h"
@@ -66,6 +66,39 @@ absl::Status Disagreement(const abi::Failure& failure) {
                Describe(theirs), note);
 }
 
+absl::Status BadEntry(const abi::Failure& failure, const std::string& step) {
+  const abi::Operation operation = abi::Unpack(failure.reporter_call).operation;
+  const auto word = [&](int i) { return static_cast<int64_t>(failure.culprit_call.words[i]); };
+  if (operation == abi::Operation::kAllToAllCounted) {
+    return Error(absl::StatusCode::kFailedPrecondition,
+                 "%s: rank %d's count for rank %d is %d: use 0 to %d, the rest of its input", step,
+                 failure.culprit, word(2), word(0), word(1));
+  }
+  return Error(absl::StatusCode::kFailedPrecondition,
+               "%s: entry %d of rank %d's %s is %d: use 0 to %d, or -1 for none", step, word(2),
+               failure.culprit, operation == abi::Operation::kMoeDispatch ? "experts" : "places",
+               word(0), word(1));
+}
+
+// What the fields with several meanings say.
+std::string DescribeShape(const abi::Call& call) {
+  using enum abi::Operation;
+  const auto number = std::bit_cast<double>(call.scale_bits);
+  if (call.operation == kMoeDispatch)
+    return absl::StrFormat(" a row, %.0f experts, capacity %d", number, call.input.offset);
+  if (call.operation == kMoeCombine)
+    return absl::StrFormat(" a row, capacity %d", call.output.offset);
+  if (call.operation == kAllToAllCounted) return " a row";
+  if (call.operation == kReduceScatter && call.output.offset != 0)
+    return absl::StrFormat(" in %d rows", call.output.offset);
+  if (call.reduction == abi::Reduction::kScaledSum || number == 0) return "";
+  const bool flagged = call.operation >= kPipelinedAllGather;
+  return absl::StrFormat(
+      " in rows of %.0f%s%s", number,
+      flagged && (call.root & kernels::kPipelineHasScales) != 0 ? " with scales" : "",
+      flagged && (call.root & kernels::kPipelineHasOneLane) != 0 ? " in one lane" : "");
+}
+
 absl::Status Explain(const abi::Failure& failure) {
   const std::string step = StepOf(failure);
   std::vector<int> missing;
@@ -92,6 +125,12 @@ absl::Status Explain(const abi::Failure& failure) {
                    HumanDuration(absl::Nanoseconds(failure.waited_ns)));
     case abi::Cause::kMismatch:
       return Disagreement(failure);
+    case abi::Cause::kOverflow:
+      return Error(absl::StatusCode::kResourceExhausted,
+                   "%s: rank %d has a capacity of %d rows, and needs %d", step, failure.culprit,
+                   failure.culprit_call.words[1], failure.culprit_call.words[0]);
+    case abi::Cause::kBadEntry:
+      return BadEntry(failure, step);
     case abi::Cause::kMisuse:
       return Error(absl::StatusCode::kFailedPrecondition,
                    "a kernel on rank %d passed a rank, team or operation that does not exist, or "
@@ -110,9 +149,7 @@ std::string Describe(const abi::Call& call) {
   std::string text =
       absl::StrFormat("%s(%d x %s", NameOf(call.operation), call.count, NameOf(call.type));
   const bool uneven = IsUneven(call.operation);
-  if (call.operation == abi::Operation::kReduceScatter && call.output.offset != 0) {
-    absl::StrAppendFormat(&text, " in %d rows", call.output.offset);
-  }
+  text += DescribeShape(call);
   if (call.reduction != abi::Reduction::kNone) absl::StrAppend(&text, ", ", NameOf(call.reduction));
   if (call.reduction == abi::Reduction::kScaledSum) {
     absl::StrAppendFormat(&text, " by %.17g", std::bit_cast<double>(call.scale_bits));

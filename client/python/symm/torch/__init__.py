@@ -26,6 +26,7 @@ __all__ = [
     "answer_to",
     "check",
     "is_symmetric",
+    "reserve_workspace",
     "route_ops",
 ]
 
@@ -42,11 +43,13 @@ def _symm_mem() -> Any:
 
 
 def route_ops() -> None:
-    """Runs the collectives of `torch.ops.symm_mem` on symm's kernels, from now on.
+    """Runs the collectives and fused products of `torch.ops.symm_mem` on symm's, from now on.
 
     Every rank must call it. The multimem ops then work without multicast too.
     """
-    _symm_mem()  # It defines some of them.
+    from symm.torch import _fused_routes
+
+    _fused_routes.install()
     shim.route_torch_ops()
 
 
@@ -94,6 +97,7 @@ def is_symmetric(tensor: torch.Tensor) -> bool:
 
 def _group_name(group: GroupLike) -> str:
     if isinstance(group, str):
+        dist.distributed_c10d._resolve_process_group(dist.distributed_c10d.GroupName(group))
         return group
     return (group or dist.distributed_c10d._get_default_group()).group_name
 
@@ -111,6 +115,19 @@ def abort(group: GroupLike = None) -> None:
     """Ends every wait in the group's handles, `torch.ops.symm` calls and Triton kernels."""
     for each in shim.MemoryGroup.joined(_group_name(group)):
         each.abort()
+
+
+def reserve_workspace(
+    nbytes: int, group: GroupLike = None, device: torch.device | str = "cuda"
+) -> None:
+    """Gives the group's fused products that much workspace now. Every rank must call it.
+
+    Otherwise it grows with the first call that needs more, which a graph capture does not allow.
+    """
+    if nbytes < 0:
+        raise ValueError(f"symm: nbytes is {nbytes}: use 0 or more")
+    place = torch.empty(0, device=device).device
+    shim.MemoryGroup.of(_group_name(group), place).reserve_workspace(nbytes)
 
 
 def _create_backend(request: Any, options: object) -> Any:

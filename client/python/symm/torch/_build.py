@@ -1,6 +1,7 @@
 """Builds the shim against the installed torch, once, and loads it."""
 
 import contextlib
+import ctypes
 import fcntl
 import hashlib
 import importlib.util
@@ -21,6 +22,7 @@ import symm
 
 OLDEST_TORCH = (2, 11)
 _PACKAGE = Path(symm.__file__).parent
+_GEMM = _PACKAGE / "lib/libsymm_gemm.so.0"
 _TORCH = Path(torch.__file__).parent
 
 
@@ -101,7 +103,7 @@ def _compile(path: Path) -> None:
         *compiler,
         *compile_flags(),
         *("-shared", "-fPIC", "-fvisibility=hidden", "-o", str(partial)),
-        *("-x", "c++", "-", "-x", "none", str(_PACKAGE / "lib/libsymm.so.0")),
+        *("-x", "c++", "-", "-x", "none", str(_PACKAGE / "lib/libsymm.so.0"), str(_GEMM)),
         *("-L", str(_TORCH / "lib"), "-lc10", "-ltorch_cpu", "-ltorch_python"),
     ]
     try:
@@ -130,6 +132,7 @@ def load() -> ModuleType:
         with _locked(path):
             if not path.exists():
                 _compile(path)
+    ctypes.CDLL(str(_GEMM))
     spec = importlib.util.spec_from_file_location("symm.torch._shim", path)
     if spec is None or spec.loader is None:
         raise ImportError(f"Python cannot load {path}")

@@ -37,11 +37,8 @@ class AllReducePass(CustomGraphPass):
         for node in graph.find_nodes(op="call_function", target=_FUNCTIONAL.all_reduce.default):
             if not self._suits(node) or _storage(node.args[0]) in visible:
                 continue
+            # Its wait stays, and keeps it alive on a rank that has no use for the result.
             node.target = _LOWERED
-            for user in list(node.users):
-                if user.target is _FUNCTIONAL.wait_tensor.default:
-                    user.replace_all_uses_with(node)
-                    graph.erase_node(user)
 
     def _suits(self, node: fx.Node) -> bool:
         source, *names = node.args

@@ -9,5 +9,13 @@ from symm.torch import _build
 
 shim: Any = _build.load()
 
-atexit.register(shim.close_all)
+
+class _CloseLast:
+    """atexit drops its arguments once every handler has run, and the user's may need the groups."""
+
+    def __del__(self) -> None:
+        shim.close_all()
+
+
+atexit.register(id, _CloseLast())
 torch.cuda._lazy_call(shim.note_cuda_in_use)

@@ -1,7 +1,7 @@
 """A group as kernels see it, and how they tell it of a failure.
 
-This follows <symm/device/reports.cuh>, on the same boards and status page. A group is four words:
-the rank, the size, the table of boards and the status page.
+This follows <symm/device/reports.cuh>, on the same boards and status page. A group is eight words:
+the rank, the size, the table of boards, the status page, and the bounds of one buffer and its pad.
 """
 
 import triton

@@ -10,6 +10,9 @@ SET = tl.constexpr(0)
 ADD = tl.constexpr(1)
 
 _BLOCK = tl.constexpr(4096)
+# The words of a group that have their addresses, each after its length.
+_BUFFER = tl.constexpr(5)
+_PAD = tl.constexpr(7)
 
 
 @triton.constexpr_function
@@ -29,6 +32,19 @@ def peer(group: tl.tensor, table: tl.tensor, pointer: tl.tensor, owner: tl.tenso
     width: tl.constexpr = _bytes_of(pointer.dtype.scalar.element_ty.primitive_bitwidth)
     distance = (tl.load(table + owner) - tl.load(table + rank(group))) // width
     return pointer + tl.multiple_of(distance, 16 // width)
+
+
+@triton.jit
+def _reachable(
+    group: tl.tensor, table: tl.tensor, pointer: tl.tensor, size_bytes: tl.tensor, owner: tl.tensor
+) -> tl.tensor:
+    """The group knows the bounds of the window that it came with, and of no other."""
+    start = tl.load(table + rank(group))
+    room = tl.where(start == tl.load(group + _BUFFER), tl.load(group + _BUFFER - 1), -1)
+    room = tl.where(start == tl.load(group + _PAD), tl.load(group + _PAD - 1), room)
+    offset = pointer.to(tl.int64) - start
+    inside = (room < 0) | (size_bytes == 0) | ((offset >= 0) & (offset + size_bytes <= room))
+    return is_rank(group, owner) & (size_bytes >= 0) & inside
 
 
 @triton.jit
@@ -88,7 +104,7 @@ def put(
 ) -> None:
     """Copies `count` elements from any memory to `to` on rank `owner`."""
     tl.static_assert(to.dtype == source.dtype, "pass pointers to one type")
-    if require(group, is_rank(group, owner) & (length(to, count) >= 0)):
+    if require(group, _reachable(group, table, to, length(to, count), owner)):
         copy(peer(group, table, to, owner), source, length(to, count))
 
 
@@ -103,7 +119,7 @@ def get(
 ) -> None:
     """Copies `count` elements from `source` on rank `owner` to any memory."""
     tl.static_assert(to.dtype == source.dtype, "pass pointers to one type")
-    if require(group, is_rank(group, owner) & (length(to, count) >= 0)):
+    if require(group, _reachable(group, table, source, length(to, count), owner)):
         copy(to, peer(group, table, source, owner), length(to, count))
 
 
@@ -122,7 +138,10 @@ def signal(
     """
     tl.static_assert(word.dtype.element_ty.primitive_bitwidth == 64, "a signal has 64 bits")
     how = tl.cast(op, tl.int32)
-    if require(group, is_rank(group, owner) & ((how == SET) | (how == ADD))):
+    if require(
+        group,
+        _reachable(group, table, word, length(word, 1), owner) & ((how == SET) | (how == ADD)),
+    ):
         target = words(peer(group, table, word, owner))
         tl.debug_barrier()
         if how == SET:

@@ -19,14 +19,19 @@ class Tables(NamedTuple):
 def tables(window: symm.Window | Any) -> Tables:
     """From a `symm.Window`, or from the handle that `symm_mem.rendezvous` returns."""
     if isinstance(window, symm.Window):
-        device, rows = window.group.device, (kernel_group(window), window.peers, window.pads)
+        device, words = window.group.device, kernel_group(window)
+        peers, pads, sizes = window.peers, window.pads, (window.nbytes, window.pad_nbytes)
     elif hasattr(window, "buffer_ptrs"):
         from symm.torch._native import shim
 
         group, device = shim.group_of(window)
-        rows = (group.kernel_view()[0], window.buffer_ptrs, window.signal_pad_ptrs)
+        words = group.kernel_view()[0]
+        peers, pads = window.buffer_ptrs, window.signal_pad_ptrs
+        sizes = (window.buffer_size, window.signal_pad_size)
     else:
         raise TypeError(
             f"pass a symm.Window, or a tensor's handle from rendezvous, not {type(window)}"
         )
+    rank = words[0]
+    rows = ([*words, sizes[0], peers[rank], sizes[1], pads[rank]], peers, pads)
     return Tables(*(torch.tensor(row, dtype=torch.int64, device=device) for row in rows))

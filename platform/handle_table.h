@@ -10,7 +10,7 @@
 
 #include "platform/status.h"
 
-namespace symm::client {
+namespace symm {
 
 // A number that no handle of any kind has had, and that is no process's address.
 inline uintptr_t NextHandleValue() {
@@ -75,4 +75,4 @@ class HandleTable {
   absl::flat_hash_map<const void*, std::shared_ptr<Object>> objects_;
 };
 
-}  // namespace symm::client
+}  // namespace symm

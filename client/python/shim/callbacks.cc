@@ -1,0 +1,56 @@
+#include "client/python/shim/callbacks.h"
+
+#include <condition_variable>
+#include <deque>
+#include <thread>
+
+namespace symm::shim {
+namespace {
+
+struct CallbackPool {
+  static CallbackPool& Get() {
+    static auto* const pool = new CallbackPool;
+    return *pool;
+  }
+
+  void Serve() {
+    std::unique_lock lock(mutex);
+    while (posted.wait_for(lock, std::chrono::seconds(10), [&] { return !tasks.empty(); })) {
+      std::function<void()> task = std::move(tasks.front());
+      tasks.pop_front();
+      lock.unlock();
+      std::exchange(task, nullptr)();
+      lock.lock();
+      if (--unfinished == 0) idle.notify_all();
+    }
+    --threads;
+  }
+
+  std::mutex mutex;  // Guards the rest.
+  std::condition_variable posted;
+  std::condition_variable idle;
+  std::deque<std::function<void()>> tasks;
+  int unfinished = 0;
+  int threads = 0;
+};
+
+}  // namespace
+
+void RunCallbacks(std::function<void()> task) {
+  CallbackPool& pool = CallbackPool::Get();
+  const std::scoped_lock lock(pool.mutex);
+  pool.tasks.push_back(std::move(task));
+  if (++pool.unfinished > pool.threads) {
+    std::thread(&CallbackPool::Serve, &pool).detach();
+    ++pool.threads;
+  }
+  pool.posted.notify_one();
+}
+
+void AwaitCallbacks(milliseconds grace) {
+  CallbackPool& pool = CallbackPool::Get();
+  std::unique_lock lock(pool.mutex);
+  pool.idle.wait_for(lock, grace, [&] { return pool.unfinished == 0; });
+}
+
+}  // namespace symm::shim

@@ -1,0 +1,48 @@
+// The fused calls as one rank makes them, already checked.
+#pragma once
+
+#include "kernels/request.h"
+
+namespace symm::kernels {
+
+struct NormRequest {
+  Operand input;
+  const std::byte* residual;
+  const std::byte* weight;
+  std::byte* normed;
+  std::byte* new_residual;
+  const float* scale;
+  uint32_t rows;
+  uint32_t columns;
+  abi::DataType type;
+  abi::DataType normed_type;
+  float epsilon;
+  abi::Algorithm algorithm;
+  uint32_t blocks;  // At most; 0 leaves it to the table.
+
+  uint32_t row_bytes() const { return columns * abi::ElementBytes(type); }
+};
+
+// A counted all-to-all, a dispatch or a combine. RoutedArguments has the fields' meanings.
+struct RoutedRequest {
+  abi::Operation operation;
+  Operand input;
+  Operand output;
+  uint64_t columns;
+  abi::DataType type;
+  uint64_t rows;
+  uint64_t capacity;
+  uint32_t choices;
+  uint32_t experts;
+  const int64_t* routing;
+  const float* weights;
+  int64_t* counts;
+  int64_t* places;
+  uint32_t blocks;
+};
+
+// In the root of a pipeline's fingerprint.
+inline constexpr uint32_t kPipelineHasOneLane = 1;
+inline constexpr uint32_t kPipelineHasScales = 2;
+
+}  // namespace symm::kernels
