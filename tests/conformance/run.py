@@ -71,10 +71,10 @@ def attempt(options, plan):
         return outcomes
 
 
-def run_class(options, suite, name):
+def run_class(options, suite, name, shard):
     """Each case's outcome. A failure spoils its ranks, so the cases after it get new ones."""
     plan = {"suite": suite, "file": str(options.folder.resolve() / SUITES[suite][0])}
-    plan |= {"class": name, "device": options.device}
+    plan |= {"class": name, "device": options.device, "shard": shard, "shards": options.shards}
     outcomes = {}
     while True:
         more = attempt(options, {**plan, "done": list(outcomes)})
@@ -102,9 +102,12 @@ def main():
     parser.add_argument(
         "--device", choices=("cuda", "cpu"), default="cuda", help="cpu: triton only"
     )
-    parser.add_argument("--jobs", type=int, default=1, help="classes to run at once")
+    parser.add_argument("--shards", type=int, default=1, help="parts to cut each class into")
+    parser.add_argument("--jobs", type=int, default=1, help="classes or parts to run at once")
     parser.add_argument("--timeout", type=float, default=180, help="seconds for each case")
     options = parser.parse_args()
+    if min(options.shards, options.jobs) < 1:
+        parser.error("--shards and --jobs must be 1 or more")
     suites = ["triton"] if options.device == "cpu" else options.suites
     for suite in suites:
         if not (options.folder / SUITES[suite][0]).is_file():
@@ -113,8 +116,9 @@ def main():
     with ThreadPoolExecutor(options.jobs) as pool:
         started = {
             suite: [
-                pool.submit(run_class, options, suite, name)
+                pool.submit(run_class, options, suite, name, shard)
                 for name in classes_in(options.folder / SUITES[suite][0])
+                for shard in range(options.shards)
             ]
             for suite in suites
         }

@@ -24,6 +24,10 @@ import symm.torch
 PLAN = json.loads(os.environ["SYMM_CONFORMANCE"])
 RANKS = 4
 ON_GPU = PLAN["device"] == "cuda"
+NAME_TORCHS_KERNELS = (
+    "AsyncTPTest.test_fused_all_gather_matmul_native",
+    "AsyncTPTest.test_multimem_all_gather_matmul",
+)
 
 
 def no_condition(*_arguments, **_options):
@@ -76,9 +80,9 @@ def load():
     common_distributed.skip_if_lt_x_gpu = common_utils.requires_cuda_p2p_access = no_condition
     if PLAN["suite"] == "triton":
         prepare_triton()
-    if PLAN["class"] == "AsyncTPTest":
+    if PLAN["suite"] == "torch-kernels":
         order_the_native_matmul()
-    if PLAN["suite"] == "symm-kernels" and PLAN["class"] != "AsyncTPTest":
+    if PLAN["suite"] == "symm-kernels":
         symm.torch.route_ops()
         common_distributed.requires_multicast_support = no_condition
 
@@ -140,11 +144,20 @@ class Report(unittest.TestResult):
     addFailure = addError
 
 
+def main():
+    cases = list(unittest.defaultTestLoader.loadTestsFromTestCase(TESTS))
+    suite = unittest.TestSuite()
+    for case in cases[PLAN["shard"] :: PLAN["shards"]]:
+        name = name_of(case.id())
+        if PLAN["suite"] == "symm-kernels" and name.startswith(NAME_TORCHS_KERNELS):
+            note(case.id(), "skipped: it looks for one of torch's kernels by name")
+        elif name not in PLAN["done"]:
+            suite.addTest(case)
+    suite.run(Report())
+
+
 faulthandler.register(signal.SIGUSR1, all_threads=False)
 TESTS = load()
 report_from_ranks(TESTS)
 if __name__ == "__main__":
-    cases = unittest.defaultTestLoader.loadTestsFromTestCase(TESTS)
-    unittest.TestSuite(case for case in cases if name_of(case.id()) not in PLAN["done"]).run(
-        Report()
-    )
+    main()
