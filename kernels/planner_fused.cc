@@ -19,15 +19,15 @@ bool ByLines(Algorithm algorithm) {
   return algorithm == Algorithm::kPush || algorithm == Algorithm::kPushTwoShot;
 }
 
-// Two-shot deals out its lines in tiles, one to each rank.
+// Two-shot deals out its vectors in tiles, one to each rank.
 uint64_t SegmentUnit(const CallArguments& common, Algorithm algorithm) {
-  return algorithm == Algorithm::kPush ? 16 : uint64_t{256} * common.size;
+  return algorithm == Algorithm::kPush ? 16 : uint64_t{512} * common.size;
 }
 
 // Into how few segments a row can be cut, for one round of lines each.
 uint64_t FewestSegments(const NormRequest& request, const CallArguments& common,
                         Algorithm algorithm) {
-  const uint64_t slot = common.layout.inbox_slot_bytes / 2;
+  const uint64_t slot = common.layout.inbox_slot_bytes / 1024 * 512;
   const uint64_t most =
       algorithm == Algorithm::kPush
           ? std::min<uint64_t>(slot, NormArguments::kMaxPushBytes)
@@ -88,7 +88,7 @@ Launch Planner::Norm(const NormRequest& request) const {
   if (request.input.in_window()) call.input = request.input.place;
   if (call.count == 0) return Open(call);
 
-  Launch launch(0, 0, kMaxThreads, kWith<NormArguments>, common_);
+  Launch launch(0, 0, kNormThreads, kWith<NormArguments>, common_);
   auto& args = std::get<NormArguments>(launch.arguments);
   args.input = request.input.address;
   args.output = request.normed;
@@ -118,7 +118,7 @@ Launch Planner::Norm(const NormRequest& request) const {
     routine = call.algorithm == Algorithm::kPush ? Routine::kPushNorm : Routine::kPushTwoShotNorm;
     launch.blocks = CutIntoSegments(FewestSegments(request, common_, call.algorithm),
                                     SegmentUnit(common_, call.algorithm), blocks, args);
-    launch.threads = ThreadsFor(args.slice_bytes / 8, shape_.size);
+    launch.threads = std::min(ThreadsFor(args.slice_bytes / 16, shape_.size), kNormThreads);
   } else {
     uint64_t limit = NormChunkLimit(shape_, call.algorithm);
     if (call.algorithm == Algorithm::kTwoShot) {

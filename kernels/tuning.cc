@@ -161,8 +161,7 @@ uint64_t StagedSliceLimit(const GroupShape& shape, uint32_t blocks) {
 
 uint64_t NormChunkLimit(const GroupShape& shape, Algorithm algorithm) {
   if (const char* e = getenv("SYMM_X_CHUNK")) return atoi(e) * kKiB;  // XXX
-  return shape.topology == Topology::kSharedGpu || algorithm == Algorithm::kOneShot ? 64 * kKiB
-                                                                                    : 256 * kKiB;
+  return 256 * kKiB;
 }
 
 }  // namespace symm::kernels

@@ -186,7 +186,8 @@ class CublasMultiplier final : public Multiplier {
  private:
   const Plan& PlanFor(const Product& product) {
     if (plans_.size() >= kMaxPlans) plans_.clear();
-    return plans_.try_emplace({product.shape, AlignmentsOf(product)}, handle_, product)
+    auto xxx = AlignmentsOf(product); if (const char* e = getenv("SYMM_X_SMS")) xxx[0] += 1000 * atoi(e);  // XXX
+    return plans_.try_emplace({product.shape, xxx}, handle_, product)
         .first->second;
   }
 

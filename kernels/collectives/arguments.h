@@ -39,6 +39,8 @@ struct Routes {
 };
 
 struct CallArguments {
+  static constexpr uint32_t kThreads = kMaxThreads;  // In a block, at most.
+
   int rank;
   int size;
   Control* control;  // This rank's scratch.
@@ -102,6 +104,7 @@ struct UnevenArguments : CallArguments {
 
 // All-reduce, residual and RMSNorm. `output` takes the normed rows.
 struct NormArguments : CallArguments {
+  static constexpr uint32_t kThreads = kNormThreads;
   // The most that a block takes at once: of a row in push_norm.h, and of rows in the others.
   static constexpr uint32_t kMaxPushBytes = 8 << 10;
   static constexpr uint32_t kMaxPushTwoShotBytes = 16 << 10;
@@ -174,6 +177,8 @@ struct TransferArguments : CallArguments {
 };
 
 struct SignalArguments {
+  static constexpr uint32_t kThreads = kMaxThreads;
+
   enum class Kind : uint8_t { kSignal, kWaitUntil, kPutSignal, kWaitSignal, kBarrier, kFill };
 
   symm_device_window_t window = {};

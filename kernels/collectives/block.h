@@ -30,6 +30,8 @@
 //   Now(), Pause(polls), AliasFence()
 //   MultimemSum(type, address), MultimemStore, MultimemSignal     on a multicast address
 //   AdmitSuccessor()           later work may take its place on the GPU, and wait there
+//   kRoominess                 its registers a thread, over those of a block of kMaxThreads
+//   kNarrowsToFloat8           whether it has NarrowToFloat8<type>, for two values; it saturates
 //   kOneThread                 whether the block is one thread; if so it also has CopyBytes
 //   kEagerPolls, kCheckIntervalLog2   when a wait takes the slow path; how often it looks up
 //
@@ -54,6 +56,8 @@ namespace symm::kernels {
 
 // Threads in a CUDA block, at most. Two such blocks always fit on a multiprocessor.
 inline constexpr uint32_t kMaxThreads = 512;
+// The norm's kernels hold data across their waits. With half the threads they have the registers to.
+inline constexpr uint32_t kNormThreads = kMaxThreads / 2;
 
 template <int kCount>
 struct alignas(kCount * 4) Words {
@@ -72,8 +76,10 @@ struct FloatPair {
 };
 
 // On a GPU, registers.
+template <typename Block, int kEach>
+inline constexpr int kHeldSlots = Block::kOneThread ? kEach * kNormThreads : kEach;
 template <typename Block, typename T, int kEach>
-using Held = T[Block::kOneThread ? kEach * kMaxThreads : kEach];
+using Held = T[kHeldSlots<Block, kEach>];
 
 template <typename T>
 SYMM_INLINE T Min(T a, T b) {

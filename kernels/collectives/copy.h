@@ -18,7 +18,7 @@ SYMM_INLINE void Copy(const Block& block, From from, To to, uint32_t bytes, bool
       Block::CopyBytes(to(at), from(at), Min(run, bytes - at));
     return;
   }
-  constexpr uint32_t kDepth = 4;
+  constexpr uint32_t kDepth = 4 * Block::kRoominess;
   const uint32_t done = aligned ? bytes / 16 * 16 : 0;
   block.template ForEachBatch<kDepth>(done / 16, [&](uint64_t index, uint32_t stride) {
     const auto offset = [&](uint32_t d) {

@@ -6,14 +6,14 @@
 
 namespace symm::kernels {
 
-// The elements of kWords words, widened.
-template <typename Op, int kWords = 4>
+// A vector's elements, widened.
+template <typename Op>
 struct Floats {
-  static constexpr int kCount = Op::kPacked ? 2 * kWords : kWords;
+  static constexpr int kCount = Op::kPacked ? 8 : 4;
 
-  SYMM_INLINE static Floats Of(const Words<kWords>& words) {
+  SYMM_INLINE static Floats Of(const Vector& words) {
     Floats floats{};
-    Unrolled<kWords>(kWords, [&](int i) {
+    Unrolled<4>(4, [&](int i) {
       const auto partial = Op::Fold(true, {}, {{words.at[i]}});
       if constexpr (Op::kPacked) {
         floats.at[2 * i] = partial.low;
@@ -25,9 +25,9 @@ struct Floats {
     return floats;
   }
 
-  SYMM_INLINE Words<kWords> Rounded() const {
-    Words<kWords> words{};
-    Unrolled<kWords>(kWords, [&](int i) {
+  SYMM_INLINE Vector Rounded() const {
+    Vector words{};
+    Unrolled<4>(4, [&](int i) {
       if constexpr (Op::kPacked) {
         words.at[i] = Op::End({at[2 * i], at[2 * i + 1]}).at[0];
       } else {

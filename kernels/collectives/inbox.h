@@ -52,9 +52,18 @@ class Inbox {
     if (!exchange_.failed()) Block::StoreLine(to, LineOf(round, payload));
   }
 
-  SYMM_INLINE void SendToAll(uint32_t round, uint32_t line, Payload payload) const {
+  // A vector travels as two lines, in adjoining tiles.
+  SYMM_INLINE void Send(int peer, uint32_t round, uint32_t index, const Vector& vector) const {
+    Line* to = Outbox(peer, round, FirstLineOf(index));
+    if (exchange_.failed()) return;
+    Block::StoreLine(to, LineOf(round, {{vector.at[0], vector.at[1]}}));
+    Block::StoreLine(to + peers() * kTileLines, LineOf(round, {{vector.at[2], vector.at[3]}}));
+  }
+
+  template <int kWords>
+  SYMM_INLINE void SendToAll(uint32_t round, uint32_t index, Words<kWords> payload) const {
     ForEachBatch([&](int first, int count) {
-      Unrolled<kBatch>(count, [&](int i) { Send(first + i, round, line, payload); });
+      Unrolled<kBatch>(count, [&](int i) { Send(first + i, round, index, payload); });
     });
   }
 
@@ -74,26 +83,59 @@ class Inbox {
     return PayloadOf(lines[0]);
   }
 
-  // For a thread with several lines to await, from any peers: looks at one without waiting.
-  SYMM_INLINE Line Peek(int peer, uint32_t round, uint32_t line) const {
-    return Block::LoadLine(At(args_.control, peer, round, line));
-  }
-  SYMM_INLINE bool IsOf(uint32_t round, const Line& line) const {
-    return line.first >> 32 == Flag(round) && line.second >> 32 == Flag(round);
-  }
-  SYMM_INLINE static Payload PayloadOf(const Line& line) {
-    return {{static_cast<uint32_t>(line.first), static_cast<uint32_t>(line.second)}};
+  // each(f) calls f(peer, index, slot) for the vectors to await, with slots below kSlots. Their loads
+  // are all in flight at once. Then take(slot, vector) gets them.
+  template <int kSlots, typename Each, typename Take>
+  SYMM_INLINE void ReceiveVectors(uint32_t round, Each each, Take take) {
+    SYMM_NO_UNROLL
+    for (uint32_t polls = 0;; ++polls) {
+      Line lines[kSlots][2] = {};
+      each([&](int peer, uint32_t index, int slot) {
+        const Line* from = At(args_.control, peer, round, FirstLineOf(index));
+        lines[slot][0] = Block::LoadLine(from);
+        lines[slot][1] = Block::LoadLine(from + peers() * kTileLines);
+      });
+      int late = -1;
+      uint32_t late_index = 0;
+      each([&](int peer, uint32_t index, int slot) {
+        if ((Staleness(round, lines[slot][0]) | Staleness(round, lines[slot][1])) == 0) return;
+        late = peer;
+        late_index = index;
+      });
+      if (late < 0 || exchange_.failed()) {
+        return each([&](int, uint32_t, int slot) {
+          const Payload low = PayloadOf(lines[slot][0]);
+          const Payload high = PayloadOf(lines[slot][1]);
+          take(slot, Vector{{low.at[0], low.at[1], high.at[0], high.at[1]}});
+        });
+      }
+      if (polls < Block::kEagerPolls) continue;
+      SYMM_NO_UNROLL
+      for (int word = 0; word < 4 && !exchange_.failed(); ++word) {
+        const uint32_t line = FirstLineOf(late_index) + word / 2 * kTileLines;
+        AwaitWord(late, round, At(args_.control, late, round, line), word % 2);
+      }
+    }
   }
 
-  // Combines the peers' payloads and `own` in rank order.
-  template <typename Op>
-  SYMM_INLINE Payload ReceiveAndReduce(const Op& op, uint32_t round, uint32_t line, Payload own) {
-    Accumulator<Op, 2> sum;
-    Payload held = own;  // From our own turn on, each peer's waits one turn.
-    Receive(round, line, [&](int peer, Payload payload) {
+  // Combines the peers' payloads, or their vectors, and `own` in rank order.
+  template <typename Op, int kWords>
+  SYMM_INLINE Words<kWords> ReceiveAndReduce(const Op& op, uint32_t round, uint32_t index, Words<kWords> own) {
+    Accumulator<Op, kWords> sum;
+    Words<kWords> held = own;  // From our own turn on, each peer's waits one turn.
+    const auto fold = [&](int peer, Words<kWords> payload) {
       sum.Fold(op, peer, peer < args_.rank ? payload : held);
       if (peer >= args_.rank) held = payload;
-    });
+    };
+    if constexpr (kWords == 2) {
+      Receive(round, index, fold);
+    } else {
+      ForEachBatch([&](int first, int count) {
+        ReceiveVectors<kBatch>(
+            round, [&](auto f) { Unrolled<kBatch>(count, [&](int i) { f(first + i, index, i); }); },
+            [&](int i, const Vector& vector) { fold(first + i, vector); });
+      });
+    }
     sum.Fold(op, peers(), held);
     return sum.Result(op);
   }
@@ -106,6 +148,23 @@ class Inbox {
   }
 
  private:
+  SYMM_INLINE static uint32_t FirstLineOf(uint32_t vector) {
+    return vector + vector / kTileLines * kTileLines;
+  }
+
+  SYMM_INLINE static Payload PayloadOf(const Line& line) {
+    return {{static_cast<uint32_t>(line.first), static_cast<uint32_t>(line.second)}};
+  }
+
+  // Zero if the line is of that round.
+  SYMM_INLINE uint32_t Staleness(uint32_t round, const Line& line) const {
+    return (static_cast<uint32_t>(line.first >> 32) ^ Flag(round)) | (static_cast<uint32_t>(line.second >> 32) ^ Flag(round));
+  }
+
+  SYMM_INLINE void AwaitWord(int peer, uint32_t round, const Line* line, int word) {
+    exchange_.GoOnWaiting({word == 0 ? &line->first : &line->second, uint64_t{Flag(round)} << 32, 0xffff'ffff, RankOf(peer)});
+  }
+
   SYMM_INLINE Line LineOf(uint32_t round, Payload payload) const {
     const uint64_t flag = uint64_t{Flag(round)} << 32;
     return {flag | payload.at[0], flag | payload.at[1]};
@@ -133,8 +192,6 @@ class Inbox {
   SYMM_INLINE void Poll(int first, int count, uint32_t round, uint32_t number,
                         Line (&lines)[kMost]) {
     const Line* from = At(args_.control, first, round, number);
-    const uint32_t flag = Flag(round);
-    const auto stale = [&](uint64_t word) { return static_cast<uint32_t>(word >> 32) ^ flag; };
     SYMM_NO_UNROLL
     for (uint32_t polls = 0;; ++polls) {
       uint32_t any_stale = 0;
@@ -143,14 +200,12 @@ class Inbox {
         lines[i] = i < count ? Block::LoadLine(from + i * kTileLines) : Line{};
       });
       Unrolled<kMost>(count,
-                      [&](int i) { any_stale |= stale(lines[i].first) | stale(lines[i].second); });
+                      [&](int i) { any_stale |= Staleness(round, lines[i]); });
       if (any_stale == 0 || exchange_.failed()) return;
       if (polls < Block::kEagerPolls) continue;
       SYMM_NO_UNROLL
       for (int word = 0; word < 2 * count && !exchange_.failed(); ++word) {
-        const Line* line = from + word / 2 * kTileLines;
-        exchange_.GoOnWaiting({word % 2 == 0 ? &line->first : &line->second, uint64_t{flag} << 32,
-                               0xffff'ffff, RankOf(first + word / 2)});
+        AwaitWord(first + word / 2, round, from + word / 2 * kTileLines, word % 2);
       }
     }
   }

@@ -11,14 +11,14 @@
 namespace symm::kernels {
 
 // Gives the new residual, and adds its squares to `squares`.
-template <typename Op, int kWords>
-SYMM_INLINE Words<kWords> AddResidual(const Words<kWords>& sum, const Words<kWords>& residual,
+template <typename Op>
+SYMM_INLINE Vector AddResidual(const Vector& sum, const Vector& residual,
                                       float& squares) {
-  using Values = Floats<Op, kWords>;
+  using Values = Floats<Op>;
   Values values = Values::Of(sum);
   const Values added = Values::Of(residual);
   Values::ForEach([&](int i) { values.at[i] += added.at[i]; });
-  const Words<kWords> rounded = values.Rounded();
+  const Vector rounded = values.Rounded();
   values = Values::Of(rounded);
   float own = 0;
   Values::ForEach([&](int i) { own += values.at[i] * values.at[i]; });
@@ -34,40 +34,54 @@ class Normer {
       : args_(args),
         scale_(args.output_scale != nullptr ? Block::template Load<float>(args.output_scale) : 1) {}
 
-  // Calls each(write), where write(at, valid, aligned, new residual, weight) norms one piece, at
-  // that byte of the input, of a row with those squares.
+  // Calls each(write), where write(at, cell, new residual, weight) norms one cell of a row that has
+  // those squares, and starts at that byte of the input.
   template <typename Each>
   SYMM_INLINE void WriteRow(float squares, Each each) const {
-    using Unit = Op::Unit;
+    using At = Cell<Block, typename Op::Unit>;
+    using Values = Floats<Op>;
     float factor = Block::InverseRoot(squares * args_.per_column + args_.epsilon);
     if (args_.output_scale != nullptr) factor /= scale_;
-    const auto normed = [&]<int kWords>(const Words<kWords>& added, const Words<kWords>& weight) {
-      auto values = Floats<Op, kWords>::Of(added);
-      const auto weights = Floats<Op, kWords>::Of(weight);
-      values.ForEach([&](int i) { values.at[i] = values.at[i] * factor * weights.at[i]; });
+    const auto normed = [&](const Vector& added, const Vector& weight) {
+      Values values = Values::Of(added);
+      const Values weights = Values::Of(weight);
+      Values::ForEach([&](int i) { values.at[i] = values.at[i] * factor * weights.at[i]; });
       return values;
     };
     if (args_.output_type == args_.arithmetic.type) {
-      each([&](uint64_t at, uint32_t valid, bool aligned, const auto& added, const auto& weight) {
-        StorePiece<Block, Unit>(args_.output + at, valid, aligned, normed(added, weight).Rounded());
+      each([&](uint64_t at, const At& cell, const Vector& added, const Vector& weight) {
+        cell.Write(args_.output + at, normed(added, weight).Rounded());
       });
       return;
     }
-    each([&](uint64_t at, uint32_t valid, bool aligned, const auto& added, const auto& weight) {
-      const auto values = normed(added, weight);
-      Words<(sizeof(added) / sizeof(Unit) + 3) / 4> packed{};
-      const auto pack = [&](auto format) {
-        values.ForEach(
-            [&](int i) { packed.at[i / 4] |= format.Narrow(values.at[i]) << i % 4 * 8; });
-      };
-      args_.output_type == abi::DataType::kFloat8E4M3 ? pack(Float8E4M3()) : pack(Float8E5M2());
-      StorePiece<Block, uint8_t>(args_.output + at / sizeof(Unit),
-                                 Min<uint32_t>(valid, sizeof(added)) / sizeof(Unit), aligned,
-                                 packed);
+    each([&](uint64_t at, const At& cell, const Vector& added, const Vector& weight) {
+      constexpr uint32_t kUnit = sizeof(typename Op::Unit);
+      const Values values = normed(added, weight);
+      Words<Values::kCount / 4> packed{};
+      Unrolled<Values::kCount / 2>(Values::kCount / 2, [&](int i) {
+        packed.at[i / 2] |= ToFloat8({values.at[2 * i], values.at[2 * i + 1]}) << i % 2 * 16;
+      });
+      StorePiece<Block, uint8_t>(args_.output + (at + cell.offset) / kUnit, Min(cell.valid, 16U) / kUnit, cell.aligned, packed);
     });
   }
 
  private:
+  SYMM_INLINE uint32_t ToFloat8(FloatPair pair) const {
+    using enum abi::DataType;
+    const bool e4m3 = args_.output_type == kFloat8E4M3;
+    if constexpr (Block::kNarrowsToFloat8) {
+      return e4m3 ? Block::template NarrowToFloat8<kFloat8E4M3>(pair) : Block::template NarrowToFloat8<kFloat8E5M2>(pair);
+    } else {
+      const auto narrow = [&](float value) {
+        // Infinities saturate too, as they do in the instruction.
+        value = value > 65536 ? 65536 : value;
+        value = value < -65536 ? -65536 : value;
+        return e4m3 ? Float8E4M3::Narrow(value) : Float8E5M2::Narrow(value);
+      };
+      return narrow(pair.low) | narrow(pair.high) << 8;
+    }
+  }
+
   const NormArguments& args_;
   float scale_;
 };

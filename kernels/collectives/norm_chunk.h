@@ -1,5 +1,5 @@
-// The residual and the norm for a chunk of rows whose sum is in memory: that of kSources ranges,
-// source(i). Every thread calls done() once it has read the last of those.
+// The residual and the norm for a chunk of rows whose sum is in memory: that of kSources ranges.
+// source(i, offset) is where range i starts, for the cell at that offset. Every thread calls done() once it has read the last of those.
 #pragma once
 
 #include "kernels/collectives/norm.h"
@@ -22,10 +22,11 @@ struct Addends {
   SYMM_INLINE static Addends Read(const NormArguments& args, const RowChunk& chunk, uint32_t row,
                                   const At& cell, Source source) {
     Addends read{};
+    const uint32_t start = row * args.row_bytes;
     Unrolled<kSources>(kSources,
-                       [&](int i) { read.parts[i] = cell.Read(source(i) + row * args.row_bytes); });
+                       [&](int i) { read.parts[i] = cell.Read(source(i, start + cell.offset) + start); });
     if (args.residual != nullptr)
-      read.residual = cell.ReadOnce(args.residual + chunk.at + row * args.row_bytes);
+      read.residual = cell.ReadOnce(args.residual + chunk.at + start);
     return read;
   }
 
@@ -41,7 +42,7 @@ struct Addends {
   Vector residual;
 };
 
-inline constexpr int kHeldVectors = 2;
+inline constexpr int kHeldVectors = 4;
 
 // The block holds one row at a time, and has the next one on its way.
 template <typename Op, int kSources, typename Block, typename Source, typename Done>
@@ -71,12 +72,12 @@ SYMM_INLINE void NormHeldRows(const Block& block, const NormArguments& args, con
         next[slot] = Read::Read(args, chunk, row + 1, cell, source);
       });
     }
-    squares = block.Sum(squares, partials + row % 2 * (kMaxThreads / 32));
+    squares = block.Sum(squares, partials + row % 2 * (kNormThreads / 32));
     if (row + 1 == chunk.rows) done();
     normer.WriteRow(squares, [&](auto write) {
       for_each([&](auto cell, int slot) {
         cell.Write(args.new_residual + at, added[slot]);
-        write(at + cell.offset, 16, true, added[slot], weights[slot]);
+        write(at, cell, added[slot], weights[slot]);
       });
     });
   }
@@ -92,7 +93,7 @@ SYMM_INLINE void NormRowsInPasses(const Block& block, const NormArguments& args,
   const auto warps_of = [](uint32_t stride) { return (stride + 31) / 32; };
   block.ForEachRow(chunk.rows, [&](int row, uint32_t first, uint32_t stride) {
     float squares = 0;
-    ForEachCell<Block, Unit, 2>(
+    ForEachCell<Block, Unit, 4>(
         first, stride, chunk.width, args.aligned(),
         [&](auto cell) { return Read::Read(args, chunk, row, cell, source); },
         [&](auto cell, const Read& read) {
@@ -117,13 +118,13 @@ SYMM_INLINE void NormRowsInPasses(const Block& block, const NormArguments& args,
     for (uint32_t warp = 0; warp < warps_of(stride); ++warp)
       squares += partials[row * warps_of(stride) + warp];
     normer.WriteRow(squares, [&](auto write) {
-      ForEachCell<Block, Unit, 2>(
+      ForEachCell<Block, Unit, 4>(
           first, stride, args.row_bytes, args.aligned(),
           [&](auto cell) {
             return Factors{cell.Read(args.new_residual + at), cell.Read(args.weight)};
           },
           [&](auto cell, const Factors& read) {
-            write(at + cell.offset, cell.valid, cell.aligned, read.added, read.weight);
+            write(at, cell, read.added, read.weight);
           });
     });
   });
@@ -134,7 +135,7 @@ SYMM_INLINE void NormRowsInPasses(const Block& block, const NormArguments& args,
 template <typename Op, int kSources, typename Block, typename Source, typename Done>
 SYMM_INLINE void NormChunk(const Block& block, const NormArguments& args, const RowChunk& chunk,
                            float* partials, Source source, Done done) {
-  constexpr uint32_t kMostHeld = internal::kHeldVectors * kMaxThreads * sizeof(Vector);
+  constexpr uint32_t kMostHeld = internal::kHeldVectors * kNormThreads * sizeof(Vector);
   // Shorter rows would leave most threads idle.
   if (args.aligned() && args.row_bytes > kMostHeld / 4 && args.row_bytes <= kMostHeld) {
     internal::NormHeldRows<Op, kSources>(block, args, chunk, partials, source, done);

@@ -50,7 +50,7 @@ SYMM_INLINE void PushParts(const Block& block, const CallArguments& args, Take t
       }
     });
     block.ForEachSpare(rooted ? inbox.peers() : 0, [&](int peer) {
-      if (!Targets(args).Contains(inbox.RankOf(peer))) inbox.Send(peer, 0, 0, {});
+      if (!Targets(args).Contains(inbox.RankOf(peer))) inbox.Send(peer, 0, 0, Payload{});
     });
 
     if (at == start) exchange.CheckHeaders();

@@ -104,7 +104,9 @@ SYMM_INLINE void Reduce(const Block& block, const Op& op, const From& from, cons
   } else if (from.count <= 2) {
     internal::ReduceVectors<kCache, 2, 4>(block, op, from, to, vectors, layout);
   } else if (from.count <= 4) {
-    internal::ReduceVectors<kCache, 4, 2>(block, op, from, to, vectors, layout);
+    internal::ReduceVectors<kCache, 4, 2 * Block::kRoominess>(block, op, from, to, vectors, layout);
+  } else if (Block::kRoominess > 1 && from.count <= 8) {
+    internal::ReduceVectors<kCache, 8, Block::kRoominess>(block, op, from, to, vectors, layout);
   } else {
     internal::ReduceVectors<kCache, 8, 1>(block, op, from, to, vectors, layout);
   }

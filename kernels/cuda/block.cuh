@@ -9,9 +9,16 @@
 
 namespace symm::kernels {
 
+template <uint32_t kThreads>
 class CudaBlock : public device::detail::Primitives {
  public:
   static constexpr bool kOneThread = false;
+  static constexpr int kRoominess = kMaxThreads / kThreads;
+#if __CUDA_ARCH__ >= 890
+  static constexpr bool kNarrowsToFloat8 = true;
+#else
+  static constexpr bool kNarrowsToFloat8 = false;
+#endif
 
   SYMM_INLINE uint32_t index() const { return blockIdx.x; }
   SYMM_INLINE uint32_t count() const { return gridDim.x; }
@@ -28,11 +35,11 @@ class CudaBlock : public device::detail::Primitives {
     for (uint32_t i = blockDim.x - 1 - threadIdx.x; i < n; i += blockDim.x) f(i);
   }
 
-  // A constant stride saves registers, so the block must have kMaxThreads threads, or at least n.
+  // A constant stride saves registers, so the block must have kThreads threads, or at least n.
   template <int kBatch, typename F>
   SYMM_INLINE void ForEachBatch(uint64_t n, F f) const {
     SYMM_NO_UNROLL
-    for (uint64_t i = threadIdx.x; i < n; i += uint64_t{kBatch} * kMaxThreads) f(i, kMaxThreads);
+    for (uint64_t i = threadIdx.x; i < n; i += uint64_t{kBatch} * kThreads) f(i, kThreads);
   }
 
   // Whole warps stay with one row, so its addresses are worked out once.
@@ -47,12 +54,12 @@ class CudaBlock : public device::detail::Primitives {
     }
   }
 
-  // As with batches, the block must have kMaxThreads threads, or at least n.
+  // As with batches, the block must have kThreads threads, or at least n.
   template <int kEach, typename F>
   SYMM_INLINE void ForEachHeld(uint32_t n, F f) const {
     SYMM_UNROLL
     for (int slot = 0; slot < kEach; ++slot) {
-      const uint32_t i = threadIdx.x + slot * kMaxThreads;
+      const uint32_t i = threadIdx.x + slot * kThreads;
       if (i < n) f(i, slot);
     }
   }
@@ -65,8 +72,9 @@ class CudaBlock : public device::detail::Primitives {
   SYMM_INLINE float Sum(float value, float* partials) const {
     partials[threadIdx.x / 32] = SumInWarp(value);
     __syncthreads();
-    value = threadIdx.x % 16 < blockDim.x / 32 ? partials[threadIdx.x % 16] : 0;
-    return SumInWarp<16>(value);
+    value = 0;
+    Unrolled<kThreads / 32>(blockDim.x / 32, [&](int warp) { value += partials[warp]; });
+    return value;
   }
 
   SYMM_INLINE bool Any(bool value) const { return __syncthreads_or(value ? 1 : 0) != 0; }
@@ -164,11 +172,22 @@ class CudaBlock : public device::detail::Primitives {
     return word;
   }
 
+  template <abi::DataType kType>
+  SYMM_INLINE static uint32_t NarrowToFloat8(FloatPair pair) {
+    uint16_t bits = 0;
+    // NOLINTNEXTLINE(bugprone-branch-clone): it cannot see into asm.
+    if constexpr (kType == abi::DataType::kFloat8E4M3) {
+      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(bits) : "f"(pair.high), "f"(pair.low));
+    } else {
+      asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(bits) : "f"(pair.high), "f"(pair.low));
+    }
+    return bits;
+  }
+
   SYMM_INLINE static float InverseRoot(float value) { return rsqrtf(value); }
-  template <int kLanes = 32>
   SYMM_INLINE static float SumInWarp(float value) {
     SYMM_UNROLL
-    for (int lanes = kLanes / 2; lanes > 0; lanes /= 2) value += __shfl_xor_sync(~0U, value, lanes);
+    for (int lanes = 16; lanes > 0; lanes /= 2) value += __shfl_xor_sync(~0U, value, lanes);
     return value;
   }
   SYMM_INLINE static void AddShared(uint32_t* word, uint32_t value) { atomicAdd(word, value); }

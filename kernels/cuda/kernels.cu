@@ -7,17 +7,17 @@
 namespace symm::kernels {
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these arguments name templates and types.
-#define SYMM_ENTRY(name, Arguments, ...)                                       \
-  extern "C" __global__ __launch_bounds__(                                     \
-      kMaxThreads, 2) void name(const __grid_constant__ Arguments arguments) { \
-    CudaBlock::AwaitPredecessor();                                             \
-    __VA_ARGS__(CudaBlock(), arguments);                                       \
+#define SYMM_ENTRY(name, Arguments, ...) \
+  extern "C" __global__ __launch_bounds__(Arguments::kThreads, 2) void name(const __grid_constant__ Arguments arguments) { \
+    using Block = CudaBlock<Arguments::kThreads>; \
+    Block::AwaitPredecessor(); \
+    __VA_ARGS__(Block(), arguments); \
   }
 
 #define SYMM_PLAIN(routine, function, Arguments) SYMM_ENTRY(symm_##routine, Arguments, function)
 #define SYMM_REDUCING(routine, function, Arguments, type, ranks) \
   SYMM_ENTRY(symm_##routine##_##type##_##ranks, Arguments,       \
-             function<OperatorFor<CudaBlock, abi::DataType::k##type>, ranks>)
+             function<OperatorFor<Block, abi::DataType::k##type>, ranks>)
 SYMM_KERNELS(SYMM_PLAIN, SYMM_REDUCING)
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -15,6 +15,8 @@ namespace symm::kernels {
 class HostBlock : public device::detail::Primitives {
  public:
   static constexpr bool kOneThread = true;
+  static constexpr int kRoominess = 1;
+  static constexpr bool kNarrowsToFloat8 = false;
 
   HostBlock(uint32_t index, uint32_t count) : index_(index), count_(count) {}
 
