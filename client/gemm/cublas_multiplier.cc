@@ -87,8 +87,6 @@ class Plan {
       Set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
       Set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
     }
-    if (const char* e = getenv("SYMM_X_SMS"))
-      Set(CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, int32_t{atoi(e)});  // XXX
     Point(product);
     Choose(product);
   }
@@ -186,8 +184,7 @@ class CublasMultiplier final : public Multiplier {
  private:
   const Plan& PlanFor(const Product& product) {
     if (plans_.size() >= kMaxPlans) plans_.clear();
-    auto xxx = AlignmentsOf(product); if (const char* e = getenv("SYMM_X_SMS")) xxx[0] += 1000 * atoi(e);  // XXX
-    return plans_.try_emplace({product.shape, xxx}, handle_, product)
+    return plans_.try_emplace({product.shape, AlignmentsOf(product)}, handle_, product)
         .first->second;
   }
 

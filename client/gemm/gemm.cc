@@ -62,17 +62,13 @@ class Gemm {
 
   void Run(Collective collective, const symm_matmul_t* given, symm_stream_t stream) {
     const std::scoped_lock lock(mutex_);
-    Matmul matmul(collective, given, info_.size);
+    Matmul matmul(collective, given, info_);
     const Layout layout(group_, info_, collective, matmul);
     Require(layout.bytes <= room_.bytes, "the workspace has %d bytes, and this call needs %d",
             room_.bytes, layout.bytes);
     matmul.Locate();
     symm_pipelined_call_t call = matmul.Pipelined();
     call.workspace = symm_in_window(workspace_, layout.pipeline);
-    // On a shared GPU the other ranks' products fill the gaps that a second lane would.
-    if (info_.shares_devices != 0 && info_.device != kHost) call.flags |= SYMM_PIPELINE_ONE_LANE;
-    if (const char* e = getenv("SYMM_X_LANES"); e && *e == '2')
-      call.flags &= ~SYMM_PIPELINE_ONE_LANE;  // XXX
 
     // A refusal must come before the peers are involved.
     const symm_stage_t trial{0, call.algorithm == SYMM_ALGORITHM_COPY_ENGINE ? 1 : info_.size,
@@ -138,7 +134,7 @@ symm_result_t Measure(symm_group_t* group, Collective collective, const symm_mat
   return Enter([&] {
     Require(bytes != nullptr, "the pointer for the result is NULL");
     const auto info = detail::GetInfo(symm_group_get_info, group);
-    *bytes = Layout(group, info, collective, Matmul(collective, call, info.size)).bytes;
+    *bytes = Layout(group, info, collective, Matmul(collective, call, info)).bytes;
   });
 }
 

@@ -17,6 +17,8 @@ constexpr uint32_t kMaxProducts = 64;
 constexpr uint64_t kMaxExtent = INT32_MAX;
 // With fewer rows a product is bound by reading B, which each shard's would do again.
 constexpr uint64_t kRowsWorthAStage = 256;
+// Ranks that share a GPU already fill each other's gaps, so stages have less to gain.
+constexpr uint64_t kRowsWorthAStageOnASharedGpu = 1024;
 
 // Structs only grow, and these have not yet.
 template <typename Struct>
@@ -78,8 +80,8 @@ void Advance(Product& part, uint64_t rows, uint64_t columns) {
 
 }  // namespace
 
-Matmul::Matmul(Collective collective, const symm_matmul_t* call, int ranks)
-    : collective_(collective), ranks_(ranks), call_(Read<symm_matmul_t>("the call", call)) {
+Matmul::Matmul(Collective collective, const symm_matmul_t* call, const symm_group_info_t& group)
+    : collective_(collective), ranks_(group.size), shares_gpu_(group.shares_devices != 0 && group.device != SYMM_DEVICE_HOST), call_(Read<symm_matmul_t>("the call", call)) {
   const DataType type = ReadType("dtype", call_.dtype);
   Require(by_rows() || call_.split == SYMM_SPLIT_COLUMNS,
           "split %d is not known: use SYMM_SPLIT_ROWS or SYMM_SPLIT_COLUMNS", call_.split);
@@ -211,9 +213,11 @@ symm_pipelined_call_t Matmul::Pipelined() const {
     (by_rows() ? call.rows : call.columns) /= ranks_;
     call.dtype = static_cast<symm_dtype_t>(whole.shape.output_type);
     call.reduction = call_.reduction;
+    call.flags = shares_gpu_ ? SYMM_PIPELINE_ONE_LANE : 0;
     call.output = whole.output;
   }
-  if (call.algorithm == SYMM_ALGORITHM_AUTO && call.rows >= kRowsWorthAStage)
+  if (call.algorithm == SYMM_ALGORITHM_AUTO &&
+      call.rows >= (shares_gpu_ ? kRowsWorthAStageOnASharedGpu : kRowsWorthAStage))
     call.algorithm = SYMM_ALGORITHM_COPY_ENGINE;
   return call;
 }

@@ -16,7 +16,7 @@ enum class Collective : uint8_t { kAllGather, kReduceScatter };
 class Matmul {
  public:
   // Checks shapes and types. Errors are thrown as symm::Exception.
-  Matmul(Collective collective, const symm_matmul_t* call, int ranks);
+  Matmul(Collective collective, const symm_matmul_t* call, const symm_group_info_t& group);
 
   // Checks the addresses, which ForEachProduct needs.
   void Locate();
@@ -37,6 +37,7 @@ class Matmul {
 
   const Collective collective_;
   const int ranks_;
+  const bool shares_gpu_;
   const symm_matmul_t call_;
   std::vector<Product> wholes_;  // As if nothing were split.
 };

@@ -59,7 +59,7 @@ def time_in_a_graph(call):
 def time_in_turns(ways):
     """Each round starts with another, so that none always gets the coolest GPU."""
     times = [[] for _ in ways]
-    for turn in range(3 * len(ways)):
+    for turn in range(5 * len(ways)):
         for i in [(turn + step) % len(ways) for step in range(len(ways))]:
             meet()
             times[i].append(time_on_gpu(lambda call=ways[i][1]: [call() for _ in range(4)]) / 4)
@@ -82,21 +82,6 @@ def overlap_of(call):
     for event in tracing.events():
         if event.device_type == torch.autograd.DeviceType.CUDA and "symm_" not in event.name:
             spans["Memcpy" in event.name].append((event.time_range.start, event.time_range.end))
-    if os.environ.get("SYMM_X_TRACE"):  # XXX
-        print(
-            "\n".join(
-                f"{e.time_range.start:.0f} {e.time_range.end:.0f} {e.name[:50]}"
-                for e in sorted(
-                    (
-                        e
-                        for e in tracing.events()
-                        if e.device_type == torch.autograd.DeviceType.CUDA
-                    ),
-                    key=lambda e: e.time_range.start,
-                )[-22:]
-            ),
-            file=sys.stderr,
-        )  # XXX
     covered, reached = 0, 0
     for start, end in sorted(spans[False]):
         start, reached = max(start, reached), max(end, reached)
@@ -110,7 +95,9 @@ def product_ways(gathers, tokens, nccl, rooms):
     b = (random(MLP // RANKS, HIDDEN) if gathers else random(HIDDEN, MLP // RANKS)).t() / 64
 
     def fused(op):
-        return (lambda: op(a, [b], 0, "0")[1][0]) if gathers else partial(op, a, b, "sum", 0, "0")
+        if gathers:
+            return lambda **options: op(a, [b], 0, "0", **options)[1][0]
+        return partial(op, a, b, "sum", 0, "0")
 
     def unfused(whole, part):
         whole = whole[: tokens * HIDDEN].view(tokens, HIDDEN)
@@ -128,14 +115,6 @@ def product_ways(gathers, tokens, nccl, rooms):
         ways.append(("torch", fused(op)))
     ways += [("nccl", unfused(*room)) for room in rooms]
     check_alike([call() for _, call in ways])
-    for name, value in json.loads(os.environ.get("SYMM_X_WAYS", "[]")):  # XXX
-
-        def variant(name=name, value=value, call=ways[0][1]):  # XXX
-            os.environ[name] = value
-            call()
-            del os.environ[name]  # XXX
-
-        ways.append((name + value, variant))  # XXX
     return [*ways, ("products", partial(torch.mm, a.repeat(RANKS if gathers else 1, 1), b))]
 
 
@@ -146,7 +125,7 @@ def time_products(nccl, rooms):
             for (who, _), took in zip(ways, time_in_turns(ways), strict=True):
                 record(kind, tokens, who, us=took)
             if OURS:
-                yield kind, tokens, ways[0][1]
+                yield kind, tokens, partial(ways[0][1], schedule="pipelined")
 
 
 def add_and_norm(x, residual, weight):

@@ -81,7 +81,7 @@ typedef struct symm_matmul {
   symm_reduction_t reduction; /* A reduce-scatter's: SYMM_SUM or SYMM_AVERAGE. */
   /* SYMM_ALGORITHM_COPY_ENGINE has a product for each shard, while the others move. Any other has
    * one product and one collective: SYMM_ALGORITHM_MULTIMEM_ONE_SHOT is the multicast form. AUTO
-   * takes the first for shards of 256 rows or more. */
+   * takes the first for shards of 256 rows or more, or 1,024 if ranks share a GPU. */
   symm_algorithm_t algorithm;
 } symm_matmul_t;
 
