@@ -104,8 +104,8 @@ Matmul::Matmul(Collective collective, const symm_matmul_t* call, const symm_grou
     Require(call_.reduction == SYMM_SUM || call_.reduction == SYMM_AVERAGE,
             "reduction %d is not one for a product: use SYMM_SUM or SYMM_AVERAGE", call_.reduction);
     Require(call_.gathered == nullptr, "a reduce-scatter gathers nothing: leave `gathered` NULL");
-    Require(!by_rows() || call_.rows % ranks == 0,
-            "%d rows do not divide among %d ranks: use a multiple of %d", call_.rows, ranks, ranks);
+    Require(!by_rows() || call_.rows % ranks_ == 0,
+            "%d rows do not divide among %d ranks: use a multiple of %d", call_.rows, ranks_, ranks_);
   }
   Require(call_.product_count <= kMaxProducts, "%d products are too many: use up to %d",
           call_.product_count, kMaxProducts);
