@@ -120,7 +120,7 @@ Launch Planner::Norm(const NormRequest& request) const {
                                     SegmentUnit(common_, call.algorithm), blocks, args);
     launch.threads = std::min(ThreadsFor(args.slice_bytes / 16, shape_.size), kNormThreads);
   } else {
-    uint64_t limit = NormChunkLimit(shape_, call.algorithm);
+    uint64_t limit = kNormChunkBytes;
     if (call.algorithm == Algorithm::kTwoShot) {
       routine = Routine::kTwoShotNorm;
       limit = std::min(limit, uint64_t{common_.layout.staging_slot_bytes} * shape_.size);

@@ -159,9 +159,4 @@ uint64_t StagedSliceLimit(const GroupShape& shape, uint32_t blocks) {
   return std::max(kLiveBytes / slots / kKiB * kKiB, 2 * kKiB);
 }
 
-uint64_t NormChunkLimit(const GroupShape& shape, Algorithm algorithm) {
-  if (const char* e = getenv("SYMM_X_CHUNK")) return atoi(e) * kKiB;  // XXX
-  return 256 * kKiB;
-}
-
 }  // namespace symm::kernels

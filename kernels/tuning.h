@@ -63,6 +63,6 @@ uint32_t ChooseBlocks(const GroupShape& shape, const Situation& call, abi::Algor
 // How much of a staging slot to use.
 uint64_t StagedSliceLimit(const GroupShape& shape, uint32_t blocks);
 // How much a block of a fused norm takes at once, by one-shot or two-shot.
-uint64_t NormChunkLimit(const GroupShape& shape, abi::Algorithm algorithm);
+inline constexpr uint64_t kNormChunkBytes = 256 << 10;
 
 }  // namespace symm::kernels

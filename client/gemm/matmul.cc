@@ -81,7 +81,10 @@ void Advance(Product& part, uint64_t rows, uint64_t columns) {
 }  // namespace
 
 Matmul::Matmul(Collective collective, const symm_matmul_t* call, const symm_group_info_t& group)
-    : collective_(collective), ranks_(group.size), shares_gpu_(group.shares_devices != 0 && group.device != SYMM_DEVICE_HOST), call_(Read<symm_matmul_t>("the call", call)) {
+    : collective_(collective),
+      ranks_(group.size),
+      shares_gpu_(group.shares_devices != 0 && group.device != SYMM_DEVICE_HOST),
+      call_(Read<symm_matmul_t>("the call", call)) {
   const DataType type = ReadType("dtype", call_.dtype);
   Require(by_rows() || call_.split == SYMM_SPLIT_COLUMNS,
           "split %d is not known: use SYMM_SPLIT_ROWS or SYMM_SPLIT_COLUMNS", call_.split);
@@ -105,7 +108,8 @@ Matmul::Matmul(Collective collective, const symm_matmul_t* call, const symm_grou
             "reduction %d is not one for a product: use SYMM_SUM or SYMM_AVERAGE", call_.reduction);
     Require(call_.gathered == nullptr, "a reduce-scatter gathers nothing: leave `gathered` NULL");
     Require(!by_rows() || call_.rows % ranks_ == 0,
-            "%d rows do not divide among %d ranks: use a multiple of %d", call_.rows, ranks_, ranks_);
+            "%d rows do not divide among %d ranks: use a multiple of %d", call_.rows, ranks_,
+            ranks_);
   }
   Require(call_.product_count <= kMaxProducts, "%d products are too many: use up to %d",
           call_.product_count, kMaxProducts);

@@ -17,7 +17,8 @@
 // and these static members, in which every atomic access has system scope:
 //
 //   Load<T>, Store             plain data, aligned to its size
-//   LoadOnce                   a Vector that the cache need not keep
+//   LoadOnce, StoreOnce        a Vector that the cache need not keep
+//   Prefetch                   starts whole Vectors on their way into the cache, or does nothing
 //   LoadRelaxed, LoadAcquire, StoreRelaxed, StoreRelease     one atomic word
 //   BeginRelease, StoreReleased   together a StoreRelease, of any number of words
 //   LoadLine, StoreLine        two relaxed atomic words, in no order
@@ -56,7 +57,8 @@ namespace symm::kernels {
 
 // Threads in a CUDA block, at most. Two such blocks always fit on a multiprocessor.
 inline constexpr uint32_t kMaxThreads = 512;
-// The norm's kernels hold data across their waits. With half the threads they have the registers to.
+// The norm's kernels hold data across their waits. With half the threads they have the registers
+// to.
 inline constexpr uint32_t kNormThreads = kMaxThreads / 2;
 
 template <int kCount>

@@ -61,6 +61,9 @@ struct Cell {
   SYMM_INLINE void Write(std::byte* row, const Vector& value) const {
     StorePiece<Block, Unit>(row + offset, valid, aligned, value);
   }
+  SYMM_INLINE void WriteOnce(std::byte* row, const Vector& value) const {
+    aligned ? Block::StoreOnce(row + offset, value) : Write(row, value);
+  }
 };
 
 // use(cell, load(cell)) for vectors first, first + stride, ... of a row, with kDepth loads in

@@ -83,8 +83,8 @@ class Inbox {
     return PayloadOf(lines[0]);
   }
 
-  // each(f) calls f(peer, index, slot) for the vectors to await, with slots below kSlots. Their loads
-  // are all in flight at once. Then take(slot, vector) gets them.
+  // each(f) calls f(peer, index, slot) for the vectors to await, with slots below kSlots. Their
+  // loads are all in flight at once. Then take(slot, vector) gets them.
   template <int kSlots, typename Each, typename Take>
   SYMM_INLINE void ReceiveVectors(uint32_t round, Each each, Take take) {
     SYMM_NO_UNROLL
@@ -120,7 +120,8 @@ class Inbox {
 
   // Combines the peers' payloads, or their vectors, and `own` in rank order.
   template <typename Op, int kWords>
-  SYMM_INLINE Words<kWords> ReceiveAndReduce(const Op& op, uint32_t round, uint32_t index, Words<kWords> own) {
+  SYMM_INLINE Words<kWords> ReceiveAndReduce(const Op& op, uint32_t round, uint32_t index,
+                                             Words<kWords> own) {
     Accumulator<Op, kWords> sum;
     Words<kWords> held = own;  // From our own turn on, each peer's waits one turn.
     const auto fold = [&](int peer, Words<kWords> payload) {
@@ -158,11 +159,13 @@ class Inbox {
 
   // Zero if the line is of that round.
   SYMM_INLINE uint32_t Staleness(uint32_t round, const Line& line) const {
-    return (static_cast<uint32_t>(line.first >> 32) ^ Flag(round)) | (static_cast<uint32_t>(line.second >> 32) ^ Flag(round));
+    return (static_cast<uint32_t>(line.first >> 32) ^ Flag(round)) |
+           (static_cast<uint32_t>(line.second >> 32) ^ Flag(round));
   }
 
   SYMM_INLINE void AwaitWord(int peer, uint32_t round, const Line* line, int word) {
-    exchange_.GoOnWaiting({word == 0 ? &line->first : &line->second, uint64_t{Flag(round)} << 32, 0xffff'ffff, RankOf(peer)});
+    exchange_.GoOnWaiting({word == 0 ? &line->first : &line->second, uint64_t{Flag(round)} << 32,
+                           0xffff'ffff, RankOf(peer)});
   }
 
   SYMM_INLINE Line LineOf(uint32_t round, Payload payload) const {
@@ -199,8 +202,7 @@ class Inbox {
       Unrolled<kMost>(kMost, [&](int i) {
         lines[i] = i < count ? Block::LoadLine(from + i * kTileLines) : Line{};
       });
-      Unrolled<kMost>(count,
-                      [&](int i) { any_stale |= Staleness(round, lines[i]); });
+      Unrolled<kMost>(count, [&](int i) { any_stale |= Staleness(round, lines[i]); });
       if (any_stale == 0 || exchange_.failed()) return;
       if (polls < Block::kEagerPolls) continue;
       SYMM_NO_UNROLL

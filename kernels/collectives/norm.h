@@ -12,8 +12,7 @@ namespace symm::kernels {
 
 // Gives the new residual, and adds its squares to `squares`.
 template <typename Op>
-SYMM_INLINE Vector AddResidual(const Vector& sum, const Vector& residual,
-                                      float& squares) {
+SYMM_INLINE Vector AddResidual(const Vector& sum, const Vector& residual, float& squares) {
   using Values = Floats<Op>;
   Values values = Values::Of(sum);
   const Values added = Values::Of(residual);
@@ -50,7 +49,7 @@ class Normer {
     };
     if (args_.output_type == args_.arithmetic.type) {
       each([&](uint64_t at, const At& cell, const Vector& added, const Vector& weight) {
-        cell.Write(args_.output + at, normed(added, weight).Rounded());
+        cell.WriteOnce(args_.output + at, normed(added, weight).Rounded());
       });
       return;
     }
@@ -61,7 +60,8 @@ class Normer {
       Unrolled<Values::kCount / 2>(Values::kCount / 2, [&](int i) {
         packed.at[i / 2] |= ToFloat8({values.at[2 * i], values.at[2 * i + 1]}) << i % 2 * 16;
       });
-      StorePiece<Block, uint8_t>(args_.output + (at + cell.offset) / kUnit, Min(cell.valid, 16U) / kUnit, cell.aligned, packed);
+      StorePiece<Block, uint8_t>(args_.output + (at + cell.offset) / kUnit,
+                                 Min(cell.valid, 16U) / kUnit, cell.aligned, packed);
     });
   }
 
@@ -70,7 +70,8 @@ class Normer {
     using enum abi::DataType;
     const bool e4m3 = args_.output_type == kFloat8E4M3;
     if constexpr (Block::kNarrowsToFloat8) {
-      return e4m3 ? Block::template NarrowToFloat8<kFloat8E4M3>(pair) : Block::template NarrowToFloat8<kFloat8E5M2>(pair);
+      return e4m3 ? Block::template NarrowToFloat8<kFloat8E4M3>(pair)
+                  : Block::template NarrowToFloat8<kFloat8E5M2>(pair);
     } else {
       const auto narrow = [&](float value) {
         // Infinities saturate too, as they do in the instruction.

@@ -1,5 +1,6 @@
 // The residual and the norm for a chunk of rows whose sum is in memory: that of kSources ranges.
-// source(i, offset) is where range i starts, for the cell at that offset. Every thread calls done() once it has read the last of those.
+// source(i, offset) is where range i starts, for the cell at that offset. Every thread calls done()
+// once it has read the last of those.
 #pragma once
 
 #include "kernels/collectives/norm.h"
@@ -16,6 +17,20 @@ struct RowChunk {
 
 namespace internal {
 
+// How many rows ahead a block fetches. With more, they push each other out of the cache.
+inline constexpr uint32_t kRowsAhead = 2;
+
+// Of this rank's input or residual.
+template <typename Block>
+SYMM_INLINE void PrefetchRows(const Block& block, const NormArguments& args,
+                              const std::byte* matrix, const RowChunk& chunk, uint32_t first = 0,
+                              uint32_t rows = kRowsAhead) {
+  if (matrix == nullptr || !args.aligned() || first >= chunk.rows) return;
+  block.ForEach(Min(rows, chunk.rows - first), [&](uint32_t row) {
+    Block::Prefetch(matrix + chunk.at + (first + row) * args.row_bytes, chunk.width);
+  });
+}
+
 template <typename Op, int kSources>
 struct Addends {
   template <typename At, typename Source>
@@ -23,10 +38,10 @@ struct Addends {
                                   const At& cell, Source source) {
     Addends read{};
     const uint32_t start = row * args.row_bytes;
-    Unrolled<kSources>(kSources,
-                       [&](int i) { read.parts[i] = cell.Read(source(i, start + cell.offset) + start); });
-    if (args.residual != nullptr)
-      read.residual = cell.ReadOnce(args.residual + chunk.at + start);
+    Unrolled<kSources>(kSources, [&](int i) {
+      read.parts[i] = cell.Read(source(i, start + cell.offset) + start);
+    });
+    if (args.residual != nullptr) read.residual = cell.ReadOnce(args.residual + chunk.at + start);
     return read;
   }
 
@@ -72,11 +87,13 @@ SYMM_INLINE void NormHeldRows(const Block& block, const NormArguments& args, con
         next[slot] = Read::Read(args, chunk, row + 1, cell, source);
       });
     }
+    PrefetchRows(block, args, args.residual, chunk, row + kRowsAhead, 1);
+    if (kSources == 2) PrefetchRows(block, args, args.input, chunk, row + kRowsAhead, 1);
     squares = block.Sum(squares, partials + row % 2 * (kNormThreads / 32));
     if (row + 1 == chunk.rows) done();
     normer.WriteRow(squares, [&](auto write) {
       for_each([&](auto cell, int slot) {
-        cell.Write(args.new_residual + at, added[slot]);
+        cell.WriteOnce(args.new_residual + at, added[slot]);
         write(at, cell, added[slot], weights[slot]);
       });
     });
@@ -123,9 +140,7 @@ SYMM_INLINE void NormRowsInPasses(const Block& block, const NormArguments& args,
           [&](auto cell) {
             return Factors{cell.Read(args.new_residual + at), cell.Read(args.weight)};
           },
-          [&](auto cell, const Factors& read) {
-            write(at, cell, read.added, read.weight);
-          });
+          [&](auto cell, const Factors& read) { write(at, cell, read.added, read.weight); });
     });
   });
 }

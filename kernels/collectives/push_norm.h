@@ -56,7 +56,6 @@ SYMM_INLINE void NormOfSegment(const Block& block, const NormArguments& args, ui
       exchange.Post(args.control->squares + block.index(), __builtin_bit_cast(uint32_t, squares));
     });
   }
-  if (!exchange.failed()) Block::AdmitSuccessor();
   for_each([&](auto cell, int slot) { cell.Write(args.new_residual + at, values[slot]); });
   if (args.segments > 1) {
     squares = 0;
@@ -66,6 +65,7 @@ SYMM_INLINE void NormOfSegment(const Block& block, const NormArguments& args, ui
     });
     squares = Block::SumInWarp(squares);
   }
+  if (!exchange.failed()) Block::AdmitSuccessor();
   normer.WriteRow(squares, [&](auto write) {
     for_each([&](auto cell, int slot) { write(at, cell, values[slot], weights[slot]); });
   });
@@ -113,10 +113,11 @@ SYMM_INLINE void PushTwoShotNorm(const Block& block, const NormArguments& args) 
   const auto sum = [&](auto& exchange, auto& inbox, uint32_t vectors, Vector* values) {
     const uint32_t deal = kTileLines * exchange.size();
     const auto for_each = [&](bool own, auto f) {
-      block.template ForEachHeld<kEach>((vectors + deal - 1) / deal * deal, [&](uint32_t i, int slot) {
-        const internal::Dealt dealt(i, exchange.size(), args.rank);
-        if (dealt.own == own) f(dealt.peer, dealt.index, slot);
-      });
+      block.template ForEachHeld<kEach>(
+          (vectors + deal - 1) / deal * deal, [&](uint32_t i, int slot) {
+            const internal::Dealt dealt(i, exchange.size(), args.rank);
+            if (dealt.own == own) f(dealt.peer, dealt.index, slot);
+          });
     };
     for_each(false, [&](int peer, uint32_t i, int slot) { inbox.Send(peer, 0, i, values[slot]); });
     for_each(true, [&](int, uint32_t i, int slot) {

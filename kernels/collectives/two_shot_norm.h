@@ -2,8 +2,8 @@
 //
 // Chunks of whole rows are dealt to the blocks; a row too long for that is one block's, in several
 // chunks. Slice r of a chunk belongs to rank r, which sums it into its own staging. After a
-// barrier each rank norms the chunk from the owners' staging. The owner reads the peers' windows if it can, and
-// otherwise the slices come a step earlier, as in staged_two_shot.h.
+// barrier each rank norms the chunk from the owners' staging. The owner reads the peers' windows if
+// it can, and otherwise the slices come a step earlier, as in staged_two_shot.h.
 //
 // Two ranks need no staging: each reads both windows, and the barrier says that it is done.
 #pragma once
@@ -49,15 +49,19 @@ SYMM_INLINE void TwoShotNorm(const Block& block, const NormArguments& args) {
     };
     // A cell of an odd row may span two slices, so then every rank gets them all.
     const bool to_all = args.row_bytes % 16 != 0;
-    const auto sum = [&](int rank) { return exchange.Staging(to_all ? rank : args.rank, 0, kSums, 0) + cut.own; };
+    const auto sum = [&](int rank) {
+      return exchange.Staging(to_all ? rank : args.rank, 0, kSums, 0) + cut.own;
+    };
     Reduce<Sources::kDrop>(block, Op(args.arithmetic), RangesAt(exchange.size(), part),
-                           RangesAt(to_all ? exchange.size() : 1, sum), cut.OwnBytes(), args.aligned());
+                           RangesAt(to_all ? exchange.size() : 1, sum), cut.OwnBytes(),
+                           args.aligned());
   };
   const auto norm = [&](const RowChunk& chunk) {
     // Divides by the slice, exactly for chunks of up to 512 KiB.
     const uint32_t per_slice = (1U << 31) / (cut_of(chunk).slice / 16) + 1;
     const auto sums = [&](int, uint32_t offset) {
-      return exchange.Staging(static_cast<int>(uint64_t{offset / 16} * per_slice >> 31), 0, kSums, 1);
+      return exchange.Staging(static_cast<int>(uint64_t{offset / 16} * per_slice >> 31), 0, kSums,
+                              1);
     };
     NormChunk<Op, 1>(block, args, chunk, partials, sums, [] {});
   };
@@ -68,7 +72,10 @@ SYMM_INLINE void TwoShotNorm(const Block& block, const NormArguments& args) {
   for (uint32_t step = 0; exchange.Sync(); ++step) {
     if (step > lag) norm(chunk_of(step - lag - 1));
     if (step == chunks + lag) break;
-    if (step >= lag) reduce(chunk_of(step - lag));
+    if (step >= lag) {
+      reduce(chunk_of(step - lag));
+      internal::PrefetchRows(block, args, args.residual, chunk_of(step - lag));
+    }
     if (lag != 0 && step < chunks) {
       const RowChunk chunk = chunk_of(step);
       ScatterSlices<typename Op::Unit>(exchange, args.input + chunk.at, cut_of(chunk));
@@ -82,6 +89,8 @@ SYMM_INLINE void TwoShotNorm(const Block& block, const NormArguments& args) {
 template <typename Op, int kRanks, typename Block>
 SYMM_INLINE void PairNorm(const Block& block, const NormArguments& args) {
   SYMM_SHARED float partials[NormArguments::kMaxChunkRows];
+  internal::PrefetchRows(block, args, args.input, internal::ChunkOf(block, args, 0));
+  internal::PrefetchRows(block, args, args.residual, internal::ChunkOf(block, args, 0));
   Exchange<Block, 2, Header::kVouchesForMemory> exchange(block, args);
   exchange.SendHeaders();
   exchange.CheckHeaders();
@@ -91,7 +100,8 @@ SYMM_INLINE void PairNorm(const Block& block, const NormArguments& args) {
   for (uint32_t step = 0; step < chunks && exchange.Sync(); ++step) {
     const RowChunk chunk = internal::ChunkOf(block, args, step);
     NormChunk<Op, 2>(
-        block, args, chunk, partials, [&](int rank, uint32_t) { return args.inputs.at[rank] + chunk.at; },
+        block, args, chunk, partials,
+        [&](int rank, uint32_t) { return args.inputs.at[rank] + chunk.at; },
         [&] { arrived = step + 1 == chunks && exchange.Arrive(); });
   }
   if (arrived && exchange.AwaitArrivals()) Block::AdmitSuccessor();

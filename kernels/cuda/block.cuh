@@ -94,6 +94,20 @@ class CudaBlock : public device::detail::Primitives {
     return value;
   }
 
+  SYMM_INLINE static void Prefetch([[maybe_unused]] const void* from,
+                                   [[maybe_unused]] uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(from), "r"(bytes));
+#endif
+  }
+
+  SYMM_INLINE static void StoreOnce(void* to, const Vector& value) {
+    asm volatile("st.global.cs.v4.u32 [%4], {%0, %1, %2, %3};"
+                 :
+                 : "r"(value.at[0]), "r"(value.at[1]), "r"(value.at[2]), "r"(value.at[3]), "l"(to)
+                 : "memory");
+  }
+
   template <typename T>
   SYMM_INLINE static void Store(void* to, const T& value) {
     __builtin_assume(__isGlobal(to));

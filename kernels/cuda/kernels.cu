@@ -7,11 +7,12 @@
 namespace symm::kernels {
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these arguments name templates and types.
-#define SYMM_ENTRY(name, Arguments, ...) \
-  extern "C" __global__ __launch_bounds__(Arguments::kThreads, 2) void name(const __grid_constant__ Arguments arguments) { \
-    using Block = CudaBlock<Arguments::kThreads>; \
-    Block::AwaitPredecessor(); \
-    __VA_ARGS__(Block(), arguments); \
+#define SYMM_ENTRY(name, Arguments, ...)                                               \
+  extern "C" __global__ __launch_bounds__(                                             \
+      Arguments::kThreads, 2) void name(const __grid_constant__ Arguments arguments) { \
+    using Block = CudaBlock<Arguments::kThreads>;                                      \
+    Block::AwaitPredecessor();                                                         \
+    __VA_ARGS__(Block(), arguments);                                                   \
   }
 
 #define SYMM_PLAIN(routine, function, Arguments) SYMM_ENTRY(symm_##routine, Arguments, function)

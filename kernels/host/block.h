@@ -56,6 +56,8 @@ class HostBlock : public device::detail::Primitives {
     std::memcpy(&value, __builtin_assume_aligned(from, alignof(T)), sizeof(T));
     return value;
   }
+  static void Prefetch(const void* /*from*/, uint32_t /*bytes*/) {}
+  static void StoreOnce(void* to, const Vector& value) { Store(to, value); }
   static Vector LoadOnce(const void* from) { return Load<Vector>(from); }
   template <typename T>
   static void Store(void* to, const T& value) {

@@ -72,6 +72,7 @@ class WatchedBlock : public HostBlock {
     CountLoad(from, sizeof(T));
     return HostBlock::Load<T>(from);
   }
+  static void StoreOnce(void* to, const kernels::Vector& value) { Store(to, value); }
   static kernels::Vector LoadOnce(const void* from) { return Load<kernels::Vector>(from); }
   template <typename T>
   static void Store(void* to, const T& value) {
