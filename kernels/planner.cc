@@ -159,9 +159,25 @@ void Planner::Describe(const Request& request, const abi::Call& call, CallArgume
   args.bytes = request.bytes();
   args.fingerprint = abi::Pack(call);
   args.routes = request.routes();
-  args.arithmetic = {request.type, request.reduction, shape_.size, request.scale};
+  args.arithmetic = {request.type, request.reduction, shape_.size, request.scale,
+                     common_.control->weights};
   args.alignment = AlignmentOf(BitsOf(args.input) | BitsOf(args.output) | args.routes.send_stride |
                                args.routes.receive_stride);
+}
+
+std::vector<Step> Planner::ShareWeight(abi::DataType type, const void* on_device,
+                                       uint64_t bits) const {
+  uint64_t* own = &common_.control->weights[common_.rank];
+  Request gather{.operation = Operation::kAllGather, .type = abi::DataType::kUint64};
+  gather.count = 1;
+  gather.algorithm = Algorithm::kPush;
+  gather.input.address = reinterpret_cast<std::byte*>(own);
+  gather.output.address = reinterpret_cast<std::byte*>(common_.control->weights);
+  if (on_device != nullptr)
+    return {EngineCopy{own, on_device, ElementBytes(type)}, Collective(gather)};
+  auto* halves = reinterpret_cast<uint32_t*>(own);
+  return {WriteValue{halves, static_cast<uint32_t>(bits)},
+          WriteValue{halves + 1, static_cast<uint32_t>(bits >> 32)}, Collective(gather)};
 }
 
 uint64_t Planner::SliceLimit(Routine routine, bool in_place, uint32_t blocks) const {

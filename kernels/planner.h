@@ -31,6 +31,8 @@ class Planner {
   // For any algorithm but the copy engines'.
   Launch Collective(const Request& request) const;
   std::vector<Step> OnCopyEngines(const Request& request) const;
+  // Gives every rank this one's weight: an element on the device, or else the one in `bits`.
+  std::vector<Step> ShareWeight(abi::DataType type, const void* on_device, uint64_t bits) const;
   // At least one, and at most kMaxTransfers.
   Launch Transfers(std::span<const TransferRequest> transfers) const;
 

@@ -32,7 +32,8 @@
   X(cuStreamGetId) X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuStreamGetCaptureInfo)        \
   X(cuStreamUpdateCaptureDependencies) X(cuThreadExchangeStreamCaptureMode)                       \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize)       \
-  X(cuEventElapsedTime) X(cuStreamIsCapturing)                                                    \
+  X(cuEventElapsedTime) X(cuStreamIsCapturing) X(cuCtxGetDevice)                                  \
+  X(cuGraphAddEventRecordNode) X(cuGraphAddDependencies) X(cuGraphRemoveDependencies)             \
   X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)
 // clang-format on
 

@@ -30,6 +30,24 @@ inline constexpr const char* kGroup = "SYMM_GROUP";
 inline constexpr const char* kMpsPipeDir = "CUDA_MPS_PIPE_DIRECTORY";
 inline constexpr const char* kMpsLogDir = "CUDA_MPS_LOG_DIRECTORY";
 
+// Set by `symmctl run --nccl`.
+inline constexpr const char* kPreload = "LD_PRELOAD";
+inline constexpr const char* kLibraryPath = "LD_LIBRARY_PATH";
+inline constexpr const char* kVllmNccl = "VLLM_NCCL_SO_PATH";
+
+// Read by libnccl.
+inline constexpr const char* kNcclDebug = "NCCL_DEBUG";
+inline constexpr const char* kNcclBlocking = "NCCL_COMM_BLOCKING";
+inline constexpr const char* kNcclMaxBlocks = "NCCL_MAX_CTAS";
+inline constexpr const char* kNcclHostId = "NCCL_HOSTID";
+// Where each launcher gives the processes of the job, and those on this node. One that may be
+// started by another comes first.
+inline constexpr const char* kLauncherCounts[][2] = {
+    {kWorldSize, kLocalWorldSize},
+    {"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {"PMI_SIZE", "MPI_LOCALNRANKS"},
+    {"SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"}};
+
 // Cleared by symmd, which serves every GPU of the node whoever started it.
 inline constexpr const char* kVisibleDevices = "CUDA_VISIBLE_DEVICES";
 

@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 #include "platform/status.h"
 
@@ -61,6 +62,14 @@ class HandleTable {
     auto entry = objects_.extract(handle);
     if (entry.empty()) return Unknown(handle);
     return std::move(entry.mapped());
+  }
+
+  std::vector<std::shared_ptr<Object>> All() const {
+    const std::scoped_lock lock(mutex_);
+    std::vector<std::shared_ptr<Object>> all;
+    all.reserve(objects_.size());
+    for (const auto& [handle, object] : objects_) all.push_back(object);
+    return all;
   }
 
  private:

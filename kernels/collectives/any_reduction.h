@@ -132,7 +132,7 @@ SYMM_INLINE T Extreme(T a, T b) {
 }
 
 template <typename Format>
-SYMM_INLINE void FoldAs(const Arithmetic& how, bool first, Lanes& partial, uint64_t grain) {
+SYMM_INLINE void FoldAs(const Arithmetic& how, int rank, Lanes& partial, uint64_t grain) {
   using T = Format::Wide;
   using Bits = std::conditional_t<Format::kBits == 64, uint64_t, uint32_t>;
   T values[Format::kLanes];
@@ -141,12 +141,14 @@ SYMM_INLINE void FoldAs(const Arithmetic& how, bool first, Lanes& partial, uint6
     each([&](int i) { partial.Set(i, static_cast<T>(f(partial.template Get<T>(i), values[i]))); });
   };
   each([&](int i) { values[i] = Format::Widen(static_cast<Bits>(grain >> i * Format::kBits)); });
-  if (how.reduction == Reduction::kScaledSum) {
+  if (how.reduction == Reduction::kScaledSum || how.reduction == Reduction::kWeightedSum) {
     using Through = std::conditional_t<std::is_integral_v<T>, int64_t, T>;
-    const auto scale = Wrapping(static_cast<T>(static_cast<Through>(how.scale)));
+    const auto scale = Wrapping(how.reduction == Reduction::kScaledSum
+                                    ? static_cast<T>(static_cast<Through>(how.scale))
+                                    : Format::Widen(static_cast<Bits>(how.weights[rank])));
     each([&](int i) { values[i] = static_cast<T>(Wrapping(values[i]) * scale); });
   }
-  if (first) return combine([](T /*nothing*/, T b) { return b; });
+  if (rank == 0) return combine([](T /*nothing*/, T b) { return b; });
   switch (how.reduction) {
     case Reduction::kProduct:
       return combine([](T a, T b) { return Wrapping(a) * Wrapping(b); });
@@ -178,24 +180,24 @@ SYMM_INLINE uint64_t EndAs(const Arithmetic& how, const Lanes& partial) {
 
 // The bitwise reductions need no format: their partial result is the grain itself.
 template <typename Block>
-SYMM_COLD Lanes FoldAny(Arithmetic how, bool first, Lanes partial, uint64_t grain) {
-  if (how.reduction < Reduction::kAnd) {
+SYMM_COLD Lanes FoldAny(Arithmetic how, int rank, Lanes partial, uint64_t grain) {
+  if (!abi::IsBitwise(how.reduction)) {
     WithFormat<Block>(how.type,
-                      [&]<typename Format>(Format) { FoldAs<Format>(how, first, partial, grain); });
+                      [&]<typename Format>(Format) { FoldAs<Format>(how, rank, partial, grain); });
     return partial;
   }
   const auto before = partial.Get<uint64_t>(0);
   uint64_t after = before ^ grain;
   if (how.reduction == Reduction::kAnd) after = before & grain;
   if (how.reduction == Reduction::kOr) after = before | grain;
-  partial.Set(0, first ? grain : after);
+  partial.Set(0, rank == 0 ? grain : after);
   return partial;
 }
 
 template <typename Block>
 SYMM_COLD uint64_t EndAny(Arithmetic how, Lanes partial) {
   auto grain = partial.Get<uint64_t>(0);
-  if (how.reduction < Reduction::kAnd) {
+  if (!abi::IsBitwise(how.reduction)) {
     WithFormat<Block>(how.type,
                       [&]<typename Format>(Format) { grain = EndAs<Format>(how, partial); });
   }
@@ -215,8 +217,8 @@ class AnyReduction {
   SYMM_INLINE explicit AnyReduction(const Arithmetic& how) : how_(how) {}
 
   SYMM_INLINE uint32_t element_bytes() const { return abi::ElementBytes(how_.type); }
-  SYMM_INLINE Partial Fold(bool first, const Partial& partial, Grain grain) const {
-    return internal::FoldAny<Block>(how_, first, partial, __builtin_bit_cast(uint64_t, grain));
+  SYMM_INLINE Partial Fold(int rank, const Partial& partial, Grain grain) const {
+    return internal::FoldAny<Block>(how_, rank, partial, __builtin_bit_cast(uint64_t, grain));
   }
   SYMM_INLINE Grain End(const Partial& partial) const {
     return __builtin_bit_cast(Grain, internal::EndAny<Block>(how_, partial));

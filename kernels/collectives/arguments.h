@@ -23,6 +23,7 @@ struct Arithmetic {
   abi::Reduction reduction;
   int ranks;
   double scale;
+  const uint64_t* weights = nullptr;  // Each rank's, as an element in the low bits.
 };
 
 inline constexpr int kEveryRank = -1;

@@ -14,7 +14,7 @@ struct Floats {
   SYMM_INLINE static Floats Of(const Vector& words) {
     Floats floats{};
     Unrolled<4>(4, [&](int i) {
-      const auto partial = Op::Fold(true, {}, {{words.at[i]}});
+      const auto partial = Op::Fold(0, {}, {{words.at[i]}});
       if constexpr (Op::kPacked) {
         floats.at[2 * i] = partial.low;
         floats.at[2 * i + 1] = partial.high;

@@ -74,11 +74,10 @@ SYMM_INLINE uint64_t ReduceTiles(const Op& op, const From& from, const To& to, u
       return typename Op::Grain{{Block::template Load<uint32_t>(tile + i * sizeof(uint32_t))}};
     };
     const std::byte* tile = from.at(0) + at;
-    for (uint32_t i = 0; i < kWords; ++i) partials[i] = op.Fold(true, {}, word(tile, i));
+    for (uint32_t i = 0; i < kWords; ++i) partials[i] = op.Fold(0, {}, word(tile, i));
     for (int s = 1; s < from.count; ++s) {
       tile = from.at(s) + at;
-      for (uint32_t i = 0; i < kWords; ++i)
-        partials[i] = op.Fold(false, partials[i], word(tile, i));
+      for (uint32_t i = 0; i < kWords; ++i) partials[i] = op.Fold(s, partials[i], word(tile, i));
     }
     uint32_t results[kWords];
     for (uint32_t i = 0; i < kWords; ++i) results[i] = op.End(partials[i]).at[0];

@@ -24,7 +24,8 @@ struct Sum {
 
   SYMM_INLINE static uint32_t element_bytes() { return sizeof(Unit); }
 
-  SYMM_INLINE static Partial Fold(bool first, Partial partial, Grain grain) {
+  SYMM_INLINE static Partial Fold(int rank, Partial partial, Grain grain) {
+    const bool first = rank == 0;
     if constexpr (kPacked) {
       const FloatPair value = Block::template Widen<kType>(grain.at[0]);
       return first ? value : FloatPair{partial.low + value.low, partial.high + value.high};
@@ -49,7 +50,7 @@ class Accumulator {
   SYMM_INLINE void Fold(const Op& op, int rank, const Words<kCount>& words) {
     const auto grains = __builtin_bit_cast(Grains, words);
     SYMM_UNROLL
-    for (int i = 0; i < kGrains; ++i) partials_[i] = op.Fold(rank == 0, partials_[i], grains.at[i]);
+    for (int i = 0; i < kGrains; ++i) partials_[i] = op.Fold(rank, partials_[i], grains.at[i]);
   }
 
   SYMM_INLINE Words<kCount> Result(const Op& op) const {

@@ -51,7 +51,8 @@ struct Control {
   // the sequence without its blocks having to meet.
   alignas(128) uint64_t sequence[kMaxBlocks];
   BlockCounters counters[kMaxBlocks];
-  Line squares[kMaxBlocks];  // For push_norm.h.
+  Line squares[kMaxBlocks];          // For push_norm.h.
+  uint64_t weights[abi::kMaxRanks];  // Of weighted sums.
 };
 
 struct ScratchLayout {

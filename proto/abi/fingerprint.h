@@ -60,6 +60,7 @@ enum class Reduction : uint8_t {
   kAnd,
   kOr,
   kXor,
+  kWeightedSum,
 };
 enum class Algorithm : uint8_t {
   kAuto = 0,
@@ -92,6 +93,9 @@ constexpr uint32_t ElementBytes(DataType type) {
 }
 
 constexpr bool IsInteger(DataType type) { return type >= DataType::kInt8; }
+constexpr bool IsBitwise(Reduction reduction) {
+  return reduction >= Reduction::kAnd && reduction <= Reduction::kXor;
+}
 constexpr bool IsUneven(Operation operation) {
   return operation >= Operation::kAllGatherV && operation <= Operation::kAllToAllV;
 }

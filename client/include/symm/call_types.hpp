@@ -34,6 +34,7 @@ enum class Reduction : symm_reduction_t {
   kAnd = SYMM_AND,
   kOr = SYMM_OR,
   kXor = SYMM_XOR,
+  kWeightedSum = SYMM_WEIGHTED_SUM,
 };
 enum class Algorithm : symm_algorithm_t {
   kAuto = SYMM_ALGORITHM_AUTO,

@@ -48,7 +48,8 @@ enum {
   SYMM_MAX = 6,
   SYMM_AND = 7, /* These three take only integers. */
   SYMM_OR = 8,
-  SYMM_XOR = 9
+  SYMM_XOR = 9,
+  SYMM_WEIGHTED_SUM = 10 /* Each element is first multiplied by its own rank's weight. */
 };
 
 /* All give the same bits, but for multimem sums, which have no fixed order. */
@@ -103,6 +104,13 @@ static inline symm_operand_t symm_in_memory(const void* address) {
 
 /* No rank's stream passes it until every rank's has reached it. */
 SYMM_API symm_result_t symm_barrier(symm_group_t* group, symm_stream_t stream);
+
+/* Sets the weights of the weighted sums that follow it in the group's order, which must be of the
+ * same type. Each rank gives one element. If `on_device` it is read when the stream gets there, and
+ * otherwise from host memory before the call returns. */
+SYMM_API symm_result_t symm_share_weight(symm_group_t* group, const void* weight,
+                                         symm_dtype_t dtype, int32_t on_device,
+                                         symm_stream_t stream);
 
 /* `output` is `input` or does not overlap it. */
 SYMM_API symm_result_t symm_all_reduce(symm_group_t* group, const void* input, void* output,

@@ -102,6 +102,9 @@ enum {
   /* A failed collective traps, so that no work queued behind it consumes its output. That ends the
    * CUDA context. GPUs only, and unsafe under MPS. */
   SYMM_GROUP_TRAP_ON_FAILURE = 1,
+  /* A replay of a graph takes its turn among the group's other calls, like an eager one. The graph
+   * gets two event nodes for it, so it cannot be the body of a conditional node. */
+  SYMM_GROUP_ORDER_REPLAYS = 8,
   /* Every rank must agree on the rest. */
   SYMM_GROUP_NO_MULTICAST = 2,
   /* Keeps reductions out of the switch, which promises no order. */
@@ -199,6 +202,14 @@ SYMM_API symm_result_t symm_group_abort(symm_group_t* group);
  * output of that call and of those after it is undefined, and new calls are refused.
  * `culprit` may be NULL; it gets the rank at fault, or -1. */
 SYMM_API symm_result_t symm_group_check(symm_group_t* group, int32_t* culprit);
+/* The same, but a rank that has died is SYMM_ERROR_PEER_GONE even if no call has needed it yet. */
+SYMM_API symm_result_t symm_group_check_ranks(symm_group_t* group, int32_t* culprit);
+/* Gives 1 if all that symm_group_leave would wait for has ended, and otherwise 0. */
+SYMM_API symm_result_t symm_group_is_idle(symm_group_t* group, int32_t* idle);
+/* Puts the later work of `follower` behind the work so far of `leader`, in a graph capture too.
+ * Both are streams of the group's device. */
+SYMM_API symm_result_t symm_group_order_streams(symm_group_t* group, symm_stream_t leader,
+                                                symm_stream_t follower);
 /* Waits for the stream, then checks the group. */
 SYMM_API symm_result_t symm_group_synchronize(symm_group_t* group, symm_stream_t stream);
 

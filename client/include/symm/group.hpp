@@ -42,6 +42,8 @@ class Group {
   explicit Group(symm_group_t* adopted) : handle_(adopted) {}
 
   symm_group_t* get() const { return handle_.get(); }
+  // The handle becomes yours to leave.
+  symm_group_t* release() { return handle_.release(); }
   // False for what a split gives a rank with SYMM_NO_COLOR.
   explicit operator bool() const { return handle_ != nullptr; }
   symm_group_info_t info() const { return detail::GetInfo(symm_group_get_info, get()); }
@@ -94,6 +96,9 @@ class Group {
   }
 
   void Barrier(symm_stream_t stream) const { ThrowIfFailed(symm_barrier(get(), stream)); }
+  void ShareWeight(const void* weight, DataType type, bool on_device, symm_stream_t stream) const {
+    ThrowIfFailed(symm_share_weight(get(), weight, detail::ToC(type), on_device ? 1 : 0, stream));
+  }
   void AllReduce(const void* input, void* output, uint64_t count, DataType type,
                  Reduction reduction, symm_stream_t stream, const CallOptions& options = {}) const {
     const symm_call_options_t c_options = options.ToC();
@@ -102,6 +107,15 @@ class Group {
   }
 
   void Check() const { ThrowIfFailed(symm_group_check(get(), nullptr)); }
+  void CheckRanks() const { ThrowIfFailed(symm_group_check_ranks(get(), nullptr)); }
+  bool Idle() const {
+    int32_t idle = 0;
+    ThrowIfFailed(symm_group_is_idle(get(), &idle));
+    return idle != 0;
+  }
+  void OrderStreams(symm_stream_t leader, symm_stream_t follower) const {
+    ThrowIfFailed(symm_group_order_streams(get(), leader, follower));
+  }
   void Synchronize(symm_stream_t stream) const {
     ThrowIfFailed(symm_group_synchronize(get(), stream));
   }

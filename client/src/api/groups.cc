@@ -28,8 +28,9 @@ absl::StatusOr<bool> WantsFabric(uint32_t flags) {
 }
 
 absl::Status AddFlags(uint32_t flags, JoinOptions& options) {
-  SYMM_RETURN_IF_ERROR(CheckFlags(
-      flags, SYMM_GROUP_TRAP_ON_FAILURE | SYMM_GROUP_NO_MULTICAST | SYMM_GROUP_DETERMINISTIC));
+  SYMM_RETURN_IF_ERROR(CheckFlags(flags, SYMM_GROUP_TRAP_ON_FAILURE | SYMM_GROUP_NO_MULTICAST |
+                                             SYMM_GROUP_DETERMINISTIC | SYMM_GROUP_ORDER_REPLAYS));
+  options.order_replays |= (flags & SYMM_GROUP_ORDER_REPLAYS) != 0;
   options.trap_on_failure |= (flags & SYMM_GROUP_TRAP_ON_FAILURE) != 0;
   options.no_multicast |= (flags & SYMM_GROUP_NO_MULTICAST) != 0;
   options.deterministic |= (flags & SYMM_GROUP_DETERMINISTIC) != 0;
@@ -40,7 +41,8 @@ absl::Status AddFlags(uint32_t flags, JoinOptions& options) {
 uint32_t FlagsOf(const JoinOptions& options) {
   return (options.trap_on_failure ? SYMM_GROUP_TRAP_ON_FAILURE : 0) |
          (options.no_multicast ? SYMM_GROUP_NO_MULTICAST : 0) |
-         (options.deterministic ? SYMM_GROUP_DETERMINISTIC : 0);
+         (options.deterministic ? SYMM_GROUP_DETERMINISTIC : 0) |
+         (options.order_replays ? SYMM_GROUP_ORDER_REPLAYS : 0);
 }
 
 absl::StatusOr<uint64_t> DefaultTimeoutMs() {
@@ -288,6 +290,27 @@ SYMM_API symm_result_t symm_group_check(symm_group_t* group, int32_t* culprit) {
     if (culprit != nullptr) *culprit = verdict.culprit;
     return verdict.status;
   });
+}
+
+SYMM_API symm_result_t symm_group_check_ranks(symm_group_t* group, int32_t* culprit) {
+  return WithMember(group, [&](Member& member) {
+    const Verdict verdict = member.CheckRanks();
+    if (culprit != nullptr) *culprit = verdict.culprit;
+    return verdict.status;
+  });
+}
+
+SYMM_API symm_result_t symm_group_is_idle(symm_group_t* group, int32_t* idle) {
+  return WithMember(group, [&](const Member& member) {
+    SYMM_RETURN_IF_ERROR(CheckNotNull(idle, "the pointer for the result"));
+    *idle = member.Idle() ? 1 : 0;
+    return absl::OkStatus();
+  });
+}
+
+SYMM_API symm_result_t symm_group_order_streams(symm_group_t* group, symm_stream_t leader,
+                                                symm_stream_t follower) {
+  return WithMember(group, [&](const Member& member) { return member.Follow(follower, leader); });
 }
 
 SYMM_API symm_result_t symm_group_synchronize(symm_group_t* group, symm_stream_t stream) {

@@ -1,5 +1,6 @@
 // The C entry points for collectives.
 
+#include "client/src/calls/checks.h"
 #include "client/src/calls/request.h"
 #include "proto/abi/names.h"
 
@@ -33,6 +34,28 @@ SYMM_API symm_result_t symm_barrier(symm_group_t* group, symm_stream_t stream) {
     return member->Submit(
         [&](Queue& queue) { return queue.Launch(member->planner().Barrier(), stream); },
         Operation::kBarrier);
+  });
+}
+
+SYMM_API symm_result_t symm_share_weight(symm_group_t* group, const void* weight,
+                                         symm_dtype_t dtype, int32_t on_device,
+                                         symm_stream_t stream) {
+  return Enter([&] {
+    SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
+    SYMM_ASSIGN_OR_RETURN(const abi::DataType type, CheckType(dtype));
+    SYMM_RETURN_IF_ERROR(CheckNotNull(weight, "the weight"));
+    uint64_t bits = 0;
+    if (on_device != 0) {
+      SYMM_RETURN_IF_ERROR(CheckMemory("weight", weight, ElementBytes(type), 1, *member, stream));
+    } else {
+      std::memcpy(&bits, weight, ElementBytes(type));
+    }
+    const auto steps = member->planner().ShareWeight(type, on_device != 0 ? weight : nullptr, bits);
+    SYMM_RETURN_IF_ERROR(
+        member->Submit([&](Queue& queue) { return queue.Run(steps, Order::kInGroup, stream); },
+                       Operation::kAllGather));
+    member->SetWeightsType(type);
+    return absl::OkStatus();
   });
 }
 

@@ -25,16 +25,20 @@ constexpr bool Same(Enum internal, int external) {
 }
 static_assert(Same(abi::DataType::kBfloat16, SYMM_BFLOAT16) &&
               Same(abi::DataType::kInt8, SYMM_INT8) && Same(abi::DataType::kUint64, SYMM_UINT64) &&
-              Same(abi::Reduction::kXor, SYMM_XOR) &&
+              Same(abi::Reduction::kWeightedSum, SYMM_WEIGHTED_SUM) &&
               Same(Algorithm::kCopyEngine, SYMM_ALGORITHM_COPY_ENGINE));
 
-absl::Status ReadReduction(symm_reduction_t reduction, Request& request) {
-  if (reduction < SYMM_SUM || reduction > SYMM_XOR) {
-    return Invalid("reduction %d is not known: use SYMM_SUM to SYMM_XOR (1 to %d)", reduction,
-                   int{SYMM_XOR});
+absl::Status ReadReduction(const Member& member, symm_reduction_t reduction, Request& request) {
+  if (reduction < SYMM_SUM || reduction > SYMM_WEIGHTED_SUM) {
+    return Invalid("reduction %d is not known: use SYMM_SUM to SYMM_WEIGHTED_SUM (1 to %d)",
+                   reduction, int{SYMM_WEIGHTED_SUM});
   }
   request.reduction = static_cast<abi::Reduction>(reduction);
-  if (reduction < SYMM_AND || IsInteger(request.type)) return absl::OkStatus();
+  if (reduction == SYMM_WEIGHTED_SUM && member.weights_type() != request.type) {
+    return Invalid("the group has no weights of %s: call symm_share_weight first",
+                   NameOf(request.type));
+  }
+  if (!IsBitwise(request.reduction) || IsInteger(request.type)) return absl::OkStatus();
   return Invalid("the reduction \"%s\" takes integers, not %s", NameOf(request.reduction),
                  NameOf(request.type));
 }
@@ -241,7 +245,7 @@ absl::Status ReadChoices(const Member& member, const GivenCall& given, Request& 
   SYMM_ASSIGN_OR_RETURN(const symm_call_options_t options, ReadOptions(given.options, 16));
   SYMM_ASSIGN_OR_RETURN(request.type, CheckType(given.dtype));
   if (kernels::Reduces(given.operation))
-    SYMM_RETURN_IF_ERROR(ReadReduction(given.reduction, request));
+    SYMM_RETURN_IF_ERROR(ReadReduction(member, given.reduction, request));
   SYMM_RETURN_IF_ERROR(ReadScale(given, options.scale, request));
   SYMM_RETURN_IF_ERROR(CheckPeer("root", given.root, member));
   if (options.algorithm < 0 || options.algorithm > SYMM_ALGORITHM_COPY_ENGINE) {

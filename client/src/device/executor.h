@@ -42,6 +42,10 @@ class Queue {
   virtual absl::Status Follow(StreamHandle follower, StreamHandle leader) = 0;
   // A fence behind both the stream's work and the queue's eager launches.
   virtual absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) = 0;
+  // Makes replays of the graphs captured from now on count as eager launches.
+  virtual void OrderReplays() {}
+  // Whether the eager launches have ended.
+  virtual bool Idle() = 0;
   // Refuses new launches, and waits for the eager ones.
   virtual void Close() = 0;
 

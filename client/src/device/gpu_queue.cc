@@ -57,20 +57,22 @@ absl::Status Invalidated() { return Invalid("the stream's graph capture has been
 struct CaptureState {
   bool active = false;
   cuuint64_t id = 0;
+  CUgraph graph = nullptr;
   std::span<const CUgraphNode> frontier = {};  // What the stream's next node will depend on.
 };
 
 absl::StatusOr<CaptureState> CaptureOf(const CudaDriver& cuda, CUstream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   cuuint64_t id = 0;
+  CUgraph graph = nullptr;
   const CUgraphNode* nodes = nullptr;
   const CUgraphEdgeData* edges = nullptr;
   size_t count = 0;
   SYMM_RETURN_IF_ERROR(
-      SYMM_CU(cuda, cuStreamGetCaptureInfo, stream, &status, &id, nullptr, &nodes, &edges, &count));
+      SYMM_CU(cuda, cuStreamGetCaptureInfo, stream, &status, &id, &graph, &nodes, &edges, &count));
   if (status == CU_STREAM_CAPTURE_STATUS_INVALIDATED) return Invalidated();
   if (status == CU_STREAM_CAPTURE_STATUS_NONE) return CaptureState();
-  return CaptureState{true, id, {nodes, count}};
+  return CaptureState{true, id, graph, {nodes, count}};
 }
 
 }  // namespace
@@ -174,7 +176,7 @@ absl::Status GpuQueue::IssueEagerly(Work work, CUstream stream) {
   // A handle can be reused, or mean another stream on another thread; an ID cannot.
   auto stream_id = last_stream_id_;
   SYMM_RETURN_IF_ERROR(SYMM_CU(gpu_.cuda, cuStreamGetId, stream, &stream_id));
-  if (stream_id != last_stream_id_) {
+  if (stream_id != last_stream_id_ || replays_may_intervene_) {
     SYMM_RETURN_IF_ERROR(SYMM_CU(gpu_.cuda, cuStreamWaitEvent, stream, last_launch_, 0));
   }
   SYMM_RETURN_IF_ERROR(work(stream));
@@ -194,10 +196,29 @@ absl::Status GpuQueue::IssueInCapture(Work work, CUstream stream) {
     SYMM_RETURN_IF_ERROR(SYMM_CU(gpu_.cuda, cuStreamUpdateCaptureDependencies, stream,
                                  &capture.last, nullptr, 1, CU_STREAM_ADD_CAPTURE_DEPENDENCIES));
   }
+  if (orders_replays_ && capture.record == nullptr) {
+    replays_may_intervene_ = true;
+    SYMM_RETURN_IF_ERROR(
+        SYMM_CU(gpu_.cuda, cuStreamWaitEvent, stream, last_launch_, CU_EVENT_WAIT_EXTERNAL));
+  }
   SYMM_RETURN_IF_ERROR(work(stream));
   SYMM_ASSIGN_OR_RETURN(const CaptureState after, CaptureOf(gpu_.cuda, stream));
+  CUgraphNode earlier = capture.last;
   if (!after.frontier.empty()) capture.last = after.frontier.back();
-  return absl::OkStatus();
+  return orders_replays_ ? MoveRecord(after.graph, capture, earlier) : absl::OkStatus();
+}
+
+// A graph has one record, beside the stream. One in the stream after each launch would keep the
+// next from overlapping it.
+absl::Status GpuQueue::MoveRecord(CUgraph graph, Capture& capture, CUgraphNode earlier) const {
+  if (capture.record == nullptr) {
+    return SYMM_CU(gpu_.cuda, cuGraphAddEventRecordNode, &capture.record, graph, &capture.last, 1,
+                   last_launch_);
+  }
+  SYMM_RETURN_IF_ERROR(
+      SYMM_CU(gpu_.cuda, cuGraphRemoveDependencies, graph, &earlier, &capture.record, nullptr, 1));
+  return SYMM_CU(gpu_.cuda, cuGraphAddDependencies, graph, &capture.last, &capture.record, nullptr,
+                 1);
 }
 
 absl::Status GpuQueue::IssueUnordered(Work work, CUstream stream) {
@@ -231,6 +252,18 @@ absl::StatusOr<std::shared_ptr<Fence>> GpuQueue::Mark(StreamHandle stream) {
   SYMM_ASSIGN_OR_RETURN(fences[0], RecordFence(gpu_, static_cast<CUstream>(stream), last_launch_));
   for (const auto& [id, fence] : unordered_) fences.push_back(fence);
   return std::make_shared<AllFences>(std::move(fences));
+}
+
+void GpuQueue::OrderReplays() {
+  const std::scoped_lock lock(mutex_);
+  orders_replays_ = true;
+}
+
+bool GpuQueue::Idle() {
+  const ScopedSetUp scope(gpu_.cuda, gpu_.context);
+  const std::scoped_lock lock(mutex_);
+  return gpu_.cuda.cuEventQuery(last_launch_) != CUDA_ERROR_NOT_READY &&
+         std::ranges::all_of(unordered_, [](const auto& entry) { return entry.second->Passed(); });
 }
 
 void GpuQueue::Close() {

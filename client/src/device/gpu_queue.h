@@ -34,12 +34,15 @@ class GpuQueue final : public Queue {
   absl::Status Run(std::span<const kernels::Step> steps, Order order, StreamHandle handle) override;
   absl::Status Follow(StreamHandle follower, StreamHandle leader) override;
   absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) override;
+  void OrderReplays() override;
+  bool Idle() override;
   void Close() override;
 
  private:
   struct Capture {
     cuuint64_t id = 0;
     CUgraphNode last = nullptr;
+    CUgraphNode record = nullptr;  // Of last_launch_, behind `last`, if replays are ordered.
   };
 
   GpuQueue(const Gpu& gpu, const KernelTable& kernels) : gpu_(gpu), kernels_(kernels) {}
@@ -52,6 +55,7 @@ class GpuQueue final : public Queue {
   absl::Status Issue(Work work, Order order, CUstream stream);
   absl::Status IssueEagerly(Work work, CUstream stream);
   absl::Status IssueInCapture(Work work, CUstream stream);
+  absl::Status MoveRecord(CUgraph graph, Capture& capture, CUgraphNode earlier) const;
   absl::Status IssueUnordered(Work work, CUstream stream);
 
   const Gpu gpu_;
@@ -61,6 +65,8 @@ class GpuQueue final : public Queue {
 
   std::mutex mutex_;  // Guards the rest.
   bool closed_ = false;
+  bool orders_replays_ = false;
+  bool replays_may_intervene_ = false;
   // Recorded after every eager launch: its stream may be gone by the time another is used.
   CUevent last_launch_ = nullptr;
   CUevent relay_ = nullptr;  // A wait takes an event as it stands, so one serves every Follow.

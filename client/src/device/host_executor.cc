@@ -104,6 +104,11 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
     return std::make_shared<HostFence>(std::move(milestones));
   }
 
+  bool Idle() override {
+    const std::scoped_lock lock(mutex_);
+    return HostFence(Outstanding()).Passed();
+  }
+
   void Close() override {
     std::unique_lock lock(mutex_);
     closed_ = true;

@@ -180,4 +180,14 @@ Verdict ReadVerdict(const abi::StatusPage& page) {
   return {};
 }
 
+Verdict FindLoss(const abi::StatusPage& page) {
+  for (int rank = 0; rank < abi::kMaxRanks; ++rank) {
+    if ((abi::LoadWord(page.lost.words[rank / 64]) >> rank % 64 & 1) == 0) continue;
+    return {Error(absl::StatusCode::kAborted, "rank %d died, or exited without leaving the group",
+                  rank),
+            rank};
+  }
+  return {};
+}
+
 }  // namespace symm::client

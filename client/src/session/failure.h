@@ -22,5 +22,7 @@ inline bool HasFailed(const abi::StatusPage& page) {
 
 // OK if the page shows neither a failure nor an abort.
 Verdict ReadVerdict(const abi::StatusPage& page);
+// OK if it shows no rank as lost.
+Verdict FindLoss(const abi::StatusPage& page);
 
 }  // namespace symm::client

@@ -46,6 +46,7 @@ OfferedBuffer Member::PrepareDevice(const v1::JoinReply& joined) {
   SYMM_RETURN_IF_ERROR(CheckReach(joined, device));
   const kernels::ScratchLayout layout = kernels::Planner::LayoutFor(shape_);
   SYMM_ASSIGN_OR_RETURN(queue_, device.executor->OpenQueue(page_, shape_.max_blocks));
+  if (options_.order_replays) queue_->OrderReplays();
   SYMM_ASSIGN_OR_RETURN(
       auto scratch, seat_.session->Allocate(
                         device, layout.bytes,
@@ -138,6 +139,12 @@ Verdict Member::Check() {
   const std::scoped_lock lock(mutex_);
   if (verdict_.status.ok()) verdict_ = {Annotate(now.status, "group " + Quote(name_)), now.culprit};
   return verdict_;
+}
+
+Verdict Member::CheckRanks() {
+  if (HasFailed(page())) return Check();
+  const Verdict loss = FindLoss(page());
+  return {Annotate(loss.status, "group " + Quote(name_)), loss.culprit};
 }
 
 absl::Status Member::CheckUsable() {

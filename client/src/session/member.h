@@ -26,6 +26,7 @@ struct JoinOptions {
   bool trap_on_failure = false;
   bool no_multicast = false;
   bool deterministic = false;
+  bool order_replays = false;
 };
 
 enum class Regrouping : uint8_t { kShrink, kReplace };
@@ -46,7 +47,9 @@ class Member {
   void SetTrap(bool trap) { abi::StoreWord(page().trap, trap ? 1 : 0); }
   // The first failure, for good.
   Verdict Check();
-  // The same, or that the rank has left.
+  // The same, or that a rank is lost.
+  Verdict CheckRanks();
+  // The first failure, or that this rank has left.
   absl::Status CheckUsable();
 
   // Splits and rendezvous are matched by number, so take one in the order that the caller asked.
@@ -61,6 +64,13 @@ class Member {
   absl::StatusOr<WindowView> MakeWindow(const WindowTerms& terms,
                                         const OfferedBuffer& buffer) const;
   void SetPadBytes(uint64_t bytes) { pad_bytes_ = bytes; }
+  // That of the weights last shared.
+  abi::DataType weights_type() const { return weights_type_; }
+  void SetWeightsType(abi::DataType type) { weights_type_ = type; }
+  bool Idle() const { return queue_->Idle(); }
+  absl::Status Follow(StreamHandle follower, StreamHandle leader) const {
+    return queue_->Follow(follower, leader);
+  }
   // A fence behind the stream and this member's collectives.
   absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream);
 
@@ -113,6 +123,7 @@ class Member {
 
   std::atomic<bool> leaving_{false};
   std::atomic<uint64_t> pad_bytes_{options_.pad_bytes};
+  std::atomic<abi::DataType> weights_type_{abi::DataType::kNone};
   mutable std::mutex mutex_;  // Guards the rest.
   // While this rank is regrouping: its place in the next generation, once it has one.
   mutable std::shared_ptr<std::optional<v1::MemberId>> successor_;

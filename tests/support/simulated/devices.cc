@@ -273,6 +273,12 @@ CUresult cuCtxGetCurrent(CUcontext* context) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuCtxGetDevice(CUdevice* device) {
+  SYMM_ENTER_WITH_CONTEXT();
+  *device = DeviceOf(CurrentGpu());
+  return CUDA_SUCCESS;
+}
+
 CUresult cuCtxPushCurrent(CUcontext context) {
   SYMM_ENTER();
   if (context == nullptr || stack.depth == stack.entries.size()) return CUDA_ERROR_INVALID_VALUE;

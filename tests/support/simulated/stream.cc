@@ -23,12 +23,8 @@ struct CUevent_st {
   std::mutex mutex = {};
   Record last = {};
 };
-struct CUgraph_st {
-  std::vector<symm::simulated::Task> tasks;
-};
-struct CUgraphExec_st {
-  std::vector<symm::simulated::Task> tasks;
-};
+struct CUgraph_st : symm::simulated::Graph {};
+struct CUgraphExec_st : symm::simulated::Graph {};
 // NOLINTEND(readability-identifier-naming)
 
 namespace symm::simulated {
@@ -66,7 +62,7 @@ std::shared_ptr<Stream> Stream::Find(CUstream handle) {
 void Stream::Submit(Task task) {
   if (const std::shared_ptr<Capture> open = capture()) {
     const std::scoped_lock lock(open->mutex);
-    open->tasks.push_back(std::move(task));
+    open->graph.tasks.push_back(std::move(task));
     return;
   }
   thread_.Enqueue([task = std::move(task), processors = processors_] { task(*processors); });
@@ -123,8 +119,15 @@ CUresult cuStreamGetId(CUstream handle, unsigned long long* id) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned /*flags*/) {
+CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags) {
   SYMM_ENTER_WITH_STREAM(handle);
+  if (flags == CU_EVENT_WAIT_EXTERNAL) {
+    const std::shared_ptr<Capture> capture = stream->capture();
+    if (capture == nullptr) return CUDA_ERROR_ILLEGAL_STATE;
+    const std::scoped_lock lock(capture->mutex);
+    capture->graph.waits.push_back(event);
+    return CUDA_SUCCESS;
+  }
   const CUevent_st::Record record = event->Last();
   if (record.capture != nullptr) {
     stream->Join(record.capture);
@@ -204,18 +207,19 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
   if (capture == nullptr) return CUDA_ERROR_ILLEGAL_STATE;
   capture->open = false;
   const std::scoped_lock lock(capture->mutex);
-  *graph = new CUgraph_st{std::move(capture->tasks)};
+  *graph = new CUgraph_st{std::move(capture->graph)};
   return CUDA_SUCCESS;
 }
 
 // A capture has no nodes to show, or to depend on.
 CUresult cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id,
-                                CUgraph* /*graph*/, const CUgraphNode** /*nodes*/,
+                                CUgraph* graph, const CUgraphNode** /*nodes*/,
                                 const CUgraphEdgeData** /*edges*/, size_t* count) {
   SYMM_ENTER_WITH_STREAM(handle);
   const std::shared_ptr<Capture> capture = stream->capture();
   *status = capture != nullptr ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
   if (id != nullptr && capture != nullptr) *id = capture->id;
+  if (graph != nullptr) *graph = reinterpret_cast<CUgraph>(capture.get());
   if (count != nullptr) *count = 0;
   return CUDA_SUCCESS;
 }
@@ -231,16 +235,43 @@ CUresult cuStreamUpdateCaptureDependencies(CUstream handle, CUgraphNode* /*nodes
   return stream->capture() != nullptr ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_STATE;
 }
 
+// These three take only the graph of a capture under way.
+CUresult cuGraphAddEventRecordNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* /*after*/,
+                                   size_t /*count*/, CUevent event) {
+  SYMM_ENTER();
+  auto* capture = reinterpret_cast<Capture*>(graph);
+  const std::scoped_lock lock(capture->mutex);
+  capture->graph.records.push_back(event);
+  *node = reinterpret_cast<CUgraphNode>(event);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddDependencies(CUgraph /*graph*/, const CUgraphNode* /*from*/,
+                                const CUgraphNode* /*to*/, const CUgraphEdgeData* /*edges*/,
+                                size_t /*count*/) {
+  SYMM_ENTER();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphRemoveDependencies(CUgraph /*graph*/, const CUgraphNode* /*from*/,
+                                   const CUgraphNode* /*to*/, const CUgraphEdgeData* /*edges*/,
+                                   size_t /*count*/) {
+  SYMM_ENTER();
+  return CUDA_SUCCESS;
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph,
                                      unsigned long long /*flags*/) {
   SYMM_ENTER_WITH_CONTEXT();
-  *executable = new CUgraphExec_st{graph->tasks};
+  *executable = new CUgraphExec_st{*graph};
   return CUDA_SUCCESS;
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
   SYMM_ENTER_WITH_STREAM(handle);
+  for (CUevent event : executable->waits) SYMM_CHECK_CU(cuStreamWaitEvent(handle, event, 0));
   for (const Task& task : executable->tasks) stream->Submit(task);
+  for (CUevent event : executable->records) SYMM_CHECK_CU(cuEventRecord(event, handle));
   return CUDA_SUCCESS;
 }
 

@@ -27,12 +27,19 @@ class Processors {
 
 using Task = std::function<void(Processors&)>;
 
-// A graph's tasks, in the order captured. Replaying them in that order keeps every dependency.
+// Replaying the tasks in the order captured keeps every dependency within one rank. Event nodes
+// stand at the two ends.
+struct Graph {
+  std::vector<CUevent> waits;
+  std::vector<Task> tasks;
+  std::vector<CUevent> records;
+};
+
 struct Capture {
   uint64_t id = 0;
   std::atomic<bool> open{true};
   std::mutex mutex;
-  std::vector<Task> tasks;  // Guarded by mutex.
+  Graph graph;  // Guarded by mutex.
 };
 
 class Stream {
