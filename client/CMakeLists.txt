@@ -50,3 +50,4 @@ target_include_directories(symm INTERFACE
   $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/layers/public>)
 
 add_subdirectory(gemm)
+add_subdirectory(nccl)

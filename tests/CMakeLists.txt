@@ -42,6 +42,7 @@ add_dependencies(symm_tests member_program rank_program simulated_driver symmctl
 
 include(data_plane.cmake)
 include(isolation.cmake)
+include(nccl/targets.cmake)
 include(recovery.cmake)
 include(service.cmake)
 

@@ -14,7 +14,7 @@ nanobind_add_module(symm_python NB_SUPPRESS_WARNINGS NOSTRIP
   native/groups.cc native/memory.cc native/module.cc native/signals.cc native/streams.cc)
 symm_expose_folder(symm_python PRIVATE common native)
 target_link_libraries(symm_python PRIVATE symm::symm symm_warnings)
-add_dependencies(symm_python symm_gemm)
+add_dependencies(symm_python nccl symm_gemm)
 set_target_properties(symm_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib")
 

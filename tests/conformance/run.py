@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Runs PyTorch's own tests of symmetric memory on symm, with four ranks, and counts the outcomes.
+"""Runs PyTorch's own tests of symmetric memory and NCCL on symm, with four ranks, and counts the outcomes.
 
-FOLDER has test_symmetric_memory.py and test_nvshmem_triton.py, from PyTorch's test/distributed.
-They need `expecttest`. Some of them trap, so do not run them under MPS.
+FOLDER has test_symmetric_memory.py, test_nvshmem_triton.py and test_nccl.py, from PyTorch's
+test/distributed. They need `expecttest`. Some of them trap, so do not run them under MPS.
 """
 
 import argparse
@@ -19,11 +19,14 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import symm
+
 # The file, and how many of its cases must pass on GPUs without multicast.
 SUITES = {
     "triton": ("test_nvshmem_triton.py", 37),
     "torch-kernels": ("test_symmetric_memory.py", 48),
     "symm-kernels": ("test_symmetric_memory.py", 83),
+    "nccl": ("test_nccl.py", 3),
 }
 
 
@@ -49,9 +52,16 @@ def watch(process, report, timeout):
 def attempt(options, plan):
     """Runs the cases that are not done, up to the first that fails."""
     with tempfile.NamedTemporaryFile("r") as report, tempfile.TemporaryFile("w+") as log:
+        command = [sys.executable, Path(__file__).with_name("wrapper.py")]
+        if plan["suite"] == "nccl":
+            command[:0] = [Path(symm.__file__).parent / "bin/symmctl", "run", "--nccl", "--"]
         process = subprocess.Popen(
-            [sys.executable, Path(__file__).with_name("wrapper.py")],
-            env={**os.environ, "SYMM_CONFORMANCE": json.dumps({**plan, "report": report.name})},
+            command,
+            env={
+                **os.environ,
+                **({"TORCH_SYMMMEM": "NCCL"} if plan["suite"] == "nccl" else {}),
+                "SYMM_CONFORMANCE": json.dumps({**plan, "report": report.name}),
+            },
             stdout=log,
             stderr=log,
             start_new_session=True,

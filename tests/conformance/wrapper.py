@@ -75,8 +75,13 @@ def order_the_native_matmul():
 
 
 def load():
-    symm_mem.set_backend("SYMM")
-    use_the_symm_backend()
+    if PLAN["suite"] == "nccl":
+        symm.torch.answer_to()
+        # The file has an older spelling.
+        common_distributed.MultiProcContinousTest = common_distributed.MultiProcContinuousTest
+    else:
+        symm_mem.set_backend("SYMM")
+        use_the_symm_backend()
     common_distributed.skip_if_lt_x_gpu = common_utils.requires_cuda_p2p_access = no_condition
     if PLAN["suite"] == "triton":
         prepare_triton()
@@ -89,7 +94,8 @@ def load():
     sys.dont_write_bytecode = True
     sys.path.insert(0, str(Path(PLAN["file"]).parent))
     module = importlib.import_module(Path(PLAN["file"]).stem)
-    tests = getattr(module, PLAN["class"])
+    # A class of tests for each kind of device is replaced by one for each.
+    tests = getattr(module, PLAN["class"] + "CUDA", None) or getattr(module, PLAN["class"])
     tests.world_size = RANKS
     if ON_GPU:
         tests.device = property(

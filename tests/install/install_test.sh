@@ -46,3 +46,13 @@ grep -qx 'rank 2 read 100 from rank 0' <<<"$output" || fail "peer_table printed:
 [ "$(readlink "/proc/$daemon/exe")" = "$(realpath "$prefix")/bin/symmd" ] || fail "another symmd was started"
 output=$("$prefix/bin/symmctl" run -n 2 -- built/all_reduce)
 grep -q '16777216 .* correct on every rank' <<<"$output" || fail "all_reduce printed: $output"
+
+cat >id.c <<'END'
+#include <dlfcn.h>
+int main(void) {
+  char id[128];
+  return ((int (*)(char*))dlsym(dlopen("libnccl.so.2", RTLD_NOW), "ncclGetUniqueId"))(id);
+}
+END
+cc id.c -o id
+"$prefix/bin/symmctl" run --nccl -- ./id || fail "the moved libnccl made no ID"

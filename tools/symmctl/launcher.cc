@@ -6,12 +6,14 @@
 
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 #include <iostream>
 #include <map>
 #include <random>
 
 #include "platform/environment.h"
 #include "platform/process.h"
+#include "platform/text.h"
 #include "proto/rules.h"
 #include "tools/symmctl/mps.h"
 
@@ -93,30 +95,74 @@ sigset_t BlockSignals() {
   return signals;
 }
 
+// Only preloading wins over the RPATH by which PyTorch finds NCCL.
+absl::Status PreloadNccl(Command& command) {
+  const std::filesystem::path prefix =
+      std::filesystem::path(PathOfThisBinary()).parent_path().parent_path();
+  const std::string library = prefix / "lib/nccl/libnccl.so.2";
+  if (access(library.c_str(), R_OK) != 0) return SystemError(errno, "read " + Quote(library));
+  if (library.find_first_of(":;$") != std::string::npos) {
+    return Invalid(
+        "%s cannot name %s: install symm at a path with no colon, semicolon or dollar sign",
+        env::kPreload, Quote(library));
+  }
+  // LD_PRELOAD cannot have a space in a path.
+  const bool by_name = library.find(' ') != std::string::npos;
+  if (by_name) {
+    const std::optional<std::string> folders = env::Get(env::kLibraryPath);
+    command.environment[env::kLibraryPath] =
+        (prefix / "lib/nccl").string() + (folders.has_value() ? ":" + *folders : "");
+  }
+  const std::optional<std::string> others = env::Get(env::kPreload);
+  command.environment[env::kPreload] =
+      (others.has_value() ? *others + ":" : "") + (by_name ? "libnccl.so.2" : library);
+  command.environment[env::kVllmNccl] = library;
+  return absl::OkStatus();
+}
+
+// With nothing to supervise, the program gets this process and its terminal. Returns if it cannot.
+int Become(Command command) {
+  for (const auto& [name, value] : command.environment) setenv(name.c_str(), value.c_str(), 1);
+  std::vector<char*> arguments;
+  arguments.reserve(command.arguments.size() + 1);
+  for (std::string& argument : command.arguments) arguments.push_back(argument.data());
+  arguments.push_back(nullptr);
+  execvp(arguments[0], arguments.data());
+  const int error = errno;
+  std::cerr << "symmctl: " << SystemError(error, "run " + Quote(arguments[0])).message() << '\n';
+  return error == ENOENT ? 127 : 126;
+}
+
 }  // namespace
 
 absl::StatusOr<int> Launch(const LaunchOptions& options) {
   const std::string group =
       options.group.value_or(absl::StrFormat("run-%08x", std::random_device()()));
-  SYMM_RETURN_IF_ERROR(CheckRank(0, options.ranks));
+  const bool ranked = options.ranks != 0 || !options.nccl;
+  if (ranked) SYMM_RETURN_IF_ERROR(CheckRank(0, options.ranks));
   SYMM_RETURN_IF_ERROR(CheckName("group name", group));
 
-  const sigset_t signals = BlockSignals();
-  std::unique_ptr<MpsServer> mps;
   const UniqueFd null(open("/dev/null", O_RDONLY | O_CLOEXEC));
   Command command{
       .arguments = options.command, .own_process_group = true, .inherit_other_descriptors = true};
+  if (options.nccl) SYMM_RETURN_IF_ERROR(PreloadNccl(command));
+  if (!ranked && !options.mps) return Become(command);
+
+  const sigset_t signals = BlockSignals();
+  std::unique_ptr<MpsServer> mps;
   if (options.mps) {
     SYMM_ASSIGN_OR_RETURN(mps, MpsServer::Start());
-    command.environment = mps->Environment();
+    command.environment.merge(mps->Environment());
   }
   command.environment[env::kGroup] = group;
-  command.environment[env::kWorldSize] = std::to_string(options.ranks);
-  command.environment[env::kLocalWorldSize] = std::to_string(options.ranks);
 
   Ranks ranks;
-  for (int rank = 0; rank < options.ranks; ++rank) {
-    command.environment[env::kRank] = command.environment[env::kLocalRank] = std::to_string(rank);
+  for (int rank = 0; rank < std::max(options.ranks, 1); ++rank) {
+    if (ranked) {
+      command.environment[env::kRank] = command.environment[env::kLocalRank] = std::to_string(rank);
+      command.environment[env::kWorldSize] = command.environment[env::kLocalWorldSize] =
+          std::to_string(options.ranks);
+    }
     // Reading the terminal from another process group would stop the rank.
     command.input = rank == 0 && isatty(STDIN_FILENO) == 0 ? -1 : null.get();
     const absl::StatusOr<pid_t> pid = Spawn(command);

@@ -10,10 +10,11 @@
 namespace symm::ctl {
 
 struct LaunchOptions {
-  int ranks = 0;
+  int ranks = 0;  // 0, with `nccl`: run it once, as a program that starts its own ranks.
   std::optional<std::string> group = {};  // Unset: make up a name.
   bool mps = false;
   std::vector<std::string> command = {};
+  bool nccl = false;
 };
 
 // Runs the command once for each rank, and passes on signals. Once a rank fails the rest are

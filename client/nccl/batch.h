@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "client/nccl/call.h"
+#include "client/nccl/set_up.h"
+
+namespace symm::nccl {
+
+// What a thread has asked for since its outermost ncclGroupStart. Outside a group, what is added
+// is done at once.
+class Batch {
+ public:
+  static Batch& OfThisThread();
+
+  void Open() { ++depth_; }
+  NcclResult Close();
+
+  NcclResult Add(Call call);
+  NcclResult Add(SetUp set_up);
+  // Once one of a group's calls has been refused, its end does nothing but repeat that.
+  void Spoil(const Failure& failure);
+
+ private:
+  int depth_ = 0;
+  std::vector<Call> calls_;
+  std::vector<SetUp> set_ups_;
+  std::optional<Failure> failure_;
+};
+
+}  // namespace symm::nccl

@@ -1,0 +1,79 @@
+#include "client/nccl/call.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace symm::nccl {
+namespace {
+
+struct Operands {
+  symm_operand_t input;
+  symm_operand_t output;
+};
+
+// Every rank must come to the same choice. NCCL's rule ensures that only when both buffers are in
+// symmetric windows, and not for a rooted call, where most ranks pass only one.
+Operands OperandsOf(const Call& call) {
+  const Operands plain{symm_in_memory(call.input), symm_in_memory(call.output)};
+  const bool splits = call.kind == Kind::kReduceScatter || call.kind == Kind::kAllToAll;
+  const bool joins = call.kind == Kind::kAllGather || call.kind == Kind::kAllToAll;
+  if (!splits && !joins && call.kind != Kind::kAllReduce) return plain;
+  const Communicator& communicator = *call.communicator;
+  const size_t whole = call.bytes * communicator.info().size;
+  const auto input = communicator.InWindow(call.input, splits ? whole : call.bytes);
+  if (!input.has_value()) return plain;
+  const auto output = communicator.InWindow(call.output, joins ? whole : call.bytes);
+  return output.has_value() ? Operands{*input, *output} : plain;
+}
+
+symm_result_t LaunchCollective(const Call& call, symm_stream_t stream) {
+  symm_group_t* group = call.communicator->group();
+  if (const std::optional<Weight>& weight = call.weight) {
+    const bool on_device = weight->on_device != nullptr;
+    ThrowIfFailed(symm_share_weight(group, on_device ? weight->on_device : &weight->bits, call.type,
+                                    on_device ? 1 : 0, stream));
+  }
+  const auto [in, out] = OperandsOf(call);
+  const symm_call_options_t options{sizeof(options), SYMM_ALGORITHM_AUTO,
+                                    std::min(call.max_blocks, call.communicator->info().max_blocks),
+                                    0};
+  switch (call.kind) {
+    case Kind::kAllReduce:
+      return symm_all_reduce_operands(group, in, out, call.count, call.type, call.reduction,
+                                      &options, stream);
+    case Kind::kReduceScatter:
+      return symm_reduce_scatter(group, in, out, call.count, call.type, call.reduction, &options,
+                                 stream);
+    case Kind::kReduce:
+      return symm_reduce(group, in, out, call.count, call.type, call.reduction, call.peer, &options,
+                         stream);
+    case Kind::kAllGather:
+      return symm_all_gather(group, in, out, call.count, call.type, &options, stream);
+    case Kind::kAllToAll:
+      return symm_all_to_all(group, in, out, call.count, call.type, &options, stream);
+    case Kind::kBroadcast:
+      return symm_broadcast(group, in, out, call.count, call.type, call.peer, &options, stream);
+    case Kind::kGather:
+      return symm_gather(group, in, out, call.count, call.type, call.peer, &options, stream);
+    default:
+      return symm_scatter(group, in, out, call.count, call.type, call.peer, &options, stream);
+  }
+}
+
+}  // namespace
+
+void Launch(std::span<const Call> calls, symm_stream_t stream) {
+  if (!calls[0].transfers()) return ThrowIfFailed(LaunchCollective(calls[0], stream));
+  std::vector<symm_transfer_t> transfers;
+  transfers.reserve(calls.size());
+  for (const Call& call : calls) {
+    const bool sends = call.kind == Kind::kSend;
+    transfers.push_back({sends ? SYMM_SEND : SYMM_RECEIVE, call.peer,
+                         sends ? const_cast<void*>(call.input) : call.output, call.count,
+                         call.type});
+  }
+  ThrowIfFailed(symm_send_receive(calls[0].communicator->group(), transfers.data(),
+                                  transfers.size(), stream));
+}
+
+}  // namespace symm::nccl

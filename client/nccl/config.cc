@@ -1,0 +1,97 @@
+#include "client/nccl/config.h"
+
+#include <absl/strings/numbers.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstring>
+
+#include "client/nccl/errors.h"
+#include "platform/environment.h"
+#include "platform/text.h"
+
+namespace symm::nccl {
+namespace {
+
+constexpr int kUnset = INT_MIN;
+
+struct Header {
+  size_t size;
+  uint32_t magic;
+  uint32_t version;
+};
+
+struct CommunicatorFields {
+  Header header = {};
+  int blocking = kUnset;
+  int cluster_size = kUnset;
+  int min_blocks = kUnset;
+  int max_blocks = kUnset;
+};
+
+struct CallFields {
+  Header header = {};
+  const void* extensions = nullptr;
+  int min_blocks = kUnset;
+  int max_blocks = kUnset;
+  int switch_blocks = kUnset;
+  int cluster_size = kUnset;
+  const char* algorithms = nullptr;
+  int forces_algorithms = 1;
+  int policy = kUnset;
+  uint64_t tag = 0;
+  const void* launch_event = nullptr;
+};
+
+// An older program's struct is shorter, and a newer one's longer.
+template <typename Fields>
+Fields Read(const void* given, const char* initializer) {
+  Fields fields;
+  std::memcpy(&fields.header, given, sizeof(Header));
+  Require(fields.header.magic == 0xcafe'beef && fields.header.size >= sizeof(Header),
+          "the configuration is not initialised: start from %s", initializer);
+  std::memcpy(static_cast<void*>(&fields), given, std::min(fields.header.size, sizeof(Fields)));
+  for (const int blocks : {fields.min_blocks, fields.max_blocks})
+    Require(blocks == kUnset || blocks > 0, "%d is no number of CTAs: use 1 or more", blocks);
+  Require(fields.max_blocks == kUnset || fields.min_blocks <= fields.max_blocks,
+          "minCTAs %d is above maxCTAs %d", fields.min_blocks, fields.max_blocks);
+  return fields;
+}
+
+int Variable(const char* name, int least, int most, int otherwise) {
+  const auto text = env::Get(name);
+  if (!text.has_value()) return otherwise;
+  int value = 0;
+  Require(absl::SimpleAtoi(*text, &value) && value >= least && value <= most,
+          "%s is %s: use %d to %d", name, Quote(*text), least, most);
+  return value;
+}
+
+}  // namespace
+
+Config ReadConfig(const void* given, Config otherwise) {
+  Config config = otherwise;
+  if (given != nullptr) {
+    const auto fields = Read<CommunicatorFields>(given, "NCCL_CONFIG_INITIALIZER");
+    Require(fields.blocking == kUnset || fields.blocking == 0 || fields.blocking == 1,
+            "blocking is %d: use 0 or 1", fields.blocking);
+    config = {fields.blocking != 0, static_cast<uint32_t>(std::max(fields.max_blocks, 0))};
+  }
+  return {Variable(env::kNcclBlocking, 0, 1, config.blocking ? 1 : 0) != 0,
+          static_cast<uint32_t>(
+              Variable(env::kNcclMaxBlocks, 1, INT_MAX, static_cast<int>(config.max_blocks)))};
+}
+
+uint32_t ReadCallConfig(const void* given) {
+  if (given == nullptr) return 0;
+  const auto fields = Read<CallFields>(given, "NCCL_COLLCONFIG_INITIALIZER");
+  if (fields.algorithms != nullptr && *fields.algorithms != '\0' && fields.forces_algorithms != 0) {
+    Throw(kNcclInvalidUsage, "symm has none of NCCL's algorithms, so it cannot force %s",
+          Quote(fields.algorithms));
+  }
+  if (fields.launch_event != nullptr)
+    Throw(kNcclInvalidUsage, "symm records no launchCompletionEvent");
+  return std::max(fields.max_blocks, 0);
+}
+
+}  // namespace symm::nccl

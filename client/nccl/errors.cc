@@ -1,0 +1,81 @@
+#include "client/nccl/errors.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+
+#include <cstdio>
+#include <mutex>
+
+#include "platform/environment.h"
+
+namespace symm::nccl {
+namespace {
+
+NcclResult ResultFor(const Exception& error) {
+  switch (error.result()) {
+    case SYMM_ERROR_INVALID_ARGUMENT:
+      return kNcclInvalidArgument;
+    case SYMM_ERROR_UNSUPPORTED:
+    case SYMM_ERROR_RANK_TAKEN:
+    case SYMM_ERROR_MISMATCH:
+      return kNcclInvalidUsage;
+    case SYMM_ERROR_TIMEOUT:
+      return kNcclTimeout;
+    case SYMM_ERROR_PEER_GONE:
+    case SYMM_ERROR_ABORTED:
+      return kNcclRemoteError;
+    default:
+      return absl::StrContains(error.what(), "CUDA_ERROR") ? kNcclCudaError : kNcclSystemError;
+  }
+}
+
+struct Latest {
+  static Latest& Get() {
+    static auto* const latest = new Latest;
+    return *latest;
+  }
+
+  std::mutex mutex;
+  std::string text;
+};
+
+bool PrintsErrors() {
+  const std::string level = absl::AsciiStrToUpper(env::Get(env::kNcclDebug).value_or(""));
+  return level == "WARN" || level == "INFO" || level == "TRACE";
+}
+
+}  // namespace
+
+Failure Caught() {
+  try {
+    throw;
+  } catch (const Failure& failure) {
+    return failure;
+  } catch (const Exception& error) {
+    const char* advice =
+        error.result() == SYMM_ERROR_TIMEOUT ? "; SYMM_TIMEOUT sets how long to wait" : "";
+    return {ResultFor(error), error.what() + std::string(advice)};
+  } catch (const std::exception& error) {
+    return {kNcclSystemError, error.what()};
+  }
+}
+
+NcclResult Report(const Failure& failure) {
+  const std::string text = std::string("symm: ") + failure.what();
+  Latest& latest = Latest::Get();
+  const std::scoped_lock lock(latest.mutex);
+  // A watchdog may poll the same failure many times a second.
+  if (text != latest.text && PrintsErrors()) absl::FPrintF(stderr, "%s\n", text);
+  latest.text = text;
+  return failure.result();
+}
+
+const char* LastError() {
+  thread_local std::string copy;
+  Latest& latest = Latest::Get();
+  const std::scoped_lock lock(latest.mutex);
+  copy = latest.text;
+  return copy.c_str();
+}
+
+}  // namespace symm::nccl

@@ -1,0 +1,85 @@
+// The entry points that ask about a communicator, or end it.
+
+#include "client/nccl/batch.h"
+#include "client/nccl/entries.h"
+#include "client/nccl/process.h"
+
+namespace symm::nccl {
+namespace {
+
+symm_group_info_t InfoOf(const void* comm) {
+  const auto communicator = FindCommunicator(comm);
+  communicator->CheckCreated();
+  return communicator->info();
+}
+
+NcclResult Defer(const std::shared_ptr<Communicator>& communicator, bool blocking,
+                 SetUp::Finish finish) {
+  return Batch::OfThisThread().Add(
+      SetUp{{communicator}, blocking, [finish = std::move(finish)] { return finish; }});
+}
+
+}  // namespace
+
+NcclResult CommCount(void* comm, int* size) {
+  Out(size) = InfoOf(comm).size;
+  return kNcclSuccess;
+}
+
+NcclResult CommUserRank(void* comm, int* rank) {
+  Out(rank) = InfoOf(comm).rank;
+  return kNcclSuccess;
+}
+
+NcclResult CommCuDevice(void* comm, int* device) {
+  Out(device) = InfoOf(comm).device;
+  return kNcclSuccess;
+}
+
+NcclResult CommMemStats(void* comm, int which, uint64_t* value) {
+  const uint64_t held = InfoOf(comm).scratch_bytes;
+  // Bytes that can be suspended, whether they are, bytes that cannot, and all.
+  const uint64_t values[] = {0, 0, held, held};
+  Require(which >= 0 && which < std::ssize(values), "statistic %d is not known: use 0 to 3", which);
+  Out(value) = values[which];
+  return kNcclSuccess;
+}
+
+NcclResult CommGetAsyncError(void* comm, NcclResult* state) {
+  Out(state) = FindCommunicator(comm)->State();
+  return kNcclSuccess;
+}
+
+NcclResult CommFinalize(void* comm) {
+  if (comm == nullptr) return kNcclSuccess;
+  const auto communicator = FindCommunicator(comm);
+  communicator->CheckOpen();
+  return Defer(communicator, communicator->config().blocking,
+               [communicator] { communicator->Finalize(); });
+}
+
+NcclResult CommRevoke(void* comm, int flags) {
+  const auto communicator = FindCommunicator(comm);
+  Require(flags == 0, "flags %d are not known: use NCCL_REVOKE_DEFAULT", flags);
+  communicator->CheckOpen();
+  return Defer(communicator, communicator->config().blocking,
+               [communicator] { communicator->Revoke(); });
+}
+
+// The handle lasts while it waits, so that another thread can abort it.
+NcclResult CommDestroy(void* comm) {
+  if (comm == nullptr) return kNcclSuccess;
+  const auto communicator = FindCommunicator(comm);
+  return Defer(communicator, true, [=] {
+    communicator->Leave();
+    Withdraw(comm);
+  });
+}
+
+NcclResult CommAbort(void* comm) {
+  if (comm == nullptr) return kNcclSuccess;
+  FindCommunicator(comm)->Interrupt();
+  return CommDestroy(comm);
+}
+
+}  // namespace symm::nccl

@@ -1,0 +1,166 @@
+/* libnccl.so.2: NCCL's symbols, which load the adapter beside this file when first called.
+ *
+ * It is preloaded into every process of a job. Were it linked to libsymm, gRPC and Protobuf would
+ * start in each of them, and their symbols would replace those of the program's own copies. */
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "abi.h"
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static const NcclAdapter* adapter;
+static char load_error[1024];
+
+static void Load(void) {
+  Dl_info self;
+  char folder[PATH_MAX];
+  char path[PATH_MAX + sizeof("/" SYMM_NCCL_ADAPTER)] = SYMM_NCCL_ADAPTER;
+  if (dladdr(&once, &self) != 0 && realpath(self.dli_fname, folder) != NULL) {
+    *strrchr(folder, '/') = '\0';
+    (void)snprintf(path, sizeof(path), "%s/%s", folder, SYMM_NCCL_ADAPTER);
+  }
+  void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  if (library != NULL) adapter = dlsym(library, "symm_nccl_adapter");
+  if (adapter != NULL) return;
+  (void)snprintf(load_error, sizeof(load_error),
+                 "symm: %s; link to libnccl.so.2 where it was installed, instead of copying it",
+                 dlerror());
+}
+
+static int Loaded(void) {
+  pthread_once(&once, Load);
+  return adapter != NULL;
+}
+
+static NcclResult Refuse(const char* function, const char* feature) {
+  return Loaded() ? adapter->refuse(function, feature) : kNcclSystemError;
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses,readability-identifier-naming): NCCL's declarations. */
+
+/* Profilers replace a function and call the original by its second name. */
+#define EXPORT(Result, name, parameters)                                                     \
+  __attribute__((visibility("default"))) Result nccl##name parameters;                       \
+  __attribute__((visibility("default"), alias("nccl" #name))) Result pnccl##name parameters; \
+  Result nccl##name parameters
+
+#define FORWARD(name, parameters, arguments)                      \
+  EXPORT(NcclResult, name, parameters) {                          \
+    return Loaded() ? adapter->name arguments : kNcclSystemError; \
+  }
+SYMM_NCCL_FUNCTIONS(FORWARD)
+
+#define AND_CONFIG(...) (__VA_ARGS__, config)
+#define AND_NULL(...) (__VA_ARGS__, NULL)
+#define FORWARD_COLLECTIVE(name, parameters, arguments)                      \
+  FORWARD(name, parameters, AND_NULL arguments)                              \
+  EXPORT(NcclResult, name##Config, SYMM_NCCL_AND_CONFIG parameters) {        \
+    return Loaded() ? adapter->name AND_CONFIG arguments : kNcclSystemError; \
+  }
+SYMM_NCCL_COLLECTIVES(FORWARD_COLLECTIVE)
+
+EXPORT(NcclResult, GetVersion, (int* version)) {
+  if (version == NULL) return kNcclInvalidArgument;
+  *version = SYMM_NCCL_VERSION;
+  return kNcclSuccess;
+}
+
+#define SEE_CAUSE " (NCCL_DEBUG=WARN prints the cause)"
+
+EXPORT(const char*, GetErrorString, (int result)) {
+  static const char* const kTexts[] = {"no error",
+                                       "unhandled cuda error" SEE_CAUSE,
+                                       "unhandled system error" SEE_CAUSE,
+                                       "internal error" SEE_CAUSE,
+                                       "invalid argument" SEE_CAUSE,
+                                       "invalid usage" SEE_CAUSE,
+                                       "another rank died, left or aborted" SEE_CAUSE,
+                                       "operation in progress",
+                                       "timeout" SEE_CAUSE};
+  return result >= 0 && result <= kNcclTimeout ? kTexts[result] : "unknown result code";
+}
+
+EXPORT(const char*, GetLastError, (void* comm)) {
+  (void)comm;
+  return Loaded() ? adapter->last_error() : load_error;
+}
+
+/* NCCL_DEBUG is read at each error, and symm has none of NCCL's parameters to print. */
+EXPORT(void, ResetDebugInit, (void)) {}
+EXPORT(void, ResetDebugInitInternal, (void)) {}
+EXPORT(void, ParamDumpAll, (void)) {}
+
+/* The rest look at no argument, so they declare none. */
+#define REFUSED(name, feature) \
+  EXPORT(NcclResult, name, (void)) { return Refuse("nccl" #name, feature); }
+
+REFUSED(CommSuspend, "suspension")
+REFUSED(CommResume, "suspension")
+REFUSED(SetEncryption, "sockets to encrypt")
+
+#define ONE_SIDED(name) REFUSED(name, "one-sided calls in NCCL's form: use <symm/signals.h>")
+ONE_SIDED(PutSignal)
+ONE_SIDED(Signal)
+ONE_SIDED(WaitSignal)
+
+#define PARAMETER(name) REFUSED(Param##name, "NCCL parameters")
+PARAMETER(Bind)
+PARAMETER(Get)
+PARAMETER(GetAllParameterKeys)
+PARAMETER(GetParameter)
+PARAMETER(GetStr)
+PARAMETER(GetI8)
+PARAMETER(GetI16)
+PARAMETER(GetI32)
+PARAMETER(GetI64)
+PARAMETER(GetU8)
+PARAMETER(GetU16)
+PARAMETER(GetU32)
+PARAMETER(GetU64)
+
+#define DEVICE_API                                                                           \
+  "support for NCCL's device API: use <symm/device.cuh>, or for PyTorch's symmetric memory " \
+  "call symm.torch.answer_to(\"NCCL\")"
+#define ON_DEVICE(name) REFUSED(name, DEVICE_API)
+ON_DEVICE(CommQueryProperties)
+ON_DEVICE(DevCommCreate)
+ON_DEVICE(DevCommDestroy)
+ON_DEVICE(GetCftDeviceLeInfo)
+ON_DEVICE(GetLsaDevicePointer)
+ON_DEVICE(GetLsaMultimemDevicePointer)
+ON_DEVICE(GetMultimemDeviceLeInfo)
+ON_DEVICE(GetMultimemDevicePointer)
+ON_DEVICE(GetPeerDeviceLeInfo)
+ON_DEVICE(GetPeerDevicePointer)
+ON_DEVICE(GinBarrierCreateRequirement)
+ON_DEVICE(GinInboxA2ACreateRequirement)
+ON_DEVICE(GinOutboxCreateRequirement)
+ON_DEVICE(LLA2ACreateRequirement)
+ON_DEVICE(LsaBarrierCreateRequirement)
+
+/* These cannot return an error, so they give a value that is never valid. */
+typedef struct {
+  int size;
+  int rank;
+  int stride;
+} Team;
+
+#define NO_VALUE(Result, name, ...)   \
+  EXPORT(Result, name, (void)) {      \
+    Refuse("nccl" #name, DEVICE_API); \
+    return (Result){__VA_ARGS__};     \
+  }
+NO_VALUE(Team, TeamCft, 0, -1, 0)
+NO_VALUE(Team, TeamCftMultimem, 0, -1, 0)
+NO_VALUE(Team, TeamLsa, 0, -1, 0)
+NO_VALUE(Team, TeamRail, 0, -1, 0)
+NO_VALUE(Team, TeamWorld, 0, -1, 0)
+NO_VALUE(int, TeamRankToLsa, -1)
+NO_VALUE(int, TeamRankToWorld, -1)
+NO_VALUE(int, LLA2ACalcSlots, -1)
+/* NOLINTEND(bugprone-macro-parentheses,readability-identifier-naming) */

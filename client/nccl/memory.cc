@@ -1,0 +1,145 @@
+// The entry points for memory and its registration.
+
+#include "client/nccl/batch.h"
+#include "client/nccl/entries.h"
+#include "client/nccl/process.h"
+
+namespace symm::nccl {
+namespace {
+
+// What ncclMemAlloc has given out, by address.
+class Allocations {
+ public:
+  static Allocations& Get() {
+    static auto* const allocations = new Allocations;
+    return *allocations;
+  }
+
+  void* Add(Buffer buffer) {
+    void* data = buffer.data();
+    const std::scoped_lock lock(mutex_);
+    buffers_.emplace(data, std::make_shared<Buffer>(std::move(buffer)));
+    return data;
+  }
+
+  std::shared_ptr<const Buffer> Take(void* data) {
+    const std::scoped_lock lock(mutex_);
+    auto entry = buffers_.extract(data);
+    Require(!entry.empty(), "%p is not from ncclMemAlloc, or has been freed", data);
+    return std::move(entry.mapped());
+  }
+
+  std::shared_ptr<const Buffer> Around(void* data) {
+    const std::scoped_lock lock(mutex_);
+    auto found = buffers_.upper_bound(data);
+    if (found == buffers_.begin()) return nullptr;
+    const auto& [start, buffer] = *--found;
+    return data < static_cast<std::byte*>(start) + buffer->info().bytes ? buffer : nullptr;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<void*, std::shared_ptr<const Buffer>> buffers_;
+};
+
+Registration RangeOf(void* data, size_t bytes) {
+  Require(data != nullptr, "the buffer is NULL");
+  Require(bytes != 0, "the buffer is empty");
+  return {static_cast<std::byte*>(data), bytes};
+}
+
+// Peers should have closed cudaMalloc memory before the program frees it. But in NCCL they need not
+// deregister at the same time, so they get only a moment.
+void LetPeersClose(Buffer& registered) {
+  constexpr std::chrono::milliseconds kPatience{250};
+  if (registered.get() == nullptr || registered.info().handle != SYMM_HANDLE_LEGACY_IPC) return;
+  try {
+    registered.Unregister(kPatience);
+  } catch (const Exception& error) {
+    if (error.result() != SYMM_ERROR_TIMEOUT) throw;
+  }
+}
+
+}  // namespace
+
+NcclResult MemAlloc(void** data, size_t bytes) {
+  Out(data) = nullptr;
+  if (bytes == 0) return kNcclSuccess;
+  const int device = CurrentDevice();
+  *data = Allocations::Get().Add(TheClient().Allocate(device, bytes, SYMM_BUFFER_MULTICAST));
+  return kNcclSuccess;
+}
+
+NcclResult MemFree(void* data) {
+  if (data != nullptr) Allocations::Get().Take(data);
+  return kNcclSuccess;
+}
+
+// In NCCL too this is only a hint: peers learn nothing of the memory.
+NcclResult CommRegister(void* comm, void* data, size_t bytes, void** made) {
+  Out(made) = nullptr;
+  const auto communicator = FindCommunicator(comm);
+  if (bytes != 0) *made = communicator->Add(RangeOf(data, bytes));
+  return kNcclSuccess;
+}
+
+NcclResult CommDeregister(void* comm, void* handle) {
+  const auto communicator = FindCommunicator(comm);
+  if (handle == nullptr) return kNcclSuccess;
+  communicator->Find(handle);
+  communicator->Take(handle);
+  return kNcclSuccess;
+}
+
+NcclResult CommWindowRegister(void* comm, void* data, size_t bytes, void** made, int flags) {
+  constexpr int kSymmetric = 1;
+  constexpr int kStrictOrdering = 2;
+  Out(made) = nullptr;
+  const auto communicator = FindCommunicator(comm);
+  communicator->CheckOpen();
+  if ((flags & ~(kSymmetric | kStrictOrdering)) != 0) {
+    Throw(kNcclInvalidUsage, "window flags %#x are for NCCL's device API, which symm does not have",
+          flags);
+  }
+  Registration range = RangeOf(data, bytes);
+  range.symmetric = (flags & kSymmetric) != 0;
+  range.allocation = Allocations::Get().Around(data);
+  // Only a whole allocation can have multicast.
+  const bool whole = range.allocation != nullptr && range.allocation->data() == data &&
+                     range.allocation->info().bytes == bytes;
+  if (!whole) range.registered = TheClient().Register(communicator->device(), data, bytes);
+  symm_buffer_t* buffer = whole ? range.allocation->get() : range.registered.get();
+
+  void* handle = *made = communicator->Add(std::move(range));
+  const auto start = [=] {
+    return Finishing(PendingWindow(detail::Make<symm_pending_window_t>(
+                         symm_window_rendezvous_start, communicator->group(), buffer, "nccl")),
+                     [=](Window window) { communicator->SetWindow(handle, std::move(window)); });
+  };
+  const auto undo = [=] {
+    *made = nullptr;
+    communicator->Take(handle);
+  };
+  return Batch::OfThisThread().Add(
+      SetUp{{communicator}, communicator->config().blocking, start, undo});
+}
+
+NcclResult CommWindowDeregister(void* comm, void* window) {
+  const auto communicator = FindCommunicator(comm);
+  if (window == nullptr) return kNcclSuccess;
+  communicator->Find(window);
+  const auto start = [=]() -> SetUp::Finish {
+    const std::shared_ptr<Registration> range = communicator->Take(window);
+    Require(range != nullptr, "the window is deregistered twice");
+    range->window = Window(nullptr);
+    return [range] { LetPeersClose(range->registered); };
+  };
+  return Batch::OfThisThread().Add(SetUp{{}, true, start});
+}
+
+NcclResult WinGetUserPtr(void* comm, void* window, void** data) {
+  Out(data) = FindCommunicator(comm)->Find(window)->data;
+  return kNcclSuccess;
+}
+
+}  // namespace symm::nccl

@@ -1,0 +1,56 @@
+#include "client/nccl/process.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "platform/cuda_driver.h"
+#include "platform/handle_table.h"
+
+namespace symm::nccl {
+namespace {
+
+HandleTable<Communicator>& Communicators() {
+  static auto* const table = new HandleTable<Communicator>("communicator");
+  return *table;
+}
+
+// Many programs destroy nothing, and their peers must not take a clean exit for a death.
+void LeaveAtExit(int status, void* pid) {
+  if (status != 0 || getpid() != reinterpret_cast<intptr_t>(pid)) return;
+  for (const auto& communicator : Communicators().All()) {
+    if (communicator->Idle()) communicator->Leave();
+  }
+}
+
+}  // namespace
+
+const Client& TheClient() {
+  static const Client* const client = [] {
+    const auto* connected = new Client;
+    on_exit(LeaveAtExit, reinterpret_cast<void*>(intptr_t{getpid()}));
+    return connected;
+  }();
+  return *client;
+}
+
+int CurrentDevice() {
+  const absl::StatusOr<const CudaDriver*> cuda = CudaDriver::Load();
+  if (!cuda.ok()) Throw(kNcclCudaError, "%s", cuda.status().message());
+  CUdevice device = 0;
+  return (*cuda)->cuCtxGetDevice(&device) == CUDA_SUCCESS ? device : 0;
+}
+
+void* Publish(std::shared_ptr<Communicator> communicator) {
+  return Communicators().Add(std::move(communicator));
+}
+
+std::shared_ptr<Communicator> FindCommunicator(const void* handle) {
+  auto found = Communicators().Find(handle);
+  if (!found.ok()) Throw(kNcclInvalidArgument, "%s", found.status().message());
+  return *std::move(found);
+}
+
+void Withdraw(const void* handle) { Communicators().Take(handle).IgnoreError(); }
+
+}  // namespace symm::nccl

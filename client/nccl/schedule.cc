@@ -1,0 +1,136 @@
+#include "client/nccl/schedule.h"
+
+#include <algorithm>
+#include <map>
+
+namespace symm::nccl {
+namespace {
+
+// One communicator's part.
+struct Lane {
+  const Communicator* communicator;
+  std::vector<symm_stream_t> given = {};
+  std::vector<Call> transfers = {};
+  bool apart = false;  // From a rank of its group on the same GPU, which it would otherwise block.
+
+  symm_stream_t stream() const { return apart ? communicator->own_stream() : given[0]; }
+};
+
+struct Step {
+  std::span<const Call> calls;
+  const Lane* lane;
+  size_t turn;
+};
+
+Lane& LaneOf(const Call& call, std::vector<Lane>& lanes) {
+  const auto found = std::ranges::find(lanes, call.communicator.get(), &Lane::communicator);
+  return found != lanes.end() ? *found : lanes.emplace_back(Lane{call.communicator.get()});
+}
+
+std::vector<Lane> LanesOf(const std::vector<Call>& calls) {
+  std::vector<Lane> lanes;
+  for (const Call& call : calls) {
+    Lane& lane = LaneOf(call, lanes);
+    if (std::ranges::count(lane.given, call.stream) == 0) lane.given.push_back(call.stream);
+    if (call.transfers()) lane.transfers.push_back(call);
+  }
+  for (Lane& lane : lanes) {
+    const symm_group_info_t& own = lane.communicator->info();
+    lane.apart = std::ranges::any_of(lanes, [&](const Lane& other) {
+      const symm_group_info_t& theirs = other.communicator->info();
+      return theirs.id == own.id && theirs.device == own.device && theirs.rank != own.rank;
+    });
+  }
+  return lanes;
+}
+
+// NCCL lets a rank send a buffer to itself, which symm would refuse as an overlap.
+void DropSendsInPlace(std::vector<Call>& transfers, int rank) {
+  std::vector<Call*> sends;
+  std::vector<Call*> receives;
+  for (Call& call : transfers) {
+    if (call.peer == rank) (call.kind == Kind::kSend ? sends : receives).push_back(&call);
+  }
+  for (size_t i = 0; i < std::min(sends.size(), receives.size()); ++i) {
+    if (sends[i]->input == receives[i]->output && sends[i]->count == receives[i]->count)
+      sends[i]->count = receives[i]->count = 0;
+  }
+  std::erase_if(transfers, [](const Call& call) { return call.count == 0; });
+}
+
+// A message's round goes by its number between its two ranks, so both put it in the same one.
+std::vector<std::span<const Call>> InRounds(std::vector<Call>& transfers, int ranks) {
+  if (transfers.empty()) return {};
+  if (transfers.size() <= SYMM_MAX_TRANSFERS) return {transfers};
+  const size_t each = SYMM_MAX_TRANSFERS / (2 * ranks);
+  std::map<std::pair<int, Kind>, size_t> counts;
+  std::map<size_t, std::vector<Call>> rounds;
+  for (const Call& call : transfers)
+    rounds[counts[{call.peer, call.kind}]++ / each].push_back(call);
+  std::vector<std::span<const Call>> spans;
+  auto next = transfers.begin();
+  for (const auto& [number, round] : rounds) {
+    spans.emplace_back(next, round.size());
+    next = std::ranges::copy(round, next).out;
+  }
+  return spans;
+}
+
+std::vector<Step> StepsOf(const std::vector<Call>& calls, std::vector<Lane>& lanes) {
+  std::vector<Step> steps;
+  std::map<std::pair<int, const Lane*>, size_t> turns;
+  const auto add = [&](std::span<const Call> together, const Lane& lane) {
+    steps.push_back(
+        {together, &lane, turns[{lane.communicator->device(), lane.apart ? &lane : nullptr}]++});
+  };
+  for (const Call& call : calls) {
+    if (!call.transfers()) add({&call, 1}, LaneOf(call, lanes));
+  }
+  for (Lane& lane : lanes) {
+    DropSendsInPlace(lane.transfers, lane.communicator->info().rank);
+    for (const auto round : InRounds(lane.transfers, lane.communicator->info().size))
+      add(round, lane);
+  }
+  std::ranges::stable_sort(steps, {}, &Step::turn);
+  return steps;
+}
+
+void OrderStreams(const std::vector<Lane>& lanes, bool before) {
+  for (const Lane& lane : lanes) {
+    for (const symm_stream_t given : lane.given) {
+      if (given == lane.stream()) continue;
+      ThrowIfFailed(symm_group_order_streams(lane.communicator->group(),
+                                             before ? given : lane.stream(),
+                                             before ? lane.stream() : given));
+    }
+  }
+}
+
+// Once part of a group has gone, peers would wait for the rest.
+Failure GiveUp(std::span<const Step> rest, const Failure& cause) {
+  for (const Step& step : rest) symm_group_abort(step.lane->communicator->group());
+  return {cause.result() == kNcclInvalidArgument ? kNcclInvalidUsage : cause.result(),
+          absl::StrFormat("%s; earlier calls of the group had been launched, so its communicators "
+                          "have been aborted",
+                          cause.what())};
+}
+
+}  // namespace
+
+void LaunchTogether(const std::vector<Call>& calls) {
+  std::vector<Lane> lanes = LanesOf(calls);
+  const std::vector<Step> steps = StepsOf(calls, lanes);
+  OrderStreams(lanes, true);
+  std::optional<Failure> failure;
+  for (size_t i = 0; i < steps.size() && !failure.has_value(); ++i) {
+    try {
+      Launch(steps[i].calls, steps[i].lane->stream());
+    } catch (const Exception&) {
+      failure = i == 0 ? Caught() : GiveUp(std::span(steps).subspan(i), Caught());
+    }
+  }
+  OrderStreams(lanes, false);
+  if (failure.has_value()) throw *failure;
+}
+
+}  // namespace symm::nccl

@@ -1,0 +1,33 @@
+// Work that waits for other ranks, or for the device.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "client/nccl/communicator.h"
+
+namespace symm::nccl {
+
+struct SetUp {
+  using Finish = std::function<void()>;
+
+  // These are in progress until it ends. Unless it blocks, they then keep its failure.
+  std::vector<std::shared_ptr<Communicator>> subjects;
+  bool blocking;
+  // Waits for nobody, and gives the part that does, which runs on another thread.
+  std::function<Finish()> start;
+  // Takes back what the caller was given, if the call fails.
+  std::function<void()> undo = [] {};
+};
+
+// The Finish that passes the result of one of symm's pending calls to `use`.
+template <typename Pending, typename Use>
+SetUp::Finish Finishing(Pending pending, Use use) {
+  return [held = std::make_shared<Pending>(std::move(pending)), use] { use(held->Finish()); };
+}
+
+// Starts them in order. Waits until those that block have ended, or one has failed.
+NcclResult RunTogether(const std::vector<SetUp>& set_ups);
+
+}  // namespace symm::nccl

@@ -1,0 +1,249 @@
+// Making communicators, and ending them.
+
+#include <csignal>
+#include <fstream>
+#include <future>
+
+#include "tests/nccl/fixture.h"
+
+namespace symm::test {
+namespace {
+
+std::pair<int, int> PlaceIn(ncclComm_t comm) {
+  std::pair<int, int> place;
+  Check(ncclCommUserRank(comm, &place.first));
+  Check(ncclCommCount(comm, &place.second));
+  return place;
+}
+
+ncclConfig_t NonBlocking() {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  return config;
+}
+
+TEST_P(Nccl, OneThreadJoinsSeveralRanksInEachWay) {
+  ncclUniqueId ids[2] = {NewId(), NewId()};
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.maxCTAs = 2;
+  ncclComm_t* comms[] = {Kept(), Kept(), Kept()};
+  Check(InGroup([&] {
+    Check(ncclCommInitRank(comms[0], 3, ids[0], 0));
+    Check(ncclCommInitRankConfig(comms[1], 3, ids[0], 1, &config));
+    Check(ncclCommInitRankScalable(comms[2], 3, 2, 2, ids, nullptr));
+  }));
+  for (int rank = 0; rank < 3; ++rank) EXPECT_EQ(PlaceIn(*comms[rank]), std::pair(rank, 3));
+  EXPECT_THAT(Ctl({"groups"}).output, HasSubstr("nccl-"));
+  Check(InGroup([&] {
+    for (ncclComm_t* comm : comms) Check(ncclCommFinalize(*comm));
+  }));
+  EXPECT_TRUE(
+      Gave(ncclBcast(ids, 1, ncclChar, 0, *comms[0], nullptr), ncclInvalidUsage, "finalised"));
+  for (ncclComm_t* comm : comms) Check(ncclCommDestroy(*comm));
+  EXPECT_THAT(Ctl({"groups"}).output, Not(HasSubstr("nccl-")));
+  EXPECT_TRUE(Refused(ncclCommDestroy(*comms[0]), "is not a live communicator"));
+}
+
+TEST_P(Nccl, BadArgumentsMakeNoCommunicator) {
+  ncclComm_t comm = nullptr;
+  ncclUniqueId id = NewId();
+  EXPECT_TRUE(
+      Refused(ncclGetUniqueId(nullptr), "ncclGetUniqueId: the pointer for the result is NULL"));
+  EXPECT_TRUE(Refused(ncclCommInitRank(nullptr, 1, id, 0), "NULL"));
+  EXPECT_TRUE(Refused(ncclCommInitRank(&comm, 0, id, 0), "no number of ranks"));
+  EXPECT_TRUE(Refused(ncclCommInitRank(&comm, 2, id, 2), "rank 2 is out of range"));
+  EXPECT_TRUE(Refused(ncclCommInitRank(&comm, 1, {}, 0), "the ID is not from symm"));
+  EXPECT_TRUE(Refused(ncclCommInitRankScalable(&comm, 1, 0, 2, &id, nullptr), "2 IDs"));
+  const int absent = 99;
+  EXPECT_TRUE(Refused(ncclCommInitAll(&comm, 1, &absent), "device 99"));
+  ncclConfig_t config{};
+  EXPECT_TRUE(Refused(ncclCommInitRankConfig(&comm, 1, id, 0, &config), "NCCL_CONFIG_INITIALIZER"));
+  config = NonBlocking();
+  config.minCTAs = 4;
+  config.maxCTAs = 2;
+  EXPECT_TRUE(Refused(ncclCommInitRankConfig(&comm, 1, id, 0, &config), "above maxCTAs"));
+  config.size = offsetof(ncclConfig_t, minCTAs);
+  EXPECT_EQ(ncclCommInitRankConfig(Kept(), 1, NewId(), 0, &config), ncclInProgress)
+      << "an old struct";
+  EXPECT_EQ(comm, nullptr);
+}
+
+TEST_P(Nccl, RanksThatDisagreeFailAtOnce) {
+  const ncclUniqueId id = NewId();
+  ncclComm_t comms[2] = {};
+  EXPECT_TRUE(Gave(InGroup([&] {
+                     for (ncclComm_t& comm : comms) Check(ncclCommInitRank(&comm, 2, id, 0));
+                   }),
+                   ncclInvalidUsage, "rank 0"));
+  EXPECT_THAT(comms, Each(nullptr));
+  // The one that was seated still waits, and tells whoever comes that it has given up.
+  if (ncclComm_t* late = Kept(); ncclCommInitRank(late, 2, id, 1) == ncclSuccess) {
+    EXPECT_TRUE(Eventually([&] { return StateOf(*late) == ncclRemoteError; }));
+  }
+}
+
+TEST_P(Nccl, WhatSpansNodesIsRefused) {
+  ncclComm_t comm = nullptr;
+  setenv("NCCL_HOSTID", "another node", 1);
+  const ncclUniqueId remote = NewId();
+  unsetenv("NCCL_HOSTID");
+  EXPECT_TRUE(
+      Gave(ncclCommInitRank(&comm, 2, remote, 1), ncclInvalidUsage, "made on another node"));
+  EXPECT_TRUE(Gave(ncclCommInitRank(&comm, 73, NewId(), 0), ncclInvalidUsage, "serves one node"));
+  setenv("SLURM_STEP_NUM_TASKS", "4", 1);
+  setenv("SLURM_STEP_TASKS_PER_NODE", "2(x2)", 1);
+  EXPECT_TRUE(Gave(ncclCommInitRank(&comm, 4, NewId(), 0), ncclInvalidUsage, "4 ranks span nodes"));
+  EXPECT_EQ(ncclCommInitRank(Kept(), 1, NewId(), 0), ncclSuccess);
+  unsetenv("SLURM_STEP_NUM_TASKS");
+  unsetenv("SLURM_STEP_TASKS_PER_NODE");
+}
+
+TEST_P(Nccl, ANonBlockingOneIsInProgressUntilAllHaveCome) {
+  const ncclUniqueId id = NewId();
+  ncclConfig_t config = NonBlocking();
+  ncclComm_t* comms[] = {Kept(), Kept()};
+  EXPECT_EQ(ncclCommInitRankConfig(comms[0], 2, id, 0, &config), ncclInProgress);
+  EXPECT_EQ(StateOf(*comms[0]), ncclInProgress);
+  int size = 0;
+  EXPECT_TRUE(Refused(ncclCommCount(*comms[0], &size), "not ready"));
+  EXPECT_EQ(ncclCommInitRankConfig(comms[1], 2, id, 1, &config), ncclInProgress);
+  for (ncclComm_t* comm : comms) ASSERT_EQ(OutcomeOf(*comm), ncclSuccess);
+
+  ncclComm_t* children[] = {Kept(), Kept()};
+  EXPECT_EQ(ncclCommSplit(*comms[0], 0, 1, children[0], nullptr), ncclInProgress);
+  EXPECT_EQ(StateOf(*comms[0]), ncclInProgress);
+  EXPECT_EQ(ncclCommSplit(*comms[1], 0, 0, children[1], nullptr), ncclInProgress);
+  for (ncclComm_t* comm : comms) ASSERT_EQ(OutcomeOf(*comm), ncclSuccess);
+  EXPECT_EQ(PlaceIn(*children[0]), std::pair(1, 2));
+  EXPECT_EQ(ncclCommFinalize(*comms[0]), ncclInProgress);
+  EXPECT_EQ(OutcomeOf(*comms[0]), ncclSuccess);
+}
+
+TEST_P(Nccl, ANonBlockingOneReportsItsFailureAndCanBeAbortedEarly) {
+  const ncclUniqueId id = NewId();
+  ncclConfig_t config = NonBlocking();
+  ncclComm_t* comms[] = {Kept(), Kept()};
+  for (int rank = 0; rank < 2; ++rank)
+    ncclCommInitRankConfig(comms[rank], 2 + rank, id, rank, &config);
+  for (ncclComm_t* comm : comms) EXPECT_TRUE(Gave(OutcomeOf(*comm), ncclInvalidUsage, "size"));
+
+  const ncclUniqueId next = NewId();
+  ncclComm_t early = nullptr;
+  ncclCommInitRankConfig(&early, 2, next, 0, &config);
+  EXPECT_EQ(ncclCommAbort(early), ncclSuccess);
+  ncclComm_t* late = Kept();
+  ncclCommInitRankConfig(late, 2, next, 1, &config);
+  EXPECT_TRUE(Eventually([&] { return StateOf(*late) == ncclRemoteError; }));
+}
+
+TEST_P(Nccl, SplitsGoByColorAndKey) {
+  const std::vector<Driven> ranks = Start(4);
+  ncclComm_t* parts[] = {Kept(), Kept(), Kept(), Kept()};
+  EXPECT_TRUE(Refused(ncclCommSplit(ranks[0].comm, -2, 0, parts[0], nullptr), "color -2"));
+  Check(InGroup([&] {
+    for (const Driven& me : ranks)
+      Check(ncclCommSplit(me.comm, me.rank == 1 ? NCCL_SPLIT_NOCOLOR : me.rank % 2, -me.rank,
+                          parts[me.rank], nullptr));
+  }));
+  EXPECT_EQ(*parts[1], nullptr);
+  EXPECT_EQ(PlaceIn(*parts[0]), std::pair(1, 2));
+  EXPECT_EQ(PlaceIn(*parts[3]), std::pair(0, 1));
+  Check(InGroup([&] {
+    for (const int rank : {0, 2, 3}) Check(ranks[rank].Sum(*parts[rank]));
+  }));
+  for (const int rank : {0, 2, 3}) EXPECT_THAT(ranks[rank].Output(), Each(4));
+}
+
+TEST_P(Nccl, AShrinkLeavesItsParentUnlessItAborts) {
+  const std::vector<Driven> ranks = Start(3);
+  int gone = 1;
+  EXPECT_TRUE(
+      Refused(ncclCommShrink(ranks[1].comm, &gone, 1, Kept(), nullptr, 0), "must not call"));
+  for (const int flags : {NCCL_SHRINK_DEFAULT, NCCL_SHRINK_ABORT}) {
+    ncclComm_t* smaller[] = {Kept(), nullptr, Kept()};
+    if (flags == NCCL_SHRINK_ABORT) Check(ranks[0].Sum());
+    Check(InGroup([&] {
+      for (const int rank : {0, 2})
+        Check(ncclCommShrink(ranks[rank].comm, &gone, 1, smaller[rank], nullptr, flags));
+    }));
+    EXPECT_EQ(PlaceIn(*smaller[2]), std::pair(1, 2));
+    for (const int rank : {0, 2}) Check(ranks[rank].Sum(*smaller[rank]));
+    EXPECT_THAT(ranks[0].Output(), Each(4));
+    if (flags == NCCL_SHRINK_ABORT) break;
+    for (const Driven& me : ranks) Check(me.Sum());
+    for (const Driven& me : ranks) EXPECT_THAT(me.Output(), Each(6));
+  }
+}
+
+TEST_P(Nccl, AnAbortEndsAWaitOnAnotherThread) {
+  const std::vector<Driven> ranks = Start(2);
+  Check(ranks[0].Sum());
+  auto destroyed = std::async(std::launch::async, ncclCommDestroy, ranks[0].comm);
+  EXPECT_EQ(destroyed.wait_for(std::chrono::milliseconds(50)), std::future_status::timeout);
+  EXPECT_EQ(ncclCommAbort(ranks[0].comm), ncclSuccess);
+  EXPECT_EQ(destroyed.get(), ncclSuccess);
+  EXPECT_TRUE(Gave(StateOf(ranks[1].comm), ncclRemoteError, "rank 0"));
+  EXPECT_TRUE(Gave(ranks[1].Sum(), ncclRemoteError, "aborted"));
+}
+
+TEST_P(Nccl, AbortingAnIdleRankSparesASlowerPeer) {
+  const std::vector<Driven> ranks = Start(2);
+  Check(ncclSend(ranks[0].input, 4, ncclFloat, 1, ranks[0].comm, ranks[0].stream));
+  ranks[0].Output();
+  Check(ncclCommAbort(ranks[0].comm));
+  Check(ncclRecv(ranks[1].output, 4, ncclFloat, 0, ranks[1].comm, ranks[1].stream));
+  EXPECT_THAT(ranks[1].Output(4), Each(1));
+  EXPECT_EQ(StateOf(ranks[1].comm), ncclSuccess);
+}
+
+TEST_P(Nccl, ADeadRankShowsWithNoCallButACleanExitDoesNot) {
+  for (const bool dies : {true, false}) {
+    const TempDir dir;
+    const ncclUniqueId id = NewId();
+    std::ofstream(dir.path() + "/id").write(id.internal, sizeof(id));
+    Child peer({Program("nccl_peer"), dir.path() + "/id", dies ? "stay" : "return"},
+               {{"RANK", "1"}, {"WORLD_SIZE", "2"}});
+    ncclComm_t* comm = Kept();
+    Check(ncclCommInitRank(comm, 2, id, 0));
+    if (dies) {
+      peer.Signal(SIGKILL);
+      EXPECT_TRUE(Eventually([&] { return StateOf(*comm) != ncclSuccess; }));
+      EXPECT_TRUE(Gave(StateOf(*comm), ncclRemoteError, "rank 1 died"));
+      continue;
+    }
+    EXPECT_EQ(peer.Wait(), 0) << peer.errors();
+    Ctl({"status"});
+    EXPECT_EQ(StateOf(*comm), ncclSuccess);
+    const Driven me(*comm, 0);
+    me.Sum();
+    me.Output();
+    EXPECT_TRUE(Gave(StateOf(*comm), ncclRemoteError, "rank 1 left"));
+  }
+}
+
+#if NCCL_VERSION_CODE >= 23200
+TEST_P(Nccl, GrowsAndIsRevoked) {
+  const std::vector<Driven> ranks = Start(2);
+  ncclUniqueId id{};
+  Check(ncclCommGetUniqueId(ranks[0].comm, &id));
+  ncclComm_t* larger[] = {Kept(), Kept(), Kept()};
+  Check(InGroup([&] {
+    Check(ncclCommGrow(ranks[0].comm, 3, &id, -1, larger[0], nullptr));
+    Check(ncclCommGrow(ranks[1].comm, 3, nullptr, -1, larger[1], nullptr));
+    Check(ncclCommGrow(nullptr, 3, &id, 2, larger[2], nullptr));
+  }));
+  for (int rank = 0; rank < 3; ++rank) EXPECT_EQ(PlaceIn(*larger[rank]), std::pair(rank, 3));
+  EXPECT_TRUE(Refused(ncclCommGrow(ranks[0].comm, 3, &id, -1, Kept(), nullptr), "has been used"));
+
+  uint64_t bytes = 0;
+  Check(ncclCommMemStats(ranks[0].comm, ncclStatGpuMemTotal, &bytes));
+  EXPECT_GT(bytes, 0);
+  Check(ranks[0].Sum());
+  Check(ncclCommRevoke(ranks[0].comm, NCCL_REVOKE_DEFAULT));
+  EXPECT_EQ(StateOf(ranks[0].comm), ncclSuccess);
+  EXPECT_TRUE(Gave(ranks[0].Sum(), ncclInvalidUsage, "revoked"));
+}
+#endif
+
+}  // namespace
+}  // namespace symm::test
