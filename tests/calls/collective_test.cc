@@ -52,6 +52,33 @@ TEST_P(Collectives, RunInTheOrderIssuedFromAnyStream) {
   ExpectAll(team, 10'000, 1 << 20);
 }
 
+TEST_P(Collectives, AWeightedSumHasEachRanksWeightInEveryAlgorithm) {
+  constexpr size_t kCount = 10'001;
+  constexpr DataType kType = DataType::kFloat32;
+  const Team team(client_, Options(3), 64 << 10);
+  const auto sum = [&](int rank, int algorithm) {
+    AllReduce(team.inputs[rank], team.inputs[rank], kCount, kType, Reduction::kWeightedSum,
+              team.streams[rank].get(), {static_cast<Algorithm>(algorithm)});
+  };
+  EXPECT_THAT(Said([&] { sum(0, 0); }), IsError(SYMM_ERROR_INVALID_ARGUMENT, "no weights of float32"));
+  for (int algorithm = 0; algorithm < 5; ++algorithm) {
+    for (int rank = 0; rank < 3; ++rank) {
+      const std::vector<float> values(kCount, static_cast<float>(1 << (4 * rank)));
+      team.streams[rank].Copy(team.inputs[rank].data(), values.data(), kCount * 4);
+      team.streams[rank].Synchronize();
+    }
+    for (int rank = 0; rank < 3; ++rank) {
+      // Rank 2's is its first element, 256.
+      const auto weight = static_cast<float>(rank + algorithm);
+      team.groups[rank].ShareWeight(rank == 2 ? team.inputs[rank].data() : &weight, kType, rank == 2, team.streams[rank].get());
+      EXPECT_TRUE(rank == 2 || !team.groups[rank].Idle());
+    }
+    for (int rank = 0; rank < 3; ++rank) sum(rank, algorithm);
+    ExpectAll(team, kCount, static_cast<float>(algorithm + (16 * (1 + algorithm)) + (256 * 256)));
+    EXPECT_TRUE(team.groups[0].Idle());
+  }
+}
+
 TEST_P(Collectives, TwoGroupsRunAtOnceAtFullSizeInOppositeOrders) {
   const size_t bytes = on_gpu() ? 16 << 20 : 1 << 20;
   const Team first(client_, Options(2, "first"), bytes);

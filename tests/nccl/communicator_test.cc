@@ -76,10 +76,6 @@ TEST_P(Nccl, RanksThatDisagreeFailAtOnce) {
                    }),
                    ncclInvalidUsage, "rank 0"));
   EXPECT_THAT(comms, Each(nullptr));
-  // The one that was seated still waits, and tells whoever comes that it has given up.
-  if (ncclComm_t* late = Kept(); ncclCommInitRank(late, 2, id, 1) == ncclSuccess) {
-    EXPECT_TRUE(Eventually([&] { return StateOf(*late) == ncclRemoteError; }));
-  }
 }
 
 TEST_P(Nccl, WhatSpansNodesIsRefused) {

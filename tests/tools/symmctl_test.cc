@@ -128,6 +128,8 @@ TEST_F(Symmctl, RefusesBadFlagsWithTheValidRange) {
       {{"groups", "--jsn"}, "--jsn"},
       {{"run", "-n", "73", "--", "true"}, "1 to 72"},
       {{"run", "-n", "2"}, "-- PROGRAM"},
+      {{"run", "--", "true"}, "-n N"},
+      {{"run", "--nccl"}, "-- PROGRAM"},
       {{"run", "-n", "2", "true"}, "-- PROGRAM"},
       {{"run", "-n", "1", "--group", "\x1b", "--", "true"}, R"("\x1b" is not valid)"},
       {{"run", "-n", "1", "--group", "", "--", "true"}, "\"\" is not valid"},
