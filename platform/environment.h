@@ -36,6 +36,7 @@ inline constexpr const char* kLibraryPath = "LD_LIBRARY_PATH";
 inline constexpr const char* kVllmNccl = "VLLM_NCCL_SO_PATH";
 
 // Read by libnccl.
+inline constexpr const char* kNcclTrap = "SYMM_NCCL_TRAP";
 inline constexpr const char* kNcclDebug = "NCCL_DEBUG";
 inline constexpr const char* kNcclBlocking = "NCCL_COMM_BLOCKING";
 inline constexpr const char* kNcclMaxBlocks = "NCCL_MAX_CTAS";

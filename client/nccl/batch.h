@@ -21,6 +21,7 @@ class Batch {
   NcclResult Add(SetUp set_up);
   // Once one of a group's calls has been refused, its end does nothing but repeat that.
   void Spoil(const Failure& failure);
+  bool spoiled() const { return failure_.has_value(); }
 
  private:
   int depth_ = 0;

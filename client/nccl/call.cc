@@ -1,10 +1,20 @@
 #include "client/nccl/call.h"
 
 #include <algorithm>
+#include <list>
 #include <vector>
+
+#include "client/nccl/staged_copy.h"
 
 namespace symm::nccl {
 namespace {
+
+bool Overlap(const void* first, size_t first_bytes, const void* second, size_t second_bytes) {
+  const auto distance = [](const void* from, const void* to) {
+    return reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from);
+  };
+  return distance(first, second) < first_bytes || distance(second, first) < second_bytes;
+}
 
 struct Operands {
   symm_operand_t input;
@@ -33,7 +43,13 @@ symm_result_t LaunchCollective(const Call& call, symm_stream_t stream) {
     ThrowIfFailed(symm_share_weight(group, on_device ? weight->on_device : &weight->bits, call.type,
                                     on_device ? 1 : 0, stream));
   }
-  const auto [in, out] = OperandsOf(call);
+  std::optional<StagedCopy> staged;
+  auto [in, out] = OperandsOf(call);
+  if (call.kind == Kind::kAllToAll && call.input == call.output) {
+    const symm_group_info_t& info = call.communicator->info();
+    in = symm_in_memory(
+        staged.emplace(info.device, call.input, call.bytes * info.size, stream).data());
+  }
   const symm_call_options_t options{sizeof(options), SYMM_ALGORITHM_AUTO,
                                     std::min(call.max_blocks, call.communicator->info().max_blocks),
                                     0};
@@ -64,13 +80,18 @@ symm_result_t LaunchCollective(const Call& call, symm_stream_t stream) {
 
 void Launch(std::span<const Call> calls, symm_stream_t stream) {
   if (!calls[0].transfers()) return ThrowIfFailed(LaunchCollective(calls[0], stream));
+  std::list<StagedCopy> staged;
   std::vector<symm_transfer_t> transfers;
   transfers.reserve(calls.size());
   for (const Call& call : calls) {
     const bool sends = call.kind == Kind::kSend;
-    transfers.push_back({sends ? SYMM_SEND : SYMM_RECEIVE, call.peer,
-                         sends ? const_cast<void*>(call.input) : call.output, call.count,
-                         call.type});
+    void* data = sends ? const_cast<void*>(call.input) : call.output;
+    const auto overwrites = [&](const Call& other) {
+      return other.kind == Kind::kReceive && Overlap(data, call.bytes, other.output, other.bytes);
+    };
+    if (sends && std::ranges::any_of(calls, overwrites))
+      data = staged.emplace_back(call.communicator->device(), data, call.bytes, stream).data();
+    transfers.push_back({sends ? SYMM_SEND : SYMM_RECEIVE, call.peer, data, call.count, call.type});
   }
   ThrowIfFailed(symm_send_receive(calls[0].communicator->group(), transfers.data(),
                                   transfers.size(), stream));

@@ -43,8 +43,7 @@ NcclResult Communicator::State() const {
   if (set_ups_ > 0) return kNcclInProgress;
   if (!created_ || left_ || revoked_) return kNcclSuccess;
   try {
-    // Once it has been finalised, its peers may go as they like.
-    ThrowIfFailed((closed_ ? symm_group_check : symm_group_check_ranks)(group_, nullptr));
+    ThrowIfFailed((expects_losses_ ? symm_group_check : symm_group_check_ranks)(group_, nullptr));
     return kNcclSuccess;
   } catch (const Exception&) {
     return Report(Caught());
@@ -73,9 +72,9 @@ bool Communicator::Idle() const {
 }
 
 void Communicator::Finalize() {
-  closed_ = true;
+  closed_ = expects_losses_ = true;
   while (!Idle()) std::this_thread::sleep_for(std::chrono::microseconds(100));
-  ThrowIfFailed(symm_group_check(group_, nullptr));
+  if (!revoked_) ThrowIfFailed(symm_group_check(group_, nullptr));
 }
 
 void Communicator::Revoke() {

@@ -59,6 +59,9 @@ class Communicator {
   void Finalize();
   // Refuses new calls, and ends those issued. Their failure is no longer reported.
   void Revoke();
+  // From now on the death of a rank that no call needs is no error.
+  void ExpectLosses() { expects_losses_ = true; }
+  bool expects_losses() const { return expects_losses_; }
   bool Idle() const;
   // Ends its waits at once. That fails the group, so it is not done to an idle rank: many programs
   // abort where others would destroy.
@@ -93,6 +96,7 @@ class Communicator {
   std::atomic<bool> created_{false};
   std::atomic<bool> closed_{false};
   std::atomic<bool> revoked_{false};
+  std::atomic<bool> expects_losses_{false};
   std::atomic<int> set_ups_{0};
 
   mutable std::mutex mutex_;  // Guards the rest.

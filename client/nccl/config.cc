@@ -79,7 +79,8 @@ Config ReadConfig(const void* given, Config otherwise) {
   }
   return {Variable(env::kNcclBlocking, 0, 1, config.blocking ? 1 : 0) != 0,
           static_cast<uint32_t>(
-              Variable(env::kNcclMaxBlocks, 1, INT_MAX, static_cast<int>(config.max_blocks)))};
+              Variable(env::kNcclMaxBlocks, 1, INT_MAX, static_cast<int>(config.max_blocks))),
+          Variable(env::kNcclTrap, 0, 1, 0) != 0};
 }
 
 uint32_t ReadCallConfig(const void* given) {

@@ -50,7 +50,8 @@ NcclResult Join(void** made, const Seat& seat, const Config& config,
                              .size = seat.size,
                              .device = seat.device,
                              .max_blocks = config.max_blocks,
-                             .flags = SYMM_GROUP_ORDER_REPLAYS};
+                             .flags = uint32_t{SYMM_GROUP_ORDER_REPLAYS} |
+                                      (config.traps ? SYMM_GROUP_TRAP_ON_FAILURE : 0)};
   return Create(made, seat.device, config, parent,
                 [options] { return TheClient().StartJoin(options); });
 }
@@ -163,6 +164,7 @@ NcclResult CommShrink(void* comm, const int* ranks, int count, void** made, cons
       !excluded.contains(culprit)) {
     Throw(kNcclRemoteError, "%s: exclude it too", symm_last_error());
   }
+  parent->ExpectLosses();
   if (flags == kAbort) parent->Revoke();
   const auto before =
       static_cast<int>(std::distance(excluded.begin(), excluded.lower_bound(info.rank)));

@@ -13,10 +13,10 @@ symm_group_info_t InfoOf(const void* comm) {
   return communicator->info();
 }
 
-NcclResult Defer(const std::shared_ptr<Communicator>& communicator, bool blocking,
-                 SetUp::Finish finish) {
-  return Batch::OfThisThread().Add(
-      SetUp{{communicator}, blocking, [finish = std::move(finish)] { return finish; }});
+NcclResult Defer(const std::shared_ptr<Communicator>& communicator, SetUp::Finish finish) {
+  return Batch::OfThisThread().Add(SetUp{{communicator},
+                                         communicator->config().blocking,
+                                         [finish = std::move(finish)] { return finish; }});
 }
 
 }  // namespace
@@ -53,27 +53,32 @@ NcclResult CommGetAsyncError(void* comm, NcclResult* state) {
 NcclResult CommFinalize(void* comm) {
   if (comm == nullptr) return kNcclSuccess;
   const auto communicator = FindCommunicator(comm);
-  communicator->CheckOpen();
-  return Defer(communicator, communicator->config().blocking,
-               [communicator] { communicator->Finalize(); });
+  // PyTorch finalises the parent of a shrink, even one that the shrink has aborted.
+  if (!communicator->expects_losses()) communicator->CheckOpen();
+  return Defer(communicator, [communicator] { communicator->Finalize(); });
 }
 
 NcclResult CommRevoke(void* comm, int flags) {
   const auto communicator = FindCommunicator(comm);
   Require(flags == 0, "flags %d are not known: use NCCL_REVOKE_DEFAULT", flags);
   communicator->CheckOpen();
-  return Defer(communicator, communicator->config().blocking,
-               [communicator] { communicator->Revoke(); });
+  return Defer(communicator, [communicator] { communicator->Revoke(); });
 }
 
 // The handle lasts while it waits, so that another thread can abort it.
 NcclResult CommDestroy(void* comm) {
   if (comm == nullptr) return kNcclSuccess;
   const auto communicator = FindCommunicator(comm);
-  return Defer(communicator, true, [=] {
+  const auto destroy = [=] {
     communicator->Leave();
     Withdraw(comm);
-  });
+  };
+  // An error handler may never end the group that failed.
+  if (Batch::OfThisThread().spoiled()) {
+    destroy();
+    return kNcclSuccess;
+  }
+  return Batch::OfThisThread().Add(SetUp{{communicator}, true, [=] { return destroy; }, destroy});
 }
 
 NcclResult CommAbort(void* comm) {

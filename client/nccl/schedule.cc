@@ -44,20 +44,6 @@ std::vector<Lane> LanesOf(const std::vector<Call>& calls) {
   return lanes;
 }
 
-// NCCL lets a rank send a buffer to itself, which symm would refuse as an overlap.
-void DropSendsInPlace(std::vector<Call>& transfers, int rank) {
-  std::vector<Call*> sends;
-  std::vector<Call*> receives;
-  for (Call& call : transfers) {
-    if (call.peer == rank) (call.kind == Kind::kSend ? sends : receives).push_back(&call);
-  }
-  for (size_t i = 0; i < std::min(sends.size(), receives.size()); ++i) {
-    if (sends[i]->input == receives[i]->output && sends[i]->count == receives[i]->count)
-      sends[i]->count = receives[i]->count = 0;
-  }
-  std::erase_if(transfers, [](const Call& call) { return call.count == 0; });
-}
-
 // A message's round goes by its number between its two ranks, so both put it in the same one.
 std::vector<std::span<const Call>> InRounds(std::vector<Call>& transfers, int ranks) {
   if (transfers.empty()) return {};
@@ -87,7 +73,6 @@ std::vector<Step> StepsOf(const std::vector<Call>& calls, std::vector<Lane>& lan
     if (!call.transfers()) add({&call, 1}, LaneOf(call, lanes));
   }
   for (Lane& lane : lanes) {
-    DropSendsInPlace(lane.transfers, lane.communicator->info().rank);
     for (const auto round : InRounds(lane.transfers, lane.communicator->info().size))
       add(round, lane);
   }
@@ -125,7 +110,7 @@ void LaunchTogether(const std::vector<Call>& calls) {
   for (size_t i = 0; i < steps.size() && !failure.has_value(); ++i) {
     try {
       Launch(steps[i].calls, steps[i].lane->stream());
-    } catch (const Exception&) {
+    } catch (const std::exception&) {
       failure = i == 0 ? Caught() : GiveUp(std::span(steps).subspan(i), Caught());
     }
   }

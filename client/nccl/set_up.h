@@ -17,7 +17,7 @@ struct SetUp {
   bool blocking;
   // Waits for nobody, and gives the part that does, which runs on another thread.
   std::function<Finish()> start;
-  // Takes back what the caller was given, if the call fails.
+  // Runs if the call or its group fails, and leaves the caller no handle to clean up.
   std::function<void()> undo = [] {};
 };
 

@@ -60,7 +60,8 @@ TEST_P(Collectives, AWeightedSumHasEachRanksWeightInEveryAlgorithm) {
     AllReduce(team.inputs[rank], team.inputs[rank], kCount, kType, Reduction::kWeightedSum,
               team.streams[rank].get(), {static_cast<Algorithm>(algorithm)});
   };
-  EXPECT_THAT(Said([&] { sum(0, 0); }), IsError(SYMM_ERROR_INVALID_ARGUMENT, "no weights of float32"));
+  EXPECT_THAT(Said([&] { sum(0, 0); }),
+              IsError(SYMM_ERROR_INVALID_ARGUMENT, "no weights of float32"));
   for (int algorithm = 0; algorithm < 5; ++algorithm) {
     for (int rank = 0; rank < 3; ++rank) {
       const std::vector<float> values(kCount, static_cast<float>(1 << (4 * rank)));
@@ -70,7 +71,8 @@ TEST_P(Collectives, AWeightedSumHasEachRanksWeightInEveryAlgorithm) {
     for (int rank = 0; rank < 3; ++rank) {
       // Rank 2's is its first element, 256.
       const auto weight = static_cast<float>(rank + algorithm);
-      team.groups[rank].ShareWeight(rank == 2 ? team.inputs[rank].data() : &weight, kType, rank == 2, team.streams[rank].get());
+      team.groups[rank].ShareWeight(rank == 2 ? team.inputs[rank].data() : &weight, kType,
+                                    rank == 2, team.streams[rank].get());
       EXPECT_TRUE(rank == 2 || !team.groups[rank].Idle());
     }
     for (int rank = 0; rank < 3; ++rank) sum(rank, algorithm);

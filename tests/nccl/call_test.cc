@@ -115,6 +115,44 @@ TEST_P(Nccl, AGroupTakesAnyNumberOfTransfersInAnyOrder) {
   for (const Driven& me : ranks) EXPECT_EQ(me.Output(expected[me.rank].size()), expected[me.rank]);
 }
 
+TEST_P(Nccl, ACallMayOverwriteWhatItSends) {
+  const std::vector<Driven> ranks = Start(2);
+  Check(InGroup([&] {
+    for (const Driven& me : ranks) {
+      Check(ncclAlltoAll(me.input, me.input, 1, ncclFloat, me.comm, me.stream));
+      Check(ncclSend(me.input + 2, 1, ncclFloat, 1 - me.rank, me.comm, me.stream));
+      Check(ncclRecv(me.input + 2, 1, ncclFloat, 1 - me.rank, me.comm, me.stream));
+    }
+  }));
+  EXPECT_THAT(Read<float>(ranks[0].input, 4, ranks[0].stream), ElementsAre(1, 2, 2, 1));
+}
+
+TEST_P(Nccl, RanksThatShareAStreamCanBeCaptured) {
+  const std::vector<Driven> ranks = Start(2, true);
+  const Replay replay(ranks[0].stream, [&] {
+    Check(InGroup([&] {
+      for (const Driven& me : ranks)
+        Check(ncclAllReduce(me.input, me.output, kCount, ncclFloat, ncclSum, me.comm,
+                            ranks[0].stream));
+    }));
+  });
+  if (!GetParam()) GTEST_SKIP() << "a simulated graph runs one node at a time";
+  replay.Launch(ranks[0].stream);
+  for (const Driven& me : ranks) EXPECT_THAT(me.Output(), Each(3));
+}
+
+TEST_P(Nccl, AFailedGroupStillEndsCommunicators) {
+  const std::vector<Driven> ranks = Start(2);
+  int size = 0;
+  InGroup([&] {
+    Check(ncclCommDestroy(ranks[0].comm));
+    EXPECT_EQ(ranks[1].Sum(nullptr), ncclInvalidArgument);
+    Check(ncclCommAbort(ranks[1].comm));
+    EXPECT_TRUE(Refused(ncclCommCount(ranks[1].comm, &size), "not a live"));
+  });
+  EXPECT_TRUE(Refused(ncclCommCount(ranks[0].comm, &size), "not a live"));
+}
+
 TEST_P(Nccl, ARefusedCallDropsItsWholeGroup) {
   const std::vector<Driven> ranks = Start(2);
   ncclComm_t unborn = nullptr;

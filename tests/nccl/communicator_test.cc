@@ -56,6 +56,9 @@ TEST_P(Nccl, BadArgumentsMakeNoCommunicator) {
   EXPECT_TRUE(Refused(ncclCommInitRankScalable(&comm, 1, 0, 2, &id, nullptr), "2 IDs"));
   const int absent = 99;
   EXPECT_TRUE(Refused(ncclCommInitAll(&comm, 1, &absent), "device 99"));
+  setenv("SYMM_NCCL_TRAP", "yes", 1);
+  EXPECT_TRUE(Refused(ncclCommInitRank(&comm, 1, id, 0), "SYMM_NCCL_TRAP is \"yes\": use 0 to 1"));
+  unsetenv("SYMM_NCCL_TRAP");
   ncclConfig_t config{};
   EXPECT_TRUE(Refused(ncclCommInitRankConfig(&comm, 1, id, 0, &config), "NCCL_CONFIG_INITIALIZER"));
   config = NonBlocking();
@@ -165,7 +168,10 @@ TEST_P(Nccl, AShrinkLeavesItsParentUnlessItAborts) {
     EXPECT_EQ(PlaceIn(*smaller[2]), std::pair(1, 2));
     for (const int rank : {0, 2}) Check(ranks[rank].Sum(*smaller[rank]));
     EXPECT_THAT(ranks[0].Output(), Each(4));
-    if (flags == NCCL_SHRINK_ABORT) break;
+    if (flags == NCCL_SHRINK_ABORT) {
+      EXPECT_EQ(ncclCommFinalize(ranks[0].comm), ncclSuccess);
+      break;
+    }
     for (const Driven& me : ranks) Check(me.Sum());
     for (const Driven& me : ranks) EXPECT_THAT(me.Output(), Each(6));
   }
@@ -180,6 +186,21 @@ TEST_P(Nccl, AnAbortEndsAWaitOnAnotherThread) {
   EXPECT_EQ(destroyed.get(), ncclSuccess);
   EXPECT_TRUE(Gave(StateOf(ranks[1].comm), ncclRemoteError, "rank 0"));
   EXPECT_TRUE(Gave(ranks[1].Sum(), ncclRemoteError, "aborted"));
+}
+
+TEST_P(Nccl, AnAbortEndsALaunchThatIsBlocked) {
+  const std::vector<Driven> ranks = Start(2);
+  // On a GPU these fill the queue.
+  if (!GetParam()) Simulated().Stall("cuLaunchKernelEx", simulated::kOtherProcess);
+  auto launches = std::async(std::launch::async, [&] {
+    while (ranks[0].Sum() == ncclSuccess) {
+    }
+  });
+  EXPECT_EQ(launches.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
+  auto aborted = std::async(std::launch::async, ncclCommAbort, ranks[0].comm);
+  EXPECT_TRUE(Eventually([&] { return StateOf(ranks[1].comm) == ncclRemoteError; }));
+  if (!GetParam()) Simulated().Heal();
+  EXPECT_EQ(aborted.get(), ncclSuccess);
 }
 
 TEST_P(Nccl, AbortingAnIdleRankSparesASlowerPeer) {
@@ -205,6 +226,9 @@ TEST_P(Nccl, ADeadRankShowsWithNoCallButACleanExitDoesNot) {
       peer.Signal(SIGKILL);
       EXPECT_TRUE(Eventually([&] { return StateOf(*comm) != ncclSuccess; }));
       EXPECT_TRUE(Gave(StateOf(*comm), ncclRemoteError, "rank 1 died"));
+      int dead = 1;
+      Check(ncclCommShrink(*comm, &dead, 1, Kept(), nullptr, NCCL_SHRINK_DEFAULT));
+      EXPECT_EQ(StateOf(*comm), ncclSuccess);
       continue;
     }
     EXPECT_EQ(peer.Wait(), 0) << peer.errors();

@@ -14,6 +14,8 @@ class Node {
     return true;
   }
 
+  SimulatedNode* simulated() { return simulated_.has_value() ? &*simulated_ : nullptr; }
+
   // Made before the first connection, so it goes after the library's own handler at exit.
   static Node& Get() {
     static Node node;
@@ -96,6 +98,8 @@ std::vector<Driven> Nccl::Start(int size, bool share) {
   SetDevice(0);
   return ranks;
 }
+
+SimulatedNode& Nccl::Simulated() { return *Node::Get().simulated(); }
 
 Outcome Nccl::Ctl(std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(), Program("symmctl"));

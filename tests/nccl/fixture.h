@@ -60,6 +60,7 @@ class Nccl : public ::testing::TestWithParam<bool> {
   std::vector<Driven> Start(int size, bool share = false);
   // It is aborted when the test ends, if it is still there.
   ncclComm_t* Kept() { return &kept_.emplace_back(); }
+  static SimulatedNode& Simulated();
   static Outcome Ctl(std::vector<std::string> arguments);
 
  private:

@@ -56,7 +56,7 @@ def check_collectives():
 
 def check_windows():
     backend = dist.group.WORLD._get_backend(DEVICE)
-    pool = torch.cuda.MemPool(backend.mem_allocator)
+    pool = torch.cuda.MemPool()  # torch offers NCCL's own allocator only with multicast.
     with torch.cuda.use_mem_pool(pool):
         x = own(1 << 20)
     backend.register_mem_pool(pool, symm=True)

@@ -1,5 +1,6 @@
 """Running a test's body on several ranks."""
 
+import contextlib
 import functools
 import inspect
 import multiprocessing
@@ -96,8 +97,14 @@ class Job:
         return results
 
     def _fail(self, message):
+        """Ranks get time to leave, since killing a busy client of MPS can harm the GPU."""
         self.broken = True
+        for pipe in self._pipes:
+            with contextlib.suppress(OSError):
+                pipe.send(None)
+        deadline = time.monotonic() + 30
         for process in self.processes:
+            process.join(max(deadline - time.monotonic(), 0))
             process.kill()
             process.join()
         raise AssertionError(message)

@@ -240,6 +240,27 @@ def test_bad_input(me):
 
 
 @on_ranks
+def test_refusals_leave_the_group_usable(me):
+    room = symmetric(me, normal(me, 0, 8, 4))
+    learned = torch.ones(1, 4, device=me.device, dtype=room.dtype, requires_grad=True)
+    ids = torch.zeros(1, 1, device=me.device, dtype=torch.int64)
+    with pytest.raises(ValueError, match="no gradient"):
+        ops.moe_dispatch(learned, ids, me.size, "0", room)
+    with pytest.raises(ValueError, match="no gradient"):
+        ops.all_reduce_rms_norm_(
+            learned * 2, learned.detach().clone(), learned[0].detach(), 1e-5, "0"
+        )
+    if me.rank == 0:
+        with pytest.raises(ValueError, match="top_k is 0"):
+            ops.moe_combine(room.clone(), ids[:0, :0], None, "0")
+
+    counts = torch.tensor([1] + [0] * (me.size - 1), device=me.device)
+    with torch.no_grad():
+        ops.all_to_all_counted(learned, counts, "0", room[4 : 8 if me.rank == 0 else 4])
+    assert me.rank != 0 or (room[4 : 4 + me.size] == 1).all()
+
+
+@on_ranks
 def test_failures_on_the_device(me):
     import symm.torch
 

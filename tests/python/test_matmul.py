@@ -203,6 +203,16 @@ def test_in_graphs_and_from_several_streams(me, schedule):
         graph.replay()
         assert_near(output, wanted)
 
+    a, b = normal(me, 0, 16, 32, dtype=E4M3), normal(me, 1, 48, 32, dtype=E4M3).t()
+    one = torch.ones((), device=me.device)
+    arguments = (a, b, one, one, "avg", 0, me.name, None, None, torch.bfloat16)
+    ops.scaled_matmul_reduce_scatter(*arguments, schedule=schedule)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        output = ops.scaled_matmul_reduce_scatter(*arguments, schedule=schedule)
+    one.fill_(2)
+    graph.replay()
+    assert_near(output, 4 * (a.double() @ b.double()).chunk(me.size)[me.rank])
+
     rounds = [block_inputs(me, seed) for seed in range(6)]
     torch.cuda.synchronize()
     outputs = []
@@ -345,6 +355,9 @@ def test_bad_input(me):
         "B_scale has 1 values: it must have 16": lambda: scaled(
             narrow, [right], a[:, :1], [one], 0, "0"
         ),
+        r"B_scale has shape \[4, 4\]": lambda: scaled(
+            narrow, [right], a[:, :1], [one.new_ones(4, 4)], 0, "0"
+        ),
         "A_scale has dtype Half": lambda: scaled(narrow, [right], one.half(), [one], 0, "0"),
         "B_scales has 0 entries": lambda: scaled(narrow, [right], one, [], 0, "0"),
         "B has 8 columns: use a multiple of 16": lambda: scaled(
@@ -358,8 +371,9 @@ def test_bad_input(me):
     for message, call in calls.items():
         with pytest.raises((ValueError, TypeError), match=message):
             call()
-    with pytest.raises(dist.DistBackendError, match="no multicast"):
-        gather(a, [b], 0, "0", schedule="multicast")
+    if me.device.type == "cpu" or torch.cuda.device_count() < me.size:
+        with pytest.raises(dist.DistBackendError, match="no multicast"):
+            gather(a, [b], 0, "0", schedule="multicast")
     assert_near(scatter(a, b, "avg", 0, "0"), (a.double() @ b.double()).chunk(3)[me.rank])
 
 
@@ -379,7 +393,20 @@ def test_an_abort_and_a_disagreement_end_the_call(me, schedule):
         depth = 3 if me.rank == 0 else 6
         ops.all_gather_matmul(a.view(-1, depth), [b[:depth]], 0, name, schedule=schedule)
 
-    for message, call in {"rank 0 aborted": absent, "disagree.* in rows of 3": reshaped}.items():
+    def absent_from_a_gather(name):
+        if me.rank == 1:
+            threading.Timer(0.3, symm.torch.abort, [name]).start()
+            ops.all_gather_matmul(a, [b], 0, name, schedule=schedule)
+
+    def outgrown(name):
+        rows = 1 << 16 if me.rank == 0 else 6
+        ops.all_gather_matmul(
+            a.new_zeros(rows, 96), [a.new_zeros(96, 1)], 0, name, schedule=schedule
+        )
+
+    calls = {"rank 0 aborted": absent, "rank 1 aborted": absent_from_a_gather}
+    calls |= {"disagree.* in rows of 3": reshaped, "disagree.*barrier": outgrown}
+    for message, call in calls.items():
         name = dist.new_group().group_name
         symm.torch.reserve_workspace(65 << 20, name, me.device)
         with pytest.raises(dist.DistBackendError, match=message):

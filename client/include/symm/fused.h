@@ -31,7 +31,7 @@ typedef struct symm_rms_norm {
   const void* residual;      /* NULL for zeros. */
   const void* weight;        /* One row. */
   const float* scale;        /* One value, on the device; NULL for 1. */
-  void* normed;              /* May be the input, if it has the same type. */
+  void* normed;              /* Of the same type, it may be the input: on all ranks or none. */
   void* new_residual;        /* May be the residual. */
   double epsilon;
 } symm_rms_norm_t;

@@ -80,10 +80,13 @@ typedef struct symm_matmul {
   void* gathered;             /* Gets the all-gather's shards, one after another; or NULL. */
   symm_reduction_t reduction; /* A reduce-scatter's: SYMM_SUM or SYMM_AVERAGE. */
   /* SYMM_ALGORITHM_COPY_ENGINE has a product for each shard, while the others move. Any other has
-   * one product and one collective: SYMM_ALGORITHM_MULTIMEM_ONE_SHOT is the multicast form. AUTO
-   * takes the first for shards of 256 rows or more, or 1,024 if ranks share a GPU. */
+   * one collective, and one product for a split by rows: SYMM_ALGORITHM_MULTIMEM_ONE_SHOT is the
+   * multicast form. AUTO takes the first for shards of 256 rows or more, or 1,024 if ranks share a
+   * GPU. */
   symm_algorithm_t algorithm;
 } symm_matmul_t;
+
+/* As with cuBLAS, memory that only the products touch is not checked to be on the device. */
 
 /* Multiplies the gathered A by each B. */
 SYMM_API symm_result_t symm_all_gather_matmul(symm_gemm_t* gemm, const symm_matmul_t* call,

@@ -54,6 +54,13 @@ void WhereThePeersReach(const Operation& operation, const Tensor& tensor, bool i
   }
 }
 
+// Autograd cannot see what an op writes without returning it, and would give wrong gradients.
+void CheckNoGradients(std::initializer_list<Tensor> tensors) {
+  TORCH_CHECK_VALUE(
+      !at::GradMode::is_enabled() || std::ranges::none_of(tensors, &Tensor::requires_grad),
+      "symm: this op has no gradient, and an argument requires one: call it under torch.no_grad()");
+}
+
 CallOptions Capped(const Operation& operation, int64_t max_blocks) {
   TORCH_CHECK_VALUE(max_blocks >= 0, "symm: max_blocks is ", max_blocks,
                     ": use 1 or more, or 0 for no cap");
@@ -102,6 +109,7 @@ Pair NormApart(const Tensor& x, const Tensor& residual, const Tensor& weight, do
 void NormInPlace(const Tensor& x, const Tensor& residual, const Tensor& weight, double eps,
                  Name group) {
   CheckLike("the residual", residual, x);
+  CheckNoGradients({x, residual, weight});
   TORCH_CHECK_VALUE(IsPacked(residual), "symm: the residual must be contiguous");
   Norm(x, residual, weight, eps, group, std::nullopt, Written(x), Written(residual));
 }
@@ -110,6 +118,7 @@ Tensor Counted(const Tensor& given, const Tensor& given_counts, Name group, cons
                int64_t max_blocks) {
   const Tensor input = Dense("the input", given);
   const uint64_t columns = Columns("the input", input);
+  CheckNoGradients({given, out});
   CheckRoom(Written(out), input);
   const Operation operation(input, group);
   const Tensor send_counts = Indices("send_counts", given_counts, input);
@@ -134,6 +143,7 @@ Pair Dispatch(const Tensor& given, const Tensor& given_choices, int64_t experts,
               const Tensor& out, int64_t max_blocks) {
   const Tensor tokens = Dense("the tokens", given);
   const uint64_t columns = Columns("the tokens", tokens);
+  CheckNoGradients({given, out});
   CheckRoom(Written(out), tokens);
   const Tensor choices = Indices("expert_ids", given_choices, tokens);
   TORCH_CHECK_VALUE(choices.dim() == 2 && choices.size(0) == tokens.size(0),
@@ -174,6 +184,9 @@ Tensor Combine(const Tensor& given, const Tensor& given_places, MaybeTensor give
   const Tensor places = Indices("places", given_places, results);
   TORCH_CHECK_VALUE(places.dim() == 2, "symm: places has shape ", places.sizes(),
                     ": it must have [tokens, top_k]");
+  // A refusal must come before the stand-in's barrier.
+  TORCH_CHECK_VALUE(places.size(1) > 0 && places.size(1) <= SYMM_MAX_TOP_K, "symm: top_k is ",
+                    places.size(1), ": use 1 to ", SYMM_MAX_TOP_K);
   Tensor weights;
   if (given_weights.has_value()) {
     CheckPlace("weights", *given_weights, results);

@@ -174,6 +174,9 @@ class Matmul {
     Lay(b, product);
     if (factor.scale.has_value()) {
       CheckScale("B_scale", *factor.scale, a_, call_.scaling == SYMM_SCALE_TENSOR ? 1 : columns);
+      TORCH_CHECK_VALUE(factor.scale->dim() == 0 || factor.scale->size(-1) == factor.scale->numel(),
+                        "symm: B_scale has shape ", factor.scale->sizes(), ": it must have [1, ",
+                        columns, "]");
       product.b_scale =
           static_cast<float*>(Keep(Aligned(*factor.scale, factor.scale->numel() > 1 ? 16 : 1)));
     }

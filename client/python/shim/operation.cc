@@ -71,8 +71,10 @@ Operand Operation::OperandOf(const at::Tensor& tensor, bool even_if_empty) const
   if (tensor.numel() == 0 && !even_if_empty) return operand;
   if (const auto window = WindowOf(tensor, group_, /*share=*/false)) {
     operand.window = window->handle;
-    operand.at =
-        tensor.numel() == 0 ? 0 : operand.at - reinterpret_cast<uintptr_t>(window->info.data);
+    // An empty tensor has no address of its own.
+    const auto storage = reinterpret_cast<uintptr_t>(tensor.storage().data());
+    operand.at = storage + (tensor.storage_offset() * tensor.itemsize()) -
+                 reinterpret_cast<uintptr_t>(window->info.data);
   }
   return operand;
 }

@@ -31,6 +31,10 @@ class Workspace {
 
  private:
   void Grow(const Group& group, uint64_t bytes) {
+    // A rank whose shapes need no more has launched its call instead, and this tells of that.
+    const symm::Stream stream(group.info().device);
+    group.Barrier(stream.get());
+    group.Synchronize(stream.get());
     const uint32_t flags =
         group.info().multicast != 0 ? SYMM_BUFFER_MULTICAST : SYMM_BUFFER_OWN_SEGMENT;
     Window window = group.Allocate(bytes, "workspace", flags);

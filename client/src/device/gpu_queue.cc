@@ -260,8 +260,10 @@ void GpuQueue::OrderReplays() {
 }
 
 bool GpuQueue::Idle() {
+  // A launch may hold the lock for as long as the device's queue is full.
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock.owns_lock()) return false;
   const ScopedSetUp scope(gpu_.cuda, gpu_.context);
-  const std::scoped_lock lock(mutex_);
   return gpu_.cuda.cuEventQuery(last_launch_) != CUDA_ERROR_NOT_READY &&
          std::ranges::all_of(unordered_, [](const auto& entry) { return entry.second->Passed(); });
 }

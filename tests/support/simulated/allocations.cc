@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "tests/support/simulated/address_space.h"
+#include "tests/support/simulated/stream.h"
 
 namespace symm::simulated {
 namespace {
@@ -103,9 +104,16 @@ CUresult cuMemFree(CUdeviceptr address) {
   return Remove(address, {Kind::kAllocated, Kind::kManaged, Kind::kPooled});
 }
 
-CUresult cuMemFreeAsync(CUdeviceptr address, CUstream /*stream*/) {
-  SYMM_ENTER_WITH_CONTEXT();
-  return Remove(address, {Kind::kPooled});
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
+  SYMM_ENTER_WITH_STREAM(handle);
+  AddressSpace& space = AddressSpace::Get();
+  const std::scoped_lock lock(space.mutex);
+  const auto found = space.regions.find(address);
+  if (found == space.regions.end() || found->second.kind != Kind::kPooled)
+    return CUDA_ERROR_INVALID_VALUE;
+  stream->Submit([kept = found->second.view](Processors&) {});
+  space.regions.erase(found);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
