@@ -202,6 +202,8 @@ def test_compiled_copies_are_vectorised_and_flags_have_system_scope(shim):
             return triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ptx"]
         print(ptx(triton_kernels.ring, "*fp32 *fp32 i32 *i64 *fp32"))
         ptx(triton_kernels.collectives, "*bf16 *bf16 *bf16 *bf16 i32 constexpr", op="min")
+        ptx(triton_kernels.ring, "*i8 *i8 constexpr *i64 *i8", count=1)
+        ptx(triton_kernels.collectives, "*i32 *i32 *i32 *i32 constexpr constexpr", part=0, op="sum")
     """
     path = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
     ptx, _ = finish(start_python(code, PYTHONPATH=path, TRITON_INTERPRET="0"))

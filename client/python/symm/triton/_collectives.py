@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from symm.triton._group import is_rank, rank, require, size
+from symm.triton._machine import unknown
 from symm.triton._moves import copy, length, peer
 from symm.triton._waits import barrier
 
@@ -96,7 +97,8 @@ def reduce(
     in_place = to.to(tl.int64) == source.to(tl.int64)
     passed = barrier(group, channel)
     blocks = tl.cast(0, tl.int64)
-    while passed & (blocks * _BLOCK < count):
+    end = unknown(count)
+    while passed & (blocks * _BLOCK < end):
         at = blocks * _BLOCK + tl.arange(0, _BLOCK)
         result = _widened(tl.load(peer(group, table, source, 0) + at, at < count))
         member = tl.cast(1, tl.int32)

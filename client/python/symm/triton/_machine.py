@@ -60,6 +60,10 @@ if INTERPRETED:
         time.sleep(2e-4)
 
     @triton.jit
+    def unknown(count: tl.tensor) -> tl.tensor:
+        return tl.cast(count, tl.int64)
+
+    @triton.jit
     def trap() -> None:
         pass
 
@@ -121,6 +125,12 @@ else:
     @triton.jit
     def pause() -> None:
         _run("nanosleep.u32 100;")
+
+    @triton.jit
+    def unknown(count: tl.tensor) -> tl.tensor:
+        """Hides a constant: Triton 3.6 crashes on a `while` that it knows will never run."""
+        wide = tl.cast(count, tl.int64)
+        return tl.inline_asm_elementwise("mov.b64 $0, $1;", "=l,l", [wide], tl.int64, True, 1)
 
     @triton.jit
     def trap() -> None:

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from symm.triton._group import is_rank, rank, require, words
-from symm.triton._machine import add, store
+from symm.triton._machine import add, store, unknown
 
 SET = tl.constexpr(0)
 ADD = tl.constexpr(1)
@@ -56,7 +56,8 @@ def _copy_units(
     targets = tl.multiple_of(to.to(tl.pointer_type(unit)), alignment)
     sources = tl.multiple_of(source.to(tl.pointer_type(unit)), alignment)
     blocks = tl.cast(0, tl.int64)
-    while blocks * _BLOCK < count:
+    end = unknown(count)
+    while blocks * _BLOCK < end:
         at = blocks * _BLOCK + tl.arange(0, _BLOCK)
         inside = at < count // vector * vector
         tl.store(targets + at, tl.load(sources + at, inside), inside)
