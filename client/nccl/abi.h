@@ -103,6 +103,7 @@ typedef struct {
   SYMM_NCCL_FUNCTIONS(SYMM_NCCL_FIELD)
   SYMM_NCCL_COLLECTIVES(SYMM_NCCL_COLLECTIVE_FIELD)
   const char* (*last_error)(void);
+  const char* (*with_cause)(int result, const char* text);
   NcclResult (*refuse)(const char* function, const char* feature);
 } NcclAdapter;
 /* NOLINTEND(bugprone-macro-parentheses) */

@@ -34,6 +34,6 @@ NcclResult Refuse(const char* function, const char* feature) {
 extern "C" SYMM_API constexpr NcclAdapter symm_nccl_adapter{
     SYMM_NCCL_FUNCTIONS(SYMM_NCCL_ENTRY) SYMM_NCCL_COLLECTIVES(SYMM_NCCL_ENTRY).last_error =
         LastError,
-    .refuse = Refuse};
+    .with_cause = WithCause, .refuse = Refuse};
 
 }  // namespace symm::nccl

@@ -5,6 +5,7 @@
 
 #include <cstdio>
 #include <mutex>
+#include <set>
 
 #include "platform/environment.h"
 
@@ -36,7 +37,9 @@ struct Latest {
   }
 
   std::mutex mutex;
+  int result = kNcclSuccess;
   std::string text;
+  std::set<std::string> given_out;
 };
 
 bool PrintsErrors() {
@@ -67,7 +70,16 @@ NcclResult Report(const Failure& failure) {
   // A watchdog may poll the same failure many times a second.
   if (text != latest.text && PrintsErrors()) absl::FPrintF(stderr, "%s\n", text);
   latest.text = text;
+  latest.result = failure.result();
   return failure.result();
+}
+
+const char* WithCause(int result, const char* text) {
+  constexpr size_t kMostKept = 1000;
+  Latest& latest = Latest::Get();
+  const std::scoped_lock lock(latest.mutex);
+  if (result != latest.result || latest.given_out.size() >= kMostKept) return text;
+  return latest.given_out.insert(absl::StrFormat("%s (%s)", text, latest.text)).first->c_str();
 }
 
 const char* LastError() {

@@ -47,5 +47,8 @@ Failure Caught();
 NcclResult Report(const Failure& failure);
 // Valid until this thread asks again.
 const char* LastError();
+// `text` and the last error, if that had this result. It lasts as long as the process, as a
+// program expects of ncclGetErrorString, which is all that many print.
+const char* WithCause(int result, const char* text);
 
 }  // namespace symm::nccl

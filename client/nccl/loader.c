@@ -70,19 +70,19 @@ EXPORT(NcclResult, GetVersion, (int* version)) {
   return kNcclSuccess;
 }
 
-#define SEE_CAUSE " (NCCL_DEBUG=WARN prints the cause)"
-
 EXPORT(const char*, GetErrorString, (int result)) {
   static const char* const kTexts[] = {"no error",
-                                       "unhandled cuda error" SEE_CAUSE,
-                                       "unhandled system error" SEE_CAUSE,
-                                       "internal error" SEE_CAUSE,
-                                       "invalid argument" SEE_CAUSE,
-                                       "invalid usage" SEE_CAUSE,
-                                       "another rank died, left or aborted" SEE_CAUSE,
+                                       "unhandled cuda error",
+                                       "unhandled system error",
+                                       "internal error",
+                                       "invalid argument",
+                                       "invalid usage",
+                                       "another rank died, left or aborted",
                                        "operation in progress",
-                                       "timeout" SEE_CAUSE};
-  return result >= 0 && result <= kNcclTimeout ? kTexts[result] : "unknown result code";
+                                       "timeout"};
+  if (result < 0 || result > kNcclTimeout) return "unknown result code";
+  if (result == kNcclSuccess || result == kNcclInProgress) return kTexts[result];
+  return Loaded() ? adapter->with_cause(result, kTexts[result]) : load_error;
 }
 
 EXPORT(const char*, GetLastError, (void* comm)) {

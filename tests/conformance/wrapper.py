@@ -67,8 +67,8 @@ def order_the_native_matmul():
     """
     write = symm_mem._SymmetricMemory.stream_write_value32
 
-    def write_and_fork(*arguments):
-        write(*arguments)
+    def write_and_fork(*arguments, **options):
+        write(*arguments, **options)
         symm_mem._get_backend_stream(priority=-1).wait_stream(torch.cuda.current_stream())
 
     symm_mem._SymmetricMemory.stream_write_value32 = staticmethod(write_and_fork)

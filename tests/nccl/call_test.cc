@@ -311,6 +311,8 @@ TEST_P(Nccl, WhatSymmLacksSaysSo) {
   };
   EXPECT_TRUE(Gave(call("ncclDevCommCreate"), ncclInvalidUsage, "device API"));
   EXPECT_TRUE(Gave(call("pncclCommSuspend"), ncclInvalidUsage, "suspension"));
+  EXPECT_THAT(ncclGetErrorString(ncclInvalidUsage), HasSubstr("suspension"));
+  EXPECT_STREQ(ncclGetErrorString(ncclInvalidArgument), "invalid argument");
   EXPECT_STREQ(ncclGetErrorString(ncclSuccess), "no error");
 #if NCCL_VERSION_CODE >= 23200
   const Driven me = Start(1)[0];
