@@ -78,7 +78,8 @@ NcclResult CommDestroy(void* comm) {
     destroy();
     return kNcclSuccess;
   }
-  return Batch::OfThisThread().Add(SetUp{{communicator}, true, [=] { return destroy; }, destroy});
+  return Batch::OfThisThread().Add(
+      SetUp{{communicator}, true, [=] { return SetUp::Finish(destroy); }, destroy});
 }
 
 NcclResult CommAbort(void* comm) {

@@ -23,7 +23,7 @@ struct SetUp {
 
 // The Finish that passes the result of one of symm's pending calls to `use`.
 template <typename Pending, typename Use>
-SetUp::Finish Finishing(Pending pending, Use use) {
+SetUp::Finish Finishing(Pending pending, const Use& use) {
   return [held = std::make_shared<Pending>(std::move(pending)), use] { use(held->Finish()); };
 }
 

@@ -40,7 +40,7 @@ def show(title, headings, rows, ratios):
 
 
 def show_products(records, kind):
-    """The GPU's clock drifts, so a ratio is of times taken in turns: the lower of the two passes'."""
+    """The GPU's clock drifts, so a ratio is of times taken in turns: the lower of two passes."""
     rows, ratios = [], []
     for label, found in cells(records, kind):
         by_pass = [

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs the same two programs on symm's libnccl and on NCCL, under MPS: one for results, one for time.
+"""Compares results and times of the same programs on symm's libnccl and on NCCL, under MPS.
 
 Needs a GPU, and NCCL 2.30.3 or later. docs/benchmarks.md has the method.
 """

@@ -318,8 +318,7 @@ TEST_P(Fused, BadArgumentsAreRefusedWithWhatIsExpected) {
   const Moe moe(team[0], 4, Numbers(10), {0, 1, 2, 3});
   const auto refusal = [&](auto function, auto call, auto spoil) {
     spoil(call);
-    const std::string said =
-        Said(function(moe.seat.group.get(), &call, nullptr, moe.seat.stream.get()));
+    std::string said = Said(function(moe.seat.group.get(), &call, nullptr, moe.seat.stream.get()));
     EXPECT_THAT(said, IsError(SYMM_ERROR_INVALID_ARGUMENT, ""));
     return said;
   };

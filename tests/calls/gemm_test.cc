@@ -62,6 +62,7 @@ class Gemms : public HostTest {
   std::vector<Gemm> GemmsFor(const Team& team, uint64_t bytes) {
     std::vector<Window> windows = ShareAll(client_, team.groups, bytes);
     std::vector<Gemm> gemms;
+    gemms.reserve(windows.size());
     for (size_t rank = 0; rank < windows.size(); ++rank)
       gemms.emplace_back(team.groups[rank], std::move(windows[rank]));
     return gemms;

@@ -29,6 +29,7 @@ TEST_P(Pipelines, StagesSeeWholeShardsHoweverTheirStreamsLag) {
   for (const int ranks : on_gpu() ? std::vector{1, 2} : std::vector{1, 2, 3, 5}) {
     const Team team(client_, Options(ranks), 1 << 20);
     std::vector<Pipeline> pipelines;
+    pipelines.reserve(ranks);
     for (const Group& group : team.groups) pipelines.emplace_back(group.get());
     std::mt19937 random(ranks);
     for (int round = 0; round < 16; ++round) {

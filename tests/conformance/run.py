@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs PyTorch's own tests of symmetric memory and NCCL on symm, with four ranks, and counts the outcomes.
+"""Runs PyTorch's own tests of symmetric memory and NCCL on symm, and counts the outcomes.
 
 FOLDER has test_symmetric_memory.py, test_nvshmem_triton.py and test_nccl.py, from PyTorch's
 test/distributed. They need `expecttest`. Some of them trap, so do not run them under MPS.

@@ -17,7 +17,7 @@ SCHEDULES = pytest.mark.parametrize("schedule", ["pipelined", "whole"])
 
 
 def cases(me):
-    """A's shape, B's columns and the type. A GPU also gets those of torch's native and multicast forms."""
+    """A's shape, B's columns and the type. On a GPU, torch's native and multicast shapes too."""
     small = [
         ((5, 3, 7), 9, torch.float32),
         ((22, 33), 1, torch.float16),

@@ -40,7 +40,8 @@ def test_torch_loads_it_and_nothing_more_until_a_call():
     code = """if True:
         import ctypes, os, torch.cuda.nccl
         print(open("/proc/self/maps").read())
-        print("==", torch.cuda.nccl.unique_id()[:8], ctypes.CDLL(os.environ["VLLM_NCCL_SO_PATH"]))"""
+        ctypes.CDLL(os.environ["VLLM_NCCL_SO_PATH"])
+        print("==", torch.cuda.nccl.unique_id()[:8])"""
     before, after = run("--", sys.executable, "-c", code).split("==")
     assert "libsymm" not in before
     assert "b'symm-id1'" in after

@@ -97,7 +97,7 @@ def is_symmetric(tensor: torch.Tensor) -> bool:
 
 def _group_name(group: GroupLike) -> str:
     if isinstance(group, str):
-        dist.distributed_c10d._resolve_process_group(dist.distributed_c10d.GroupName(group))
+        importlib.import_module("torch.distributed.distributed_c10d")._resolve_process_group(group)
         return group
     return (group or dist.distributed_c10d._get_default_group()).group_name
 

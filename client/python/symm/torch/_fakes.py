@@ -143,7 +143,7 @@ _FAKES: dict[str, Callable[..., object]] = {
 
 
 def _keep_alive(mode: Any, op: Any, types: Any, arguments: Any, options: Any) -> Any:
-    """Peers need a call even if this rank has no use for its result, and waits are never dropped."""
+    """Peers need a call even if this rank ignores its result, and waits are never dropped."""
     result = mode.__torch_dispatch__(op, types, arguments, options)
     written = [
         argument
