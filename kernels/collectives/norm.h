@@ -70,6 +70,7 @@ class Normer {
     using enum abi::DataType;
     const bool e4m3 = args_.output_type == kFloat8E4M3;
     if constexpr (Block::kNarrowsToFloat8) {
+      // NOLINTNEXTLINE(misc-redundant-expression): their template arguments differ.
       return e4m3 ? Block::template NarrowToFloat8<kFloat8E4M3>(pair)
                   : Block::template NarrowToFloat8<kFloat8E5M2>(pair);
     } else {

@@ -384,10 +384,19 @@ def test_an_abort_and_a_disagreement_end_the_call(me, schedule):
 
     a, b = normal(me, 0, 6, 6), normal(me, 1, 6, 6)
 
+    def aborted(name, call):
+        """The abort ends this rank's wait first. Once it has returned, the others know too."""
+        (timer := threading.Timer(0.3, symm.torch.abort, [name])).start()
+        try:
+            call()
+        finally:
+            timer.join()
+
     def absent(name):
         if me.rank == 0:
-            threading.Timer(0.3, symm.torch.abort, [name]).start()
-            ops.matmul_reduce_scatter(a, b, "sum", 0, name, schedule=schedule)
+            aborted(
+                name, lambda: ops.matmul_reduce_scatter(a, b, "sum", 0, name, schedule=schedule)
+            )
 
     def reshaped(name):
         depth = 3 if me.rank == 0 else 6
@@ -395,8 +404,7 @@ def test_an_abort_and_a_disagreement_end_the_call(me, schedule):
 
     def absent_from_a_gather(name):
         if me.rank == 1:
-            threading.Timer(0.3, symm.torch.abort, [name]).start()
-            ops.all_gather_matmul(a, [b], 0, name, schedule=schedule)
+            aborted(name, lambda: ops.all_gather_matmul(a, [b], 0, name, schedule=schedule))
 
     def outgrown(name):
         rows = 1 << 16 if me.rank == 0 else 6
