@@ -156,9 +156,10 @@ void Communicator::SetWindow(const void* handle, Window window) {
   found->second->window = std::move(window);
   if (!found->second->symmetric) return;
   // Rendezvous may end in any order, and every rank must find the same one of two that overlap.
-  symmetric_windows_.push_back(found->second.get());
-  std::ranges::inplace_merge(symmetric_windows_, symmetric_windows_.end() - 1, {},
-                             [](const Registration* each) { return each->window.info().number; });
+  const auto number = [](const Registration* each) { return each->window.info().number; };
+  const Registration* added = found->second.get();
+  symmetric_windows_.insert(std::ranges::upper_bound(symmetric_windows_, number(added), {}, number),
+                            added);
 }
 
 std::shared_ptr<Registration> Communicator::Take(const void* handle) {

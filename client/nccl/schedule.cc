@@ -19,7 +19,7 @@ struct Lane {
 struct Step {
   std::span<const Call> calls;
   const Lane* lane;
-  size_t turn;
+  std::pair<size_t, size_t> place;  // Its turn, and then the order of issue.
 };
 
 Lane& LaneOf(const Call& call, std::vector<Lane>& lanes) {
@@ -67,7 +67,9 @@ std::vector<Step> StepsOf(const std::vector<Call>& calls, std::vector<Lane>& lan
   std::map<std::pair<int, const Lane*>, size_t> turns;
   const auto add = [&](std::span<const Call> together, const Lane& lane) {
     steps.push_back(
-        {together, &lane, turns[{lane.communicator->device(), lane.apart ? &lane : nullptr}]++});
+        {together,
+         &lane,
+         {turns[{lane.communicator->device(), lane.apart ? &lane : nullptr}]++, steps.size()}});
   };
   for (const Call& call : calls) {
     if (!call.transfers()) add({&call, 1}, LaneOf(call, lanes));
@@ -76,7 +78,7 @@ std::vector<Step> StepsOf(const std::vector<Call>& calls, std::vector<Lane>& lan
     for (const auto round : InRounds(lane.transfers, lane.communicator->info().size))
       add(round, lane);
   }
-  std::ranges::stable_sort(steps, {}, &Step::turn);
+  std::ranges::sort(steps, {}, &Step::place);
   return steps;
 }
 

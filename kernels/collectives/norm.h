@@ -70,9 +70,10 @@ class Normer {
     using enum abi::DataType;
     const bool e4m3 = args_.output_type == kFloat8E4M3;
     if constexpr (Block::kNarrowsToFloat8) {
-      // NOLINTNEXTLINE(misc-redundant-expression): their template arguments differ.
+      // NOLINTBEGIN(misc-redundant-expression): their template arguments differ.
       return e4m3 ? Block::template NarrowToFloat8<kFloat8E4M3>(pair)
                   : Block::template NarrowToFloat8<kFloat8E5M2>(pair);
+      // NOLINTEND(misc-redundant-expression)
     } else {
       const auto narrow = [&](float value) {
         // Infinities saturate too, as they do in the instruction.
