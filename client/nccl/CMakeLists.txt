@@ -8,7 +8,6 @@ target_include_directories(symm_nccl_static PUBLIC ../include ${PROJECT_BINARY_D
 symm_shared_library(symm_nccl symm_nccl_static)
 target_link_libraries(symm_nccl PRIVATE symm symm_platform absl::flat_hash_map)
 
-
 add_library(nccl SHARED loader.c)
 target_compile_definitions(nccl PRIVATE _GNU_SOURCE SYMM_NCCL_ADAPTER="$<TARGET_SONAME_FILE_NAME:symm_nccl>")
 target_link_libraries(nccl PRIVATE ${CMAKE_DL_LIBS} symm_warnings)
