@@ -1,6 +1,8 @@
 """The backend "SYMM", the routed ops, and symm.iris."""
 
 import gc
+import subprocess
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +11,8 @@ import torch.distributed._symmetric_memory as symm_mem
 from ranks import has_gpu, on_ranks
 from torch._C._distributed_c10d import _SymmetricMemory
 from torch.testing import assert_close
+
+import symm
 
 
 def shared(me, *shape, group=None, dtype=torch.float32):
@@ -216,3 +220,16 @@ def test_the_core_takes_torch_tensors_and_streams(me):
         assert torch.from_dlpack(array).float().eq(me.size).all()
     with pytest.raises(ValueError, match="and the group on" if stream else "contiguous"):
         group.all_reduce(torch.ones(4)[::2])
+
+
+def groups_listed(me):
+    shared(me, 4)
+    command = [Path(symm.__file__).parent / "bin/symmctl", "groups", "--json"]
+    return subprocess.check_output(command, text=True)
+
+
+def test_multicast_can_be_turned_off(new_job, monkeypatch):
+    reason = "SYMM_GROUP_NO_MULTICAST is set"
+    assert reason not in new_job(2).run(groups_listed)[0]
+    monkeypatch.setenv("TORCH_SYMM_MEM_DISABLE_MULTICAST", "1")
+    assert reason in new_job(2).run(groups_listed)[0]
