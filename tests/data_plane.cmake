@@ -14,6 +14,19 @@ target_sources(symm_tests PRIVATE
   device/device_test.cc tools/bench_test.cc)
 target_link_libraries(symm_tests PRIVATE symm_gemm_static)
 
+add_executable(product_program support/product_program.cc)
+target_link_libraries(product_program PRIVATE symm_gemm_static symm_test_api symm_warnings)
+target_compile_options(product_program PRIVATE -O0)
+
+# Under cuBLASLt's own name, in a folder that a test puts on the library path.
+add_library(simulated_cublas MODULE support/simulated/cublas.cc)
+target_link_libraries(simulated_cublas PRIVATE symm_test_support symm_warnings)
+target_include_directories(simulated_cublas SYSTEM PRIVATE ${SYMM_CUBLAS_INCLUDE} ${SYMM_CUDA_INCLUDE}/cccl)
+target_compile_options(simulated_cublas PRIVATE -Og)
+set_target_properties(simulated_cublas PROPERTIES OUTPUT_NAME cublasLt SUFFIX .so.13
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/simulated_cublas)
+add_dependencies(symm_tests product_program simulated_cublas)
+
 add_library(nvtx_recorder MODULE support/nvtx_recorder.cc)
 target_link_libraries(nvtx_recorder PRIVATE symm_cuda_headers symm_warnings)
 set_target_properties(nvtx_recorder PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})

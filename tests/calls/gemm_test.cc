@@ -1,61 +1,12 @@
 // libsymm_gemm on host streams. tests/python covers it on a GPU, with a process for each rank.
 
-#include <symm/gemm.hpp>
+#include <deque>
 
 #include "tests/client/fixture.h"
-#include "tests/support/numbers.h"
+#include "tests/support/products.h"
 
 namespace symm::test {
 namespace {
-
-using detail::ToC;
-
-struct Matrix {
-  Matrix(uint64_t height, uint64_t width, uint64_t seed = 0, int most = 0)
-      : rows(height), columns(width), values(WholeNumbers(seed, height * width, most)) {}
-
-  double& at(uint64_t row, uint64_t column) { return values[row * columns + column]; }
-  double at(uint64_t row, uint64_t column) const { return values[row * columns + column]; }
-
-  Matrix Part(bool by_rows, int rank, int ranks) const {
-    Matrix part(by_rows ? rows / ranks : rows, by_rows ? columns : columns / ranks);
-    part.ForEach([&](uint64_t i, uint64_t j) {
-      return by_rows ? at(rank * part.rows + i, j) : at(i, rank * part.columns + j);
-    });
-    return part;
-  }
-  Matrix Transposed() const {
-    Matrix other(columns, rows);
-    other.ForEach([&](uint64_t i, uint64_t j) { return at(j, i); });
-    return other;
-  }
-  void ForEach(const std::function<double(uint64_t, uint64_t)>& value) {
-    for (uint64_t i = 0; i < values.size(); ++i) values[i] = value(i / columns, i % columns);
-  }
-
-  uint64_t rows;
-  uint64_t columns;
-  Numbers values;
-};
-
-// One rank's factors, and their product with scales and a bias.
-struct Factors {
-  Factors(uint64_t m, uint64_t n, uint64_t k, uint64_t a_seed, uint64_t b_seed, bool scaled)
-      : a(m, k, a_seed, 2),
-        b(k, n, b_seed, 2),
-        a_scale(m, 1, a_seed, 3),
-        b_scale(1, n, b_seed, 3),
-        bias(1, n, b_seed + 1, 5),
-        product(m, n) {
-    product.ForEach([&](uint64_t i, uint64_t j) {
-      double sum = 0;
-      for (uint64_t step = 0; step < k; ++step) sum += a.at(i, step) * b.at(step, j);
-      return sum * (scaled ? a_scale.at(i, 0) * b_scale.at(0, j) : 1) + bias.at(0, j);
-    });
-  }
-
-  Matrix a, b, a_scale, b_scale, bias, product;
-};
 
 class Gemms : public HostTest {
  protected:
@@ -72,79 +23,15 @@ class Gemms : public HostTest {
 TEST_F(Gemms, EveryScheduleAndSplitIsExactInJustTheWorkspaceItAsksFor) {
   for (const int ranks : {1, 2, 3, 5}) {
     const Team team(client_, Options(ranks), 1 << 20);
-    for (int form = 0; form < 32; ++form) {
-      SCOPED_TRACE(testing::Message() << ranks << " ranks, form " << form);
-      const bool gathers = (form & 1) != 0;
-      const bool by_rows = (form & 2) != 0;
-      const bool scaled = (form & 4) != 0;
-      const bool variant = (form & 8) != 0;
-      const bool by_columns = scaled || variant;
-      const DataType type = scaled ? DataType::kFloat8E4M3 : DataType::kFloat32;
-      const uint64_t unit = scaled ? 16 : 5;
-
-      std::vector<Factors> all;
-      std::vector<std::array<Array, 2>> results;
-      std::vector<symm_product_t> products(ranks);
-      std::vector<symm_matmul_t> calls;
-      for (int rank = 0; rank < ranks; ++rank) {
-        const Factors& own = all.emplace_back(3 * ranks, unit * ranks, unit * ranks,
-                                              gathers ? 0 : rank, 10 + 2 * rank, scaled);
-        const Matrix a = gathers ? own.a.Part(by_rows, rank, ranks) : own.a;
-        const bool sharded = gathers && variant;
-        Arena arena(team[rank]);
-        const Operand input = arena.Add(type, a.values).operand(variant);
-        const auto floats = [&](const Matrix& each) {
-          return scaled ? arena.Add(DataType::kFloat32, each.values).data<float>() : nullptr;
-        };
-        results.push_back(
-            {arena.Add(DataType::kFloat32, own.product.values.size() / (gathers ? 1 : ranks)),
-             arena.Add(type, own.a.values.size())});
-        products[rank] = {
-            .struct_size = sizeof(symm_product_t),
-            .b = arena.Add(type, (by_columns ? own.b.Transposed() : own.b).values).data(),
-            .columns = own.b.columns,
-            .b_scale = floats(own.b_scale),
-            .bias = arena.Add(scaled ? DataType::kBfloat16 : type, own.bias.values).data(),
-            .output = results[rank][0].data(),
-            .output_dtype = SYMM_FLOAT32,
-            .flags = by_columns ? uint32_t{SYMM_PRODUCT_COLUMN_MAJOR} : 0};
-        calls.push_back(
-            {.a = input,
-             .rows = a.rows,
-             .columns = a.columns,
-             .dtype = ToC(type),
-             .scaling = !scaled   ? SYMM_SCALE_NONE
-                        : sharded ? SYMM_SCALE_SHARDED_ROWS
-                                  : SYMM_SCALE_ROWS,
-             .a_scale =
-                 floats(sharded && by_rows ? own.a_scale.Part(true, rank, ranks) : own.a_scale),
-             .products = &products[rank],
-             .product_count = 1,
-             .split = by_rows ? SYMM_SPLIT_ROWS : SYMM_SPLIT_COLUMNS,
-             .gathered = gathers && !variant ? results[rank][1].data() : nullptr,
-             .reduction = SYMM_SUM,
-             .algorithm = form < 16 ? SYMM_ALGORITHM_COPY_ENGINE : SYMM_ALGORITHM_AUTO});
-      }
-      const std::vector<Gemm> gemms =
-          GemmsFor(team, (gathers ? Gemm::AllGatherWorkspace : Gemm::ReduceScatterWorkspace)(
-                             team.groups[0], calls[0]));
-      for (int rank = 0; rank < ranks; ++rank)
-        (gemms[rank].*(gathers ? &Gemm::AllGatherMatmul : &Gemm::MatmulReduceScatter))(
-            calls[rank], team.streams[rank].get());
-
-      Matrix total = all[0].product;
-      for (int rank = 1; rank < ranks; ++rank)
-        total.ForEach(
-            [&](uint64_t i, uint64_t j) { return total.at(i, j) + all[rank].product.at(i, j); });
-      Numbers shards;
-      for (int rank = 0; rank < ranks; ++rank)
-        std::ranges::copy(all[0].a.Part(by_rows, rank, ranks).values, std::back_inserter(shards));
-      for (int rank = 0; rank < ranks; ++rank) {
-        team.groups[rank].Synchronize(team.streams[rank].get());
-        ASSERT_EQ(results[rank][0].Get(),
-                  (gathers ? all[rank].product : total.Part(by_rows, rank, ranks)).values);
-        ASSERT_EQ(results[rank][1].Get(),
-                  calls[rank].gathered != nullptr ? shards : Numbers(shards.size()));
+    for (const symm_algorithm_t algorithm : {SYMM_ALGORITHM_COPY_ENGINE, SYMM_ALGORITHM_AUTO}) {
+      for (int form = 0; form < ProductCase::kForms; ++form) {
+        SCOPED_TRACE(testing::Message()
+                     << ranks << " ranks, algorithm " << algorithm << ", form " << form);
+        std::deque<ProductCase> cases;
+        for (int rank = 0; rank < ranks; ++rank) cases.emplace_back(team[rank], form, algorithm);
+        const std::vector<Gemm> gemms = GemmsFor(team, cases[0].Workspace());
+        for (int rank = 0; rank < ranks; ++rank) cases[rank].Launch(gemms[rank]);
+        for (const ProductCase& each : cases) ASSERT_EQ(each.Verify(), "");
       }
     }
   }

@@ -44,6 +44,30 @@ TEST(SimulatedCalls, APipelineRunsOnCopyEnginesAndByMulticast) {
   }
 }
 
+Outcome Multiply(const SimulatedNode& node, const char* ranks, symm_algorithm_t algorithm) {
+  return node.Ctl({"run", "-n", ranks, "--", Program("product_program"), std::to_string(algorithm)},
+                  {{"LD_LIBRARY_PATH", Program("simulated_cublas")}});
+}
+
+TEST(SimulatedCalls, EveryFusedProductIsExactOnCopyEnginesAndByMulticast) {
+  const SimulatedNode node;
+  for (const auto& [ranks, algorithm] : {std::pair("3", SYMM_ALGORITHM_COPY_ENGINE),
+                                         {"3", SYMM_ALGORITHM_AUTO},
+                                         {"3", SYMM_ALGORITHM_MULTIMEM_ONE_SHOT},
+                                         {"8", SYMM_ALGORITHM_MULTIMEM_ONE_SHOT}}) {
+    const Outcome outcome = Multiply(node, ranks, algorithm);
+    EXPECT_EQ(outcome.exit_code, 0) << ranks << " ranks, " << algorithm << ": " << outcome.errors;
+    EXPECT_THAT(outcome.output, HasSubstr("16 forms are exact"));
+  }
+}
+
+TEST(SimulatedCalls, AProductByMulticastIsRefusedWhereThereIsNone) {
+  const SimulatedNode node({"--multicast-slots", "0"});
+  const Outcome outcome = Multiply(node, "2", SYMM_ALGORITHM_MULTIMEM_ONE_SHOT);
+  EXPECT_NE(outcome.exit_code, 0);
+  EXPECT_THAT(outcome.errors, HasSubstr("cannot run: the group has no multicast"));
+}
+
 TEST(SimulatedCalls, BenchRunsTheMultimemAlgorithms) {
   const SimulatedNode node;
   const Outcome outcome =

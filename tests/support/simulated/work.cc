@@ -1,4 +1,4 @@
-// What a stream can be given: symm's own kernels, run by the host binding, and copies.
+// What a stream can be given: symm's own kernels, run by the host binding; copies; host functions.
 
 #include <cstring>
 
@@ -66,6 +66,12 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   }
   stream->Submit([launch = kernels::LaunchOf(index, config->gridDimX, parameters[0])](
                      Processors& processors) { processors.Run(launch); });
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void* argument) {
+  SYMM_ENTER_WITH_STREAM(handle);
+  stream->Submit([=](Processors&) { function(argument); });
   return CUDA_SUCCESS;
 }
 
