@@ -1,5 +1,6 @@
 """The backend "SYMM", the routed ops, and symm.iris."""
 
+import ctypes
 import gc
 import subprocess
 from pathlib import Path
@@ -81,6 +82,48 @@ def test_one_tensor_in_two_groups(me):
         assert (pair.rank, pair.world_size) == (me.rank // 2, 2)
         assert pair.get_buffer(1 - pair.rank, (4,), torch.float32).eq(2 - me.rank).all()
     everyone.barrier()
+
+
+EXTENSION = """
+#include <torch/csrc/distributed/c10d/symm_mem/SymmetricMemory.hpp>
+
+extern "C" int* global_ranks(c10::TensorImpl* tensor, const char* group, int* ranks) {
+  using Owner = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+  const at::Tensor shared(Owner::reclaim_copy(tensor));
+  const auto handle = c10d::symmetric_memory::rendezvous(shared, group);
+  std::ranges::copy(handle->get_rank_to_global_rank(), ranks);
+  return handle->get_rank_to_global_rank_dev();
+}
+"""
+
+
+def asked_from_cpp(me, library):
+    ask = ctypes.CDLL(library).global_ranks
+    ask.restype = ctypes.c_void_p
+    for members in ([0, 1, 2], [0, 2], [1, 2]):
+        group = dist.new_group(members)
+        if me.rank not in members:
+            continue
+        tensor, _handle = shared(me, 1, group=group)
+        on_host = (ctypes.c_int * len(members))()
+        address = ask(ctypes.c_void_p(tensor._cdata), group.group_name.encode(), on_host)
+        storage = torch._C._construct_storage_from_data_pointer(
+            address, me.device, 4 * len(members)
+        )
+        on_device = torch.empty(0, dtype=torch.int32, device=me.device).set_(storage)
+        assert list(on_host) == on_device.tolist() == members
+
+
+def test_an_extension_reads_a_handles_global_ranks(job, tmp_path):
+    """Python has no way to ask for them."""
+    from symm.torch._build import compile_flags
+
+    library, torch_lib = str(tmp_path / "extension.so"), Path(torch.__file__).parent / "lib"
+    command = ["c++", *compile_flags(), "-O0", "-shared", "-fPIC", "-o", library, "-x", "c++", "-"]
+    subprocess.run(
+        [*command, "-L", torch_lib, "-lc10", "-ltorch_cpu"], input=EXTENSION.encode(), check=True
+    )
+    job.run(asked_from_cpp, library=library)
 
 
 @on_ranks
