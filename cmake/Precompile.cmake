@@ -15,7 +15,8 @@ set(common
 list(TRANSFORM common REPLACE ".+" "<\\0$<ANGLE-R>")
 
 symm_precompile("${common}"
-  symm_daemon_channel symm_daemon_core symm_daemon_service symm_devices symm_session symm_static)
+  symm_daemon_channel symm_daemon_cluster symm_daemon_core symm_daemon_service symm_daemon_topic
+  symm_devices symm_session symm_static)
 symm_precompile("${common};<nlohmann/json.hpp$<ANGLE-R>" symm_ctl)
 symm_precompile("${common};<gmock/gmock.h$<ANGLE-R>" isolation_tests symm_tests threaded_tests)
 if(TARGET threaded_tests)

@@ -1,11 +1,12 @@
 symm_library(symm_daemon_core
-  SOURCES core/activity.cc core/diagnosis.cc core/formation.cc core/group.cc core/group_restart.cc
-          core/listing.cc core/multicast.cc core/quotas.cc core/registry.cc core/registry_groups.cc
-          core/registry_restart.cc core/registry_retained.cc core/registry_windows.cc
-          core/rendezvous.cc core/shrink.cc core/split.cc core/validation.cc core/vault.cc
-          core/watchers.cc
+  SOURCES core/activity.cc core/diagnosis.cc core/formation.cc core/group.cc core/group_nodes.cc
+          core/group_restart.cc core/group_share.cc core/listing.cc core/multicast.cc
+          core/numbers.cc core/quotas.cc core/registry.cc core/registry_groups.cc
+          core/registry_nodes.cc core/registry_restart.cc core/registry_retained.cc
+          core/registry_windows.cc core/rendezvous.cc core/shrink.cc core/split.cc
+          core/validation.cc core/vault.cc core/watchers.cc
   FOLDERS core
-  USES symm_proto)
+  USES symm_cluster_messages symm_proto)
 
 symm_library(symm_daemon_multicast
   SOURCES multicast/driver_object.cc multicast/workshop.cc
@@ -25,4 +26,5 @@ symm_library(symm_daemon_rpc
   FOLDERS rpc
   USES symm_daemon_channel symm_daemon_multicast symm_service ${SYMM_GRPC_REFLECTION})
 
+include(cluster/targets.cmake)
 include(service/targets.cmake)

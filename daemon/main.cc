@@ -71,6 +71,7 @@ absl::Status Gather(const Arguments& arguments, const std::optional<std::string>
       SYMM_RETURN_IF_ERROR(setting.parse("--" + flag->first, flag->second));
     }
   }
+  SYMM_RETURN_IF_ERROR(settings.cluster.Check());
   return CheckDirectories(settings.runtime_dir, settings.admin_dir);
 }
 

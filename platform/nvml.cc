@@ -1,5 +1,6 @@
 #include "platform/nvml.h"
 
+#include <absl/strings/escaping.h>
 #include <dlfcn.h>
 #include <nvml.h>
 
@@ -10,7 +11,7 @@
 #define SYMM_NVML_FUNCTIONS(X)                                                                    \
   X(nvmlInit_v2) X(nvmlErrorString) X(nvmlDeviceGetHandleByUUID) X(nvmlDeviceGetPciInfo_v3)       \
   X(nvmlDeviceGetP2PStatus) X(nvmlDeviceGetNvLinkState) X(nvmlDeviceGetNvLinkRemoteDeviceType)    \
-  X(nvmlDeviceGetNvLinkRemotePciInfo_v2)
+  X(nvmlDeviceGetNvLinkRemotePciInfo_v2) X(nvmlDeviceGetGpuFabricInfoV)
 // clang-format on
 
 #define SYMM_NVML(library, function, ...) \
@@ -100,6 +101,22 @@ absl::StatusOr<bool> CanAccessPeer(const std::string& from, const std::string& t
     if (status != NVML_P2P_STATUS_OK) return false;
   }
   return true;
+}
+
+absl::StatusOr<std::string> CliqueOf(const std::string& gpu) {
+  SYMM_ASSIGN_OR_RETURN(const Library library, Load());
+  SYMM_ASSIGN_OR_RETURN(const nvmlDevice_t device, Find(library, gpu));
+  nvmlGpuFabricInfoV_t fabric{.version = nvmlGpuFabricInfo_v3};
+  SYMM_RETURN_IF_ERROR(SYMM_NVML(library, nvmlDeviceGetGpuFabricInfoV, device, &fabric));
+  const std::string cluster(std::begin(fabric.clusterUuid), std::end(fabric.clusterUuid));
+  if (fabric.state == NVML_GPU_FABRIC_STATE_COMPLETED) {
+    SYMM_RETURN_IF_ERROR(library.Check(fabric.status, "its registration with the fabric failed"));
+    if (cluster.find_first_not_of('\0') != std::string::npos)
+      return absl::StrFormat("%s.%d", absl::BytesToHexString(cluster), fabric.cliqueId);
+  } else if (fabric.state != NVML_GPU_FABRIC_STATE_NOT_SUPPORTED) {
+    return absl::UnavailableError("the fabric manager has not finished registering it");
+  }
+  return absl::UnavailableError("it is in no NVLink fabric of several nodes");
 }
 
 }  // namespace symm::nvml

@@ -19,5 +19,7 @@ struct Wiring {
 // GPUs are named by UUID. kUnavailable, with the reason, if there is no NVML.
 absl::StatusOr<Wiring> WiringOf(const std::string& gpu);
 absl::StatusOr<bool> CanAccessPeer(const std::string& from, const std::string& to);
+// "CLUSTER-UUID.CLIQUE-ID". GPUs of different nodes share an NVLink fabric if theirs are equal.
+absl::StatusOr<std::string> CliqueOf(const std::string& gpu);
 
 }  // namespace symm::nvml

@@ -3,6 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -94,6 +95,14 @@ int ExitCode(int wait_status) {
 }
 
 // dladdr would give the path as the loader was told it, which may be relative to an old directory.
+std::string IdentifyDirectory(const std::string& path) {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  struct stat directory{};
+  stat(path.c_str(), &directory);
+  return absl::StrFormat("%s-%x-%x", boot, directory.st_dev, directory.st_ino);
+}
+
 std::string PathOfThisBinary() {
   const auto here = reinterpret_cast<uintptr_t>(&PathOfThisBinary);
   std::ifstream maps("/proc/self/maps");

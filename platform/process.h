@@ -41,6 +41,9 @@ bool IsStopped(pid_t pid);
 // The shell's convention: the exit code, or 128 plus the signal.
 int ExitCode(int wait_status);
 
+// Names a directory of this machine, in this boot, the same in every container that mounts it.
+std::string IdentifyDirectory(const std::string& path);
+
 // The absolute path of the shared library or program that this code is linked into.
 std::string PathOfThisBinary();
 

@@ -11,12 +11,12 @@ foreach(name channel listings messages recovery)
   list(APPEND headers ${stem}/${name}.pb.h)
 endforeach()
 add_custom_command(
-  OUTPUT ${sources} ${headers}
+  OUTPUT ${sources} ${headers} ${stem}/cluster.pb.cc ${stem}/cluster.pb.h
          ${stem}/daemon.pb.cc ${stem}/daemon.pb.h ${stem}/daemon.grpc.pb.cc ${stem}/daemon.grpc.pb.h
-  COMMAND protobuf::protoc --cpp_out=${generated} ${protos} symm/v1/daemon.proto
+  COMMAND protobuf::protoc --cpp_out=${generated} ${protos} symm/v1/cluster.proto symm/v1/daemon.proto
   COMMAND protobuf::protoc --plugin=protoc-gen-grpc=${SYMM_GRPC_PLUGIN} --grpc_out=${generated}
           symm/v1/daemon.proto
-  DEPENDS ${protos} symm/v1/daemon.proto
+  DEPENDS ${protos} symm/v1/cluster.proto symm/v1/daemon.proto
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
   VERBATIM)
 
@@ -24,6 +24,9 @@ add_custom_command(
 add_library(symm_messages STATIC ${sources})
 target_include_directories(symm_messages SYSTEM PUBLIC ${generated})
 target_link_libraries(symm_messages PUBLIC protobuf::libprotobuf)
+
+add_library(symm_cluster_messages STATIC ${stem}/cluster.pb.cc)
+target_link_libraries(symm_cluster_messages PUBLIC symm_messages)
 
 add_library(symm_service STATIC ${stem}/daemon.pb.cc ${stem}/daemon.grpc.pb.cc)
 target_link_libraries(symm_service PUBLIC symm_messages PkgConfig::GRPC)

@@ -31,6 +31,16 @@ absl::Status CheckJobKey(std::string_view key) {
                  kMaxNameBytes);
 }
 
+absl::Status CheckNodeName(const std::string& what, std::string_view name) {
+  const auto fits = [](char c) {
+    return absl::ascii_isalnum(static_cast<unsigned char>(c)) || c == '.' || c == '-' || c == '_';
+  };
+  if (!name.empty() && name.size() <= kMaxNameBytes && std::ranges::all_of(name, fits))
+    return absl::OkStatus();
+  return Invalid("%s %s is not valid: use 1 to %d letters, digits, dots, dashes and underscores",
+                 what, Quote(Printable(name, 64)), kMaxNameBytes);
+}
+
 absl::Status CheckRank(int rank, int size) {
   if (size < 1 || size > abi::kMaxRanks) {
     return Invalid("group size %d is out of range: use 1 to %d", size, abi::kMaxRanks);

@@ -62,6 +62,7 @@ inline constexpr absl::Duration kMulticastPatience = absl::Seconds(20);
 absl::Status CheckName(const char* what, std::string_view name);
 // The key may be empty. An error does not show it.
 absl::Status CheckJobKey(std::string_view key);
+absl::Status CheckNodeName(const std::string& what, std::string_view name);
 absl::Status CheckRank(int rank, int size);
 absl::Status CheckTimeout(uint64_t timeout_ms);
 absl::Status CheckColor(int color);

@@ -40,6 +40,7 @@ add_executable(symm_tests
 target_link_libraries(symm_tests PRIVATE symm_test_api symm_ctl symm_warnings)
 add_dependencies(symm_tests member_program rank_program simulated_driver symmctl symmd)
 
+include(cluster/targets.cmake)
 include(data_plane.cmake)
 include(isolation.cmake)
 include(nccl/targets.cmake)

@@ -34,6 +34,7 @@ void AddMember(const State& state, const Member& member, bool in_detail, v1::Gro
   entry.set_client_id(member.client);
   entry.set_pid(member.seat.pid());
   entry.set_device(member.device.uuid());
+  entry.set_node(member.seat.node());
   entry.set_excluded(member.excluded);
   const auto client = state.clients.find(member.client);
   if (in_detail && client != state.clients.end()) entry.set_program(client->second.program);
@@ -84,7 +85,7 @@ class Examination {
         activities_(size_) {
     for (const Member& member : group.members()) {
       AddMember(state, member, in_detail, info_);
-      if (!member.present()) continue;
+      if (!member.present() || member.remote) continue;
       activities_[member.rank] = ReadActivity(member, size_);
       if (in_detail) entry(member.rank).set_last_call(activities_[member.rank].last_issued);
       for (const Activity::Wait& wait : activities_[member.rank].waits) {
@@ -106,7 +107,8 @@ class Examination {
     if (in_detail || absl::Milliseconds(info_.waited_ms()) >= kNoteworthyWait) {
       for (const Member& member : group_.members()) {
         entry(member.rank)
-            .set_stopped(!member.gone() && state_.hooks.is_stopped(member.seat.pid()));
+            .set_stopped(!member.gone() && !member.remote &&
+                         state_.hooks.is_stopped(member.seat.pid()));
       }
       ExplainCollective();
       ExplainOtherWaits();
@@ -125,6 +127,8 @@ class Examination {
   }
 
   void ExplainFailure() {
+    if (group_.span() != nullptr && !group_.span()->loss.empty())
+      info_.add_diagnosis(group_.span()->loss);
     for (const Member& member : group_.members()) {
       if (member.state == MemberState::kLost)
         info_.add_diagnosis(member.Label() + " died, or exited without leaving the group");
@@ -229,6 +233,8 @@ class Examination {
       info_.add_diagnosis(member.Label() + " is stopped, by SIGSTOP or a debugger");
     } else if (member.unknown()) {
       info_.add_diagnosis(member.Label() + " has not been heard from since symmd started");
+    } else if (member.remote) {
+      info_.add_diagnosis(member.Label() + " is on another node, whose symmctl can say more");
     } else if (const Group* other = WaitsElsewhere(member)) {
       info_.add_diagnosis(member.Label() + " is itself waiting in group " +
                           Quote(other->identity().name));

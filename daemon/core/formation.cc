@@ -16,7 +16,8 @@ std::string SettingOf(const v1::JoinRequest& request, const std::string& key) {
 
 std::optional<Arrival> TakeRepeat(std::vector<Arrival>& arrivals, const v1::Seat& seat) {
   const auto found = std::ranges::find_if(arrivals, [&](const Arrival& arrival) {
-    return arrival.member.present() && arrival.member.seat.instance() == seat.instance() &&
+    return arrival.member.present() && !arrival.member.remote &&
+           arrival.member.seat.instance() == seat.instance() &&
            arrival.member.seat.key() == seat.key();
   });
   if (found == arrivals.end()) return std::nullopt;
@@ -48,8 +49,11 @@ absl::Status Formation::CheckAgreement(const Arrival& arrival) const {
   for (const Arrival& other : arrivals_) {
     if (other.member.rank == arrival.member.rank) {
       return Error(absl::StatusCode::kAlreadyExists,
-                   "rank %d was claimed twice, by pid %d and pid %d; each rank joins once",
-                   other.member.rank, other.member.seat.pid(), arrival.member.seat.pid());
+                   "rank %d was claimed twice, by %s and %s; each rank joins once%s",
+                   other.member.rank, other.member.Whereabouts(), arrival.member.Whereabouts(),
+                   other.member.remote || arrival.member.remote
+                       ? ", and under a job key a name means one group on all nodes"
+                       : "");
     }
   }
   return absl::OkStatus();
@@ -57,10 +61,25 @@ absl::Status Formation::CheckAgreement(const Arrival& arrival) const {
 
 void Formation::Add(Arrival arrival, absl::Time now) {
   verdict_.Update(CheckAgreement(arrival));
-  deadline_ = std::min(deadline_, now + absl::Milliseconds(arrival.request.timeout_ms()));
+  // Each node keeps its own ranks' time.
+  if (!arrival.member.remote) {
+    deadline_ = std::min(deadline_, now + absl::Milliseconds(arrival.request.timeout_ms()));
+    latest_ = now;
+  }
   expected_ = std::max(expected_, arrival.request.size());
   arrivals_.push_back(std::move(arrival));
   Review(now);
+}
+
+void Formation::SetRemote(std::vector<Arrival> remote, absl::Time now) {
+  std::erase_if(arrivals_, [](const Arrival& arrival) { return arrival.member.remote; });
+  for (Arrival& arrival : remote) Add(std::move(arrival), now);
+}
+
+bool Formation::has_local_ranks() const {
+  return std::ranges::any_of(arrivals_, [](const Arrival& arrival) {
+    return arrival.member.present() && !arrival.member.remote;
+  });
 }
 
 std::optional<Arrival> Formation::Withdraw(const v1::Seat& seat) {
@@ -91,13 +110,18 @@ void Formation::Cancel(const absl::Status& cause) {
 Stall Formation::stall() const {
   std::set<int> waiting;
   for (const Arrival& arrival : arrivals_) waiting.insert(arrival.member.rank);
-  return {"the join", {waiting.begin(), waiting.end()}, Missing(), started_};
+  return {"the join",
+          {waiting.begin(), waiting.end()},
+          Missing(),
+          started_,
+          Missing().empty() ? "the ranks' nodes have not yet founded the group" : ""};
 }
 
 void Formation::Review(absl::Time now) {
   if (!verdict_.ok()) deadline_ = std::min(deadline_, now + kGrace);
-  const auto waits = [](const Arrival& arrival) { return arrival.member.present(); };
-  settled_ = Missing().empty() || std::ranges::none_of(arrivals_, waits);
+  const auto remote = [](const Arrival& arrival) { return arrival.member.remote; };
+  const bool needs_charter = verdict_.ok() && std::ranges::any_of(arrivals_, remote);
+  settled_ = (Missing().empty() && !needs_charter) || !has_local_ranks();
 }
 
 std::vector<int> Formation::Missing() const {
@@ -111,8 +135,12 @@ std::vector<int> Formation::Missing() const {
 
 void Formation::Expire(absl::Time now) {
   if (now < deadline_) return;
-  verdict_.Update(Error(absl::StatusCode::kDeadlineExceeded, "%s of %d did not arrive within %s",
-                        RankList(Missing()), expected_, HumanDuration(deadline_ - started_)));
+  const std::string what =
+      Missing().empty()
+          ? "every rank arrived, but their nodes did not found the group"
+          : absl::StrFormat("%s of %d did not arrive", RankList(Missing()), expected_);
+  verdict_.Update(
+      absl::DeadlineExceededError(what + " within " + HumanDuration(deadline_ - started_)));
   settled_ = true;
 }
 

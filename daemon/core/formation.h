@@ -8,6 +8,7 @@
 
 #include "daemon/core/member.h"
 #include "daemon/core/reply.h"
+#include "platform/random.h"
 
 namespace symm::daemon {
 
@@ -21,6 +22,13 @@ struct Arrival {
 // Removes the one that is repeating the join which gave `seat`, if it is there.
 std::optional<Arrival> TakeRepeat(std::vector<Arrival>& arrivals, const v1::Seat& seat);
 
+// The group that a formation comes from, by a split or a shrink.
+struct Origin {
+  std::string how;         // The same on every node, and different for each of its descendants.
+  std::vector<int> ranks;  // There.
+  uint64_t group_id = 0;
+};
+
 // The ranks that are waiting to become the next generation of one name.
 class Formation {
  public:
@@ -28,9 +36,12 @@ class Formation {
   // this they would start a new formation, and wait out their deadlines in it.
   static constexpr absl::Duration kGrace = absl::Seconds(2);
 
-  explicit Formation(absl::Time now) : started_(now) {}
+  explicit Formation(absl::Time now, Origin origin = {})
+      : started_(now), latest_(now), origin_(std::move(origin)) {}
 
   void Add(Arrival arrival, absl::Time now);
+  // Replaces the ranks that wait on other nodes. With any, it is complete without being settled.
+  void SetRemote(std::vector<Arrival> remote, absl::Time now);
   // As TakeRepeat. A formation that was complete then waits for that rank again.
   std::optional<Arrival> Withdraw(const v1::Seat& seat);
   // Fails the formation if `client` is in it.
@@ -44,10 +55,15 @@ class Formation {
 
   // Whether the outcome is known: verdict(), or the group of arrivals() if that is OK.
   bool settled() const { return settled_; }
+  bool complete() const { return verdict_.ok() && Missing().empty(); }
+  bool has_local_ranks() const;
   const absl::Status& verdict() const { return verdict_; }
   std::vector<Arrival>& arrivals() { return arrivals_; }
   const std::vector<Arrival>& arrivals() const { return arrivals_; }
   absl::Time started() const { return started_; }
+  absl::Time latest_arrival() const { return latest_; }  // On this node.
+  uint64_t attempt() const { return attempt_; }
+  Origin& origin() { return origin_; }
   absl::Time deadline() const { return deadline_; }
   Stall stall() const;
 
@@ -57,6 +73,9 @@ class Formation {
   std::vector<int> Missing() const;
 
   absl::Time started_;
+  absl::Time latest_;
+  Origin origin_;
+  uint64_t attempt_ = RandomKey();
   absl::Time deadline_ = absl::InfiniteFuture();
   std::vector<Arrival> arrivals_;
   int expected_ = 0;  // The largest size that anyone gave.

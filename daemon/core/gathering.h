@@ -66,7 +66,15 @@ class Gathering {
     return stall;
   }
 
+  bool HasAllOfThisNode(const std::vector<Member>& members) const {
+    return std::ranges::all_of(members, [&](const Member& member) {
+      return member.remote || arrivals_.contains(member.rank);
+    });
+  }
+
   std::map<int, Arrival>& arrivals() { return arrivals_; }  // By rank.
+  const std::map<int, Arrival>& arrivals() const { return arrivals_; }
+  absl::Time started() const { return started_; }
   size_t waiting() const { return arrivals_.size(); }
   absl::Time deadline() const { return deadline_; }
 

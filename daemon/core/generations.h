@@ -25,6 +25,11 @@ class Generations {
     return entry->second = std::max(entry->second, generation);
   }
 
+  uint64_t Of(const QualifiedName& name) const {
+    const auto found = latest_.find(name);
+    return found == latest_.end() ? 0 : found->second;
+  }
+
  private:
   std::map<QualifiedName, uint64_t> latest_;
   std::map<uid_t, std::deque<QualifiedName>> names_by_age_;

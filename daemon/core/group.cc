@@ -6,11 +6,25 @@
 #include "proto/rules.h"
 
 namespace symm::daemon {
+namespace {
+
+absl::Status ShutOut(int rank) {
+  return Error(absl::StatusCode::kCancelled, "rank %d has been excluded by another rank", rank);
+}
+
+}  // namespace
 
 Group::Group(Identity identity, std::vector<Member> members, uint64_t& last_window_id)
     : identity_(std::move(identity)),
       members_(std::move(members)),
-      last_window_id_(last_window_id) {}
+      last_window_id_(last_window_id) {
+  if (std::ranges::none_of(members_, &Member::remote)) return;
+  span_ = std::make_unique<Span>();
+  for (const Member& member : members_) {
+    if (member.remote) span_->peers[member.seat.node()].ranks.push_back(member.rank);
+    if (!member.remote) span_->node = member.seat.node();
+  }
+}
 
 v1::JoinReply Group::ReplyTo(int rank) const {
   v1::JoinReply reply;
@@ -19,6 +33,7 @@ v1::JoinReply Group::ReplyTo(int rank) const {
   reply.set_name(identity_.name);
   reply.set_rank(rank);
   reply.set_secret(identity_.secret);
+  reply.set_scope(identity_.scope);
   reply.set_ledger(identity_.ledger);
   reply.set_formed_at_ms(absl::ToUnixMillis(identity_.created));
   for (const Member& member : members_) {
@@ -85,13 +100,39 @@ void Group::Confirm(const v1::ConfirmRequest& request, Reply<v1::Empty> reply, O
     outbox.Send(reply, Invalid("rendezvous %d is not under way", request.number()));
     return;
   }
-  Rendezvous& rendezvous = open->second;
-  rendezvous.Confirm(request.member().rank(), request, std::move(reply), outbox);
-  if (rendezvous.published()) {
-    windows_.emplace(request.number(), rendezvous.Outline());
-    rendezvous_.erase(open);
-  }
+  open->second.Confirm(request.member().rank(), request, std::move(reply), outbox);
+  Publish(request.number());
   ForgetFailures();
+  if (span_ != nullptr) FailMissedSetUps(outbox);
+}
+
+void Group::Publish(uint64_t number) {
+  const auto open = rendezvous_.find(number);
+  if (!open->second.published()) return;
+  Window& window = windows_.emplace(number, open->second.Outline()).first->second;
+  rendezvous_.erase(open);
+  if (span_ == nullptr) return;
+  span_->published.Insert(number);
+  NoteHolders(number, window);
+  if (window.multicast_bytes == 0) {
+    span_->settled.Insert(number);
+  } else {
+    OpenMulticast(number);
+  }
+}
+
+MulticastSetUp& Group::OpenMulticast(uint64_t number) {
+  const v1::MulticastStep last =
+      number == kScratchNumber ? v1::MULTICAST_STEP_VERIFY : v1::MULTICAST_STEP_MAP;
+  return multicasts_.try_emplace(number, members_, last).first->second;
+}
+
+MulticastOrder Group::OrderFor(uint64_t number) const {
+  const Window& window = windows_.at(number);
+  MulticastOrder order{identity_.id, number, window.kind, window.multicast_bytes};
+  order.space = identity_.space;
+  for (const Member& member : members_) order.gpus.push_back(member.device.uuid());
+  return order;
 }
 
 std::optional<MulticastOrder> Group::StepMulticast(const v1::MulticastRequest& request,
@@ -107,16 +148,9 @@ std::optional<MulticastOrder> Group::StepMulticast(const v1::MulticastRequest& r
     outbox.Send(reply, refusal);
     return std::nullopt;
   }
-  const v1::MulticastStep last =
-      number == kScratchNumber ? v1::MULTICAST_STEP_VERIFY : v1::MULTICAST_STEP_MAP;
-  MulticastSetUp& set_up = multicasts_.try_emplace(number, members_, last).first->second;
-  const bool due = set_up.Report(request, now, std::move(reply), outbox);
+  const bool due = OpenMulticast(number).Report(request, now, std::move(reply), outbox);
   ConcludeMulticasts();
-  if (!due) return std::nullopt;
-  MulticastOrder order{identity_.id, number, window->second.kind, window->second.multicast_bytes};
-  order.space = identity_.space;
-  for (const Member& member : members_) order.gpus.push_back(member.device.uuid());
-  return order;
+  return due ? std::optional(OrderFor(number)) : std::nullopt;
 }
 
 void Group::DeliverMulticast(uint64_t number, const MulticastResult& result, Outbox& outbox) {
@@ -139,6 +173,10 @@ void Group::ConcludeMulticasts() {
   std::erase_if(multicasts_, [&](const auto& entry) {
     const auto& [number, set_up] = entry;
     if (!set_up.concluded()) return false;
+    if (span_ != nullptr) {
+      span_->settled.Insert(number);
+      span_->conclusions[number] = set_up.Describe();
+    }
     if (const auto window = windows_.find(number); window != windows_.end()) {
       window->second.multicast_bytes = 0;
       window->second.multicast = set_up.object();
@@ -151,6 +189,7 @@ void Group::ConcludeMulticasts() {
 std::vector<Formation> Group::Split(SplitWish wish, absl::Time now, Reply<v1::JoinReply> reply,
                                     Outbox& outbox) {
   const uint64_t number = wish.request.number();
+  if (span_ != nullptr && MissedSplit(number)) FallOutOfStep(SplitCutShort(), outbox);
   absl::Status refusal =
       Concluded(&Testimony::splits, number).has_value() ? SplitCutShort() : broken_;
   if (!splits_.contains(number) && splits_.size() >= kMaxOpenRendezvous) {
@@ -161,10 +200,20 @@ std::vector<Formation> Group::Split(SplitWish wish, absl::Time now, Reply<v1::Jo
     outbox.Send(reply, refusal);
     return {};
   }
+  return AddWish(std::move(wish), now, std::move(reply), outbox);
+}
+
+std::vector<Formation> Group::AddWish(SplitWish wish, absl::Time now, Reply<v1::JoinReply> reply,
+                                      Outbox& outbox) {
+  const uint64_t number = wish.request.number();
   SplitGathering& split = splits_.try_emplace(number, members_.size()).first->second;
   const int rank = wish.request.member().rank();
   const absl::Duration timeout = absl::Milliseconds(wish.request.join().timeout_ms());
   if (!split.Add(rank, std::move(wish), std::move(reply), now, timeout, outbox)) return {};
+  if (span_ != nullptr) {
+    span_->splits_done.Insert(number);
+    span_->wishes[number] = WishesIn(number, split);
+  }
   std::vector<Formation> parts = Partition(identity_.name, members_, split, now, outbox);
   splits_.erase(number);
   return parts;
@@ -180,6 +229,7 @@ bool Group::Retired(uint64_t number) const {
   const auto open = rendezvous_.find(number);
   if (windows_.contains(number) || (open != rendezvous_.end() && !open->second.failed()))
     return false;
+  if (span_ != nullptr && !AllPeersHave(&Span::Peer::released, number)) return false;
   // After a restart, a rank may hold a window of which the daemon has not been told.
   return std::ranges::none_of(members_, [&](const Member& member) {
     return member.unknown() ||
@@ -233,19 +283,12 @@ void Group::Abort(uint64_t word, Outbox& outbox) {
 }
 
 absl::Status Group::End(const v1::Succession& succession, Outbox& outbox) {
-  const auto shut_out = [](int rank) {
-    return Error(absl::StatusCode::kCancelled, "rank %d has been excluded by another rank", rank);
-  };
   const int caller = succession.member().rank();
-  if (members_[caller].excluded) return shut_out(caller);
+  if (members_[caller].excluded) return ShutOut(caller);
   SYMM_RETURN_IF_ERROR(
       CheckExclusions({succession.exclude().data(), size_t(succession.exclude_size())}, caller,
                       static_cast<int>(members_.size())));
-  for (const int rank : succession.exclude()) {
-    if (members_[rank].gone() || std::exchange(members_[rank].excluded, true)) continue;
-    Tell("excluded", "goes on without " + members_[rank].Label(), outbox);
-    shrink_.Dismiss(rank, shut_out(rank), outbox);
-  }
+  for (const int rank : succession.exclude()) Exclude(rank, outbox);
   uint64_t word = abi::AbortWord::kToRegroup | (caller + 1);
   if (lost_.First() >= 0) {
     word |= abi::AbortWord::kWithoutLost | ((lost_.First() + 1) << 8);
@@ -254,6 +297,17 @@ absl::Status Group::End(const v1::Succession& succession, Outbox& outbox) {
   }
   Abort(word, outbox);
   return absl::OkStatus();
+}
+
+void Group::Exclude(int rank, Outbox& outbox) {
+  if (members_[rank].gone() || std::exchange(members_[rank].excluded, true)) return;
+  Tell("excluded", "goes on without " + members_[rank].Label(), outbox);
+  shrink_.Dismiss(rank, ShutOut(rank), outbox);
+}
+
+void Group::FallOutOfStep(const absl::Status& cause, Outbox& outbox) {
+  if (span_ != nullptr) span_->out_of_step.Update(cause);
+  Break(cause, outbox);
 }
 
 void Group::Break(const absl::Status& cause, Outbox& outbox) {
@@ -279,10 +333,13 @@ void Group::Expire(absl::Time now, Outbox& outbox) {
   for (auto& [number, split] : splits_) missed.Update(split.Expire(now, "ask to split", outbox));
   ConcludeMulticasts();
   shrink_.Expire(now, outbox);
-  if (!missed.ok()) Break(Annotate(missed, kOutOfStep), outbox);
+  if (!missed.ok()) FallOutOfStep(Annotate(missed, kOutOfStep), outbox);
 }
 
 void Group::ForgetFailures() {
+  for (const auto& [number, rendezvous] : rendezvous_) {
+    if (span_ != nullptr && rendezvous.failed()) NoteFailure(number, rendezvous.failure());
+  }
   std::erase_if(rendezvous_, [](const auto& entry) { return entry.second.forgettable(); });
 }
 

@@ -15,6 +15,7 @@
 #include "daemon/core/rendezvous.h"
 #include "daemon/core/reply.h"
 #include "daemon/core/shrink.h"
+#include "daemon/core/span.h"
 #include "daemon/core/split.h"
 
 namespace symm::daemon {
@@ -32,6 +33,8 @@ class Group {
     absl::Time created;
     std::string secret = {};
     uint64_t ledger = 0;
+    std::string scope = {};
+    bool recovered = false;  // From an earlier daemon.
   };
 
   // Why an offer must wait, or nothing if it need not.
@@ -93,6 +96,25 @@ class Group {
   // Gives an unknown rank's seat to the repeat of its join.
   void Reseat(int rank, Arrival arrival, Outbox& outbox);
 
+  // ---- Across nodes: group_share.cc tells, and group_nodes.cc hears ----
+
+  // What hearing from other nodes leaves for the registry to do.
+  struct Sequel {
+    std::vector<MulticastOrder> orders;
+    std::vector<Formation> parts;
+  };
+
+  // Null if all its ranks are on this node.
+  const Span* span() const { return span_.get(); }
+  // Lowers `due` to when time alone could change the result.
+  v1::Share Share(absl::Time now, absl::Time& due);
+  Sequel HearFromNodes(const Shares& shares, absl::Time now, Outbox& outbox);
+  // Counts that node's ranks as lost. `why` follows its name.
+  void GiveUpOnNode(const std::string& node, const std::string& why, Outbox& outbox);
+  // Whether any of its ranks can still touch their peers' memory.
+  bool Attached(const Span::Peer& peer) const;
+  bool FinishedHere() const;
+
   void Expire(absl::Time now, Outbox& outbox);
   absl::Time deadline() const;
   std::vector<Stall> Stalls() const;
@@ -120,12 +142,37 @@ class Group {
   static absl::Status SplitCutShort();
   void MakeOffer(PendingOffer& offer, absl::Time now, Outbox& outbox);
   void Inform(const Member& member) const;
+  void FallOutOfStep(const absl::Status& cause, Outbox& outbox);
   void ForgetFailures();
+  // Turns it into a window, if every rank has confirmed.
+  void Publish(uint64_t number);
+  MulticastSetUp& OpenMulticast(uint64_t number);
+  MulticastOrder OrderFor(uint64_t number) const;
   void ConcludeMulticasts();
+  std::vector<Formation> AddWish(SplitWish wish, absl::Time now, Reply<v1::JoinReply> reply,
+                                 Outbox& outbox);
   // How a set-up ended for another rank before a restart, if one has said.
   std::optional<absl::Status> Concluded(v1::AnnounceRequest::Progress Testimony::* which,
                                         uint64_t number) const;
   void Conclude(PendingOffer& offer, const absl::Status& outcome, Outbox& outbox);
+
+  void NoteFailure(uint64_t number, const absl::Status& cause);
+  void NoteProgress(const Testimony& testimony);
+  // Brings its holders on other nodes up to date.
+  void NoteHolders(uint64_t number, Window& window) const;
+  v1::Share::Split WishesIn(uint64_t number, const SplitGathering& split) const;
+  // Whether another node has finished that split with an earlier daemon of this one.
+  bool MissedSplit(uint64_t number) const;
+  bool AllPeersHave(Numbers Span::Peer::* set, uint64_t number) const;
+  Numbers Released() const;
+  void ShareSetUps(absl::Time now, absl::Time& due, v1::Share& share) const;
+  void HearMeeting(const v1::Share::Meeting& meeting, absl::Time now, Outbox& outbox);
+  void FollowPublications(Outbox& outbox);
+  void HearSetUps(const v1::Share& share, absl::Time now, Sequel& sequel, Outbox& outbox);
+  void FailMissedSetUps(Outbox& outbox);
+  void HearFates(const std::string& node, const v1::Share& share, Outbox& outbox);
+  void Exclude(int rank, Outbox& outbox);
+  void Drop(const Span::Peer& peer, Outbox& outbox);
 
   Identity identity_;
   std::vector<Member> members_;
@@ -139,6 +186,7 @@ class Group {
   abi::RankSet left_{};
   abi::RankSet lost_{};
   uint64_t abort_word_ = 0;
+  std::unique_ptr<Span> span_;
   absl::Status broken_;  // Why no more windows or splits can be made.
 };
 

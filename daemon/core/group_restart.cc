@@ -17,7 +17,7 @@ absl::Status Group::Hear(const v1::AnnounceRequest::Membership& membership, uint
   const v1::JoinReply& told = membership.group();
   if (!SameSecret(told.secret(), identity_.secret) ||
       std::cmp_greater_equal(told.rank(), members_.size()) ||
-      members_[told.rank()].seat.instance() != instance) {
+      members_[told.rank()].seat.instance() != instance || members_[told.rank()].remote) {
     return Error(absl::StatusCode::kPermissionDenied, "rank %d of group id %d is not this client's",
                  told.rank(), told.group_id());
   }
@@ -38,7 +38,7 @@ absl::Status Group::Hear(const v1::AnnounceRequest::Membership& membership, uint
     other.said_to_have_left |= std::ranges::count(membership.known_to_have_left(), other.rank) > 0;
   }
   if (membership.abort() != 0) Abort(membership.abort(), outbox);
-  if (membership.out_of_step()) Break(absl::DeadlineExceededError(kOutOfStep), outbox);
+  if (membership.out_of_step()) FallOutOfStep(absl::DeadlineExceededError(kOutOfStep), outbox);
   return absl::OkStatus();
 }
 
@@ -49,8 +49,11 @@ void Group::HearOfWindows(const v1::AnnounceRequest::Windows& windows, const Hoo
                                       Window{told.id(), told.name(), told.kind(), told.bytes(), {}})
                          .first->second;
     window.holders.set(windows.member().rank());
+    NoteHolders(told.number(), window);
     window.no_multicast = Printable(told.no_multicast());
-    if (told.multicast() && window.multicast == nullptr) window.multicast = hooks.count_multicast();
+    if (!told.multicast() || window.multicast != nullptr) continue;
+    window.multicast =
+        members_.front().remote ? std::make_shared<MulticastObject>() : hooks.count_multicast();
   }
 }
 
@@ -58,6 +61,7 @@ void Group::Believe(int rank, Outbox& outbox) {
   Member& member = members_[rank];
   member.state = MemberState::kPresent;
   Inform(member);
+  if (span_ != nullptr) NoteProgress(*member.testimony);
   for (auto next = rendezvous_.begin(); next != rendezvous_.end();) {
     const auto open = next++;
     const auto outcome = Concluded(&Testimony::rendezvous, open->first);
@@ -103,6 +107,13 @@ std::optional<absl::Status> Group::Concluded(v1::AnnounceRequest::Progress Testi
     if (std::ranges::count(progress.failed(), number) == 0) return absl::OkStatus();
     return absl::UnavailableError("it failed on " + member.Label() + " before symmd restarted");
   }
+  if (span_ == nullptr || which != &Testimony::rendezvous) return std::nullopt;
+  for (const auto& [node, peer] : span_->peers) {
+    // Unless it is being mapped again, after a restart.
+    const auto open = rendezvous_.find(number);
+    if (peer.published.Contains(number) && (open == rendezvous_.end() || open->second.offering()))
+      return absl::OkStatus();
+  }
   return std::nullopt;
 }
 
@@ -112,6 +123,7 @@ void Group::Conclude(PendingOffer& offer, const absl::Status& outcome, Outbox& o
   absl::Status status = request.has_error() ? FromProto(request.error()) : outcome;
   if (!request.confirmed())
     status.Update(Invalid("rendezvous %d has already taken place", request.number()));
+  if (span_ != nullptr && request.confirmed()) span_->settled.Insert(request.number());
   if (!status.ok()) {
     outbox.Send(offer.reply, status);
     return;
@@ -119,6 +131,8 @@ void Group::Conclude(PendingOffer& offer, const absl::Status& outcome, Outbox& o
   Window& window =
       windows_.try_emplace(request.number(), OutlineOf(++last_window_id_, request)).first->second;
   window.holders.set(request.member().rank());
+  NoteHolders(request.number(), window);
+  if (span_ != nullptr) span_->published.Insert(request.number());
   v1::RendezvousReply reply;
   reply.set_published(true);
   outbox.Send(offer.reply, reply);

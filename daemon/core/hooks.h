@@ -18,6 +18,7 @@ struct Hooks {
   std::function<void(const MulticastOrder&)> make_multicast = [](const MulticastOrder&) {};
 
   // Called under the registry's lock.
+  std::function<void()> changed = [] {};  // Perhaps in a way that other nodes must hear of.
   std::function<void(const v1::Event&)> journal = [](const v1::Event&) {};
   std::function<bool(pid_t)> is_stopped = [](pid_t) { return false; };
   // Takes a slot for an object that an earlier daemon made.

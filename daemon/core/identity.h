@@ -22,7 +22,10 @@ struct Namespace {
 struct QualifiedName {
   Namespace space;
   std::string name;
+  // Sets apart a join across nodes that only the ranks of one split or shrink may enter.
+  std::string scope = {};
 
+  QualifiedName Unscoped() const { return {space, name}; }
   auto operator<=>(const QualifiedName&) const = default;
 };
 

@@ -129,6 +129,10 @@ v1::ClientsReply ListClients(const State& state, ClientId viewer, absl::Time now
   return reply;
 }
 
+v1::NodesReply ListNodes(const State& state, ClientId /*viewer*/, absl::Time /*now*/) {
+  return state.cluster;
+}
+
 v1::RetainedReply ListRetained(const State& state, ClientId viewer, absl::Time now) {
   v1::RetainedReply reply;
   for (const auto& [name, buffer] : state.vault.buffers()) {

@@ -13,6 +13,7 @@ v1::GroupsReply ListGroupsNamed(const State& state, ClientId viewer, absl::Time 
                                 const std::string& name);
 v1::AllocationsReply ListAllocations(const State& state, ClientId viewer, absl::Time now);
 v1::ClientsReply ListClients(const State& state, ClientId viewer, absl::Time now);
+v1::NodesReply ListNodes(const State& state, ClientId viewer, absl::Time now);
 v1::RetainedReply ListRetained(const State& state, ClientId viewer, absl::Time now);
 
 }  // namespace symm::daemon

@@ -37,6 +37,7 @@ struct Member {
   bool lingering = false;  // Lost, but its process has not finished exiting.
   bool excluded = false;
   bool said_to_have_left = false;
+  bool remote = false;  // On another node, so it has no client and no page here.
   // The client can scribble on its page at any time, so what the daemon reads there is only shown.
   std::unique_ptr<SharedMapping> mapping = {};  // Null once it has gone.
   std::unique_ptr<Testimony> testimony = {};
@@ -47,7 +48,12 @@ struct Member {
   // Whether it can still touch its peers' memory.
   bool attached() const { return !gone() || lingering; }
   abi::StatusPage& page() const { return *static_cast<abi::StatusPage*>(mapping->data()); }
-  std::string Label() const { return absl::StrFormat("rank %d (pid %d)", rank, seat.pid()); }
+  // Such as "pid 7", or "pid 7 on gpu-3".
+  std::string Whereabouts() const {
+    return absl::StrFormat("pid %d%s%s", seat.pid(), seat.node().empty() ? "" : " on ",
+                           seat.node());
+  }
+  std::string Label() const { return absl::StrFormat("rank %d (%s)", rank, Whereabouts()); }
 };
 
 // Ranks that wait for others in a set-up.

@@ -9,6 +9,7 @@
 #include "daemon/core/gathering.h"
 #include "daemon/core/member.h"
 #include "platform/unique_fd.h"
+#include "symm/v1/cluster.pb.h"
 
 namespace symm::daemon {
 
@@ -34,6 +35,8 @@ using MulticastResult = absl::StatusOr<std::shared_ptr<const MulticastObject>>;
 // The driver blocks a bind or a map, with no timeout, until every GPU has been added. So no rank
 // starts a step until all have finished the one before. A failure, too, is told only once all have
 // reported, so that no rank unbinds its memory under another's probe.
+//
+// Across nodes, rank 0's daemon makes the object.
 class MulticastSetUp {
  public:
   // `members` must outlive it.
@@ -43,6 +46,9 @@ class MulticastSetUp {
   // Returns whether the object is now to be made.
   bool Report(const v1::MulticastRequest& request, absl::Time now, Reply<v1::MulticastReply> reply,
               Outbox& outbox);
+  // The same for what another node tells.
+  bool Hear(const v1::Share::Multicast& told, absl::Time now, Outbox& outbox);
+  v1::Share::Multicast Describe() const;
   void Deliver(const MulticastResult& result, Outbox& outbox);
   void Fail(const absl::Status& cause, Outbox& outbox) { reports_.Answer(cause, outbox); }
   // Returns the failure, if a rank is late. A driver that is late only costs the multicast.
@@ -56,6 +62,10 @@ class MulticastSetUp {
   Stall stall() const;
 
  private:
+  bool Take(const v1::MulticastRequest& request, absl::Time now, Reply<v1::MulticastReply> reply,
+            Outbox& outbox);
+  // Takes the other nodes' reports that have come into turn.
+  bool CatchUp(absl::Time now, Outbox& outbox);
   void Advance(const v1::MulticastReply& reply, Outbox& outbox);
   void FallBack(std::string reason, Outbox& outbox);
 
@@ -67,6 +77,9 @@ class MulticastSetUp {
   std::shared_ptr<const MulticastObject> object_;
   std::string no_multicast_;
   bool concluded_ = false;
+  std::map<int, v1::MulticastRequest> latest_;  // Of each remote rank.
+  std::string remote_handle_;
+  v1::Share::Multicast shown_;
 };
 
 }  // namespace symm::daemon

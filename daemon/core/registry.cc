@@ -50,7 +50,7 @@ bool Registry::Disconnect(ClientId client, absl::Time now, bool may_linger) {
   for (auto& [key, group] : state_.groups) {
     if (key.space.uid != process.uid) continue;
     for (const Member& member : group.members()) {
-      if (member.seat.instance() != process.instance) continue;
+      if (member.seat.instance() != process.instance || member.remote) continue;
       if (member.unknown()) group.Disbelieve(member.rank);
       if (member.present()) group.Depart(member.rank, MemberState::kLost, may_linger, outbox);
       if (member.lingering && !may_linger) group.Detach(member.rank);
@@ -70,7 +70,7 @@ void Registry::Exited(const Process& process, absl::Time now) {
   for (auto& [key, group] : state_.groups) {
     if (key.space.uid != process.uid) continue;
     for (const Member& member : group.members()) {
-      if (member.seat.instance() != process.instance) continue;
+      if (member.seat.instance() != process.instance || member.remote) continue;
       if (member.lingering) group.Detach(member.rank);
       if (member.unknown() && member.testimony == nullptr)
         group.GiveUpOn(member.rank, transaction.outbox());
@@ -209,10 +209,11 @@ bool Registry::IsOver(const Group& group) const {
 void Registry::Tidy(absl::Time now, Outbox& outbox) {
   for (auto& [key, group] : state_.groups) Reconcile(group, outbox);
   for (auto& [key, group] : state_.groups) {
-    if (auto next = group.shrink().Conclude(now)) Settle(group.name(), *next, now, outbox);
+    if (auto next = group.shrink().Conclude(now)) Descend(group, *std::move(next), now, outbox);
     if (group.holds_offers_back()) group.ResumeOffers(ObstacleIn(key.space), now, outbox);
   }
   for (auto& [name, formation] : state_.formations) {
+    CheckOrigin(name.space, formation);
     if (formation.settled()) Settle(name, formation, now, outbox);
   }
   std::erase_if(state_.formations, [](const auto& entry) { return entry.second.settled(); });

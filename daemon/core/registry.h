@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "daemon/core/generations.h"
+#include "daemon/core/outlook.h"
 #include "daemon/core/state.h"
 #include "daemon/core/watchers.h"
 #include "symm/v1/channel.pb.h"
@@ -108,6 +109,25 @@ class Registry {
 
   absl::Status Announce(ClientId client, const v1::AnnounceRequest& request, absl::Time now);
 
+  // ---- Across nodes: registry_nodes.cc ----
+
+  // Once it has a node's name, groups under a job key may span nodes.
+  void NoteCluster(v1::NodesReply cluster);
+  bool Spans(const Namespace& space) const;
+  Outlook Look(absl::Time now);
+  // Gives that attempt the ranks that wait on other nodes. Returns the roster if it is now complete
+  // and rank 0 is here, which makes it this daemon's to found.
+  std::optional<v1::Charter> HearOfJoin(const QualifiedName& name, uint64_t attempt,
+                                        const Applications& others, absl::Time now);
+  void RefuseJoin(const QualifiedName& name, uint64_t attempt, const absl::Status& cause,
+                  absl::Time now);
+  // Makes the group, if the ranks that the charter seats on this node are all waiting.
+  bool Adopt(const QualifiedName& name, const v1::Charter& charter, const std::string& secret,
+             absl::Time now);
+  void HearFromNodes(const GroupKey& key, const Shares& shares, absl::Time now);
+  void GiveUpOnNode(const GroupKey& key, const std::string& node, const std::string& why,
+                    absl::Time now);
+
  private:
   class Transaction;
 
@@ -127,7 +147,16 @@ class Registry {
                                        Outbox& outbox);
   const Group* Latest(const QualifiedName& name) const;
   void Settle(const QualifiedName& name, Formation& formation, absl::Time now, Outbox& outbox);
-  void Found(const QualifiedName& name, Formation& formation, absl::Time now, Outbox& outbox);
+  uint64_t LastGeneration(const QualifiedName& name) const;
+  // `identity` has only the generation and the secret, and `members` only other nodes' ranks.
+  void Found(const QualifiedName& name, Group::Identity identity, std::vector<Member> members,
+             Formation& formation, absl::Time now, Outbox& outbox);
+  // For what comes of a split or a shrink: settles it, or has it wait for its other nodes.
+  void Descend(const Group& parent, Formation formation, absl::Time now, Outbox& outbox);
+  // Fails it if a rank that it waits for can no longer come.
+  void CheckOrigin(const Namespace& space, Formation& formation) const;
+  // Adds what may have kept the ranks of other nodes away.
+  absl::Status Explained(const absl::Status& verdict, const Namespace& space) const;
 
   Group::Obstacle ObstacleIn(const Namespace& space) const;
 
@@ -151,6 +180,7 @@ class Registry {
   std::map<Process, ClientId> processes_;
   std::set<Process> absent_;
   Generations generations_;
+  std::vector<std::pair<QualifiedName, Outlook::Refusal>> refusals_;
   Counters own_counters_;
   Counters& counters_;
   uint64_t next_ticket_ = 1;

@@ -76,7 +76,7 @@ absl::StatusOr<Member> Registry::Admit(ClientId client, const v1::JoinRequest& r
   if (latest == nullptr || std::cmp_greater_equal(request.rank(), latest->members().size()))
     return member;
   const Member& holder = latest->members()[request.rank()];
-  if (!holder.present() || holder.excluded) return member;
+  if (!holder.present() || holder.excluded || holder.remote) return member;
   return Error(absl::StatusCode::kAlreadyExists,
                "rank %d is held by pid %d in generation %d; that rank must leave first, or use "
                "another name",
@@ -145,36 +145,49 @@ void Registry::Split(ClientId client, const v1::SplitRequest& request, absl::Tim
     return;
   }
   for (Formation& part : (*group)->Split(std::move(wish), now, std::move(reply), outbox)) {
-    Settle({(*group)->identity().space, part.arrivals().front().request.name()}, part, now, outbox);
+    Descend(**group, std::move(part), now, outbox);
   }
 }
 
 void Registry::Settle(const QualifiedName& name, Formation& formation, absl::Time now,
                       Outbox& outbox) {
   if (formation.verdict().ok()) {
-    Found(name, formation, now, outbox);
+    std::vector<Member> members(formation.arrivals().size());
+    Found(name, {.generation = LastGeneration(name) + 1, .secret = RandomBytes(kSecretBytes)},
+          std::move(members), formation, now, outbox);
     return;
   }
+  if (state_.Spans(name.space))
+    refusals_.emplace_back(name, Outlook::Refusal{formation.attempt(), formation.verdict()});
+  const absl::Status verdict = Explained(formation.verdict(), name.space);
   outbox.Tell("not_formed", name, 0, 0,
               absl::StrFormat("group %s (uid %d) did not form: %s", Quote(name.name),
-                              name.space.uid, formation.verdict().message()));
-  for (Arrival& arrival : formation.arrivals()) outbox.Send(arrival.reply, formation.verdict());
+                              name.space.uid, verdict.message()));
+  for (Arrival& arrival : formation.arrivals()) outbox.Send(arrival.reply, verdict);
 }
 
-void Registry::Found(const QualifiedName& name, Formation& formation, absl::Time now,
+uint64_t Registry::LastGeneration(const QualifiedName& name) const {
+  // The name may have been forgotten while still in use.
+  const Group* latest = Latest(name);
+  return std::max(generations_.Of(name.Unscoped()),
+                  latest != nullptr ? latest->identity().generation : 0);
+}
+
+void Registry::Found(const QualifiedName& name, Group::Identity identity,
+                     std::vector<Member> members, Formation& formation, absl::Time now,
                      Outbox& outbox) {
-  std::vector<Member> members(formation.arrivals().size());
   for (Arrival& arrival : formation.arrivals()) {
     members[arrival.request.rank()] = std::move(arrival.member);
   }
   GroupKey key{++counters_.group, name.space};
   while (state_.groups.contains(key)) key.id = ++counters_.group;
-  // The name may have been forgotten while still in use.
-  const Group* latest = Latest(name);
-  const uint64_t generation =
-      ++generations_.Note(name, latest != nullptr ? latest->identity().generation : 0);
-  const Group::Identity identity{
-      key.id, name.space, name.name, generation, now, RandomBytes(kSecretBytes), ledger_};
+  generations_.Note(name.Unscoped(), identity.generation);
+  identity.id = key.id;
+  identity.space = name.space;
+  identity.name = name.name;
+  identity.scope = name.scope;
+  identity.created = now;
+  identity.ledger = ledger_;
   const Group& group =
       state_.groups.try_emplace(key, identity, std::move(members), counters_.window).first->second;
   group.Tell("formed", absl::StrFormat("formed with size %d", group.members().size()), outbox);
@@ -197,12 +210,12 @@ absl::Status Registry::Abort(ClientId client, const v1::MemberId& member, absl::
   // Unlike the abort that began it, this one also ends a regrouping.
   const absl::Status cause = ExplainAbort(member.rank() + 1).status;
   group->shrink().Fail(cause, transaction.outbox());
-  const auto open = state_.formations.find(group->name());
   const auto succeeds = [&](const Arrival& arrival) {
     return arrival.request.succession().member().group_id() == member.group_id();
   };
-  if (open != state_.formations.end() && std::ranges::any_of(open->second.arrivals(), succeeds)) {
-    open->second.Cancel(cause);
+  for (auto& [name, formation] : state_.formations) {
+    if (name.Unscoped() == group->name() && std::ranges::any_of(formation.arrivals(), succeeds))
+      formation.Cancel(cause);
   }
   Tidy(now, transaction.outbox());
   return absl::OkStatus();
@@ -222,7 +235,7 @@ absl::Status Registry::AbortGroup(ClientId client, const v1::Selector& selector,
   }
   for (auto& [name, formation] : state_.formations) {
     if (!state_.Sees(client, name.space) || !Selects(selector, name.name, 0)) continue;
-    names.insert(name);
+    names.insert(name.Unscoped());
     formations.push_back(&formation);
   }
   SYMM_RETURN_IF_ERROR(CheckSelection(selector, "group", names.size()));

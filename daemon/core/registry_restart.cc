@@ -64,18 +64,25 @@ absl::Status Registry::Hear(ClientId client, const v1::AnnounceRequest::Membersh
     members.push_back({.rank = rank,
                        .seat = told.seats(rank),
                        .device = told.devices(rank),
-                       .state = MemberState::kUnknown});
+                       .state = MemberState::kUnknown,
+                       .remote = told.seats(rank).node() != told.seats(told.rank()).node()});
   }
   const absl::Time formed =
       std::min(absl::UnixEpoch() + absl::Milliseconds(told.formed_at_ms() & INT64_MAX), now);
-  const Group::Identity identity{key.id, caller.space,  told.name(),  told.generation(),
-                                 formed, told.secret(), told.ledger()};
+  const Group::Identity identity{
+      key.id,        caller.space,  told.name(),  told.generation(), formed,
+      told.secret(), told.ledger(), told.scope(), /*recovered=*/true};
   Group& group =
       state_.groups.try_emplace(key, identity, std::move(members), counters_.window).first->second;
   absl::Status heard = group.Hear(membership, caller.instance, client, std::move(page), outbox);
   if (heard.ok()) {
     generations_.Note(group.name(), told.generation());
     group.Tell("recovered", "was announced after a restart", outbox);
+    if (group.span() != nullptr && group.span()->node != state_.cluster.node()) {
+      group.Break(absl::UnavailableError("symmd has restarted, and is no longer node " +
+                                         group.span()->node + " of an etcd"),
+                  outbox);
+    }
   } else {
     state_.groups.erase(key);
   }
@@ -122,9 +129,10 @@ absl::Status Registry::Believe(ClientId client, const v1::AnnounceRequest::Done&
 }
 
 std::optional<Arrival> Registry::TakeRepeatOf(const Group& group, const Member& member) {
-  if (const auto open = state_.formations.find(group.name()); open != state_.formations.end()) {
+  const QualifiedName name{group.identity().space, group.identity().name, group.identity().scope};
+  if (const auto open = state_.formations.find(name); open != state_.formations.end()) {
     std::optional<Arrival> repeat = open->second.Withdraw(member.seat);
-    if (open->second.arrivals().empty()) state_.formations.erase(open);
+    if (repeat.has_value() && !open->second.has_local_ranks()) state_.formations.erase(open);
     if (repeat.has_value()) return repeat;
   }
   for (auto& [key, older] : state_.groups) {
@@ -136,7 +144,7 @@ std::optional<Arrival> Registry::TakeRepeatOf(const Group& group, const Member& 
 
 void Registry::Reconcile(Group& group, Outbox& outbox) {
   for (const Member& member : group.members()) {
-    if (!member.unknown() || member.testimony != nullptr) continue;
+    if (!member.unknown() || member.testimony != nullptr || member.remote) continue;
     const Process process{group.identity().space.uid, member.seat.instance()};
     const auto connected = processes_.find(process);
     if (connected == processes_.end()) {

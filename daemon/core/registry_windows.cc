@@ -66,6 +66,10 @@ void Registry::Offer(ClientId client, const v1::RendezvousRequest& request, absl
     status = CheckRoom(state_, (*group)->identity().space.uid, Resource::kWindows,
                        (*group)->members().size());
   }
+  if (status.ok() && (*group)->span() != nullptr && !request.has_error()) {
+    if (const absl::Status crosses = CheckCrossesNodes(request.offer()); !crosses.ok())
+      ToProto(crosses, offer.request.mutable_error());
+  }
   if (status.ok()) {
     (*group)->Offer(std::move(offer), ObstacleIn((*group)->identity().space), now,
                     transaction.outbox());
@@ -111,7 +115,7 @@ absl::StatusOr<v1::ReleaseReply> Registry::Release(ClientId client,
   if (request.items_size() > kMaxReleaseItems) {
     return Invalid("one call may release at most %d windows", kMaxReleaseItems);
   }
-  const std::scoped_lock lock(mutex_);
+  const Transaction transaction(*this);
   SYMM_RETURN_IF_ERROR(CheckClient(client));
   for (const auto& item : request.items()) {
     const absl::StatusOr<Group*> group = FindGroup(client, item.member());

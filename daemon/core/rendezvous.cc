@@ -79,6 +79,7 @@ void Rendezvous::Offer(PendingOffer& offer, absl::Time now, Outbox& outbox) {
     return;
   }
   party.offer = request.offer();
+  party.timeout_ms = request.timeout_ms();
   party.offer.set_instance(members_[rank].seat.instance());
   party.descriptors.resize(kRegionsPerOffer);
   for (int region = 0, next = 0; region < kRegionsPerOffer; ++region) {
@@ -152,13 +153,44 @@ void Rendezvous::Confirm(int rank, const v1::ConfirmRequest& request, Reply<v1::
   party.confirm_reply = std::move(reply);
   if (failed() || request.has_error()) {
     Fail(Reported(rank, request.error()), outbox);
-  } else if (Lacking(&Party::confirmed).empty()) {
-    phase_ = Phase::kPublished;
-    for (Party& each : parties_) {
-      outbox.Send(each.confirm_reply, v1::Empty());
-      outbox.Discard(each.descriptors);
-    }
+  } else {
+    PublishIfConfirmed(outbox);
   }
+}
+
+void Rendezvous::ConfirmRemote(int rank, Outbox& outbox) {
+  parties_[rank].confirmed = true;
+  if (phase_ == Phase::kMapping) PublishIfConfirmed(outbox);
+}
+
+void Rendezvous::PublishIfConfirmed(Outbox& outbox) {
+  if (!Lacking(&Party::confirmed).empty()) return;
+  phase_ = Phase::kPublished;
+  for (Party& each : parties_) {
+    outbox.Send(each.confirm_reply, v1::Empty());
+    outbox.Discard(each.descriptors);
+  }
+}
+
+v1::Share::Meeting Rendezvous::Describe(bool partly) const {
+  v1::Share::Meeting meeting;
+  meeting.set_number(model_.number());
+  int local = 0;
+  for (const Member& member : members_) {
+    const Party& party = parties_[member.rank];
+    local += member.remote ? 0 : 1;
+    if (member.remote || !party.offered) continue;
+    v1::RendezvousRequest& request = *meeting.add_offers();
+    request.mutable_member()->set_rank(member.rank);
+    request.set_number(model_.number());
+    request.set_name(model_.name());
+    request.set_timeout_ms(party.timeout_ms);
+    *request.mutable_offer() = party.offer;
+    if (party.confirmed) meeting.add_confirmed(member.rank);
+  }
+  if (!partly && meeting.offers_size() < local) meeting.clear_offers();
+  if (!partly && meeting.confirmed_size() < local) meeting.clear_confirmed();
+  return meeting;
 }
 
 absl::StatusOr<UniqueFd> Rendezvous::Fetch(uint32_t rank, uint32_t region) const {
@@ -203,7 +235,7 @@ Window Rendezvous::Outline() const {
 
 bool Rendezvous::forgettable() const {
   return failed() && std::ranges::all_of(members_, [&](const Member& member) {
-           return member.gone() || parties_[member.rank].told;
+           return member.gone() || member.remote || parties_[member.rank].told;
          });
 }
 

@@ -50,6 +50,10 @@ class Rendezvous {
   // Ends it, and leaves the offers that wait for other ranks to `answer`.
   void Supersede(const std::function<void(PendingOffer&)>& answer, Outbox& outbox);
   void Confirm(int rank, const v1::ConfirmRequest& request, Reply<v1::Empty> reply, Outbox& outbox);
+  // For a rank of another node, which may have had all the offers before this one has.
+  void ConfirmRemote(int rank, Outbox& outbox);
+  // This node's offers and confirmations. With `partly`, even if some of its ranks lack theirs.
+  v1::Share::Meeting Describe(bool partly) const;
   // A copy of a descriptor that `rank` offered.
   absl::StatusOr<UniqueFd> Fetch(uint32_t rank, uint32_t region) const;
 
@@ -59,6 +63,9 @@ class Rendezvous {
 
   bool published() const { return phase_ == Phase::kPublished; }
   bool failed() const { return phase_ == Phase::kFailed; }
+  bool offering() const { return phase_ == Phase::kOffering; }
+  const absl::Status& failure() const { return failure_; }
+  absl::Time phase_started() const { return phase_started_; }
   // Whether it has failed, and no rank is still to be told.
   bool forgettable() const;
   absl::Time deadline() const { return deadline_; }
@@ -77,6 +84,7 @@ class Rendezvous {
     bool confirmed_earlier = false;
     bool told = false;  // Of the failure.
     v1::Offer offer;
+    uint64_t timeout_ms = 0;
     std::vector<UniqueFd> descriptors;  // By region; invalid where the handle is a value.
     Reply<v1::RendezvousReply> offer_reply;
     Reply<v1::Empty> confirm_reply;
@@ -85,6 +93,7 @@ class Rendezvous {
   absl::Status CheckAgreement(int rank, const v1::RendezvousRequest& request) const;
   absl::Status Reported(int rank, const v1::Error& error) const;
   void ConsiderMulticast();
+  void PublishIfConfirmed(Outbox& outbox);
   std::vector<int> Lacking(bool Party::* step) const;
 
   uint64_t window_id_;

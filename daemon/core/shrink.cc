@@ -45,12 +45,17 @@ std::optional<Formation> Shrink::Conclude(absl::Time now) {
   if (arrivals_.empty() || !stall().missing.empty()) return std::nullopt;
   std::vector<Arrival> survivors = std::exchange(arrivals_, {});
   std::ranges::sort(survivors, {}, [](const Arrival& arrival) { return arrival.member.rank; });
-  std::optional<Formation> next(std::in_place, now);
-  int rank = 0;
+  std::vector<int> ranks;
+  for (const Member& member : members_) {
+    if (!member.gone() && !member.excluded) ranks.push_back(member.rank);
+  }
+  std::optional<Formation> next(std::in_place, now, Origin{NumberList(ranks), ranks});
   for (Arrival& survivor : survivors) {
-    survivor.request.set_size(static_cast<int>(survivors.size()));
+    const auto rank =
+        static_cast<int>(std::ranges::find(ranks, survivor.member.rank) - ranks.begin());
+    survivor.request.set_size(static_cast<int>(ranks.size()));
     survivor.request.set_rank(rank);
-    survivor.member.rank = rank++;
+    survivor.member.rank = rank;
     next->Add(std::move(survivor), now);
   }
   return next;
@@ -59,7 +64,7 @@ std::optional<Formation> Shrink::Conclude(absl::Time now) {
 Stall Shrink::stall() const {
   Stall stall{"the shrink", {}, {}, started_};
   for (const Member& member : members_) {
-    if (member.gone() || member.excluded) continue;
+    if (member.gone() || member.excluded || member.remote) continue;
     (Waits(member.rank) ? stall.waiting : stall.missing).push_back(member.rank);
   }
   return stall;

@@ -20,7 +20,8 @@ class Shrink {
   void Dismiss(int rank, const absl::Status& cause, Outbox& outbox);
   void Fail(const absl::Status& cause, Outbox& outbox);
   void Expire(absl::Time now, Outbox& outbox);
-  // The new generation, settled, once every survivor has asked.
+  // The new generation, once every survivor on this node has asked. It is settled unless there
+  // are others.
   std::optional<Formation> Conclude(absl::Time now);
 
   std::vector<Arrival>& arrivals() { return arrivals_; }

@@ -19,20 +19,24 @@ std::vector<Formation> Partition(const std::string& parent, const std::vector<Me
 
   std::vector<Formation> parts;
   for (const auto& [color, arrivals] : colors) {
-    Formation& part = parts.emplace_back(now);
-    int rank = 0;
+    const std::string suffix =
+        absl::StrFormat("/%d.%d", arrivals.begin()->second->request.request.number(), color);
+    Formation part(now, {.how = suffix});
     for (const auto& [order, arrival] : arrivals) {
+      const int rank = static_cast<int>(part.origin().ranks.size());
+      part.origin().ranks.push_back(order.second);
+      if (members[order.second].remote) continue;
       SplitWish& wish = arrival->request;
-      const std::string suffix = absl::StrFormat("/%d.%d", wish.request.number(), color);
       v1::JoinRequest join = wish.request.join();
       join.set_name(parent.substr(0, kMaxNameBytes - suffix.size()) + suffix);
       join.set_size(static_cast<int>(arrivals.size()));
       join.set_rank(rank);
       wish.member.seat.set_previous_rank(order.second);
-      wish.member.rank = rank++;
+      wish.member.rank = rank;
       part.Add({std::move(wish.member), std::move(join), std::exchange(arrival->reply, nullptr)},
                now);
     }
+    if (part.has_local_ranks()) parts.push_back(std::move(part));
   }
   split.Answer(v1::JoinReply(), outbox);
   return parts;

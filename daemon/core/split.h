@@ -16,7 +16,8 @@ struct SplitWish {
 
 using SplitGathering = Gathering<SplitWish, v1::JoinReply>;
 
-// Turns a complete gathering into a settled formation for each color, named "PARENT/NUMBER.COLOR".
+// Turns a complete gathering into a formation for each color on this node, named
+// "PARENT/NUMBER.COLOR". It has this node's ranks, and so is settled unless it spans nodes.
 // Answers the ranks that are in none: those with no color, or all if one reported an error.
 std::vector<Formation> Partition(const std::string& parent, const std::vector<Member>& members,
                                  SplitGathering& split, absl::Time now, Outbox& outbox);

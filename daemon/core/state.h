@@ -43,7 +43,12 @@ struct State {
   // A name may have several while the ranks of an old generation are still leaving.
   std::map<GroupKey, Group> groups = {};
   Vault vault{hooks};
+  v1::NodesReply cluster = {};  // As the daemon last saw it.
 
+  // Whether that namespace's groups may have ranks on other nodes.
+  bool Spans(const Namespace& space) const {
+    return !cluster.node().empty() && !space.job_key.empty();
+  }
   bool IsAdmin(ClientId viewer) const { return viewer == kDaemon || clients.at(viewer).admin; }
   bool Sees(ClientId viewer, const Namespace& space) const {
     return IsAdmin(viewer) || clients.at(viewer).space == space;

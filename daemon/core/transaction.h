@@ -16,6 +16,7 @@ class Registry::Transaction {
       for (const Happening& happening : happenings) registry_.state_.hooks.journal(happening.event);
       registry_.watchers_.Publish(happenings, outbox_);
     }
+    registry_.state_.hooks.changed();
     lock_.unlock();
     outbox_.Deliver(registry_.state_.hooks.dispose);
   }

@@ -1,5 +1,7 @@
 #include "daemon/core/validation.h"
 
+#include <algorithm>
+
 #include "platform/text.h"
 #include "proto/abi/limits.h"
 #include "proto/rules.h"
@@ -7,9 +9,17 @@
 namespace symm::daemon {
 namespace {
 
+constexpr size_t kMaxReasonBytes = 2048;
+
+absl::Status CheckDevice(const v1::Device& device) {
+  if (device.clique().size() > kMaxNameBytes || device.no_fabric().size() > kMaxReasonBytes)
+    return Invalid("a device's clique, or its reason for having none, is too long");
+  return CheckName("device", device.uuid());
+}
+
 absl::Status CheckDeviceAndSettings(const v1::JoinRequest& request) {
   constexpr size_t kMaxSettings = 32;
-  SYMM_RETURN_IF_ERROR(CheckName("device", request.device().uuid()));
+  SYMM_RETURN_IF_ERROR(CheckDevice(request.device()));
   if (request.settings().size() > kMaxSettings) {
     return Invalid("%d settings are too many: use at most %d", request.settings().size(),
                    kMaxSettings);
@@ -56,7 +66,6 @@ absl::Status Validate(const v1::JoinRequest& request) {
 }
 
 absl::Status Validate(const v1::RendezvousRequest& request) {
-  constexpr size_t kMaxReasonBytes = 2048;
   SYMM_RETURN_IF_ERROR(CheckName("window name", request.name()));
   SYMM_RETURN_IF_ERROR(CheckTimeout(request.timeout_ms()));
   SYMM_RETURN_IF_ERROR(CheckCount("earlier groups", request.earlier_groups_size()));
@@ -117,8 +126,11 @@ absl::Status Validate(const v1::AnnounceRequest::Membership& membership) {
     return Invalid("a group needs an ID, a secret of %d bytes and a seat for each rank",
                    kSecretBytes);
   }
-  for (const v1::Device& device : group.devices())
-    SYMM_RETURN_IF_ERROR(CheckName("device", device.uuid()));
+  if (group.scope().size() > kMaxReasonBytes) return Invalid("the group's scope is too long");
+  for (const v1::Device& device : group.devices()) SYMM_RETURN_IF_ERROR(CheckDevice(device));
+  for (const v1::Seat& seat : group.seats()) {
+    if (!seat.node().empty()) SYMM_RETURN_IF_ERROR(CheckNodeName("node", seat.node()));
+  }
   for (const auto* ranks : {&membership.excluded(), &membership.known_to_have_left()}) {
     for (const int rank : *ranks) SYMM_RETURN_IF_ERROR(CheckRank(rank, size));
   }
@@ -148,6 +160,62 @@ absl::Status Validate(const v1::SplitRequest& request) {
   SYMM_RETURN_IF_ERROR(CheckTimeout(request.join().timeout_ms()));
   if (request.has_error() || request.color() == kNoColor) return absl::OkStatus();
   return CheckDeviceAndSettings(request.join());
+}
+
+absl::Status CheckCrossesNodes(const v1::Offer& offer) {
+  for (int region = 0; region < offer.regions_size(); ++region) {
+    if (offer.kind() == v1::HANDLE_KIND_FABRIC && KindOf(offer, region) == offer.kind()) continue;
+    return absl::UnimplementedError("the group spans nodes, which only fabric handles reach");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Validate(const v1::Application& application) {
+  if (application.applicants_size() > 2 * abi::kMaxRanks) return Invalid("it has too many ranks");
+  for (const auto& applicant : application.applicants())
+    SYMM_RETURN_IF_ERROR(Validate(applicant.request()));
+  return absl::OkStatus();
+}
+
+absl::Status Validate(const v1::Charter& charter) {
+  SYMM_RETURN_IF_ERROR(CheckRank(0, charter.seats_size()));
+  if (charter.devices_size() != charter.seats_size()) return Invalid("a rank has no device");
+  for (const v1::Device& device : charter.devices()) SYMM_RETURN_IF_ERROR(CheckDevice(device));
+  for (const v1::Seat& seat : charter.seats())
+    SYMM_RETURN_IF_ERROR(CheckNodeName("node", seat.node()));
+  return absl::OkStatus();
+}
+
+absl::Status Validate(const v1::Share& share, const std::vector<int>& ranks, size_t size) {
+  absl::Status status;
+  const auto its_own = [&](int rank) {
+    if (std::ranges::count(ranks, rank) == 0)
+      status.Update(Invalid("rank %d is not its own", rank));
+  };
+  const auto check = [&](const auto& request) {
+    its_own(request.member().rank());
+    status.Update(Validate(request));
+  };
+  for (const v1::Share::Meeting& meeting : share.meetings()) {
+    for (const v1::RendezvousRequest& request : meeting.offers()) {
+      check(request);
+      status.Update(CheckCrossesNodes(request.offer()));
+    }
+    for (const int rank : meeting.confirmed()) its_own(rank);
+  }
+  for (const v1::Share::Multicast& told : share.multicasts()) {
+    for (const v1::MulticastRequest& report : told.reports()) check(report);
+  }
+  for (const v1::Share::Split& told : share.splits()) {
+    for (const v1::SplitRequest& wish : told.wishes()) {
+      its_own(wish.member().rank());
+      status.Update(CheckColor(wish.color()));
+      status.Update(CheckTimeout(wish.join().timeout_ms()));
+    }
+  }
+  for (const v1::Share::Departure& departure : share.departures()) its_own(departure.rank());
+  for (const int rank : share.excluded()) status.Update(CheckRank(rank, static_cast<int>(size)));
+  return status;
 }
 
 }  // namespace symm::daemon

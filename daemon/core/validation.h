@@ -2,6 +2,7 @@
 #pragma once
 
 #include "platform/status.h"
+#include "symm/v1/cluster.pb.h"
 #include "symm/v1/listings.pb.h"
 #include "symm/v1/recovery.pb.h"
 
@@ -19,5 +20,12 @@ absl::Status CheckSelection(const v1::Selector& selector, const char* what, size
 absl::Status Validate(const v1::RetainedBuffer& buffer);
 absl::Status Validate(const v1::AnnounceRequest::Membership& membership);
 absl::Status Validate(const v1::AnnounceRequest::Windows& windows);
+
+// Memory reaches other nodes only by fabric handle.
+absl::Status CheckCrossesNodes(const v1::Offer& offer);
+absl::Status Validate(const v1::Application& application);
+absl::Status Validate(const v1::Charter& charter);
+// `ranks` are those of the node that wrote it, in a group of `size`.
+absl::Status Validate(const v1::Share& share, const std::vector<int>& ranks, size_t size);
 
 }  // namespace symm::daemon

@@ -179,6 +179,7 @@ absl::Status ChannelServer::Greet(Connection& connection, const v1::ChannelReque
   spdlog::debug("client {} connected: pid {}, uid {}", client, peer.pid, peer.uid);
   reply.set_token(token);
   reply.set_client_id(client);
+  reply.set_across_nodes(registry_.Spans({peer.uid, hello.job_key()}));
   return absl::OkStatus();
 }
 

@@ -197,6 +197,7 @@ class RunningServer final : public GrpcServer {
     Accept(&Service::RequestListRetained, listing(ListRetained));
     Accept(&Service::RequestListAllocations, listing(ListAllocations));
     Accept(&Service::RequestListClients, listing(ListClients));
+    Accept(&Service::RequestListNodes, listing(ListNodes));
   }
 
   // Calls handle(client, request, reply) for each call of one method whose token is good. The call

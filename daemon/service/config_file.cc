@@ -4,36 +4,17 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
-#include <fcntl.h>
-#include <sys/stat.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <map>
 
 #include "platform/text.h"
+#include "platform/text_file.h"
 
 namespace symm::daemon {
 namespace {
 
 constexpr size_t kMaxBytes = 64 << 10;
-
-absl::StatusOr<std::string> ReadText(const std::string& path, const std::string& label) {
-  if (path == "/dev/null") return "";
-  const UniqueFd fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat facts{};
-  if (!fd.valid() || fstat(fd.get(), &facts) != 0) return SystemError(errno, "open " + label);
-  if (!S_ISREG(facts.st_mode)) return Invalid("%s is not a regular file", label);
-  std::string text(kMaxBytes + 1, '\0');
-  const ssize_t got = read(fd.get(), text.data(), text.size());
-  if (got < 0) return SystemError(errno, "read " + label);
-  text.resize(got);
-  if (text.size() > kMaxBytes) return Invalid("%s is larger than %s", label, HumanBytes(kMaxBytes));
-  if (text.find('\0') != std::string::npos) {
-    return Invalid("%s has NUL bytes, so it is UTF-16 or not text: save it as UTF-8", label);
-  }
-  return text;
-}
 
 std::string Trimmed(const std::string& text) {
   return std::string(absl::StripAsciiWhitespace(text));
@@ -77,7 +58,8 @@ class Parser {
     if (value.empty())
       return Invalid("%s has no value; give one, or remove the line", setting->name);
     SYMM_RETURN_IF_ERROR(setting->parse(setting->name, value));
-    if (setting->kind == "DIR" && !value.starts_with('/') && setting->show() != "off") {
+    const bool is_path = setting->kind == "DIR" || setting->kind == "FILE";
+    if (is_path && !value.starts_with('/') && setting->show() != "off") {
       return Invalid("%s %s must be an absolute path", setting->name, Quote(value));
     }
     return absl::OkStatus();
@@ -102,10 +84,7 @@ class Parser {
 
 absl::Status ReadConfigFile(const std::string& path, Settings& settings) {
   const std::string label = "config file " + Quote(path);
-  SYMM_ASSIGN_OR_RETURN(std::string text, ReadText(path, label));
-  // Byte-order marks, no-break spaces from a web page, and every kind of line end.
-  absl::StrReplaceAll({{"\xef\xbb\xbf", ""}, {"\xc2\xa0", " "}, {"\r\n", "\n"}, {"\r", "\n"}},
-                      &text);
+  SYMM_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path, label, kMaxBytes));
   Parser parser(settings);
   int number = 0;
   for (const absl::string_view line : absl::StrSplit(text, '\n')) {

@@ -118,6 +118,16 @@ void AddRetained(const v1::RetainedReply& reply, Page& page) {
   page.Family("retained_bytes", "The size of retained buffers, by state.").AddEach("state", bytes);
 }
 
+void AddNodes(const v1::NodesReply& reply, Page& page) {
+  if (reply.node().empty()) return;
+  Counts nodes = Zeros({"up", "lost"});
+  for (const v1::NodeInfo& node : reply.nodes()) ++nodes[node.state()];
+  page.Family("nodes", "Nodes, by state, as this one last saw them.").AddEach("state", nodes);
+  page.Family("etcd_up", "Whether it is in touch with etcd.")
+      .Add(reply.etcd_error().empty() ? 1 : 0);
+  page.Family("etcd_requests_total", "Requests to etcd.").Add(reply.etcd_requests());
+}
+
 }  // namespace
 
 Metrics::Metrics()
@@ -148,6 +158,7 @@ std::string Metrics::Render(const Snapshot& snapshot) const {
   AddWaits(snapshot.groups, page);
   AddQuotas(status, page);
   AddRetained(snapshot.retained, page);
+  AddNodes(snapshot.nodes, page);
   const std::scoped_lock lock(mutex_);
   page.Family("events_total", "Events, as symmctl watch shows them.").AddEach("kind", events_);
   return page.Take();

@@ -20,6 +20,7 @@ class Metrics {
     v1::StatusReply status;
     v1::GroupsReply groups;
     v1::RetainedReply retained;
+    v1::NodesReply nodes = {};
   };
 
   Metrics();

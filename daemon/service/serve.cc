@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "daemon/cluster/cluster.h"
 #include "daemon/core/listing.h"
 #include "daemon/rpc/clock.h"
 #include "daemon/rpc/transport.h"
@@ -31,6 +32,7 @@ class Daemon {
   Daemon(const Daemon&) = delete;
   Daemon& operator=(const Daemon&) = delete;
   ~Daemon() {
+    cluster_.reset();
     workshop_.Close();
     registry_.Close();
   }
@@ -52,9 +54,11 @@ class Daemon {
   Metrics metrics_;
   Closer closer_;
   MulticastWorkshop workshop_;
+  Bell bell_;
   Registry registry_;
   std::unique_ptr<Transport> transport_;
   std::unique_ptr<MetricsServer> metrics_server_;
+  std::unique_ptr<Cluster> cluster_;
 };
 
 Hooks Daemon::MakeHooks() {
@@ -69,6 +73,7 @@ Hooks Daemon::MakeHooks() {
     spdlog::info("{}", event.text());
     metrics_.Count(event);
   };
+  hooks.changed = [this] { bell_.Ring(); };
   hooks.is_stopped = IsStopped;
   hooks.count_multicast = [this] { return workshop_.Count(); };
   hooks.keep = [this](const v1::RetainedRecord& record, int fd) { store_.Keep(record, fd); };
@@ -78,6 +83,7 @@ Hooks Daemon::MakeHooks() {
 
 absl::Status Daemon::Start(const Sockets& sockets, std::optional<uid_t> only_uid) {
   const std::string& directory = sockets.runtime_dir->path();
+  registry_.NoteCluster(Cluster::Initially(settings_.cluster));
   SYMM_RETURN_IF_ERROR(store_.Restore(registry_, Now()));
   SYMM_ASSIGN_OR_RETURN(transport_,
                         Transport::Start({registry_, loop_, ledger_, closer_, workshop_},
@@ -95,6 +101,8 @@ absl::Status Daemon::Start(const Sockets& sockets, std::optional<uid_t> only_uid
         MetricsServer::Start(sockets.metrics->socket.get(), [this] { return RenderMetrics(); }));
     spdlog::info("metrics are at http://{}/metrics", sockets.metrics->address.Text());
   }
+  cluster_ =
+      Cluster::Start(settings_.cluster, directory, registry_, bell_, [this] { loop_.Wake(); });
   Tell("READY=1\nSTATUS=Serving " + Printable(directory));
   spdlog::info("symmd {} is serving {}", SYMM_VERSION_STRING, Quote(directory));
   return absl::OkStatus();
@@ -127,9 +135,9 @@ bool Daemon::Idle(absl::Time now) const {
 
 std::string Daemon::RenderMetrics() const {
   const absl::Time now = Now();
-  Metrics::Snapshot snapshot{*registry_.List(kDaemon, now, Summarise),
-                             *registry_.List(kDaemon, now, ListGroups),
-                             *registry_.List(kDaemon, now, ListRetained)};
+  Metrics::Snapshot snapshot{
+      *registry_.List(kDaemon, now, Summarise), *registry_.List(kDaemon, now, ListGroups),
+      *registry_.List(kDaemon, now, ListRetained), *registry_.List(kDaemon, now, ListNodes)};
   snapshot.status.set_multicast_slots(workshop_.slots());
   snapshot.status.set_multicast_slots_used(workshop_.slots_used());
   return metrics_.Render(snapshot);

@@ -16,6 +16,7 @@ namespace {
 using Text = const std::string&;
 
 constexpr const char* kOff = "off";
+constexpr const char* kAuto = "auto";
 constexpr uint64_t kMaxCount = 1'000'000'000;
 constexpr std::array kLogLevels = {"debug", "info", "warn", "error", "off"};
 
@@ -37,6 +38,44 @@ Setting Directory(const char* name, const char* help, std::string& value) {
     return absl::OkStatus();
   };
   return {name, "DIR", help, parse, [&value] { return Printable(value); }};
+}
+
+Setting File(const char* name, const char* help, std::string& value) {
+  const auto parse = [&value](Text label, Text text) {
+    value = text;
+    return text.empty() ? Invalid("%s is empty: give a file", label) : absl::OkStatus();
+  };
+  return OrOff({name, "FILE", help, parse, [&value] { return Printable(value); }}, value, {});
+}
+
+Setting Endpoints(const char* name, const char* help, std::vector<Endpoint>& value) {
+  const auto parse = [&value](Text label, Text text) {
+    const absl::StatusOr<std::vector<Endpoint>> endpoints = ParseEndpoints(text);
+    if (!endpoints.ok()) return Invalid("%s %s", label, endpoints.status().message());
+    value = *endpoints;
+    return absl::OkStatus();
+  };
+  const auto show = [&value] {
+    return absl::StrJoin(value, ",",
+                         [](std::string* out, const Endpoint& each) { *out += each.Text(); });
+  };
+  return OrOff({name, "ENDPOINTS", help, parse, show}, value, {});
+}
+
+Setting NodeName(const char* name, const char* help, std::string& value) {
+  const auto parse = [&value](Text label, Text text) {
+    value = text == kAuto ? "" : text;
+    return CheckNodeName(label, text);
+  };
+  return {name, "NAME", help, parse, [&value] { return value.empty() ? kAuto : value; }};
+}
+
+Setting Prefix(const char* name, const char* help, std::string& value) {
+  const auto parse = [&value](Text label, Text text) {
+    value = text.substr(0, text.find_last_not_of('/') + 1);
+    return CheckName(label.c_str(), value);
+  };
+  return {name, "PREFIX", help, parse, [&value] { return value; }};
 }
 
 Setting Level(const char* name, const char* help, std::string& value) {
@@ -96,6 +135,7 @@ Setting Address(const char* name, const char* help, std::optional<TcpAddress>& v
 
 std::vector<Setting> Describe(Settings& settings) {
   Quotas& quotas = settings.quotas;
+  ClusterOptions& cluster = settings.cluster;
   return {
       Directory("runtime-dir", "Where to put the sockets", settings.runtime_dir),
       OrOff(Directory("admin-dir", "Where to put the admin socket", settings.admin_dir),
@@ -109,6 +149,14 @@ std::vector<Setting> Describe(Settings& settings) {
       OrOff(
           Address("metrics-address", "Where to serve Prometheus metrics", settings.metrics_address),
           settings.metrics_address, {}),
+      Endpoints("etcd", "Join other nodes through this etcd, given as URLs with commas between",
+                cluster.endpoints),
+      NodeName("node-name", "This node's name among them; auto is the host's", cluster.node),
+      Prefix("etcd-prefix", "Where the keys go", cluster.prefix),
+      Time("etcd-lease", "How long a silent node has before the others give it up", cluster.lease),
+      File("etcd-ca", "The authority behind etcd's certificate, if not the system's", cluster.ca),
+      File("etcd-cert", "The certificate to show to etcd", cluster.certificate),
+      File("etcd-key", "Its private key", cluster.key),
       Count("max-connections", "Clients of one uid", quotas.connections, 1),
       Count("max-groups", "Groups of one uid", quotas.groups, 1),
       Count("max-ranks", "Ranks in one uid's groups", quotas.ranks, 1),

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/cluster/options.h"
 #include "daemon/core/quotas.h"
 #include "daemon/service/tcp_address.h"
 #include "proto/rules.h"
@@ -23,6 +24,7 @@ struct Settings {
   absl::Duration idle_exit = absl::InfiniteDuration();
   std::optional<TcpAddress> metrics_address;
   Quotas quotas;
+  ClusterOptions cluster;
 };
 
 // One member of a Settings, as text.

@@ -5,7 +5,7 @@ symm_library(symm_daemon_service
           service/metrics_server.cc service/process_setup.cc service/serve.cc service/settings.cc
           service/socket_dir.cc service/sockets.cc service/systemd.cc service/tcp_address.cc
   FOLDERS service
-  USES symm_daemon_rpc)
+  USES symm_daemon_cluster symm_daemon_rpc)
 target_include_directories(symm_daemon_service SYSTEM PRIVATE ${SYMM_SYSTEMD_INCLUDE})
 
 add_executable(symmd main.cc)

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "tests/support/ranks.h"
 #include "tests/support/simulated_node.h"
 
 namespace symm::test {
@@ -16,9 +17,8 @@ using simulated::kDaemon;
 using ::testing::AllOf;
 using ::testing::Each;
 using ::testing::HasSubstr;
-using Steps = std::vector<std::string>;
 
-class Job {
+class Job : public Ranks {
  public:
   explicit Job(SimulatedNode& node, std::string group = "tp")
       : node_(node), group_(std::move(group)) {}
@@ -32,41 +32,12 @@ class Job {
   // The next rank.
   void Add(int size, int device, Steps steps, const Environment& environment = {}) {
     steps.insert(steps.begin(), {Program("member_program"), std::to_string(device)});
-    ranks_.push_back(
-        &node_.Start(steps, static_cast<int>(ranks_.size()), size, group_, environment));
-  }
-
-  Child& operator[](int rank) const { return *ranks_[rank]; }
-
-  // What each has printed when all have reached `hold=number`.
-  std::vector<std::string> Held(int number = 0) const {
-    std::vector<std::string> outputs;
-    for (const Child* rank : ranks_) {
-      EXPECT_TRUE(rank->Prints("holding " + std::to_string(number)))
-          << rank->output() << rank->errors();
-      outputs.push_back(rank->output());
-    }
-    return outputs;
-  }
-
-  void Resume() const {
-    for (const Child* rank : ranks_) rank->Signal(SIGUSR1);
-  }
-
-  // What each has printed by its end. One that is killed is left out.
-  std::vector<std::string> Finish(int victim = -1) const {
-    std::vector<std::string> outputs;
-    for (int rank = 0; std::cmp_less(rank, ranks_.size()); ++rank) {
-      EXPECT_EQ(ranks_[rank]->Wait(), rank == victim ? 128 + SIGKILL : 0) << ranks_[rank]->errors();
-      if (rank != victim) outputs.push_back(ranks_[rank]->output());
-    }
-    return outputs;
+    Append(node_.Start(steps, count(), size, group_, environment));
   }
 
  private:
   SimulatedNode& node_;
   std::string group_;
-  std::vector<Child*> ranks_;
 };
 
 inline nlohmann::json Listing(const SimulatedNode& node, const char* what,

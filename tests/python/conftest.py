@@ -1,26 +1,14 @@
 import os
-import subprocess
-import tempfile
-import time
-from pathlib import Path
 
 import pytest
-from ranks import Job, has_gpu
-
-import symm
+from ranks import Job, has_gpu, running_daemon
 
 
 @pytest.fixture(scope="session", autouse=True)
 def daemon():
-    with tempfile.TemporaryDirectory(prefix="symm-test-") as folder:
-        program = Path(symm.__file__).parent / "bin/symmd"
-        with subprocess.Popen([program, "--runtime-dir", folder, "--log-level", "warn"]) as process:
-            while not Path(folder, "handles.sock").exists() and process.poll() is None:
-                time.sleep(0.01)
-            os.environ.update(SYMM_RUNTIME_DIR=folder, SYMM_TIMEOUT="60s")
-            yield folder
-            process.terminate()
-        assert process.returncode == 0
+    with running_daemon() as folder:
+        os.environ.update(SYMM_RUNTIME_DIR=folder, SYMM_TIMEOUT="60s")
+        yield folder
 
 
 @pytest.fixture(scope="session", params=["cpu", "cuda"])

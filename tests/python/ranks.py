@@ -14,6 +14,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from importlib import import_module
+from pathlib import Path
 from types import SimpleNamespace
 
 import symm
@@ -26,7 +27,8 @@ def has_gpu():
     return symm.gpu_count() > 0
 
 
-def _serve(rank, size, device, store, backend, options, pipe):
+def _serve(rank, size, device, store, backend, options, environment, pipe):
+    os.environ.update(environment)
     os.environ.update(OMP_NUM_THREADS="1", TRITON_INTERPRET=str(int(device == "cpu")))
     # These spare the compiler a minute of probing the CPU.
     os.environ.update(ATEN_CPU_CAPABILITY="default", TORCHINDUCTOR_VEC_ISA_OK="1")
@@ -59,14 +61,15 @@ def _serve(rank, size, device, store, backend, options, pipe):
 class Job:
     """Processes in a process group. Each runs `body(me, **arguments)` when asked."""
 
-    def __init__(self, size, device, backend="symm", **options):
+    def __init__(self, size, device, backend="symm", environments=None, **options):
         self.broken = False
         self._folder = tempfile.TemporaryDirectory()
         context = multiprocessing.get_context("spawn")
         self.processes, self._pipes = [], []
         for rank in range(size):
             ours, theirs = context.Pipe()
-            arguments = (rank, size, device, f"{self._folder.name}/store", backend, options, theirs)
+            store, environment = f"{self._folder.name}/store", (environments or {}).get(rank, {})
+            arguments = (rank, size, device, store, backend, options, environment, theirs)
             self.processes.append(context.Process(target=_serve, args=arguments))
             self.processes[-1].start()
             self._pipes.append(ours)
@@ -119,6 +122,21 @@ class Job:
             process.kill()
         self._folder.cleanup()
         assert [self.processes[rank].exitcode for rank in alive] == [0] * len(alive)
+
+
+@contextlib.contextmanager
+def running_daemon():
+    """Yields its directory."""
+    with tempfile.TemporaryDirectory(prefix="symm-test-") as folder:
+        program = Path(symm.__file__).parent / "bin/symmd"
+        with subprocess.Popen([program, "--runtime-dir", folder, "--log-level", "warn"]) as process:
+            while not Path(folder, "handles.sock").exists() and process.poll() is None:
+                time.sleep(0.01)
+            try:
+                yield folder
+            finally:
+                process.terminate()
+        assert process.returncode == 0
 
 
 def _test_of(body, fixture, run):

@@ -41,9 +41,9 @@ def transformer(device):
     )
 
 
-def steps(model, device, rows=slice(None), count=STEPS):
+def steps(model, device, rows=slice(None), count=STEPS, batch=BATCH):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.3, momentum=0.5, foreach=False)
-    text = torch.randint(WORDS, (BATCH, LENGTH + 1), generator=torch.Generator().manual_seed(1))
+    text = torch.randint(WORDS, (batch, LENGTH + 1), generator=torch.Generator().manual_seed(1))
     text = text[rows].to(device)
     for _ in range(count):
         loss = cross_entropy(model(text[:, :-1]).flatten(0, 1), text[:, 1:].flatten())
@@ -67,10 +67,10 @@ def parallel(me, how):
     return model
 
 
-def train(me, how):
+def train(me, how, batch=BATCH):
     rows = slice(None) if how == "tp" else slice(me.rank, None, me.size)
-    losses = list(steps(parallel(me, how), me.device, rows))
-    return losses, list(steps(transformer(me.device), me.device))
+    losses = list(steps(parallel(me, how), me.device, rows, batch=batch))
+    return losses, list(steps(transformer(me.device), me.device, batch=batch))
 
 
 @pytest.mark.parametrize("how", ["ddp", "fsdp2", "tp"])

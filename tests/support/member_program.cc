@@ -66,6 +66,10 @@ class Member {
     return MulticastOf(window.info());
   }
 
+  std::string AllocateOnly(uint32_t flags) {
+    return MulticastOf(windows_.emplace_back(group_.Allocate(3 << 20, "kv", flags)).info());
+  }
+
   // The same buffer each time: the retained one, if there is one.
   std::string Share() {
     if (buffer_.get() == nullptr) buffer_ = client_.Allocate(options_.device, 3 << 20);
@@ -203,6 +207,12 @@ std::string Hold(int number) {
   return "ok";
 }
 
+// In microseconds, the same for every process of the machine.
+std::string Clock(int /*number*/) {
+  return std::to_string(std::chrono::steady_clock::now().time_since_epoch() /
+                        std::chrono::microseconds(1));
+}
+
 void Play(int device, const std::vector<std::string>& steps) {
   Member member(device);
   const std::map<std::string, std::function<std::string(int)>> actions = {
@@ -210,6 +220,7 @@ void Play(int device, const std::vector<std::string>& steps) {
       {"timeout", [&](int milliseconds) { return member.SetTimeout(milliseconds); }},
       {"split", [&](int modulus) { return member.Split(modulus); }},
       {"window", [&](int flags) { return member.Allocate(flags); }},
+      {"bare-window", [&](int flags) { return member.AllocateOnly(flags); }},
       {"share", [&](int) { return member.Share(); }},
       {"sum", [&](int count) { return member.Sum(count); }},
       {"spin", [&](int) { return member.Sum(std::nullopt); }},
@@ -225,6 +236,7 @@ void Play(int device, const std::vector<std::string>& steps) {
       {"vmm", [&](int fabric) { return member.ShareVmm(fabric != 0); }},
       {"be-all", [&](int size) { return member.BeAll(size); }},
       {"hold", Hold},
+      {"clock", Clock},
   };
   for (const std::string& step : steps) {
     const size_t equals = step.find('=');

@@ -36,6 +36,17 @@ std::string DevicesOf(const v1::GroupInfo& group) {
   return devices.size() == 1 ? ShortDevice(*devices.begin()) : StrCat(devices.size(), " devices");
 }
 
+// Such as "a has 0-3; b has 4-7". Empty for a group on one node.
+std::string RanksByNode(const v1::GroupInfo& group) {
+  std::map<std::string, std::vector<int>> ranks;
+  for (const auto& member : group.members())
+    ranks[member.node().empty() ? "this node" : member.node()].push_back(member.rank());
+  if (ranks.size() < 2) return "";
+  return absl::StrJoin(ranks, "; ", [](std::string* out, const auto& entry) {
+    absl::StrAppend(out, entry.first, " has ", NumberList(entry.second));
+  });
+}
+
 std::string OrDash(const std::string& text) { return text.empty() ? "-" : text; }
 
 std::string StateOf(const Member& member) {
@@ -65,6 +76,8 @@ Table TabulateGroups(const v1::GroupsReply& reply, bool with_uids) {
                once_formed(group.generation()), StrCat(group.size()), group.state(),
                DevicesOf(group), MulticastCell(group), once_formed(group.windows()),
                AgeCell(group.age_seconds()), RanksByState(group)});
+    if (const std::string nodes = RanksByNode(group); !nodes.empty())
+      table.Note(StrCat(Quote(group.name()), " spans nodes: ", nodes));
     // Nobody expects it of the host.
     if (!group.no_multicast().empty() && DevicesOf(group) != "host") {
       table.Note(StrCat(Quote(group.name()), " has no multicast: ", group.no_multicast()));
@@ -87,9 +100,10 @@ void PrintInDetail(const v1::GroupInfo& group, bool with_uid, std::ostream& out)
   }
   out << ", " << AgeCell(group.age_seconds()) << " old\n\n";
 
-  Table table({">RANK", "STATE", ">PID", "PROGRAM", "DEVICE", "LAST CALL", "WAITING"});
+  Table table({">RANK", "STATE", "NODE", ">PID", "PROGRAM", "DEVICE", "LAST CALL", "WAITING"});
+  if (RanksByNode(group).empty()) table.Hide("NODE");
   for (const Member& member : group.members()) {
-    table.Add({StrCat(member.rank()), StateOf(member),
+    table.Add({StrCat(member.rank()), StateOf(member), OrDash(member.node()),
                member.pid() != 0 ? StrCat(member.pid()) : "-", OrDash(member.program()),
                ShortDevice(member.device()), OrDash(member.last_call()), WaitOf(member)});
   }

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <ctime>
 #include <iostream>
 
 #include "client/src/session/discovery.h"
@@ -100,6 +101,21 @@ Table Tabulate(const v1::RetainedReply& reply, bool admin) {
   return table;
 }
 
+Table Tabulate(const v1::NodesReply& reply) {
+  Table table({"NAME", "STATE", ">FOR", "VERSION", ">LEASE"});
+  const int64_t now = time(nullptr);
+  for (const v1::NodeInfo& info : reply.nodes()) {
+    const int64_t age = std::max<int64_t>(now - static_cast<int64_t>(info.since_unix_seconds()), 0);
+    table.Add(
+        {info.name(), info.state(), AgeCell(age), info.version(), AgeCell(info.lease_seconds())});
+  }
+  table.Note(reply.node().empty()
+                 ? "this node stands alone: its symmd runs without --etcd"
+                 : StrCat("this is ", reply.node(), ", using etcd at ", reply.endpoint()));
+  for (const std::string& sentence : reply.unreadable()) table.Note(sentence);
+  return table;
+}
+
 }  // namespace
 
 absl::Status ShowStatus(const ListingOptions& options) {
@@ -113,6 +129,18 @@ absl::Status ShowClients(const ListingOptions& options) {
 }
 absl::Status ShowRetained(const ListingOptions& options) {
   return Show(&Link::ListRetained, Tabulate, options);
+}
+
+absl::Status ShowNodes(const ListingOptions& options) {
+  SYMM_ASSIGN_OR_RETURN(const client::Found found, Connect(options));
+  SYMM_ASSIGN_OR_RETURN(const v1::NodesReply reply, found.link->ListNodes());
+  if (options.json) {
+    std::cout << ToJson(reply) << '\n';
+  } else {
+    Tabulate(reply).Print(std::cout);
+  }
+  if (reply.etcd_error().empty()) return absl::OkStatus();
+  return absl::UnavailableError(Printable(reply.etcd_error()));
 }
 
 absl::Status ShowGroups(const ListingOptions& options) {

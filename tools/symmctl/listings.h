@@ -1,4 +1,4 @@
-// symmctl status, groups, allocations, clients and retained.
+// symmctl status, groups, allocations, clients, retained and nodes.
 #pragma once
 
 #include <string>
@@ -17,6 +17,8 @@ absl::Status ShowStatus(const ListingOptions& options);
 absl::Status ShowGroups(const ListingOptions& options);
 absl::Status ShowAllocations(const ListingOptions& options);
 absl::Status ShowClients(const ListingOptions& options);
+// An error, after the listing, if the daemon is out of touch with etcd.
+absl::Status ShowNodes(const ListingOptions& options);
 absl::Status ShowRetained(const ListingOptions& options);
 
 }  // namespace symm::ctl

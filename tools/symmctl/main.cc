@@ -80,6 +80,7 @@ absl::StatusOr<int> Main(std::vector<std::string> arguments) {
   AddListing(app, "allocations", "List windows and scratch", ShowAllocations, listing, action);
   AddListing(app, "retained", "List retained buffers", ShowRetained, listing, action);
   AddListing(app, "clients", "List connected processes", ShowClients, listing, action);
+  AddListing(app, "nodes", "List the nodes that etcd joins", ShowNodes, listing, action);
   AddListing(
       app, "topology", "Show the GPUs and the links between them",
       [](const ListingOptions& options) { return ShowTopology(options.json); }, listing, action);

@@ -89,6 +89,17 @@ typedef struct symm_client_options {
 /* `options` may be NULL. */
 SYMM_API symm_result_t symm_client_connect(const symm_client_options_t* options,
                                            symm_client_t** client);
+/* Says where the client is, so that processes can tell which of them share a daemon. */
+typedef struct symm_client_info {
+  size_t struct_size;
+  /* Equal for the clients of one daemon, also across its restarts, and for no others. */
+  char node_id[96];
+  /* Whether its groups may have ranks on other nodes: its daemon has etcd, and it has a job key. */
+  int32_t across_nodes;
+  uint32_t reserved;
+} symm_client_info_t;
+
+SYMM_API symm_result_t symm_client_get_info(symm_client_t* client, symm_client_info_t* info);
 /* The connection lasts until the client's groups, buffers and windows are gone too. */
 SYMM_API symm_result_t symm_client_close(symm_client_t* client);
 

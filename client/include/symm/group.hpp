@@ -161,6 +161,9 @@ class Client {
   }
 
   symm_client_t* get() const { return handle_.get(); }
+  symm_client_info_t info() const {
+    return detail::Query<symm_client_info_t>(symm_client_get_info, get());
+  }
 
   Group Join(const GroupOptions& options) const {
     const symm_group_options_t c_options = options.ToC();

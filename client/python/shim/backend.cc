@@ -1,15 +1,26 @@
 #include "client/python/shim/backend.h"
 
 #include "client/python/shim/memory_group.h"
+#include "client/python/shim/spanning_backend.h"
 
 namespace symm::shim {
 
-Backend::Backend(c10d::Store& store, int rank, int size, const Options& options)
-    : c10d::Backend(rank, size),
+c10::intrusive_ptr<Backend> Backend::Create(const c10::intrusive_ptr<c10d::Store>& store, int rank,
+                                            int size, const Options& options) {
+  const Layout layout =
+      Layout::Exchange(*store, options.group_name, rank, size, UsableTimeout(options.timeout));
+  if (layout.spans_nodes()) return SpanningBackend::Open(store, layout.Evened(), options);
+  return c10::make_intrusive<Backend>(*store, layout, options, std::make_shared<Route>());
+}
+
+Backend::Backend(c10d::Store& store, const Layout& layout, const Options& options,
+                 std::shared_ptr<Route> route)
+    : c10d::Backend(layout.rank(), layout.size()),
       options_(options),
       communicator_(Communicator::Open(
-          Team(store, options.group_name, rank, size),
-          {options.timeout, options.max_blocks, options.deterministic, options.trap_on_failure})) {
+          Team(store, options.group_name, layout),
+          {options.timeout, options.max_blocks, options.deterministic, options.trap_on_failure})),
+      route_(std::move(route)) {
   init();
 }
 
@@ -28,8 +39,8 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(
   Options options = ours != nullptr ? *ours : options_;
   options.group_name = given->group_name;
   options.timeout = given->timeout;
-  const auto part = c10::make_intrusive<Backend>(*store, static_cast<int>(own - ranks.begin()),
-                                                 static_cast<int>(ranks.size()), options);
+  const auto part =
+      Create(store, static_cast<int>(own - ranks.begin()), static_cast<int>(ranks.size()), options);
   if (connected_eagerly_.has_value()) part->eagerConnectSingleDevice(*connected_eagerly_);
   last_split_ = c10::intrusive_ptr<c10d::Backend>(part);
   return part;
@@ -67,7 +78,7 @@ WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
   std::optional<at::Device> device = connected_eagerly_;
   if (options.device.has_value() && options.device->is_cuda() && options.device->has_index())
     device = options.device;
-  WorkPtr work = Note(communicator_->Barrier(device, options.asyncOp, options.timeout));
+  WorkPtr work = Note(communicator_->Barrier(device, options.asyncOp, options.timeout, route_));
   for (const auto& group : MemoryGroup::Joined(getGroupUid())) CheckGroup(group->get());
   return work;
 }

@@ -3,13 +3,13 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "client/python/shim/communicator.h"
-#include "client/python/shim/elements.h"
+#include "client/python/shim/route.h"
 
 namespace symm::shim {
 
 // The process-group backend "symm". One object serves CPU and CUDA tensors.
 // NOLINTBEGIN(readability-identifier-naming,bugprone-reserved-identifier): torch's names.
-class Backend final : public c10d::Backend {
+class Backend : public c10d::Backend {
  public:
   struct Options : c10d::Backend::Options {
     Options() : c10d::Backend::Options("symm") {}
@@ -25,7 +25,11 @@ class Backend final : public c10d::Backend {
   };
 
   // Returns when every rank has made its own.
-  Backend(c10d::Store& store, int rank, int size, const Options& options);
+  static c10::intrusive_ptr<Backend> Create(const c10::intrusive_ptr<c10d::Store>& store, int rank,
+                                            int size, const Options& options);
+  // Its own groups have the ranks of this node.
+  Backend(c10d::Store& store, const Layout& layout, const Options& options,
+          std::shared_ptr<Route> route);
 
   // ---- Life cycle: backend.cc ----
 
@@ -89,13 +93,20 @@ class Backend final : public c10d::Backend {
   void startCoalescing() override;
   WorkPtr endCoalescing() override;
 
- private:
-  using Launch = decltype(Call::launch);
+ protected:
   struct Transfer {
     at::Tensor tensor;
     int peer;
     bool sends;
   };
+
+  // Counts the call, and adds it to the coalescing under way.
+  WorkPtr Note(WorkPtr work);
+  void CheckRank(const char* role, int64_t rank) const;
+  bool coalescing() const { return coalescing_.has_value(); }
+
+ private:
+  using Launch = decltype(Call::launch);
   struct Coalescing {
     std::vector<Transfer> transfers;
     std::vector<WorkPtr> works;
@@ -108,14 +119,12 @@ class Backend final : public c10d::Backend {
     return Note(communicator_->Run({type, device, std::move(outputs), std::move(inputs),
                                     options.asyncOp, options.timeout, std::move(launch)}));
   }
-  // Counts the call, and adds it to the coalescing under way.
-  WorkPtr Note(WorkPtr work);
-  void CheckRank(const char* role, int64_t rank) const;
   WorkPtr Start(const Transfer& transfer, int tag);
-  WorkPtr LaunchTransfers(const std::vector<Transfer>& transfers, int only_peer);
+  virtual WorkPtr LaunchTransfers(const std::vector<Transfer>& transfers, int only_peer);
 
   Options options_;
   const std::shared_ptr<Communicator> communicator_;
+  const std::shared_ptr<Route> route_;
   std::optional<at::Device> connected_eagerly_;
   std::atomic<uint64_t> calls_{0};
   std::optional<Coalescing> coalescing_;

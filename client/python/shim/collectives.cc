@@ -38,12 +38,11 @@ void AllReduceSparse(const Group& group, symm_stream_t stream, const Reducer& re
   tensor.copy_(at::sparse_coo_tensor(indices, values, tensor.sizes(), tensor.options()).coalesce());
 }
 
-void AllReduceInPlace(const Group& group, symm_stream_t stream, const Reducer& reducer,
-                      const at::Tensor& tensor) {
+void AllReduceInPlace(Route& route, const Group& group, symm_stream_t stream,
+                      const Reducer& reducer, const at::Tensor& tensor) {
   if (tensor.is_sparse()) return AllReduceSparse(group, stream, reducer, tensor);
   const at::Tensor packed = reducer.Input(tensor, /*may_change=*/true);
-  group.AllReduce(packed.data_ptr(), packed.data_ptr(), reducer->Count(packed), reducer->carrier,
-                  reducer->reduction, stream);
+  route.AllReduce(group, stream, *reducer, packed);
   Unpack(tensor, packed);
 }
 
@@ -117,9 +116,9 @@ WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& optio
                         (op == c10d::ReduceOp::AVG && tensor.is_floating_point()),
                     "symm: a sparse tensor takes only sums, and averages of floats: make it dense");
   return Run(OpType::ALLREDUCE, tensors, {}, options,
-             [tensor, reducer = Reducer(options.reduceOp, tensor.scalar_type())](
+             [tensor, route = route_, reducer = Reducer(options.reduceOp, tensor.scalar_type())](
                  const Group& group, symm_stream_t stream) {
-               AllReduceInPlace(group, stream, reducer, tensor);
+               AllReduceInPlace(*route, group, stream, reducer, tensor);
              });
 }
 
@@ -134,9 +133,9 @@ WorkPtr Backend::allreduce_coalesced(Tensors& tensors,
   for (const at::Tensor& tensor : tensors)
     reducers.emplace_back(options.reduceOp, tensor.scalar_type());
   return Run(OpType::ALLREDUCE_COALESCED, tensors, {}, options,
-             [=](const Group& group, symm_stream_t stream) {
+             [=, route = route_](const Group& group, symm_stream_t stream) {
                for (size_t i = 0; i < tensors.size(); ++i)
-                 AllReduceInPlace(group, stream, reducers[i], tensors[i]);
+                 AllReduceInPlace(*route, group, stream, reducers[i], tensors[i]);
              });
 }
 
@@ -165,14 +164,13 @@ WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inpu
                                                  const c10d::AllgatherOptions& options) {
   CheckParts("the output", outputs, inputs, size_);
   return Run(OpType::_ALLGATHER_BASE, outputs, inputs, options,
-             [=, rank = rank_](const Group& group, symm_stream_t stream) {
+             [=, rank = rank_, route = route_](const Group& group, symm_stream_t stream) {
                for (size_t i = 0; i < inputs.size(); ++i) {
                  const Elements elements = Moved(inputs[i].scalar_type());
                  const at::Tensor to = RoomFor(outputs[i], elements.dtype);
                  const at::Tensor from =
                      Apart(Packed(inputs[i], elements.dtype), to, rank * inputs[i].nbytes());
-                 AllGather(group, from.data_ptr(), to.data_ptr(), elements.Count(from),
-                           elements.carrier, stream);
+                 route->AllGather(group, stream, elements, from, to);
                  Unpack(outputs[i], to);
                }
              });
@@ -192,14 +190,13 @@ WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inpu
   for (const at::Tensor& input : inputs)
     reducers.emplace_back(options.reduceOp, input.scalar_type());
   return Run(OpType::_REDUCE_SCATTER_BASE, outputs, inputs, options,
-             [=, rank = rank_](const Group& group, symm_stream_t stream) {
+             [=, rank = rank_, route = route_](const Group& group, symm_stream_t stream) {
                for (size_t i = 0; i < inputs.size(); ++i) {
                  const Reducer& reducer = reducers[i];
                  const at::Tensor to = RoomFor(outputs[i], reducer->dtype);
                  const at::Tensor from = Apart(reducer.Input(inputs[i], /*may_change=*/false), to,
                                                -rank * static_cast<int64_t>(to.nbytes()));
-                 ReduceScatter(group, from.data_ptr(), to.data_ptr(), reducer->Count(to),
-                               reducer->carrier, reducer->reduction, stream);
+                 route->ReduceScatter(group, stream, *reducer, from, to);
                  Unpack(outputs[i], to);
                }
              });

@@ -119,7 +119,8 @@ WorkPtr Communicator::Run(Call call, int peer) {
   return nullptr;
 }
 
-WorkPtr Communicator::Barrier(std::optional<c10::Device> device, bool async, milliseconds timeout) {
+WorkPtr Communicator::Barrier(std::optional<c10::Device> device, bool async, milliseconds timeout,
+                              const std::shared_ptr<Route>& route) {
   RefuseIfInert();
   const std::vector<GpuLane> lanes = Lanes();
   if (!device.has_value()) device = lanes.empty() ? GpuInUse() : lanes.front().side.device();
@@ -137,10 +138,11 @@ WorkPtr Communicator::Barrier(std::optional<c10::Device> device, bool async, mil
               {},
               async,
               timeout,
-              [marks, lanes](const Group& group, symm_stream_t stream) {
+              [marks, lanes, route](const Group& group, symm_stream_t stream) {
                 for (const c10::Event& mark : *marks) mark.synchronize();
                 for (const GpuLane& lane : lanes) CheckGroup(*lane.group);
                 group.Barrier(stream);
+                route->FinishBarrier(group);
               }});
 }
 

@@ -4,6 +4,7 @@
 
 #include "client/python/shim/host_lane.h"
 #include "client/python/shim/mailbox.h"
+#include "client/python/shim/route.h"
 #include "client/python/shim/team.h"
 
 namespace symm::shim {
@@ -40,7 +41,8 @@ class Communicator final : public Participant {
   // which the lower rank is rank 0.
   WorkPtr Run(Call call, int peer = kEveryRank);
   // Waits for the GPU's work so far too, as NCCL's barrier does.
-  WorkPtr Barrier(std::optional<c10::Device> device, bool async, milliseconds timeout);
+  WorkPtr Barrier(std::optional<c10::Device> device, bool async, milliseconds timeout,
+                  const std::shared_ptr<Route>& route);
   Mailbox& mailbox();
 
   void Connect(c10::Device device) { LaneTo(device, kEveryRank); }

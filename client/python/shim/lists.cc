@@ -64,13 +64,13 @@ const Tensors& OnlyList(const std::vector<Tensors>& lists) {
   return lists[0];
 }
 
-void AllGatherInto(const Group& group, symm_stream_t stream, const Tensors& outputs,
+void AllGatherInto(Route& route, const Group& group, symm_stream_t stream, const Tensors& outputs,
                    const at::Tensor& input) {
   const Elements elements = Moved(input.scalar_type());
   const at::Tensor from = Packed(input, elements.dtype);
   const Flat to(outputs, elements, /*filled=*/false);
   if (to.even()) {
-    AllGather(group, from.data_ptr(), to.data(), elements.Count(from), elements.carrier, stream);
+    route.AllGather(group, stream, elements, from, to.whole());
   } else {
     AllGatherV(group, from.data_ptr(), to.data(), to.counts(), elements.carrier, stream);
   }
@@ -84,8 +84,8 @@ WorkPtr Backend::allgather(std::vector<Tensors>& outputs, Tensors& inputs,
   const Tensors& list = OnlyList(outputs);
   CheckList("the output list", list, Only(inputs), rank_, size_, /*even=*/false);
   return Run(OpType::ALLGATHER, list, inputs, options,
-             [list, inputs](const Group& group, symm_stream_t stream) {
-               AllGatherInto(group, stream, list, inputs[0]);
+             [list, inputs, route = route_](const Group& group, symm_stream_t stream) {
+               AllGatherInto(*route, group, stream, list, inputs[0]);
              });
 }
 
@@ -105,9 +105,9 @@ WorkPtr Backend::allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inp
     CheckList("the output list", lists[i], inputs[i], rank_, size_, /*even=*/false);
   }
   return Run(OpType::ALLGATHER_COALESCED, all, inputs, options,
-             [lists, inputs](const Group& group, symm_stream_t stream) {
+             [lists, inputs, route = route_](const Group& group, symm_stream_t stream) {
                for (size_t i = 0; i < inputs.size(); ++i)
-                 AllGatherInto(group, stream, lists[i], inputs[i]);
+                 AllGatherInto(*route, group, stream, lists[i], inputs[i]);
              });
 }
 
@@ -155,13 +155,12 @@ WorkPtr Backend::reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
   CheckList("the input list", list, output, rank_, size_, /*even=*/false);
   const Reducer reducer(options.reduceOp, output.scalar_type());
   return Run(OpType::REDUCE_SCATTER, outputs, list, options,
-             [=](const Group& group, symm_stream_t stream) {
+             [=, route = route_](const Group& group, symm_stream_t stream) {
                const Flat from(list, *reducer, /*filled=*/true);
                reducer.Input(from.whole(), /*may_change=*/true);
                const at::Tensor to = RoomFor(output, reducer->dtype);
                if (from.even()) {
-                 ReduceScatter(group, from.data(), to.data_ptr(), reducer->Count(to),
-                               reducer->carrier, reducer->reduction, stream);
+                 route->ReduceScatter(group, stream, *reducer, from.whole(), to);
                } else {
                  ReduceScatterV(group, from.data(), to.data_ptr(), from.counts(), reducer->carrier,
                                 reducer->reduction, stream);

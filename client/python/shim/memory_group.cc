@@ -122,13 +122,17 @@ MemoryGroup::MemoryGroup(std::string name, c10::Device device,
       device_(device),
       store_(std::move(store)),
       team_(*store_, name_, rank, size) {
+  const milliseconds timeout = TimeoutOf(FindProcessGroup(name_), device);
+  TORCH_CHECK_WITH(DistBackendError,
+                   !Layout::Exchange(*store_, name_, rank, size, timeout).spans_nodes() ||
+                       (device.is_cuda() && ProcessClient().info().across_nodes != 0),
+                   "symm: group ", name_,
+                   " spans nodes, where symmetric memory needs GPUs on one NVLink fabric, daemons "
+                   "joined by etcd, and SYMM_JOB_KEY; without those, use a subgroup within a node");
   const ProcessGroupPtr world = FindProcessGroup("0");
   store_->set(GlobalRankKey(rank), std::to_string(world != nullptr ? world->getRank() : rank));
-  GroupOptions options{.name = {},
-                       .rank = rank,
-                       .size = size,
-                       .device = OrdinalOf(device),
-                       .timeout = TimeoutOf(FindProcessGroup(name_), device)};
+  GroupOptions options{
+      .name = {}, .rank = rank, .size = size, .device = OrdinalOf(device), .timeout = timeout};
   if (MulticastDisabled()) options.flags |= SYMM_GROUP_NO_MULTICAST;
   if (device.is_cuda() && EnvironmentFlag("SYMM_TORCH_TRAP"))
     options.flags |= SYMM_GROUP_TRAP_ON_FAILURE;

@@ -5,6 +5,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "client/python/shim/backend.h"
+#include "client/python/shim/network.h"
 #include "client/python/shim/operation.h"
 
 namespace symm::shim {
@@ -44,9 +45,17 @@ void BindBackend(py::module_& module) {
          const std::string& group_name, Options options) {
         options.timeout = timeout;
         options.group_name = group_name;
-        return c10::make_intrusive<Backend>(*store, rank, size, options);
+        return Backend::Create(store, rank, size, options);
       },
       Released());
+  module.def("set_network_maker", [](const py::function& maker) {
+    // Never dropped, since it would be without the GIL.
+    Network::SetMaker([function = maker.inc_ref()](const Network::Terms& terms, bool cuda) {
+      const py::gil_scoped_acquire acquired;
+      return function(cuda, terms.store, terms.rank, terms.size, terms.timeout, terms.name)
+          .cast<BackendPtr>();
+    });
+  });
 }
 
 // For symm.triton: the group's rank, size, boards and status page, and a row for each buffer and

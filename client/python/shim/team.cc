@@ -1,18 +1,10 @@
 #include "client/python/shim/team.h"
 
 #include <algorithm>
-#include <fstream>
 #include <random>
 
 namespace symm::shim {
 namespace {
-
-// The same in every container of a node.
-std::string NodeId() {
-  std::string id;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
-  return id;
-}
 
 std::string Tame(std::string text) {
   text.resize(std::min<size_t>(text.size(), 64));
@@ -27,14 +19,14 @@ std::string Tame(std::string text) {
 Team::Team(c10d::Store& store, const std::string& group_name, int rank, int size)
     : rank_(rank), size_(size) {
   RefuseIfInert();
-  const std::string proposal =
-      c10::str("torch-", Tame(group_name), "-", std::hex, std::random_device()(), " ", NodeId());
-  const std::string agreed = store.compareSet("symm/name", "", proposal);
-  const size_t space = agreed.find(' ');
-  TORCH_CHECK_WITH(DistBackendError, agreed.substr(space + 1) == NodeId(), "symm: rank ", rank,
-                   " of group ", group_name,
-                   " is on another node than a peer; use symm only for groups within one node");
-  name_ = agreed.substr(0, space);
+  name_ = store.compareSet(
+      "symm/name", "", c10::str("torch-", Tame(group_name), "-", std::hex, std::random_device()()));
+}
+
+// symm's errors number the node's ranks from 0, so the name says which they are.
+Team::Team(c10d::Store& store, const std::string& group_name, const Layout& layout)
+    : Team(store, group_name, layout.place(), static_cast<int>(layout.neighbours().size())) {
+  if (layout.spans_nodes()) name_ += "/ranks-" + Tame(c10::Join(",", layout.neighbours()));
 }
 
 std::shared_ptr<const Group> Team::Join(const std::string& purpose, GroupOptions options) const {

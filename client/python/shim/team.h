@@ -2,15 +2,16 @@
 
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
-#include "client/python/shim/process.h"
+#include "client/python/shim/layout.h"
 
 namespace symm::shim {
 
 // The ranks of one of torch's groups, and the name under which they meet in symm's.
 class Team {
  public:
-  // Refuses ranks on different nodes.
   Team(c10d::Store& store, const std::string& group_name, int rank, int size);
+  // Only those on this rank's node.
+  Team(c10d::Store& store, const std::string& group_name, const Layout& layout);
 
   int rank() const { return rank_; }
   int size() const { return size_; }

@@ -2,6 +2,7 @@
 
 #include "client/src/api/boundary.h"
 #include "platform/environment.h"
+#include "platform/process.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
@@ -130,6 +131,16 @@ SYMM_API symm_result_t symm_client_connect(const symm_client_options_t* options,
     if (given.runtime_dir != nullptr) choice.runtime_dir = given.runtime_dir;
     if (given.job_key != nullptr) choice.job_key = given.job_key;
     return Produce(AllHandles().clients, client, [&] { return Session::Open(choice, fabric); });
+  });
+}
+
+SYMM_API symm_result_t symm_client_get_info(symm_client_t* client, symm_client_info_t* info) {
+  return Enter([&] {
+    SYMM_ASSIGN_OR_RETURN(const auto session, AllHandles().clients.Find(client));
+    const Connection& connection = session->connection();
+    symm_client_info_t found{.across_nodes = connection.across_nodes() ? 1 : 0};
+    IdentifyDirectory(connection.runtime_dir()).copy(found.node_id, sizeof(found.node_id) - 1);
+    return WriteInfo(found, info, 112);
   });
 }
 

@@ -9,6 +9,16 @@ VmmHandle::~VmmHandle() {
   gpu_.cuda.cuMemRelease(handle_);
 }
 
+absl::StatusOr<ShareableHandle> VmmHandle::ExportToFabric() const {
+  const ScopedSetUp scope(gpu_.cuda, gpu_.context);
+  CUmemAllocationProp properties{};
+  SYMM_RETURN_IF_ERROR(
+      SYMM_CU(gpu_.cuda, cuMemGetAllocationPropertiesFromHandle, &properties, handle_));
+  if ((properties.requestedHandleTypes & HandleType(/*fabric=*/true)) == 0)
+    return absl::UnimplementedError("it was created without CU_MEM_HANDLE_TYPE_FABRIC");
+  return ExportHandle(gpu_.cuda, handle_, /*fabric=*/true);
+}
+
 absl::StatusOr<std::shared_ptr<VmmMapping>> VmmMapping::Map(std::shared_ptr<const VmmHandle> handle,
                                                             HandleKind kind, uint64_t bytes,
                                                             uint64_t alignment) {

@@ -28,6 +28,8 @@ class VmmHandle {
 
   const Gpu& gpu() const { return gpu_; }
   CUmemGenericAllocationHandle get() const { return handle_; }
+  // For memory. It need not have been created with that type of handle.
+  absl::StatusOr<ShareableHandle> ExportToFabric() const;
 
  private:
   const Gpu gpu_;
@@ -45,6 +47,9 @@ class VmmMapping final : public GpuMapping {
 
   const VmmHandle& handle() const { return *handle_; }
   absl::StatusOr<ShareableHandle> Export() const override;
+  absl::StatusOr<ShareableHandle> ExportToFabric() const override {
+    return handle_->ExportToFabric();
+  }
   absl::Status Grant(const Gpu& gpu) override;
 
  private:
@@ -64,7 +69,7 @@ inline HandleKind VmmKind(bool fabric) {
 
 // gpu_registration.cc: Memory::Register.
 absl::StatusOr<std::shared_ptr<Mapping>> RegisterGpuMemory(const Gpu& gpu, uint64_t address,
-                                                           uint64_t bytes, bool fabric);
+                                                           uint64_t bytes, HandleChoice handles);
 
 // legacy_ipc.cc: a whole cudaMalloc allocation, as its owner and as a peer have it.
 absl::StatusOr<std::shared_ptr<Mapping>> OfferLegacyIpc(const Gpu& gpu, uint64_t base,

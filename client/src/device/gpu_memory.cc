@@ -16,7 +16,7 @@ class GpuMemory final : public Memory {
 
   absl::Status Initialise() {
     const ScopedSetUp scope(cuda_, gpu_.context);
-    const CUmemAllocationProp properties = Properties(/*fabric=*/false);
+    const CUmemAllocationProp properties = Properties(HandleChoice::kDescriptor);
     SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuMemGetAllocationGranularity, &granularity_, &properties,
                                  CU_MEM_ALLOC_GRANULARITY_RECOMMENDED));
     SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuDeviceGetAttribute, &has_multicast_,
@@ -26,25 +26,33 @@ class GpuMemory final : public Memory {
 
   absl::StatusOr<std::shared_ptr<Mapping>> Create(uint64_t bytes, SegmentOptions options) override {
     const ScopedSetUp scope(cuda_, gpu_.context);
-    if (options.fabric) SYMM_RETURN_IF_ERROR(CheckFabric());
+    const bool fabric = options.handles == HandleChoice::kFabric;
+    if (options.handles != HandleChoice::kDescriptor) {
+      const absl::Status probed = CheckFabric();
+      if (!probed.ok() && fabric) {
+        return Error(probed.code(),
+                     "fabric handles were asked for, but %s; %s=auto uses descriptors",
+                     probed.message(), env::kHandles);
+      }
+      if (!probed.ok()) options.handles = HandleChoice::kDescriptor;
+    }
     uint64_t unit = granularity_;
     if (options.multicast && has_multicast_ != 0) {
       // A driver that cannot answer is asked again when joining, and that costs only the multicast.
-      unit = std::lcm(
-          unit, MulticastGranularity(gpu_, 2, RoundUp(bytes, unit), options.fabric).value_or(unit));
+      unit = std::lcm(unit,
+                      MulticastGranularity(gpu_, 2, RoundUp(bytes, unit), fabric).value_or(unit));
     }
     const uint64_t rounded = RoundUp(bytes, unit);
-    const CUmemAllocationProp properties = Properties(options.fabric);
+    const CUmemAllocationProp properties = Properties(options.handles);
     CUmemGenericAllocationHandle handle = 0;
     SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuMemCreate, &handle, rounded, &properties, 0));
-    return VmmMapping::Map(std::make_shared<VmmHandle>(gpu_, handle), VmmKind(options.fabric),
-                           rounded, 0);
+    return VmmMapping::Map(std::make_shared<VmmHandle>(gpu_, handle), VmmKind(fabric), rounded, 0);
   }
 
   absl::StatusOr<std::shared_ptr<Mapping>> Register(uint64_t address, uint64_t bytes,
-                                                    bool fabric) override {
+                                                    HandleChoice handles) override {
     const ScopedSetUp scope(cuda_, gpu_.context);
-    return RegisterGpuMemory(gpu_, address, bytes, fabric);
+    return RegisterGpuMemory(gpu_, address, bytes, handles);
   }
 
   absl::StatusOr<std::shared_ptr<Mapping>> Import(HandleKind kind, const ShareableHandle& handle,
@@ -58,6 +66,14 @@ class GpuMemory final : public Memory {
   absl::Status Grant(Mapping& mapping) override {
     const ScopedSetUp scope(cuda_, gpu_.context);
     return static_cast<GpuMapping&>(mapping).Grant(gpu_);
+  }
+
+  absl::Status CheckFabric() override {
+    if (fabric_works_) return absl::OkStatus();
+    const ScopedSetUp scope(cuda_, gpu_.context);
+    SYMM_RETURN_IF_ERROR(ProbeFabric(cuda_, gpu_.device));
+    fabric_works_ = true;
+    return absl::OkStatus();
   }
 
   absl::Status CheckMulticast() const override {
@@ -86,23 +102,15 @@ class GpuMemory final : public Memory {
   }
 
  private:
-  CUmemAllocationProp Properties(bool fabric) const {
+  CUmemAllocationProp Properties(HandleChoice handles) const {
     CUmemAllocationProp properties{};
     properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties.requestedHandleTypes = HandleType(fabric);
+    properties.requestedHandleTypes =
+        handles == HandleChoice::kEither
+            ? static_cast<CUmemAllocationHandleType>(HandleType(false) | HandleType(true))
+            : HandleType(handles == HandleChoice::kFabric);
     properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, gpu_.device};
     return properties;
-  }
-
-  absl::Status CheckFabric() {
-    if (fabric_works_) return absl::OkStatus();
-    const absl::Status probed = ProbeFabric(cuda_, gpu_.device);
-    if (!probed.ok()) {
-      return Error(probed.code(), "fabric handles were asked for, but %s; %s=auto uses descriptors",
-                   probed.message(), env::kHandles);
-    }
-    fabric_works_ = true;
-    return absl::OkStatus();
   }
 
   absl::Status Copy(CUdeviceptr to, CUdeviceptr from, size_t bytes) {

@@ -19,6 +19,9 @@ class RegisteredVmm final : public GpuMapping {
     const ScopedSetUp scope(gpu.cuda, gpu.context);
     return ExportHandle(gpu.cuda, handle_->get(), kind() == HandleKind::kFabric);
   }
+  absl::StatusOr<ShareableHandle> ExportToFabric() const override {
+    return handle_->ExportToFabric();
+  }
   absl::Status Grant(const Gpu& /*gpu*/) override { return absl::OkStatus(); }
 
  private:
@@ -53,7 +56,8 @@ absl::Status Unshareable(const char* what) {
 }
 
 absl::StatusOr<std::shared_ptr<Mapping>> RegisterVmm(const Gpu& gpu, uint64_t base, uint64_t bytes,
-                                                     bool fabric) {
+                                                     HandleChoice handles) {
+  bool fabric = handles == HandleChoice::kFabric;
   CUmemGenericAllocationHandle retained = 0;
   if (gpu.cuda.cuMemRetainAllocationHandle(&retained, reinterpret_cast<void*>(base)) !=
       CUDA_SUCCESS) {
@@ -63,6 +67,9 @@ absl::StatusOr<std::shared_ptr<Mapping>> RegisterVmm(const Gpu& gpu, uint64_t ba
   CUmemAllocationProp properties{};
   SYMM_RETURN_IF_ERROR(
       SYMM_CU(gpu.cuda, cuMemGetAllocationPropertiesFromHandle, &properties, retained));
+  // With no descriptor to give, it can still cross nodes.
+  fabric |= properties.requestedHandleTypes == HandleType(/*fabric=*/true) &&
+            handles == HandleChoice::kEither;
   if ((properties.requestedHandleTypes & HandleType(fabric)) == 0) {
     return Error(absl::StatusCode::kUnimplemented,
                  "it cannot be exported: give cuMemCreate CU_MEM_HANDLE_TYPE_%s in "
@@ -75,7 +82,7 @@ absl::StatusOr<std::shared_ptr<Mapping>> RegisterVmm(const Gpu& gpu, uint64_t ba
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Mapping>> RegisterGpuMemory(const Gpu& gpu, uint64_t address,
-                                                           uint64_t bytes, bool fabric) {
+                                                           uint64_t bytes, HandleChoice handles) {
   SYMM_ASSIGN_OR_RETURN(const PointerFacts facts, Inspect(gpu, address));
   if (facts.managed != 0) return Unshareable("managed memory, which CUDA cannot share");
   if (facts.pool != 0) return Unshareable("from a stream-ordered pool (cudaMallocAsync)");
@@ -97,7 +104,7 @@ absl::StatusOr<std::shared_ptr<Mapping>> RegisterGpuMemory(const Gpu& gpu, uint6
         room);
   }
   return facts.legacy_ipc != 0 ? OfferLegacyIpc(gpu, base, whole)
-                               : RegisterVmm(gpu, base, whole, fabric);
+                               : RegisterVmm(gpu, base, whole, handles);
 }
 
 }  // namespace symm::client

@@ -39,7 +39,7 @@ class HostMemory final : public Memory {
   }
 
   absl::StatusOr<std::shared_ptr<Mapping>> Register(uint64_t /*address*/, uint64_t /*bytes*/,
-                                                    bool /*fabric*/) override {
+                                                    HandleChoice /*handles*/) override {
     return absl::UnimplementedError("only GPU memory can be registered; use symm_buffer_allocate");
   }
 

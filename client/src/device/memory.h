@@ -27,6 +27,10 @@ class Mapping {
   uint64_t bytes() const { return bytes_; }
   // Only for a segment that this process created or registered.
   virtual absl::StatusOr<ShareableHandle> Export() const = 0;
+  // The same as a fabric handle, whatever kind() is.
+  virtual absl::StatusOr<ShareableHandle> ExportToFabric() const {
+    return absl::UnimplementedError("memory of the host or from cudaMalloc has no fabric handle");
+  }
 
  protected:
   Mapping(HandleKind kind, uint64_t address, uint64_t bytes)
@@ -50,8 +54,15 @@ class MulticastBinding {
   virtual absl::StatusOr<uint64_t> Map() = 0;
 };
 
+// Which handles a GPU's segments have.
+enum class HandleChoice : uint8_t {
+  kDescriptor,
+  kFabric,
+  kEither,  // A descriptor within the node, and a fabric handle beyond it, where that works.
+};
+
 struct SegmentOptions {
-  bool fabric = false;     // On a GPU, share it by fabric handle and not by descriptor.
+  HandleChoice handles = HandleChoice::kDescriptor;
   bool multicast = false;  // Size it so that it can be bound, where the device has multicast.
 };
 
@@ -65,13 +76,15 @@ class Memory {
                                                           SegmentOptions options = {}) = 0;
   // The segment around a range of the caller's own memory, which stays the caller's.
   virtual absl::StatusOr<std::shared_ptr<Mapping>> Register(uint64_t address, uint64_t bytes,
-                                                            bool fabric) = 0;
+                                                            HandleChoice handles) = 0;
   virtual absl::StatusOr<std::shared_ptr<Mapping>> Import(HandleKind kind,
                                                           const ShareableHandle& handle,
                                                           uint64_t bytes) = 0;
   // Lets this device access a mapping of the same back end. A repeat is cheap.
   virtual absl::Status Grant(Mapping& mapping) = 0;
 
+  // OK if this process can make fabric handles on the device.
+  virtual absl::Status CheckFabric() { return absl::UnimplementedError("it is not a GPU"); }
   // OK if the device says that it has multicast.
   virtual absl::Status CheckMulticast() const = 0;
   // Adds this device to an object of `devices` members and `bytes` each.

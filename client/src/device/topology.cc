@@ -85,6 +85,13 @@ absl::Status ProbeFabricOn(int ordinal) {
   return ProbeFabric(*gpu.cuda, gpu.device);
 }
 
+absl::StatusOr<std::string> CliqueOf(const Device& device) {
+  if (device.is_host()) return absl::UnimplementedError("it runs on the host, not on a GPU");
+  SYMM_RETURN_IF_ERROR(device.memory->CheckFabric());
+  absl::StatusOr<std::string> clique = nvml::CliqueOf(device.uuid);
+  return clique.ok() ? clique : Annotate(clique.status(), "its GPU has no clique ID");
+}
+
 bool CanReach(const Device& from, const std::string& uuid) {
   if (uuid == from.uuid) return true;
   const absl::StatusOr<VisibleGpu> source = Find(from.ordinal);

@@ -30,6 +30,8 @@ struct LinkFacts {
 absl::StatusOr<GpuFacts> DescribeGpu(int ordinal);
 absl::StatusOr<LinkFacts> DescribeLink(int from, int to);
 absl::Status ProbeFabricOn(int ordinal);
+// The error says what keeps the device from sharing memory with other nodes.
+absl::StatusOr<std::string> CliqueOf(const Device& device);
 
 // Whether `from` can access the memory of the GPU with that UUID. The driver answers for a GPU that
 // this process can see, and only otherwise is NVML loaded. If neither knows, it says yes, and

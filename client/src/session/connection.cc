@@ -17,6 +17,7 @@ absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(const DaemonChoice&
 Connection::Connection(Found found)
     : address_(std::move(found.address)),
       reopen_(std::move(found.reopen)),
+      across_nodes_(found.link->across_nodes()),
       link_(std::move(found.link)),
       thread_([this](const std::stop_token& stop) { Keep(stop); }) {}
 

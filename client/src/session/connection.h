@@ -20,6 +20,9 @@ class Connection {
 
   uint64_t instance() const { return address_.instance; }
   absl::Duration patience() const { return address_.patience; }
+  const std::string& runtime_dir() const { return address_.runtime_dir; }
+  // Whether its groups may span nodes, as the first daemon said.
+  bool across_nodes() const { return across_nodes_; }
   Holdings& holdings() { return holdings_; }
   // Says that work of the client's may still be running when this is destroyed.
   void ExpectToLinger() { lingers_ = true; }
@@ -48,6 +51,7 @@ class Connection {
 
   const Address address_;
   const decltype(Found::reopen) reopen_;
+  const bool across_nodes_;
   Holdings holdings_;
   std::atomic<bool> lingers_{false};
   std::mutex mutex_;  // Guards the next three.

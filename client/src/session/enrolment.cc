@@ -3,6 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 
 #include "client/src/session/member.h"
+#include "client/src/session/roster.h"
 #include "platform/random.h"
 #include "platform/text.h"
 #include "proto/rules.h"
@@ -151,6 +152,7 @@ absl::StatusOr<std::shared_ptr<const GuardedFd>> Member::Apply(v1::JoinRequest& 
   request.mutable_device()->set_uuid(device.uuid);
   request.mutable_device()->set_processors(device.processors);
   request.mutable_device()->set_max_blocks(options_.max_blocks);
+  if (seat_.session->connection().across_nodes()) DescribeFabric(device, *request.mutable_device());
   auto& settings = *request.mutable_settings();
   settings["back end"] = device.is_host() ? "host" : "cuda";
   settings["kernel revision"] = kernels::kKernelRevision;
@@ -158,7 +160,8 @@ absl::StatusOr<std::shared_ptr<const GuardedFd>> Member::Apply(v1::JoinRequest& 
   // Only when set, so that ranks on different back ends hear of that and not of these.
   if (options_.no_multicast) settings["SYMM_GROUP_NO_MULTICAST"] = "set";
   if (options_.deterministic) settings["SYMM_GROUP_DETERMINISTIC"] = "set";
-  if (seat_.session->fabric() && !device.is_host()) settings["forced handles"] = "fabric";
+  if (seat_.session->handles() == HandleChoice::kFabric && !device.is_host())
+    settings["forced handles"] = "fabric";
   return std::make_shared<GuardedFd>(std::move(fd));
 }
 

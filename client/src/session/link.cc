@@ -65,6 +65,7 @@ absl::StatusOr<std::unique_ptr<Link>> Link::Open(const Address& address) {
   SYMM_ASSIGN_OR_RETURN(const Answer welcome,
                         link->Ask(request, {&self_fd, self.valid() ? 1U : 0U}));
   link->token_ = welcome.reply.token();
+  link->across_nodes_ = welcome.reply.across_nodes();
 
   SYMM_ASSIGN_OR_RETURN(UniqueFd socket, connect(address.runtime_dir, kGrpcSocket, SOCK_STREAM));
   link->rpc_ = std::make_unique<Rpc>(std::move(socket));
@@ -233,6 +234,10 @@ absl::StatusOr<v1::WatchReply> Link::Watch(const v1::WatchRequest& request) {
 
 absl::StatusOr<v1::RetainedReply> Link::ListRetained() {
   return Call<v1::RetainedReply>(&Stub::ListRetained, v1::Empty());
+}
+
+absl::StatusOr<v1::NodesReply> Link::ListNodes() {
+  return Call<v1::NodesReply>(&Stub::ListNodes, v1::Empty());
 }
 
 absl::StatusOr<v1::StatusReply> Link::GetStatus() {

@@ -40,6 +40,7 @@ class Link {
   // Whether the daemon has hung up. True by the time that a call fails for that reason.
   bool broken() const { return broken_; }
   absl::Status Lost() const;
+  bool across_nodes() const { return across_nodes_; }
   // Returns whether it has.
   bool AwaitHangUp(absl::Time deadline);
   void HangUp(bool farewell);
@@ -69,6 +70,7 @@ class Link {
   absl::StatusOr<v1::AllocationsReply> ListAllocations();
   absl::StatusOr<v1::ClientsReply> ListClients();
   absl::StatusOr<v1::RetainedReply> ListRetained();
+  absl::StatusOr<v1::NodesReply> ListNodes();
 
  private:
   struct Rpc;
@@ -90,6 +92,7 @@ class Link {
   const Address address_;
   const GuardedFd channel_;
   std::string token_;
+  bool across_nodes_ = false;
   std::unique_ptr<Rpc> rpc_;
   std::atomic<bool> broken_{false};
   std::mutex channel_mutex_;  // One request at a time.

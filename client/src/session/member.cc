@@ -29,6 +29,7 @@ absl::Status Member::TakeSeat(uint64_t timeout_ms) {
   seat_.id.set_group_id(joined.group_id());
   seat_.id.set_rank(joined.rank());
   seat_.size = joined.devices_size();
+  seat_.spans_nodes = SpansNodes(joined);
   name_ = joined.name();
   generation_ = joined.generation();
   shape_ = AgreeOnShape(joined, seat_.device->is_host());
@@ -43,6 +44,7 @@ absl::Status Member::TakeSeat(uint64_t timeout_ms) {
 
 OfferedBuffer Member::PrepareDevice(const v1::JoinReply& joined) {
   Device& device = *seat_.device;
+  SYMM_RETURN_IF_ERROR(CheckFabric(joined));
   SYMM_RETURN_IF_ERROR(CheckReach(joined, device));
   const kernels::ScratchLayout layout = kernels::Planner::LayoutFor(shape_);
   SYMM_ASSIGN_OR_RETURN(queue_, device.executor->OpenQueue(page_, shape_.max_blocks));

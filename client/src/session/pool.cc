@@ -23,7 +23,14 @@ Segment Segment::Of(std::shared_ptr<Mapping> mapping) {
   return {++last_id, std::move(mapping)};
 }
 
-absl::StatusOr<ShareableHandle> Segment::Export() const {
+absl::StatusOr<ShareableHandle> Segment::Export(bool across_nodes) const {
+  if (across_nodes) {
+    absl::StatusOr<ShareableHandle> handle =
+        descriptor == nullptr ? mapping->ExportToFabric()
+                              : absl::UnimplementedError("a retained buffer has no fabric handle");
+    return handle.ok() ? std::move(handle)
+                       : Annotate(handle.status(), "the buffer cannot be shared with other nodes");
+  }
   if (descriptor == nullptr) return mapping->Export();
   SYMM_ASSIGN_OR_RETURN(UniqueFd copy, CopyDescriptor(descriptor->fd.get()));
   return ShareableHandle{.descriptor = std::move(copy)};
@@ -31,7 +38,7 @@ absl::StatusOr<ShareableHandle> Segment::Export() const {
 
 absl::StatusOr<Segment> Pool::NewSegment(uint64_t bytes, bool multicast) {
   absl::StatusOr<std::shared_ptr<Mapping>> mapping =
-      device_.memory->Create(bytes, {fabric_, multicast});
+      device_.memory->Create(bytes, {handles_, multicast});
   SYMM_RETURN_IF_ERROR(Annotate(
       mapping.status(), absl::StrFormat("allocate %s on %s", HumanBytes(bytes), device_.Label())));
   return Segment::Of(*std::move(mapping));

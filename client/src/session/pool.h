@@ -15,7 +15,7 @@ struct Segment {
   // Gives it a new ID.
   static Segment Of(std::shared_ptr<Mapping> mapping);
 
-  absl::StatusOr<ShareableHandle> Export() const;
+  absl::StatusOr<ShareableHandle> Export(bool across_nodes) const;
 
   uint64_t id = 0;  // Unique in this process.
   std::shared_ptr<Mapping> mapping;
@@ -54,7 +54,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   static constexpr uint64_t kSegmentBytes = 2 << 20;
   static constexpr uint64_t kMaxCarvedBytes = kSegmentBytes / 2;
 
-  Pool(Device& device, bool fabric) : device_(device), fabric_(fabric) {}
+  Pool(Device& device, HandleChoice handles) : device_(device), handles_(handles) {}
 
   absl::StatusOr<std::shared_ptr<const Allocation>> Allocate(uint64_t bytes, Placement placement);
 
@@ -63,7 +63,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   void Return(const Allocation& allocation);
 
   Device& device_;
-  const bool fabric_;
+  const HandleChoice handles_;
   std::mutex mutex_;  // Guards the rest.
   std::map<uint64_t, Segment> segments_;
   RangeAllocator free_;

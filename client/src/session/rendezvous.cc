@@ -14,10 +14,10 @@ static_assert(OnWire(HandleKind::kMemfd) == v1::HANDLE_KIND_MEMFD &&
               OnWire(HandleKind::kFabric) == v1::HANDLE_KIND_FABRIC &&
               OnWire(HandleKind::kLegacyIpc) == v1::HANDLE_KIND_LEGACY_IPC);
 
-absl::Status PrepareOffer(Link& link, const WindowTerms& terms, const WindowView& view,
-                          v1::RendezvousRequest& request) {
+absl::Status PrepareOffer(Link& link, const Seat& seat, const WindowTerms& terms,
+                          const WindowView& view, v1::RendezvousRequest& request) {
   v1::Offer& offer = *request.mutable_offer();
-  offer.set_kind(OnWire(view.buffer->segment.mapping->kind()));
+  offer.set_kind(OnWire(seat.KindOf(*view.buffer)));
   offer.set_multicast(view.buffer->origin == Origin::kForMulticast && terms.no_multicast.empty());
   if (view.buffer->origin == Origin::kForMulticast || terms.number == kScratchNumber) {
     offer.set_no_multicast(terms.no_multicast);
@@ -27,13 +27,13 @@ absl::Status PrepareOffer(Link& link, const WindowTerms& terms, const WindowView
   std::vector<int> descriptors;
   for (const Allocation* allocation : {view.buffer.get(), view.pad.get()}) {
     const Mapping& mapping = *allocation->segment.mapping;
-    SYMM_ASSIGN_OR_RETURN(ShareableHandle handle, allocation->segment.Export());
+    SYMM_ASSIGN_OR_RETURN(ShareableHandle handle, allocation->segment.Export(seat.spans_nodes));
     v1::Region& region = *offer.add_regions();
     region.set_segment_id(allocation->segment.id);
     region.set_segment_bytes(mapping.bytes());
     region.set_offset(allocation->offset);
     region.set_bytes(allocation == view.pad.get() ? view.pad_bytes : allocation->bytes);
-    region.set_kind(OnWire(mapping.kind()));
+    region.set_kind(OnWire(seat.KindOf(*allocation)));
     region.set_handle(handle.value);
     if (!handle.descriptor.valid()) continue;
     descriptors.push_back(handle.descriptor.get());
@@ -125,7 +125,7 @@ class Meeting {
   absl::Status Attempt(Link& link, Finish set_up_multicast) {
     v1::RendezvousRequest request = request_;
     const absl::Status offered =
-        obstacle_.ok() ? PrepareOffer(link, terms_, view_, request) : obstacle_;
+        obstacle_.ok() ? PrepareOffer(link, seat_, terms_, view_, request) : obstacle_;
     if (!offered.ok()) ToProto(offered, request.mutable_error());
     SYMM_ASSIGN_OR_RETURN(const v1::RendezvousReply offers, link.Rendezvous(request));
     if (offers.published()) return absl::OkStatus();
@@ -156,7 +156,7 @@ class Meeting {
     window.set_number(view_.number);
     window.set_id(view_.id);
     window.set_name(view_.name);
-    window.set_kind(OnWire(view_.buffer->segment.mapping->kind()));
+    window.set_kind(OnWire(seat_.KindOf(*view_.buffer)));
     window.set_bytes(view_.buffer->bytes);
     window.set_multicast(view_.multicast != 0);
     window.set_no_multicast(Printable(view_.no_multicast));
@@ -194,7 +194,7 @@ v1::ChannelRequest::Fetch FetchFor(const Seat& seat, uint64_t number) {
 }
 
 void Retire(const Seat& seat, const WindowView& view, std::shared_ptr<Fence> fence) {
-  const HandleKind kind = view.buffer->segment.mapping->kind();
+  const HandleKind kind = seat.KindOf(*view.buffer);
   // Unbinding early would pull this rank's share from under a slower peer's multimem instruction.
   Janitor::Chore chore{.fence = std::move(fence),
                        .membership = seat.membership,

@@ -18,7 +18,12 @@ struct Seat {
   v1::MemberId id = {};
   int size = 0;
   std::shared_ptr<Membership> membership = {};
+  bool spans_nodes = false;
 
+  // How the group shares that memory.
+  HandleKind KindOf(const Allocation& allocation) const {
+    return spans_nodes ? HandleKind::kFabric : allocation.segment.mapping->kind();
+  }
   Holdings& holdings() const { return session->connection().holdings(); }
   // Connection::Retry, for a call that needs the daemon to know this rank.
   absl::Status Retry(absl::FunctionRef<absl::Status(Link&)> attempt) const;

@@ -11,6 +11,12 @@ namespace symm::client {
 
 kernels::GroupShape AgreeOnShape(const v1::JoinReply& joined, bool on_host);
 
+bool SpansNodes(const v1::JoinReply& joined);
+// Fills in its clique, or why it has none.
+void DescribeFabric(const Device& device, v1::Device& description);
+// An error if the ranks are on several nodes, and not all in one clique.
+absl::Status CheckFabric(const v1::JoinReply& joined);
+
 // An error if `device` cannot access some other rank's.
 absl::Status CheckReach(const v1::JoinReply& joined, const Device& device);
 

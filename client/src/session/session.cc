@@ -6,7 +6,10 @@ namespace symm::client {
 
 absl::StatusOr<std::shared_ptr<Session>> Session::Open(const DaemonChoice& choice, bool fabric) {
   SYMM_ASSIGN_OR_RETURN(std::unique_ptr<Connection> connection, Connection::Open(choice));
-  return std::shared_ptr<Session>(new Session(std::move(connection), fabric));
+  HandleChoice handles =
+      connection->across_nodes() ? HandleChoice::kEither : HandleChoice::kDescriptor;
+  if (fabric) handles = HandleChoice::kFabric;
+  return std::shared_ptr<Session>(new Session(std::move(connection), handles));
 }
 
 absl::StatusOr<std::shared_ptr<const Allocation>> Session::Allocate(Device& device, uint64_t bytes,
@@ -16,7 +19,7 @@ absl::StatusOr<std::shared_ptr<const Allocation>> Session::Allocate(Device& devi
   {
     const std::scoped_lock lock(mutex_);
     std::shared_ptr<Pool>& known = pools_[device.ordinal];
-    if (known == nullptr) known = std::make_shared<Pool>(device, fabric_);
+    if (known == nullptr) known = std::make_shared<Pool>(device, handles_);
     pool = known;
   }
   SYMM_ASSIGN_OR_RETURN(auto allocation, pool->Allocate(bytes, placement));
@@ -28,7 +31,7 @@ absl::StatusOr<std::shared_ptr<const Allocation>> Session::Register(Device& devi
                                                                     uint64_t address,
                                                                     uint64_t bytes) const {
   absl::StatusOr<std::shared_ptr<Mapping>> mapping =
-      device.memory->Register(address, bytes, fabric_);
+      device.memory->Register(address, bytes, handles_);
   SYMM_RETURN_IF_ERROR(Annotate(mapping.status(), absl::StrFormat("register %d bytes at 0x%x on %s",
                                                                   bytes, address, device.Label())));
   const uint64_t offset = address - (*mapping)->address();

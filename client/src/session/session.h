@@ -26,7 +26,7 @@ class Session {
   PeerMappings& mappings() { return mappings_; }
   PersistentAllocations& persistent() { return persistent_; }
   RetainedBuffers& retained() { return retained_; }
-  bool fabric() const { return fabric_; }
+  HandleChoice handles() const { return handles_; }
 
   absl::StatusOr<std::shared_ptr<const Allocation>> Allocate(Device& device, uint64_t bytes,
                                                              Placement placement);
@@ -37,15 +37,15 @@ class Session {
   bool AwaitSoleUse(const std::shared_ptr<const Allocation>& allocation, absl::Duration timeout);
 
  private:
-  Session(std::unique_ptr<Connection> connection, bool fabric)
+  Session(std::unique_ptr<Connection> connection, HandleChoice handles)
       : connection_(std::move(connection)),
-        fabric_(fabric),
+        handles_(handles),
         mappings_(connection_->instance()),
         retained_(*connection_),
         janitor_(*connection_) {}
 
   const std::unique_ptr<Connection> connection_;
-  const bool fabric_;
+  const HandleChoice handles_;
   std::mutex mutex_;
   std::map<int, std::shared_ptr<Pool>> pools_;  // Guarded by mutex_.
   PeerMappings mappings_;

@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 #include <shared_mutex>
+#include <vector>
 
 #include "tests/support/simulated/object.h"
 
@@ -17,8 +18,8 @@ struct Region {
   std::shared_ptr<Object> object = {};  // Null for host memory.
   uint8_t access = 0;                   // A bit for each GPU that was given it.
   CUmemGenericAllocationHandle handle = 0;
-  View view = {};                     // Unless it lies in a reservation.
-  std::array<View, kGpus> team = {};  // What was bound when a multicast object was mapped.
+  View view = {};               // Unless it lies in a reservation.
+  std::vector<View> team = {};  // What was bound when a multicast object was mapped.
 
   // Whether loads, stores and copies on `gpu` may touch it.
   bool Allows(int gpu) const {

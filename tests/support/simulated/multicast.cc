@@ -1,6 +1,5 @@
 // Multicast objects, and the switch behind their addresses.
 
-#include <bit>
 #include <cstdio>
 #include <cstdlib>
 
@@ -45,7 +44,7 @@ int Resolve(const void* pointer, std::byte** bound) {
   const auto& [base, region] = *entry;
   if (region.access == 0) Trap("no GPU was given access", pointer);
   int count = 0;
-  for (int gpu = 0; gpu < kGpus; ++gpu) {
+  for (int gpu = 0; gpu < kRackGpus; ++gpu) {
     if (!region.object->header().bindings[gpu].bound) continue;
     if (region.team[gpu] == nullptr) Trap("memory was bound after the mapping was made", pointer);
     bound[count++] = region.team[gpu].get() + (address - base);
@@ -78,8 +77,9 @@ CUresult cuMulticastCreate(CUmemGenericAllocationHandle* handle,
   const NodeState& node = TheNode().state();
   if (node.multicast_needs_context && CurrentGpu() < 0) return CUDA_ERROR_INVALID_CONTEXT;
   if (node.no_switch) return CUDA_ERROR_NOT_SUPPORTED;
-  if (properties->numDevices < 2 || properties->numDevices > kGpus || properties->size == 0 ||
-      properties->size % kMulticastGranularity != 0 || properties->flags != 0) {
+  if (properties->numDevices < 2 || properties->numDevices > abi::kMaxRanks ||
+      properties->size == 0 || properties->size % kMulticastGranularity != 0 ||
+      properties->flags != 0) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   SYMM_CHECK_CU(CheckHandleTypes(properties->handleTypes));
@@ -99,12 +99,9 @@ CUresult cuMulticastAddDevice(CUmemGenericAllocationHandle handle, CUdevice devi
   if (object == nullptr) return CUDA_ERROR_INVALID_VALUE;
   if (!gpu.has_value()) return CUDA_ERROR_INVALID_DEVICE;
   Object::Header& header = object->header();
-  uint8_t added = header.added;
-  do {
-    if (((added >> *gpu) & 1) != 0 || std::cmp_equal(std::popcount(added), header.devices)) {
-      return CUDA_ERROR_INVALID_VALUE;
-    }
-  } while (!header.added.compare_exchange_weak(added, static_cast<uint8_t>(added | (1 << *gpu))));
+  if (header.added >= header.devices || header.BindingOf(*gpu).added.exchange(true))
+    return CUDA_ERROR_INVALID_VALUE;
+  ++header.added;
   return CUDA_SUCCESS;
 }
 
@@ -123,8 +120,8 @@ CUresult cuMulticastBindMem(CUmemGenericAllocationHandle handle, size_t offset,
   if (offset != 0 || memory_offset != 0 || bytes != header.bytes) return CUDA_ERROR_NOT_SUPPORTED;
   object->AwaitDevices();
   const int gpu = memory->header().gpu;
-  Object::Binding& binding = header.bindings[gpu];
-  if (((header.added >> gpu) & 1) == 0 || binding.bound) return CUDA_ERROR_INVALID_VALUE;
+  Object::Binding& binding = header.BindingOf(gpu);
+  if (!binding.added || binding.bound) return CUDA_ERROR_INVALID_VALUE;
   UniqueFd slot = TheNode().HoldSlot(header.slot);
   if (!slot.valid()) return CUDA_ERROR_OUT_OF_MEMORY;
   binding.memory = memory->reference();
@@ -146,7 +143,7 @@ CUresult cuMulticastUnbind(CUmemGenericAllocationHandle handle, CUdevice device,
   const std::scoped_lock lock(Bindings::Get().mutex);
   const auto held = Bindings::Get().held.extract({object->header().id, *gpu});
   if (held.empty()) return CUDA_ERROR_INVALID_VALUE;
-  object->header().bindings[*gpu].bound = false;
+  object->header().BindingOf(*gpu).bound = false;
   return CUDA_SUCCESS;
 }
 

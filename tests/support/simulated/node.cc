@@ -1,9 +1,12 @@
 #include "tests/support/simulated/node.h"
 
+#include <absl/strings/str_format.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 
 #include <stdexcept>
+
+#include "platform/environment.h"
 
 namespace symm::simulated {
 namespace {
@@ -61,8 +64,13 @@ int Node::SlotsInUse() const {
   return count;
 }
 
+int Tray() {
+  static const int tray = std::stoi(env::Get(kTrayVariable).value_or("0"));
+  return tray;
+}
+
 std::string UuidOf(int gpu) {
-  return "GPU-5100000" + std::to_string(gpu) + "-0000-0000-0000-000000000000";
+  return absl::StrFormat("GPU-5100%02d0%d-0000-0000-0000-000000000000", Tray(), gpu);
 }
 
 std::optional<int> GpuWithUuid(const std::string& uuid) {

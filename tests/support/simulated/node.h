@@ -1,5 +1,8 @@
 // The simulated machine: a file that every process on it maps. A test sets it up, and may change
 // it while they run. All zeros is a healthy NVSwitch node with no IMEX channel.
+//
+// Several trays may share the file, as the nodes of a rack with one set of switches. Each has GPUs
+// of its own, and reaches the others' by fabric handle alone.
 #pragma once
 
 #include <cuda.h>
@@ -17,7 +20,12 @@ namespace symm::simulated {
 // Names the file. Without it, each process has a node to itself.
 inline constexpr const char* kNodeVariable = "SYMM_SIMULATED_NODE";
 
+// The tray that a process is on; 0 without it.
+inline constexpr const char* kTrayVariable = "SYMM_SIMULATED_TRAY";
+
 inline constexpr int kGpus = 8;
+inline constexpr int kTrays = 18;
+inline constexpr int kRackGpus = kTrays * kGpus;
 inline constexpr int kSwitchSlots = 128;
 
 // A process is known by its RANK, or is one of these.
@@ -45,6 +53,7 @@ struct NodeState {
   bool multicast_needs_context;
   bool wrong_sums;  // The switch takes the first GPU's memory for the last one's too.
   std::array<int, kProcessKinds> imex_channel;  // 0 for none.
+  std::array<int, kTrays> clique;               // Likewise.
   std::array<Fault, 4> faults;
 
   // What processes have done: a bit for each GPU on which one has, or has had, a context.
@@ -74,6 +83,8 @@ class Node {
   NodeState* state_ = nullptr;
 };
 
+int Tray();
+// Of a GPU of this process's tray.
 std::string UuidOf(int gpu);
 // Accepts any unambiguous start of a UUID, as CUDA_VISIBLE_DEVICES does.
 std::optional<int> GpuWithUuid(const std::string& uuid);

@@ -78,5 +78,16 @@ nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned l
   return Switched() ? NVML_ERROR_NOT_SUPPORTED : Locate(IndexOf(device) ^ 1, pci);
 }
 
+nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t /*device*/, nvmlGpuFabricInfoV_t* fabric) {
+  if (fabric->version != nvmlGpuFabricInfo_v3) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+  const int clique = TheNode().state().clique[Tray()];
+  *fabric = {.version = fabric->version,
+             .clusterUuid = {static_cast<unsigned char>(clique != 0 ? 0x51 : 0)},
+             .status = NVML_SUCCESS,
+             .cliqueId = static_cast<unsigned>(clique),
+             .state = NVML_GPU_FABRIC_STATE_COMPLETED};
+  return NVML_SUCCESS;
+}
+
 }  // extern "C"
 }  // namespace symm::simulated

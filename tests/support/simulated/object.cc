@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include <bit>
 #include <string>
 #include <thread>
 #include <vector>
@@ -40,6 +39,7 @@ std::shared_ptr<Object> Object::Create(int gpu, uint64_t bytes, uint64_t handle_
   header.bytes = bytes;
   header.handle_types = handle_types;
   header.imex_channel = ImexChannel();
+  header.tray = Tray();
   header.gpu = gpu;
   return object;
 }
@@ -72,9 +72,7 @@ std::byte* Object::MapAt(void* address, int protection) const {
 }
 
 void Object::AwaitDevices() const {
-  const auto complete = [&] {
-    return std::cmp_equal(std::popcount(header_->added.load()), header_->devices);
-  };
+  const auto complete = [&] { return header_->added >= header_->devices; };
   if (!complete()) ++TheNode().state().blocked_calls;
   while (!complete()) std::this_thread::sleep_for(std::chrono::milliseconds(2));
 }

@@ -21,6 +21,7 @@ class Object {
  public:
   struct Binding {
     Reference memory;
+    std::atomic<bool> added;
     std::atomic<bool> bound;
   };
   struct Header {
@@ -28,13 +29,17 @@ class Object {
     uint64_t bytes;
     uint64_t handle_types;
     int imex_channel;
+    int tray;
     int gpu;  // -1 for a multicast object.
     std::atomic<int> ipc_opens;
     // Of a multicast object.
     uint32_t devices;
-    std::atomic<uint8_t> added;  // A bit for each GPU.
+    std::atomic<uint32_t> added;
     std::atomic<int> slot;
-    std::array<Binding, kGpus> bindings;
+    std::array<Binding, kRackGpus> bindings;
+
+    // For a GPU of this process's tray.
+    Binding& BindingOf(int device) { return bindings[(Tray() * kGpus) + device]; }
   };
 
   // All three give null on failure.

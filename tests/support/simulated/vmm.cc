@@ -29,7 +29,8 @@ bool Overlaps(const AddressSpace& space, CUdeviceptr address, size_t bytes) {
 // The multicast address itself stays without access, so only multimem instructions can use it.
 CUresult GatherTeam(Region& region) {
   region.object->AwaitDevices();
-  for (int gpu = 0; gpu < kGpus; ++gpu) {
+  region.team.resize(kRackGpus);
+  for (int gpu = 0; gpu < kRackGpus; ++gpu) {
     const Object::Binding& binding = region.object->header().bindings[gpu];
     if (!binding.bound) continue;
     const std::shared_ptr<Object> memory = Object::Open(binding.memory);
@@ -45,10 +46,10 @@ CUresult Allow(Region& region, const CUmemAccessDesc& access) {
       access.flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE) {
     return CUDA_ERROR_NOT_SUPPORTED;
   }
-  const Object::Header& header = region.object->header();
-  if (!gpu.has_value() ||
-      (region.object->is_multicast() ? ((header.added >> *gpu) & 1) == 0
-                                     : !TheNode().CanAccess(*gpu, header.gpu))) {
+  Object::Header& header = region.object->header();
+  if (!gpu.has_value() || (region.object->is_multicast()
+                               ? !header.BindingOf(*gpu).added
+                               : header.tray == Tray() && !TheNode().CanAccess(*gpu, header.gpu))) {
     return CUDA_ERROR_INVALID_DEVICE;
   }
   region.access |= Bit(*gpu);
@@ -162,6 +163,12 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, vo
   SYMM_CHECK_CU(EnterIfMulticast(*object, __func__));
   if (type == CU_MEM_HANDLE_TYPE_FABRIC && object->header().imex_channel != ImexChannel()) {
     return CUDA_ERROR_NOT_PERMITTED;
+  }
+  const auto& clique = TheNode().state().clique;
+  if (const int tray = object->header().tray;
+      tray != Tray() &&
+      (type != CU_MEM_HANDLE_TYPE_FABRIC || clique[tray] == 0 || clique[tray] != clique[Tray()])) {
+    return CUDA_ERROR_INVALID_HANDLE;
   }
   *handle = AddressSpace::Get().Add(std::move(object));
   return CUDA_SUCCESS;

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "client/python/shim/process.h"
+
+namespace symm::shim {
+
+using BackendPtr = c10::intrusive_ptr<c10d::Backend>;
+
+// torch's own backends among some ranks: gloo, made at once, and NCCL, made on first use.
+// Thread-safe.
+class Network final : public Participant {
+ public:
+  struct Terms {
+    c10::intrusive_ptr<c10d::Store> store;
+    std::string name;
+    int rank;
+    int size;
+    milliseconds timeout;
+  };
+  // Python makes them, since NCCL's header needs CUDA's. It is called without the GIL.
+  using Maker = std::function<BackendPtr(const Terms& terms, bool cuda)>;
+
+  static void SetMaker(Maker maker);
+  // Returns when every rank has opened its own.
+  static std::shared_ptr<Network> Open(const Terms& terms);
+  explicit Network(const Terms& terms);
+
+  BackendPtr For(c10::Device device);
+  void SetTimeout(milliseconds timeout);
+  // Both close its connections, which fails the peers that still wait for this rank.
+  void Abort() override { End(/*orderly=*/false); }
+  void Close(milliseconds /*grace*/) override { Abort(); }
+  // The same, after the calls so far.
+  void ShutDown() { End(/*orderly=*/true); }
+
+ private:
+  void End(bool orderly);
+
+  std::mutex mutex_;  // Guards the rest. Never taken with the GIL.
+  Terms terms_;
+  BackendPtr gloo_;  // Null once it has ended.
+  BackendPtr nccl_;
+};
+
+}  // namespace symm::shim

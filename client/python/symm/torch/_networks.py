@@ -1,0 +1,20 @@
+"""torch's own backends, which carry a process group's calls between nodes."""
+
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed as dist
+
+
+def make(cuda: bool, store: dist.Store, rank: int, size: int, timeout: timedelta, name: str) -> Any:
+    kind = "NCCL" if cuda else "Gloo"
+    backend = getattr(dist, f"ProcessGroup{kind}", None)
+    if backend is None:
+        raise dist.DistBackendError(f"symm: the group spans nodes, and this torch has no {kind}")
+    store = dist.PrefixStore(kind, store)
+    if not cuda:
+        return backend(store, rank, size, timeout=timeout)
+    options = backend.Options()
+    options._timeout = timeout
+    options.group_name = name
+    return backend(store, rank, size, options)

@@ -1,0 +1,222 @@
+#include "daemon/cluster/cluster.h"
+
+#include <spdlog/spdlog.h>
+
+#include <thread>
+
+#include "daemon/cluster/lease.h"
+#include "daemon/cluster/roll.h"
+#include "daemon/cluster/scribe.h"
+#include "daemon/cluster/topic.h"
+#include "daemon/rpc/clock.h"
+#include "platform/process.h"
+
+namespace symm::daemon {
+namespace {
+
+constexpr absl::Duration kShortestRest = absl::Milliseconds(20);
+constexpr absl::Duration kLongestRest = absl::Milliseconds(500);
+constexpr int kMostUnreadable = 16;
+constexpr size_t kMostWarnings = 256;
+
+class RunningCluster final : public Cluster {
+ public:
+  RunningCluster(ClusterOptions options, const std::string& runtime_dir, Registry& registry,
+                 Bell& bell, std::function<void()> deadlines_changed)
+      : options_(std::move(options)),
+        registry_(registry),
+        bell_(bell),
+        deadlines_changed_(std::move(deadlines_changed)),
+        etcd_(options_, [&bell] { bell.Ring(); }),
+        lease_(nodes_folder_, node_, DeriveName(IdentifyDirectory(runtime_dir), "owner"),
+               options_.lease),
+        thread_([this](const std::stop_token& stop) { Run(stop); }) {}
+
+ private:
+  void Run(const std::stop_token& stop) {
+    etcd_.Limit(std::clamp(options_.lease / 4, absl::Seconds(1), absl::Seconds(5)), stop);
+    absl::Duration rest = kShortestRest;
+    while (true) {
+      const absl::Status status = Guarded([&] { return Step(); });
+      if (stop.stop_requested()) break;
+      if (status.ok() && mirror_.Find(nodes_folder_) != nullptr) rest = kShortestRest;
+      Report(status);
+      if (status.ok()) {
+        bell_.Await(Due() - Now(), stop);
+        continue;
+      }
+      StartOver();
+      Bell().Await(rest, stop);
+      rest = std::min(2 * rest, kLongestRest);
+    }
+    Guarded([&] { return Leave(); }).IgnoreError();
+  }
+
+  template <typename Body>
+  static absl::Status Guarded(Body body) {
+    try {
+      return body();
+    } catch (const std::exception& error) {
+      return absl::InternalError(error.what());
+    }
+  }
+
+  absl::Status Step() {
+    // The lease comes second: if this process has been held up since the news came, it shows that.
+    absl::Status status = mirror_.Refresh(etcd_);
+    if (status.ok()) status = lease_.Tend(etcd_, mirror_.Find(nodes_folder_));
+    Look();
+    SYMM_RETURN_IF_ERROR(status);
+    if (Hear()) {
+      deadlines_changed_();
+      Look();
+    }
+
+    std::set<std::string> folders = {nodes_folder_};
+    std::vector<Writing> wanted;
+    for (auto& [name, topic] : topics_) {
+      if (topic.needs_folder()) folders.insert(topic.prefix());
+      topic.Want(wanted);
+    }
+    SYMM_RETURN_IF_ERROR(mirror_.Follow(etcd_, folders));
+    SYMM_RETURN_IF_ERROR(scribe_.Write(etcd_, lease_.id(), mirror_, wanted));
+
+    // Clients get half a lease to announce the groups that an earlier daemon's keys are for.
+    if (!sweep_at_.has_value()) sweep_at_ = Now() + lease_.length() / 2;
+    if (Now() < *sweep_at_ || awaits_clients_) return absl::OkStatus();
+    sweep_at_ = absl::InfiniteFuture();
+    return scribe_.Sweep(etcd_, lease_.id(), lease_.key());
+  }
+
+  void Look() {
+    const absl::Time now = Now();
+    Outlook outlook = registry_.Look(now);
+    awaits_clients_ = outlook.awaits_clients;
+    due_ = outlook.due;
+    for (const auto& [name, matter] : outlook.matters)
+      topics_.try_emplace(name, registry_, options_.prefix + "/groups/", node_, name);
+    for (auto& [name, topic] : topics_) topic.Update(std::move(outlook.matters[name]), now);
+    std::erase_if(topics_, [](const auto& entry) { return entry.second.idle(); });
+  }
+
+  bool Hear() {
+    if (const Folder* nodes = mirror_.Find(nodes_folder_)) roll_.Update(nodes_folder_, *nodes);
+    heard_at_ = Now();
+    const Topic::Bearings bearings{heard_at_ >= lease_.steady_from(),
+                                   [&](const std::string& node) { return roll_.IsLost(node); }};
+    bool news = false;
+    for (auto& [name, topic] : topics_) {
+      if (const Folder* folder = mirror_.Find(topic.prefix()))
+        news |= topic.Hear(*folder, bearings, heard_at_);
+    }
+    return news;
+  }
+
+  absl::Time Due() const {
+    absl::Time due = std::min(due_, lease_.renew_at());
+    if (heard_at_ < lease_.steady_from()) due = std::min(due, lease_.steady_from());
+    if (sweep_at_.has_value() && !awaits_clients_) due = std::min(due, *sweep_at_);
+    for (const auto& [name, topic] : topics_) due = std::min(due, topic.due());
+    return due;
+  }
+
+  // Any write may or may not have happened, and any change may have been missed.
+  void StartOver() {
+    etcd_.Disconnect();
+    mirror_.Reset();
+    lease_.Doubt();
+    scribe_.Doubt();
+    sweep_at_.reset();
+  }
+
+  // A warning is not repeated until all has been well in between.
+  void Warn(const std::string& sentence) {
+    if (warned_.size() < kMostWarnings && warned_.insert(sentence).second)
+      spdlog::warn("{}", sentence);
+  }
+
+  void Report(const absl::Status& status) {
+    if (!status.ok()) {
+      error_ = std::string(status.message());
+      Warn(error_);
+    } else if (!error_.empty() && mirror_.Find(nodes_folder_) != nullptr) {
+      error_.clear();
+      spdlog::info("this is node {}, using etcd at {}", node_, etcd_.endpoint().Text());
+    }
+    v1::NodesReply report;
+    report.set_node(node_);
+    report.set_endpoint(etcd_.endpoint().Text());
+    report.set_etcd_error(error_);
+    report.set_etcd_requests(etcd_.requests());
+    for (const auto& [name, info] : roll_.nodes()) *report.add_nodes() = info;
+    const auto ignored = [&](const std::string& sentence) {
+      if (report.unreadable_size() == kMostUnreadable) return;
+      report.add_unreadable(sentence);
+      Warn(sentence);
+    };
+    for (const auto& [name, topic] : topics_) {
+      for (const auto& [key, why] : topic.unreadable())
+        ignored(DescribeUnreadable(topic.prefix() + key, why));
+    }
+    for (const std::string& sentence : roll_.unreadable()) ignored(sentence);
+    if (error_.empty() && report.unreadable().empty()) warned_.clear();
+    registry_.NoteCluster(std::move(report));
+  }
+
+  // Keys that have not been swept may be those of groups that are still to be announced.
+  absl::Status Leave() {
+    Look();
+    const auto needed = [](const auto& entry) { return entry.second.needs_folder(); };
+    if (awaits_clients_ || std::ranges::any_of(topics_, needed) || !error_.empty())
+      return absl::OkStatus();
+    etcd_.Limit(absl::Seconds(1), {});
+    if (sweep_at_ != absl::InfiniteFuture()) {
+      SYMM_RETURN_IF_ERROR(scribe_.Write(etcd_, lease_.id(), mirror_, {}));
+      SYMM_ASSIGN_OR_RETURN(const pb::LeaseKeysResponse held, etcd_.KeysOf(lease_.id()));
+      if (held.keys_size() > 1) return absl::OkStatus();
+    }
+    return lease_.GiveUp(etcd_);
+  }
+
+  const ClusterOptions options_;
+  const std::string node_ = options_.NodeName();
+  const std::string nodes_folder_ = options_.prefix + "/nodes/";
+  Registry& registry_;
+  Bell& bell_;
+  const std::function<void()> deadlines_changed_;
+
+  Etcd etcd_;
+  Lease lease_;
+  Mirror mirror_;
+  Scribe scribe_;
+  Roll roll_;
+  std::map<QualifiedName, Topic> topics_;
+  bool awaits_clients_ = false;
+  absl::Time due_ = absl::InfiniteFuture();
+  absl::Time heard_at_;
+  std::optional<absl::Time> sweep_at_;  // Unset until it is in touch.
+  std::string error_ = Initially(options_).etcd_error();
+  std::set<std::string> warned_;
+  std::jthread thread_;
+};
+
+}  // namespace
+
+v1::NodesReply Cluster::Initially(const ClusterOptions& options) {
+  v1::NodesReply report;
+  if (options.endpoints.empty()) return report;
+  report.set_node(options.NodeName());
+  report.set_endpoint(options.endpoints.front().Text());
+  report.set_etcd_error("etcd has not answered yet");
+  return report;
+}
+
+std::unique_ptr<Cluster> Cluster::Start(const ClusterOptions& options,
+                                        const std::string& runtime_dir, Registry& registry,
+                                        Bell& bell, std::function<void()> deadlines_changed) {
+  if (options.endpoints.empty()) return nullptr;
+  return std::make_unique<RunningCluster>(options, runtime_dir, registry, bell,
+                                          std::move(deadlines_changed));
+}
+
+}  // namespace symm::daemon
