@@ -81,11 +81,17 @@ class RunningCluster final : public Cluster {
     SYMM_RETURN_IF_ERROR(mirror_.Follow(etcd_, folders));
     SYMM_RETURN_IF_ERROR(scribe_.Write(etcd_, lease_.id(), mirror_, wanted));
 
-    // Clients get half a lease to announce the groups that an earlier daemon's keys are for.
     if (!sweep_at_.has_value()) sweep_at_ = Now() + lease_.length() / 2;
-    if (Now() < *sweep_at_ || awaits_clients_) return absl::OkStatus();
+    if (Now() < SweepDue()) return absl::OkStatus();
     sweep_at_ = absl::InfiniteFuture();
     return scribe_.Sweep(etcd_, lease_.id(), lease_.key());
+  }
+
+  // Clients get half a lease to announce the groups that an earlier daemon's keys are for, and a
+  // whole one if some are known to be alive.
+  absl::Time SweepDue() const {
+    return sweep_at_.value_or(absl::InfiniteFuture()) +
+           (awaits_clients_ ? lease_.length() / 2 : absl::ZeroDuration());
   }
 
   void Look() {
@@ -100,23 +106,28 @@ class RunningCluster final : public Cluster {
   }
 
   bool Hear() {
-    if (const Folder* nodes = mirror_.Find(nodes_folder_)) roll_.Update(nodes_folder_, *nodes);
-    heard_at_ = Now();
-    const Topic::Bearings bearings{heard_at_ >= lease_.steady_from(),
-                                   [&](const std::string& node) { return roll_.IsLost(node); }};
+    const Folder* nodes = mirror_.Find(nodes_folder_);
+    if (nodes == nullptr) return false;
+    roll_.Update(nodes_folder_, *nodes);
+    const Topic::Bearings bearings{[&](const std::string& node) { return roll_.IsUp(node); },
+                                   lease_.length(), lease_.in_touch_since(), lease_.granted_at()};
     bool news = false;
     for (auto& [name, topic] : topics_) {
       if (const Folder* folder = mirror_.Find(topic.prefix()))
-        news |= topic.Hear(*folder, bearings, heard_at_);
+        news |= topic.Hear(*folder, bearings, Now());
     }
     return news;
   }
 
+  // While a folder is not current, its listing is what rings the bell.
   absl::Time Due() const {
     absl::Time due = std::min(due_, lease_.renew_at());
-    if (heard_at_ < lease_.steady_from()) due = std::min(due, lease_.steady_from());
-    if (sweep_at_.has_value() && !awaits_clients_) due = std::min(due, *sweep_at_);
-    for (const auto& [name, topic] : topics_) due = std::min(due, topic.due());
+    due = std::min(due, SweepDue());
+    for (const auto& [name, topic] : topics_) {
+      due = std::min(due, topic.due());
+      if (mirror_.Find(nodes_folder_) != nullptr && mirror_.Find(topic.prefix()) != nullptr)
+        due = std::min(due, topic.hearing_due());
+    }
     return due;
   }
 
@@ -193,7 +204,6 @@ class RunningCluster final : public Cluster {
   std::map<QualifiedName, Topic> topics_;
   bool awaits_clients_ = false;
   absl::Time due_ = absl::InfiniteFuture();
-  absl::Time heard_at_;
   std::optional<absl::Time> sweep_at_;  // Unset until it is in touch.
   std::string error_ = Initially(options_).etcd_error();
   std::set<std::string> warned_;

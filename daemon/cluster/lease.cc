@@ -46,7 +46,7 @@ void Lease::NoteContact(const pb::LeaseResponse& response) {
   const absl::Time now = Now();
   length_ = absl::Seconds(response.ttl());
   // A node that renews four times a lease loses it only to an outage of three quarters of one.
-  if (now - last_contact_ > length_ * 5 / 8) steady_from_ = now + length_;
+  if (now - last_contact_ > length_ * 5 / 8) in_touch_since_ = now;
   last_contact_ = now;
   renew_at_ = now + length_ / 4;
 }
@@ -75,6 +75,7 @@ absl::Status Lease::Claim(Etcd& etcd) {
   if (id_ == 0) {
     SYMM_ASSIGN_OR_RETURN(const pb::LeaseResponse granted, etcd.Grant(asked_));
     id_ = granted.id();
+    granted_at_ = Now();
     NoteContact(granted);
   }
   record_.set_lease_seconds(absl::ToInt64Seconds(length_));

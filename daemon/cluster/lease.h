@@ -28,9 +28,10 @@ class Lease {
   const std::string& key() const { return key_; }
   absl::Duration length() const { return length_; }
   absl::Time renew_at() const { return renew_at_; }
-  // Before this, another node's keys may be missing only because etcd has been away: this one has
-  // been out of touch, and the other may need as long again to come back.
-  absl::Time steady_from() const { return steady_from_; }
+  // With no gap so long that, if etcd was the cause, other nodes' leases may have ended in it.
+  absl::Time in_touch_since() const { return in_touch_since_; }
+  // When the node last needed a new lease. Long ago if it has only ever taken one over.
+  absl::Time granted_at() const { return granted_at_; }
 
  private:
   absl::Status Renew(Etcd& etcd);
@@ -46,7 +47,8 @@ class Lease {
   int64_t claimed_at_ = 0;  // A revision; 0 without the name.
   absl::Time renew_at_ = absl::InfinitePast();
   absl::Time last_contact_ = absl::InfinitePast();
-  absl::Time steady_from_ = absl::InfiniteFuture();
+  absl::Time granted_at_ = absl::InfinitePast();
+  absl::Time in_touch_since_ = absl::InfiniteFuture();
 };
 
 // The error follows "it".

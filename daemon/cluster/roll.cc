@@ -55,9 +55,9 @@ void Roll::Update(const std::string& prefix, const Folder& folder) {
   }
 }
 
-bool Roll::IsLost(const std::string& node) const {
+bool Roll::IsUp(const std::string& node) const {
   const auto found = nodes_.find(node);
-  return found != nodes_.end() && found->second.state() == kLost;
+  return found != nodes_.end() && found->second.state() != kLost;
 }
 
 }  // namespace symm::daemon

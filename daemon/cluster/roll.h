@@ -17,7 +17,7 @@ class Roll {
   // `prefix` is the folder's.
   void Update(const std::string& prefix, const Folder& folder);
 
-  bool IsLost(const std::string& node) const;
+  bool IsUp(const std::string& node) const;
   const std::map<std::string, v1::NodeInfo>& nodes() const { return nodes_; }
   const std::vector<std::string>& unreadable() const { return unreadable_; }
 

@@ -31,7 +31,10 @@ void Topic::Update(Outlook::Matter matter, absl::Time now) {
     Membership& group = known != before.end()
                             ? groups_.insert(before.extract(known)).position->second
                             : groups_[TagOf(state.secret)];
-    if (group.key.empty()) group.key = KeyOf(state.secret);
+    if (group.key.empty()) {
+      group.key = KeyOf(state.secret);
+      if (!state.recovered) group.founded = group.vouched_at = now;
+    }
     group.state = std::move(state);
   }
   UpdateJoin(matter, now);
@@ -39,12 +42,13 @@ void Topic::Update(Outlook::Matter matter, absl::Time now) {
 
 bool Topic::Hear(const Folder& folder, const Bearings& bearings, absl::Time now) {
   Read(folder);
+  verdict_due_ = absl::InfiniteFuture();
   bool news = posted_.attempt() != 0 &&
               (AdoptCharter(now) || HearRefusals(bearings, now) || HearApplications(now));
   for (auto& [tag, group] : groups_) {
     // After news, what the registry last said of the peers is out of date.
-    news |= HearShares(tag, group, folder, now) ||
-            NoticeAbsences(tag, group, folder, bearings.steady, now);
+    news |=
+        HearShares(tag, group, folder, now) || NoticeAbsences(tag, group, folder, bearings, now);
   }
   return news;
 }
@@ -89,6 +93,7 @@ void Topic::Read(const Folder& folder) {
     if (now != folder.entries.end() && now->second.revision == revision) return false;
     if (name.ends_with("/join")) applications_.erase(name.substr(0, name.rfind('/')));
     charters_.erase(name);
+    declined_.erase(name);
     unreadable_.erase(name);
     return true;
   });
@@ -117,7 +122,7 @@ void Topic::Read(const Folder& folder) {
 bool Topic::HearShares(const std::string& tag, Membership& group, const Folder& folder,
                        absl::Time now) {
   std::multimap<int64_t, Shares::value_type> by_age;
-  for (const auto& [node, heard] : group.state.peers) {
+  for (const auto& [node, peer] : group.state.peers) {
     const auto entry = folder.entries.find(absl::StrCat(node, "/group-", tag));
     if (entry == folder.entries.end()) continue;
     const int64_t revision = entry->second.revision;
@@ -134,22 +139,51 @@ bool Topic::HearShares(const std::string& tag, Membership& group, const Folder& 
   return true;
 }
 
-bool Topic::NoticeAbsences(const std::string& tag, const Membership& group, const Folder& folder,
-                           bool steady, absl::Time now) {
-  bool any = false;
-  for (const auto& [node, heard] : group.state.peers) {
-    if (folder.entries.contains(absl::StrCat(node, "/group-", tag))) continue;
-    if (!heard && ApplicationFor(group.state.roster, node) != nullptr) continue;
-    const bool withdrew = !heard && !group.state.recovered;
-    if (!steady && !withdrew && !group.state.finished) continue;
-    registry_.GiveUpOnNode(
-        {group.state.id, name_.space}, node,
-        withdrew ? "stopped waiting just as the group formed"
-                 : "is lost: its lease in etcd ended, or its ranks ended while its symmd was away",
-        now);
-    any = true;
+std::optional<NodeFate> Topic::FateOf(const std::string& node, Membership& group,
+                                      const Bearings& bearings, absl::Time now) {
+  // The end of a lease reaches this folder and that of the nodes at once, but not in one message.
+  constexpr absl::Duration kSkew = absl::Milliseconds(200);
+  const auto passed = [&](absl::Time time) {
+    if (now < time) verdict_due_ = std::min(verdict_due_, time);
+    return now >= time;
+  };
+  const Outlook::Peer& peer = group.state.peers.at(node);
+  if (!peer.heard && !group.state.recovered) return NodeFate::kWithdrew;
+  // After an outage every lease may have ended, and each node gets the length of one to come back.
+  if (group.founded < bearings.in_touch_since && !passed(bearings.in_touch_since + bearings.lease))
+    return std::nullopt;
+
+  if (!bearings.is_up(node)) {
+    group.missing.erase(node);
+    return peer.given_up ? std::nullopt : std::optional(NodeFate::kSilent);
   }
-  return any;
+  const absl::Time missing = group.missing.emplace(node, now).first->second;
+  if (!peer.given_up && !group.state.finished)
+    return bearings.granted_at > group.vouched_at ? NodeFate::kWentOn : NodeFate::kSilent;
+  // The node whose rank is the last to go takes its key away without a word. One that is back from
+  // being lost may yet hear from its ranks.
+  if (!passed(missing + (peer.given_up ? bearings.lease : kSkew))) return std::nullopt;
+  return NodeFate::kFinished;
+}
+
+bool Topic::NoticeAbsences(const std::string& tag, Membership& group, const Folder& folder,
+                           const Bearings& bearings, absl::Time now) {
+  bool news = false;
+  bool all_there = true;
+  for (const auto& [node, peer] : group.state.peers) {
+    if (folder.entries.contains(absl::StrCat(node, "/group-", tag)) ||
+        (!peer.heard && ApplicationFor(group.state.roster, node) != nullptr)) {
+      group.missing.erase(node);
+      continue;
+    }
+    all_there &= peer.given_up;
+    if (const std::optional<NodeFate> fate = FateOf(node, group, bearings, now)) {
+      registry_.NoteFate({group.state.id, name_.space}, node, *fate, now);
+      news = true;
+    }
+  }
+  if (all_there) group.vouched_at = now;
+  return news;
 }
 
 }  // namespace symm::daemon

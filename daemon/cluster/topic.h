@@ -28,8 +28,10 @@ class Topic {
 
   // What is known of the nodes' leases.
   struct Bearings {
-    bool steady;  // Whether a missing key means that its node has gone.
-    std::function<bool(const std::string& node)> is_lost;
+    std::function<bool(const std::string& node)> is_up;
+    absl::Duration lease;
+    absl::Time in_touch_since;  // With no gap that another node's lease could have ended in.
+    absl::Time granted_at;      // When this node last needed a new lease.
   };
 
   Topic(Registry& registry, const std::string& root, std::string node, QualifiedName name);
@@ -44,7 +46,9 @@ class Topic {
   const std::string& prefix() const { return prefix_; }
   bool needs_folder() const { return posted_.attempt() != 0 || refusal_ || !groups_.empty(); }
   bool idle() const { return !needs_folder() && !join_.has_value(); }
+  // When to call Update, and Hear, even if nothing has changed.
   absl::Time due() const { return due_; }
+  absl::Time hearing_due() const { return verdict_due_; }
   const std::map<std::string, std::string>& unreadable() const { return unreadable_; }
 
  private:
@@ -57,6 +61,9 @@ class Topic {
     Outlook::Membership state;
     std::string key;
     std::map<std::string, int64_t> heard;  // The revision of each node's share.
+    absl::Time founded = absl::InfinitePast();
+    absl::Time vouched_at = absl::InfinitePast();  // When the others last all counted this node in.
+    std::map<std::string, absl::Time> missing;     // Since when a node is up, and has no share.
   };
   // A charter of this node's.
   struct Draft {
@@ -79,8 +86,11 @@ class Topic {
               google::protobuf::Message& message);
   void Read(const Folder& folder);
   bool HearShares(const std::string& tag, Membership& group, const Folder& folder, absl::Time now);
-  bool NoticeAbsences(const std::string& tag, const Membership& group, const Folder& folder,
-                      bool steady, absl::Time now);
+  // Empty while it is too early to say.
+  std::optional<NodeFate> FateOf(const std::string& node, Membership& group,
+                                 const Bearings& bearings, absl::Time now);
+  bool NoticeAbsences(const std::string& tag, Membership& group, const Folder& folder,
+                      const Bearings& bearings, absl::Time now);
 
   // ---- topic_joins.cc ----
 
@@ -99,6 +109,7 @@ class Topic {
   const std::string prefix_;
   const KeyPair pair_;
   absl::Time due_ = absl::InfiniteFuture();
+  absl::Time verdict_due_ = absl::InfiniteFuture();  // On a node that has no share.
 
   std::optional<Outlook::Join> join_;
   v1::Application posted_;
@@ -114,7 +125,8 @@ class Topic {
 
   std::map<std::string, int64_t> read_;                          // Revisions, by name.
   std::map<std::string, Parsed<v1::Application>> applications_;  // By node, but for this one.
-  std::map<std::string, v1::Charter> charters_;                  // By name, as are the problems.
+  std::map<std::string, v1::Charter> charters_;                  // By name, as are the rest.
+  std::map<std::string, uint64_t> declined_;  // The edition that each could not be adopted for.
   std::map<std::string, std::string> unreadable_;
 };
 

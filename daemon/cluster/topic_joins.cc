@@ -70,6 +70,7 @@ const v1::Application* Topic::ApplicationFor(const v1::Charter& roster,
 
 bool Topic::AdoptCharter(absl::Time now) {
   for (const auto& [name, charter] : charters_) {
+    if (std::exchange(declined_[name], edition_) == edition_) continue;
     const std::string tag = name.substr(name.rfind('-') + 1);
     for (const v1::Charter::Invitation& invitation : charter.invitations()) {
       if (groups_.contains(tag) || invitation.public_key() != pair_.public_key()) continue;
@@ -92,7 +93,8 @@ bool Topic::HearRefusals(const Bearings& bearings, absl::Time now) {
       cause.Update(FromProto(refusal.cause()));
   }
   for (const auto& [node, attempt] : met_) {
-    if (bearings.steady && bearings.is_lost(node))
+    if (now >= bearings.in_touch_since + bearings.lease && !bearings.is_up(node) &&
+        !applications_.contains(node) && !spent_.contains(attempt))
       cause.Update(absl::AbortedError("node " + node + " was lost while its ranks waited to join"));
   }
   if (!cause.ok()) registry_.RefuseJoin(name_, posted_.attempt(), cause, now);
@@ -159,9 +161,9 @@ void Topic::ReviseDrafts() {
   for (const auto& [tag, group] : groups_) {
     std::set<std::string> waiting;
     bool uninvited = false;
-    for (const auto& [node, heard] : group.state.peers) {
+    for (const auto& [node, peer] : group.state.peers) {
       const v1::Application* application =
-          heard ? nullptr : ApplicationFor(group.state.roster, node);
+          peer.heard ? nullptr : ApplicationFor(group.state.roster, node);
       if (application == nullptr) continue;
       waiting.insert(application->public_key());
       uninvited |= std::ranges::none_of(charters_, [&, &tag = tag](const auto& entry) {

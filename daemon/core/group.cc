@@ -58,7 +58,10 @@ absl::Status Group::CheckRoomToOffer(uint64_t number) const {
 void Group::ResumeOffers(const Obstacle& obstacle, absl::Time now, Outbox& outbox) {
   held_back_.remove_if([&](PendingOffer& offer) {
     // One that was confirmed before a restart has been past this.
-    offer.obstacle = broken_.ok() && !offer.request.confirmed() ? obstacle(offer.request) : "";
+    const absl::StatusOr<std::string> found =
+        broken_.ok() && !offer.request.confirmed() ? obstacle(offer.request) : "";
+    if (!found.ok()) ToProto(found.status(), offer.request.mutable_error());
+    offer.obstacle = found.value_or("");
     if (!offer.obstacle.empty()) {
       if (now < offer.deadline()) return false;
       ToProto(absl::DeadlineExceededError(offer.obstacle + "; end it, or use a new buffer"),
@@ -226,13 +229,22 @@ void Group::Release(int rank, uint64_t number) {
 }
 
 bool Group::Retired(uint64_t number) const {
+  const auto holds = [&](const Member& member) {
+    return IsStranded(member) && !span_->peers.at(member.seat.node()).released.Contains(number);
+  };
+  return Abandoned(number) && std::ranges::none_of(members_, holds);
+}
+
+bool Group::Abandoned(uint64_t number) const {
   const auto open = rendezvous_.find(number);
-  if (windows_.contains(number) || (open != rendezvous_.end() && !open->second.failed()))
-    return false;
+  if (open != rendezvous_.end() && !open->second.failed()) return false;
   if (span_ != nullptr && !AllPeersHave(&Span::Peer::released, number)) return false;
+  const auto window = windows_.find(number);
   // After a restart, a rank may hold a window of which the daemon has not been told.
   return std::ranges::none_of(members_, [&](const Member& member) {
-    return member.unknown() ||
+    return (window != windows_.end() && window->second.holders[member.rank] &&
+            !IsStranded(member)) ||
+           member.unknown() ||
            (member.testimony != nullptr && member.testimony->pinned.contains(number));
   });
 }

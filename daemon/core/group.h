@@ -37,8 +37,8 @@ class Group {
     bool recovered = false;  // From an earlier daemon.
   };
 
-  // Why an offer must wait, or nothing if it need not.
-  using Obstacle = std::function<std::string(const v1::RendezvousRequest&)>;
+  // Why an offer must wait, or nothing if it need not. An error if waiting would be no use.
+  using Obstacle = std::function<absl::StatusOr<std::string>(const v1::RendezvousRequest&)>;
 
   // `members` is in rank order. `last_window_id` must outlive it.
   Group(Identity identity, std::vector<Member> members, uint64_t& last_window_id);
@@ -69,6 +69,8 @@ class Group {
   void Release(int rank, uint64_t number);
   // Whether no member can still touch the memory offered in that rendezvous.
   bool Retired(uint64_t number) const;
+  // The same, leaving out the ranks that are stranded.
+  bool Abandoned(uint64_t number) const;
 
   // Tells every member's kernels, through its status page, and fails the set-ups under way. A rank
   // that lingers holds its windows until Detach.
@@ -109,8 +111,9 @@ class Group {
   // Lowers `due` to when time alone could change the result.
   v1::Share Share(absl::Time now, absl::Time& due);
   Sequel HearFromNodes(const Shares& shares, absl::Time now, Outbox& outbox);
-  // Counts that node's ranks as lost. `why` follows its name.
-  void GiveUpOnNode(const std::string& node, const std::string& why, Outbox& outbox);
+  void NoteFate(const std::string& node, NodeFate fate, Outbox& outbox);
+  // Whether it is on a lost node, of which nobody can tell whether it still runs.
+  bool IsStranded(const Member& member) const;
   // Whether any of its ranks can still touch their peers' memory.
   bool Attached(const Span::Peer& peer) const;
   bool FinishedHere() const;
@@ -163,6 +166,7 @@ class Group {
   v1::Share::Split WishesIn(uint64_t number, const SplitGathering& split) const;
   // Whether another node has finished that split with an earlier daemon of this one.
   bool MissedSplit(uint64_t number) const;
+  // Leaves out those that have been given up.
   bool AllPeersHave(Numbers Span::Peer::* set, uint64_t number) const;
   Numbers Released() const;
   void ShareSetUps(absl::Time now, absl::Time& due, v1::Share& share) const;
@@ -172,7 +176,9 @@ class Group {
   void FailMissedSetUps(Outbox& outbox);
   void HearFates(const std::string& node, const v1::Share& share, Outbox& outbox);
   void Exclude(int rank, Outbox& outbox);
-  void Drop(const Span::Peer& peer, Outbox& outbox);
+  void StandDown(const std::string& node, Outbox& outbox);
+  // Counts that node's ranks as lost. `why` follows its name.
+  void Strand(const std::string& node, const std::string& why, Outbox& outbox);
 
   Identity identity_;
   std::vector<Member> members_;

@@ -21,7 +21,7 @@ Group::Sequel Group::HearFromNodes(const Shares& shares, absl::Time now, Outbox&
     if (found == span_->peers.end() || !Attached(found->second)) continue;
     Span::Peer& peer = found->second;
     if (const absl::Status valid = Validate(share, peer.ranks, members_.size()); !valid.ok()) {
-      GiveUpOnNode(node, absl::StrFormat("sent what makes no sense: %s", valid.message()), outbox);
+      Strand(node, absl::StrFormat("sent what makes no sense: %s", valid.message()), outbox);
       continue;
     }
     taken.push_back(&entry);
@@ -129,21 +129,10 @@ void Group::FailMissedSetUps(Outbox& outbox) {
 }
 
 void Group::HearFates(const std::string& node, const v1::Share& share, Outbox& outbox) {
-  if (!Attached(span_->peers.at(node))) return;
-  if (std::ranges::count(share.given_up(), span_->node) > 0) {
-    // The others may have regrouped already, so this node's ranks must not.
-    const auto own = std::ranges::find(members_, false, &Member::remote);
-    span_->loss = "node " + node + " gave this node up for lost, when its lease ended";
-    Abort(abi::AbortWord::kToRegroup | (span_->peers.at(node).ranks.front() + 1) |
-              ((own->rank + 1) << 8),
-          outbox);
-    for (const Member& member : members_) {
-      if (!member.remote) Exclude(member.rank, outbox);
-    }
-    for (const auto& [other, peer] : span_->peers) Drop(peer, outbox);
-    return;
-  }
-  if (share.has_out_of_step()) Break(FromProto(share.out_of_step()), outbox);
+  const bool estranged = std::ranges::count(share.given_up(), span_->node) > 0;
+  const bool heeded = !estranged && !span_->given_up.contains(node);
+  if (estranged && !span_->given_up.contains(node)) StandDown(node, outbox);
+  if (heeded && share.has_out_of_step()) Break(FromProto(share.out_of_step()), outbox);
   for (const v1::Share::Departure& departure : share.departures()) {
     const Member& member = members_[departure.rank()];
     if (!member.gone()) {
@@ -152,34 +141,65 @@ void Group::HearFates(const std::string& node, const v1::Share& share, Outbox& o
     }
     if (member.lingering && !departure.lingering()) Detach(member.rank);
   }
+  if (!heeded) return;
   for (const std::string& other : share.given_up())
-    GiveUpOnNode(other, "was given up by node " + node + ", when its lease ended", outbox);
+    Strand(other, "is lost, says node " + node, outbox);
   for (const int rank : share.excluded()) Exclude(rank, outbox);
   if (share.abort() != 0) Abort(share.abort(), outbox);
 }
 
-void Group::GiveUpOnNode(const std::string& node, const std::string& why, Outbox& outbox) {
+void Group::NoteFate(const std::string& node, NodeFate fate, Outbox& outbox) {
   const auto peer = span_->peers.find(node);
   if (peer == span_->peers.end() || !Attached(peer->second)) return;
-  // The node whose rank is the last to go takes its key away without a word.
-  for (const int rank : peer->second.ranks) members_[rank].said_to_have_left |= FinishedHere();
-  const auto lost = [&](int rank) {
-    return !members_[rank].gone() && !members_[rank].said_to_have_left;
-  };
-  if (std::ranges::any_of(peer->second.ranks, lost)) {
-    const std::string sentence = "node " + node + " " + why;
-    span_->given_up.insert(node);
-    if (span_->loss.empty()) span_->loss = sentence;
-    Break(absl::AbortedError(sentence + "; it had " + RankList(peer->second.ranks)), outbox);
+  if (fate == NodeFate::kWentOn) StandDown(node, outbox);
+  if (fate == NodeFate::kSilent || fate == NodeFate::kWentOn) {
+    Strand(node, "is lost: its lease in etcd ended, or its ranks ended while its symmd was away",
+           outbox);
+    return;
   }
-  Drop(peer->second, outbox);
+  if (fate == NodeFate::kWithdrew && !FinishedHere())
+    Strand(node, "stopped waiting just as the group formed", outbox);
+  for (const int rank : peer->second.ranks) {
+    if (!members_[rank].gone()) Depart(rank, MemberState::kLeft, /*lingers=*/false, outbox);
+    Detach(rank);
+  }
 }
 
-void Group::Drop(const Span::Peer& peer, Outbox& outbox) {
-  for (const int rank : peer.ranks) {
-    if (!members_[rank].gone()) GiveUpOn(rank, outbox);
-    if (members_[rank].lingering) Detach(rank);
+// The others may have regrouped already, so this node's ranks must not.
+void Group::StandDown(const std::string& node, Outbox& outbox) {
+  if (FinishedHere()) return;
+  const auto own = std::ranges::find(members_, false, &Member::remote);
+  span_->loss = "node " + node + " has given this node up for lost";
+  Abort(abi::AbortWord::kToRegroup | (span_->peers.at(node).ranks.front() + 1) |
+            ((own->rank + 1) << 8),
+        outbox);
+  for (const Member& member : members_) {
+    if (!member.remote) Exclude(member.rank, outbox);
   }
+}
+
+// A node that has only lost etcd still reaches this one's memory, so its ranks linger.
+void Group::Strand(const std::string& node, const std::string& why, Outbox& outbox) {
+  const auto peer = span_->peers.find(node);
+  if (peer == span_->peers.end() || !Attached(peer->second) ||
+      !span_->given_up.insert(node).second) {
+    return;
+  }
+  const std::string sentence = "node " + node + " " + why;
+  for (const int rank : peer->second.ranks) {
+    if (members_[rank].gone()) continue;
+    if (members_[rank].said_to_have_left) {
+      GiveUpOn(rank, outbox);
+      continue;
+    }
+    if (span_->loss.empty()) span_->loss = sentence;
+    Break(absl::AbortedError(sentence + "; it had " + RankList(peer->second.ranks)), outbox);
+    Depart(rank, MemberState::kLost, /*lingers=*/true, outbox);
+  }
+}
+
+bool Group::IsStranded(const Member& member) const {
+  return member.remote && member.lingering && span_->given_up.contains(member.seat.node());
 }
 
 void Group::NoteHolders(uint64_t number, Window& window) const {

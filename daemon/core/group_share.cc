@@ -18,7 +18,8 @@ bool Group::FinishedHere() const {
 
 bool Group::AllPeersHave(Numbers Span::Peer::* set, uint64_t number) const {
   return std::ranges::all_of(span_->peers, [&](const auto& entry) {
-    return (entry.second.*set).Contains(number) || !Attached(entry.second);
+    return (entry.second.*set).Contains(number) || !Attached(entry.second) ||
+           span_->given_up.contains(entry.first);
   });
 }
 

@@ -23,15 +23,18 @@ struct Outlook {
     uint64_t attempt;
     absl::Status cause;
   };
+  struct Peer {
+    bool heard;
+    bool given_up;
+  };
   struct Membership {
     uint64_t id;
     std::string secret;
     v1::Charter roster;  // With no key and no invitations.
     v1::Share share;
-    // The nodes whose ranks have not all gone, and whether each has been heard from.
-    std::map<std::string, bool> peers;
-    bool recovered;  // From an earlier daemon.
-    bool finished;   // This node's ranks have all gone.
+    std::map<std::string, Peer> peers;  // The nodes whose ranks may still touch shared memory.
+    bool recovered;                     // From an earlier daemon.
+    bool finished;                      // This node's ranks have all gone.
   };
   // All that goes by one name.
   struct Matter {

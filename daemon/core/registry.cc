@@ -198,11 +198,16 @@ void Registry::Watch(ClientId client, const v1::WatchRequest& request, absl::Tim
   }
 }
 
-// While a rank is unknown, those that have left need the group to tell them what is still in use.
+// While a rank is unknown or stranded, those that have left need the group to tell them what is
+// still in use.
 bool Registry::IsOver(const Group& group) const {
   const auto any = [&](auto test) { return std::ranges::any_of(group.members(), test); };
-  if (any([](const Member& member) { return member.present() || member.lingering; })) return false;
-  return !any(&Member::unknown) ||
+  const auto in_doubt = [&](const Member& member) {
+    return member.unknown() || group.IsStranded(member);
+  };
+  if (any([&](const Member& member) { return member.attached() && !in_doubt(member); }))
+    return false;
+  return !any(in_doubt) ||
          !any([&](const Member& member) { return state_.clients.contains(member.client); });
 }
 

@@ -125,8 +125,7 @@ class Registry {
   bool Adopt(const QualifiedName& name, const v1::Charter& charter, const std::string& secret,
              absl::Time now);
   void HearFromNodes(const GroupKey& key, const Shares& shares, absl::Time now);
-  void GiveUpOnNode(const GroupKey& key, const std::string& node, const std::string& why,
-                    absl::Time now);
+  void NoteFate(const GroupKey& key, const std::string& node, NodeFate fate, absl::Time now);
 
  private:
   class Transaction;

@@ -39,7 +39,8 @@ Outlook::Membership MembershipOf(Group& group, absl::Time now, absl::Time& due) 
     *membership.roster.add_devices() = member.device;
   }
   for (const auto& [node, peer] : group.span()->peers) {
-    if (group.Attached(peer)) membership.peers.emplace(node, peer.heard);
+    if (group.Attached(peer))
+      membership.peers[node] = {peer.heard, group.span()->given_up.contains(node)};
   }
   return membership;
 }
@@ -220,12 +221,12 @@ void Registry::HearFromNodes(const GroupKey& key, const Shares& shares, absl::Ti
   for (const MulticastOrder& order : sequel.orders) state_.hooks.make_multicast(order);
 }
 
-void Registry::GiveUpOnNode(const GroupKey& key, const std::string& node, const std::string& why,
-                            absl::Time now) {
+void Registry::NoteFate(const GroupKey& key, const std::string& node, NodeFate fate,
+                        absl::Time now) {
   Transaction transaction(*this);
   const auto found = state_.groups.find(key);
   if (found == state_.groups.end() || found->second.span() == nullptr) return;
-  found->second.GiveUpOnNode(node, why, transaction.outbox());
+  found->second.NoteFate(node, fate, transaction.outbox());
   Tidy(now, transaction.outbox());
 }
 

@@ -29,7 +29,7 @@ absl::Status CheckHostMemory(const PendingOffer& pending) {
 
 // A mapping cannot be revoked, so a rank that the others have given up on keeps its access.
 Group::Obstacle Registry::ObstacleIn(const Namespace& space) const {
-  return [this, space](const v1::RendezvousRequest& request) -> std::string {
+  return [this, space](const v1::RendezvousRequest& request) -> absl::StatusOr<std::string> {
     if (request.has_error()) return "";
     GroupKey key{0, space};
     for (const uint64_t id : request.earlier_groups()) {
@@ -39,6 +39,12 @@ Group::Obstacle Registry::ObstacleIn(const Namespace& space) const {
       for (const Member& member : found->second.members()) {
         if (!member.attached() || !(member.lingering || member.excluded)) continue;
         const Group::Identity& identity = found->second.identity();
+        if (found->second.IsStranded(member)) {
+          return Error(absl::StatusCode::kUnavailable,
+                       "%s of generation %d of %s is on a lost node, and may still write to the "
+                       "buffer; use a new one",
+                       member.Label(), identity.generation, Quote(identity.name));
+        }
         return absl::StrFormat(
             "%s of generation %d of %s has not exited, and can still write to the buffer",
             member.Label(), identity.generation, Quote(identity.name));
@@ -127,6 +133,7 @@ absl::StatusOr<v1::ReleaseReply> Registry::Release(ClientId client,
     const auto group =
         state_.groups.find({item.member().group_id(), state_.clients.at(client).space});
     reply.add_retired(group == state_.groups.end() || group->second.Retired(item.number()));
+    reply.add_abandoned(group == state_.groups.end() || group->second.Abandoned(item.number()));
   }
   return reply;
 }

@@ -49,6 +49,14 @@ struct Span {
   std::string loss;  // A sentence on the first node that was lost.
 };
 
+// What has become of a node that has no key in a group.
+enum class NodeFate : uint8_t {
+  kWithdrew,  // It never took its seats.
+  kSilent,    // Its ranks count as lost, but may be running.
+  kWentOn,    // The same, and it did so while this node had no lease.
+  kFinished,  // Its daemon is up, and knows of no rank.
+};
+
 // Shares, in the order in which they were written, each with its node's name.
 using Shares = std::vector<std::pair<std::string, v1::Share>>;
 

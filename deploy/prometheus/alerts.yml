@@ -62,3 +62,11 @@ groups:
         annotations:
           summary: "New groups on {{ $labels.instance }} go without multicast"
           description: "Raise multicast-slots if the node has more."
+
+      - alert: SymmEtcdUnreachable
+        expr: symm_etcd_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "symmd on {{ $labels.instance }} is out of touch with etcd"
+          description: "Its ranks cannot join those of other nodes. `symmctl nodes` says why."

@@ -34,6 +34,22 @@ TEST(Etcd, IsNotNeeded) {
   EXPECT_THAT(outcome.output, HasSubstr("stands alone"));
 }
 
+TEST(Etcd, ShowsInTheMetrics) {
+  const EtcdServer etcd;
+  const Rack rack(etcd, 1, {"--metrics-address", EtcdServer::Host() + ":9477"});
+  const auto page = [] {
+    return RunToEnd(
+               {"bash", "-c",
+                "exec 3<>/dev/tcp/$0/9477; printf 'GET /metrics HTTP/1.0\\r\\n\\r\\n' >&3; cat <&3",
+                EtcdServer::Host()})
+        .output;
+  };
+  EXPECT_THAT(page(),
+              AllOf(HasSubstr("\nsymm_etcd_up 1\n"), HasSubstr("symm_nodes{state=\"up\"} 1\n")));
+  etcd.member(0).Signal(SIGKILL);
+  EXPECT_TRUE(ComesToSay(page, "\nsymm_etcd_up 0\n"));
+}
+
 TEST(Etcd, SettingsAreCheckedAtOnce) {
   const auto check = [](Flags flags) {
     flags.insert(flags.begin(), {Program("symmd"), "--check-config", "--config", "/dev/null"});

@@ -84,12 +84,15 @@ TEST(EtcdOutage, ThatOutlastsEveryLeaseDisturbsNoGroup) {
   Rack rack(etcd, 2, ShortLease());
   const Ranks job =
       rack.Start({0, 1}, {"join", "hold=1", "sum=20", "hold=2", "window=2", "hold=3", "sum=1"});
+  const Ranks ending = rack.Start({0, 1}, {"join", "hold"}, "ending");
   job.Held(1);
+  ending.Held();
   const std::string leases = etcd.Ctl({"lease", "list"});
   etcd.member(0).Signal(SIGSTOP);
   EXPECT_TRUE(ComesToList(rack, 0, {"nodes"}, "no answer within"));
   job.Resume();
   EXPECT_THAT(job.Held(2), Each(HasSubstr("sum=20: ok")));
+  ending[0].Signal(SIGUSR1);
   EXPECT_THAT(rack.Start({1, 1}, {"join", "window=2"}, "local").Finish(),
               Each("join: multicast\nwindow=2: multicast\n"));
   EXPECT_THAT(rack.Start({0, 1}, {"join"}, "new", {{"SYMM_TIMEOUT", "5s"}}).Finish(),
@@ -100,6 +103,8 @@ TEST(EtcdOutage, ThatOutlastsEveryLeaseDisturbsNoGroup) {
   EXPECT_THAT(job.Held(3), Each(HasSubstr("window=2: multicast")));
   EXPECT_TRUE(rack.Meets());
   EXPECT_NE(etcd.Ctl({"lease", "list"}), leases);
+  EXPECT_TRUE(ComesToList(rack, 1, {"groups"}, "active 1; left 0"));
+  ending.Resume();
   job.Resume();
   EXPECT_THAT(job.Finish(), Each(EndsWith("sum=1: ok\n")));
   ExpectNoKeyLeft(etcd, rack, {0, 1});
@@ -122,25 +127,58 @@ class CutOff : public ::testing::Test {
 TEST_F(CutOff, ANodeIsLostWhenItsLeaseEndsAndLearnsSoWhenItReturns) {
   AddNodes("4s");
   Ranks job;
-  for (const int rank : {0, 1})
-    job.Append(rack_.StartRank(rank, 0, rank, 3, {"join", "sum=1", "shrink", "sum=1", "hold"}));
-  job.Append(rack_.StartRank(2, 0, 2, 3, {"join", "hold", "shrink"}));
+  for (const int rank : {0, 1}) {
+    job.Append(rack_.StartRank(rank, 0, rank, 3,
+                               {"join", "share", "window", "sum=1", "release", "shrink", "share",
+                                "window", "hold=1", "share", "hold=2"}));
+  }
+  job.Append(rack_.StartRank(2, 0, 2, 3, {"join", "share", "window", "hold=1", "shrink"}));
   ASSERT_TRUE(job[2].Prints("holding"));
   ASSERT_TRUE(ComesToList(rack_, 0, {"groups"}, "not reached all_reduce"));
+  const auto segments = [&] { return CountMappings(job[0].pid(), "simulated-memory"); };
   gateway_.Signal(SIGSTOP);
+  const std::vector<std::string> outputs = job.Held(1);
   for (const int rank : {0, 1}) {
-    EXPECT_TRUE(job[rank].Prints("from 0 1\nsum=1: ok")) << job[rank].output();
-    EXPECT_THAT(job[rank].output(), HasSubstr("rank 2 died"));
+    EXPECT_THAT(outputs[rank],
+                AllOf(HasSubstr("rank 2 died"), HasSubstr("generation 2, from 0 1\n"),
+                      HasSubstr("may still write to the buffer; use a new one\nwindow: unicast")));
   }
+  // Each has a header and its memory mapped. Scratch, pads and a window of two ranks are six; the
+  // old scratch and window have gone, and the buffer that the rank kept is the seventh.
+  EXPECT_TRUE(Eventually([&] { return segments() == 14; })) << segments();
   EXPECT_THAT(rack_.Ctl(0, {"nodes"}).output, ContainsRegex("n2 +lost"));
-  EXPECT_THAT(rack_.node(0).process().errors(), HasSubstr("node n2 is lost"));
+  EXPECT_THAT(rack_.Ctl(0, {"groups"}).output, HasSubstr("node n2 is lost"));
   EXPECT_THAT(rack_.Start({2, 2}, {"join"}, "local").Finish(), Each("join: multicast\n"));
 
   gateway_.Signal(SIGCONT);
-  EXPECT_TRUE(rack_.Meets());
-  EXPECT_TRUE(ComesToList(rack_, 2, {"groups"}, "failed"));
+  EXPECT_TRUE(ComesToList(rack_, 2, {"groups"}, "has given this node up"));
+  job[2].Signal(SIGUSR1);
+  EXPECT_EQ(job[2].Wait(), 0);
+  EXPECT_THAT(job[2].output(), HasSubstr("rank 2 has been excluded"));
+  // With that rank gone for certain, the buffer is safe again.
+  for (const int node : {0, 1}) {
+    EXPECT_TRUE(Eventually([&] { return rack_.Listing(node, "groups")["groups"].size() == 1; }));
+  }
   job.Resume();
-  EXPECT_THAT(job.Finish()[2], HasSubstr("rank 2 has been excluded"));
+  for (const int rank : {0, 1}) EXPECT_TRUE(job[rank].Prints("hold=1: ok\nshare: ok\nholding 2"));
+  job.Resume();
+  job.Finish();
+  ExpectNoKeyLeft(etcd_, rack_, {0, 1, 2});
+}
+
+TEST_F(CutOff, ANodeThatReturnsAfterTheOthersHaveEndedDoesNotRegroupAlone) {
+  AddNodes("4s");
+  Child& survivor = rack_.StartRank(0, 0, 0, 2, {"join", "sum=1"});
+  Child& cut_off = rack_.StartRank(2, 0, 1, 2, {"join", "hold", "shrink"});
+  ASSERT_TRUE(cut_off.Prints("holding"));
+  ASSERT_TRUE(survivor.Prints("join: multicast"));
+  gateway_.Signal(SIGSTOP);
+  EXPECT_EQ(survivor.Wait(), 0);
+  EXPECT_TRUE(rack_.Empties());
+  gateway_.Signal(SIGCONT);
+  EXPECT_TRUE(ComesToList(rack_, 2, {"groups"}, "has given this node up"));
+  cut_off.Signal(SIGUSR1);
+  EXPECT_TRUE(cut_off.Prints("rank 1 has been excluded")) << cut_off.output();
   ExpectNoKeyLeft(etcd_, rack_, {0, 1, 2});
 }
 
@@ -165,7 +203,7 @@ TEST_F(CutOff, ANodeCatchesUpWithinItsLeaseThoughHistoryIsCompacted) {
 
 TEST(DaemonRestart, WithinTheLeaseGoesUnnoticed) {
   const EtcdServer etcd;
-  Rack rack(etcd, 2);
+  Rack rack(etcd, 2, {"--etcd-lease", "8s"});
   const Ranks job = rack.Start({0, 0, 1}, {"join", "window=2", "hold=1", "sum=20", "window=2",
                                            "release", "split=2", "hold=2", "sum=1"});
   job.Held(1);
@@ -180,7 +218,11 @@ TEST(DaemonRestart, WithinTheLeaseGoesUnnoticed) {
               Each(HasSubstr("sum=20: ok\nwindow=2: multicast\nrelease: ok\nsplit=2: ")));
   EXPECT_TRUE(Eventually([&] { return rack.Listing(1, "groups")["groups"][0]["windows"] == 0; }));
 
-  // A death while its daemon is away is told when that returns, though no rank is left to announce.
+  // A death while its daemon is away is told when that returns, though no rank is left to announce,
+  // and another job's client is stopped.
+  const Ranks bystander = rack.Start({1}, {"join", "hold"}, "bystander");
+  bystander.Held();
+  bystander[0].Signal(SIGSTOP);
   rack.node(1).Stop(SIGKILL);
   job[2].Signal(SIGKILL);
   rack.node(1).Start();
@@ -188,6 +230,7 @@ TEST(DaemonRestart, WithinTheLeaseGoesUnnoticed) {
   const std::vector<std::string> outputs = job.Finish(2);
   EXPECT_THAT(outputs[0], HasSubstr("rank 1 died"));
   EXPECT_THAT(outputs[1], EndsWith("sum=1: ok\n"));
+  bystander[0].Signal(SIGKILL);
   ExpectNoKeyLeft(etcd, rack, {0, 1});
 }
 

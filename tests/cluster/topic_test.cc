@@ -38,7 +38,7 @@ class Node {
         if (key.starts_with(topic.prefix()))
           folder.entries[key.substr(topic.prefix().size())] = entry;
       }
-      topic.Hear(folder, {true, [](const std::string&) { return false; }}, now);
+      topic.Hear(folder, {[](const std::string&) { return true; }, absl::Seconds(10), {}, {}}, now);
       EXPECT_THAT(topic.unreadable(), ::testing::IsEmpty());
     }
     Look(now);

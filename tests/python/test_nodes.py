@@ -5,7 +5,9 @@ import signal
 import socket
 import struct
 import time
+from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -192,12 +194,12 @@ def sent_bytes():
     """What the peers of this process's TCP sockets have acknowledged, by the kernel's count."""
     total = 0
     for entry in Path("/proc/self/fd").iterdir():
-        try:
-            with socket.fromfd(int(entry.name), socket.AF_INET, socket.SOCK_STREAM) as copy:
-                info = copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 128)
-        except OSError:
+        if not entry.is_socket():
             continue
-        total += struct.unpack_from("Q", info, 120)[0]
+        with socket.socket(fileno=os.dup(int(entry.name))) as copy:
+            if copy.family != socket.AF_UNIX and copy.type == socket.SOCK_STREAM:
+                info = copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 128)
+                total += struct.unpack_from("Q", info, 120)[0]
     return total
 
 
@@ -252,7 +254,38 @@ def sum_until_killed(me):
     return str(raised.value)
 
 
+def start_on_a_used_store(me):
+    import symm.torch
+
+    store = dist.PrefixStore("used", dist.distributed_c10d._get_default_store())
+
+    def start(ranks):
+        if me.rank not in ranks:
+            return
+        # The keys that are there have this rank in another place, on another node.
+        time.sleep(0.2 * ranks.index(me.rank))
+        request = SimpleNamespace(
+            store=store,
+            group_rank=ranks.index(me.rank),
+            group_size=len(ranks),
+            timeout=timedelta(seconds=60),
+            group_id="used",
+        )
+        backend, tensor = symm.torch._create_backend(request, None), torch.ones(4)
+        backend.allreduce([tensor]).wait()
+        assert tensor.tolist() == [len(ranks)] * 4
+        backend.shutdown()
+
+    for ranks in ([0, 1], [0, 2], [3, 0, 2, 1]):
+        start(ranks)
+        dist.barrier()
+
+
+def test_a_job_may_start_again_on_its_store_with_other_nodes(nodes):
+    nodes.run(start_on_a_used_store)
+
+
 def test_a_death_on_one_node_ends_the_waits_on_both(nodes):
     errors = nodes.run(sum_until_killed, dying=[3])
     assert "ranks-2,3" in errors[2] and "rank 1 died" in errors[2]
-    assert any("failed between the nodes" in error for error in errors[:2])
+    assert any("failed between the nodes" in error for error in errors[:2]), errors

@@ -1,8 +1,12 @@
 """Building the shim, selecting symm from outside, and ending a process."""
 
 import shutil
+import sys
+from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
+import pytest
 from ranks import finish, start_python
 
 
@@ -71,6 +75,21 @@ def test_the_backend_in_the_environment_stands_until_symm_answers_to_it(shim):
         print(symm_mem.get_backend("cuda"))
     """
     assert finish(start_python(code, TORCH_SYMMMEM="NCCL"))[0] == "NCCL\nSYMM\n"
+
+
+@pytest.mark.parametrize(("rank", "missing"), [(0, "ranks 1, 2"), (1, "rank 0")])
+def test_ranks_that_do_not_come_are_named(shim, rank, missing):
+    import torch.distributed as dist
+
+    request = SimpleNamespace(
+        store=dist.HashStore(),
+        group_rank=rank,
+        group_size=3,
+        timeout=timedelta(milliseconds=50),
+        group_id="g",
+    )
+    with pytest.raises(dist.DistBackendError, match=f"{missing} of group g did not arrive"):
+        sys.modules["symm.torch"]._create_backend(request, None)
 
 
 def test_a_process_may_start_again_and_exit_with_work_under_way(shim, tmp_path):

@@ -17,9 +17,11 @@ Backend::Backend(c10d::Store& store, const Layout& layout, const Options& option
                  std::shared_ptr<Route> route)
     : c10d::Backend(layout.rank(), layout.size()),
       options_(options),
-      communicator_(Communicator::Open(
-          Team(store, options.group_name, layout),
-          {options.timeout, options.max_blocks, options.deterministic, options.trap_on_failure})),
+      communicator_(Communicator::Open(Team(store, options.group_name, layout),
+                                       {options.timeout, options.max_blocks, options.deterministic,
+                                        // NCCL's kernel is queued behind symm's, and would carry a
+                                        // failed one's output to other nodes.
+                                        options.trap_on_failure || layout.spans_nodes()})),
       route_(std::move(route)) {
   init();
 }

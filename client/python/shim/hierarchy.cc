@@ -70,8 +70,8 @@ Elements WithinNode(Elements elements, c10::Device device) {
 
 }  // namespace
 
-Hierarchy::Hierarchy(Layout layout, std::shared_ptr<Network> rail)
-    : layout_(std::move(layout)), rail_(std::move(rail)) {
+Hierarchy::Hierarchy(Layout layout, std::shared_ptr<Network> rail, std::shared_ptr<Network> world)
+    : layout_(std::move(layout)), rail_(std::move(rail)), world_(std::move(world)) {
   for (const std::vector<int>& ranks : layout_.nodes())
     in_blocks_ &= ranks.back() - ranks.front() + 1 == places_;
 }
@@ -80,10 +80,9 @@ void Hierarchy::FailTogether(const Group& group, const std::function<void()>& st
   try {
     Translated(stages);
   } catch (const std::exception& error) {
-    const bool within_node = symm_group_check(group.get(), nullptr) != SYMM_OK;
-    if (!within_node) symm_group_abort(group.get());
+    if (symm_group_check(group.get(), nullptr) == SYMM_OK) symm_group_abort(group.get());
     rail_->Abort();
-    if (within_node) throw;
+    if (std::string_view(error.what()).starts_with("symm: ")) throw;
     std::vector<int> rail;
     for (const std::vector<int>& ranks : layout_.nodes()) rail.push_back(ranks[layout_.place()]);
     const auto* of_torch = dynamic_cast<const c10::Error*>(&error);
@@ -94,6 +93,11 @@ void Hierarchy::FailTogether(const Group& group, const std::function<void()>& st
   }
 }
 
+BackendPtr Hierarchy::RailFor(c10::Device device) const {
+  world_->Connect(device);
+  return rail_->For(device);
+}
+
 void Hierarchy::ReduceOnRail(const Group& group, Reduction reduction, const at::Tensor& parts,
                              const at::Tensor& own) const {
   const auto real = [](const at::Tensor& tensor) {
@@ -102,7 +106,7 @@ void Hierarchy::ReduceOnRail(const Group& group, Reduction reduction, const at::
   Tensors carried{real(parts).to(OnRail(c10::toRealValueType(parts.scalar_type())))};
   const bool averages = reduction == Reduction::kAverage;
   if (averages && carried[0].is_floating_point()) carried[0].div_(nodes_);
-  const BackendPtr rail = rail_->For(parts.device());
+  const BackendPtr rail = RailFor(parts.device());
   const bool whole = parts.numel() == own.numel();
   const auto asked = [&](auto options) {
     options.reduceOp = OnRail(reduction, parts.scalar_type());
@@ -175,7 +179,7 @@ void Hierarchy::AllGather(const Group& group, symm_stream_t stream, const Elemen
   FailTogether(group, [&] {
     c10d::AllgatherOptions options;
     options.asyncOp = false;
-    AwaitRail(group, rail_->For(from.device())->_allgather_base(of_rail, sent, options),
+    AwaitRail(group, RailFor(from.device())->_allgather_base(of_rail, sent, options),
               from.device());
     if (places_ > 1) Route::AllGather(group, stream, Moved(at::kByte), of_rail, by_place);
   });

@@ -11,7 +11,7 @@ namespace symm::shim {
 // message onto its rail, so all of a node's links carry it together, and once.
 class Hierarchy final : public Route {
  public:
-  Hierarchy(Layout layout, std::shared_ptr<Network> rail);
+  Hierarchy(Layout layout, std::shared_ptr<Network> rail, std::shared_ptr<Network> world);
 
   void AllReduce(const Group& group, symm_stream_t stream, const Elements& elements,
                  const at::Tensor& tensor) override;
@@ -24,6 +24,7 @@ class Hierarchy final : public Route {
  private:
   // If `stages` fails, it ends the waits of this node's ranks and of this rail's.
   void FailTogether(const Group& group, const std::function<void()>& stages) const;
+  BackendPtr RailFor(c10::Device device) const;
   // Reduces `parts` along the rail. `own` is all of it, or gets this node's row.
   void ReduceOnRail(const Group& group, Reduction reduction, const at::Tensor& parts,
                     const at::Tensor& own) const;
@@ -35,6 +36,7 @@ class Hierarchy final : public Route {
   const int64_t places_ = std::ssize(layout_.neighbours());
   bool in_blocks_ = true;  // Whether each node's ranks follow each other.
   const std::shared_ptr<Network> rail_;
+  const std::shared_ptr<Network> world_;
 };
 
 }  // namespace symm::shim

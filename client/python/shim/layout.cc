@@ -2,11 +2,66 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
+#include <random>
+#include <sstream>
+#include <thread>
+
+#include "client/python/shim/team.h"
 
 namespace symm::shim {
 
-Layout::Layout(int rank, int size, std::vector<std::vector<int>> nodes)
-    : rank_(rank), size_(size), nodes_(std::move(nodes)) {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+std::string KeyOf(const char* kind, const std::string& whose) {
+  return c10::str("symm/layout/", kind, "/", whose);
+}
+
+// A store may still have the keys of a job's earlier run. So each rank says hello under a new
+// token, and rank 0 counts only those that answer its own.
+//
+// Returns a line for each rank, of its node's ID; or if some did not answer, one that lists them.
+std::string CallRoll(c10d::Store& store, const std::string& token, const std::string& node,
+                     int size, Clock::time_point deadline) {
+  std::vector<std::string> nodes(size);
+  std::vector<std::string> hellos(size);
+  std::vector<int> missing(size - 1);
+  nodes[0] = node;
+  std::iota(missing.begin(), missing.end(), 1);
+  const auto answered = [&](int rank) {
+    const std::string key = KeyOf("hello", std::to_string(rank));
+    if (!store.check({key})) return false;
+    const std::string hello = store.get_to_str(key);
+    const std::string theirs = hello.substr(0, hello.find(' '));
+    if (std::exchange(hellos[rank], hello) != hello) store.set(KeyOf("call", theirs), token);
+    nodes[rank] = hello.substr(theirs.size() + 1);
+    return store.check({KeyOf("answer", token + theirs)});
+  };
+  for (milliseconds rest(1);; rest = std::min(2 * rest, milliseconds(20))) {
+    std::erase_if(missing, answered);
+    if (missing.empty()) return c10::Join("\n", nodes);
+    if (Clock::now() >= deadline)
+      return c10::str(missing.size() == 1 ? "rank " : "ranks ", c10::Join(", ", missing));
+    std::this_thread::sleep_for(rest);
+  }
+}
+
+// Empty if it does not come.
+std::string AwaitKey(c10d::Store& store, const std::string& key, milliseconds timeout) {
+  try {
+    store.wait({key}, timeout);
+  } catch (const std::exception&) {
+    if (!store.check({key})) return "";
+  }
+  return store.get_to_str(key);
+}
+
+}  // namespace
+
+Layout::Layout(std::string token, int rank, int size, std::vector<std::vector<int>> nodes)
+    : token_(std::move(token)), rank_(rank), size_(size), nodes_(std::move(nodes)) {
   while (std::ranges::count(nodes_[node_], rank) == 0) ++node_;
   while (nodes_[node_][place_] != rank) ++place_;
 }
@@ -15,31 +70,39 @@ Layout Layout::Exchange(c10d::Store& store, const std::string& group_name, int r
                         milliseconds timeout) {
   RefuseIfInert();
   const WithoutGil released;
-  std::vector<std::string> keys;
-  keys.reserve(size);
-  for (int each = 0; each < size; ++each) keys.push_back(c10::str("symm/node-of/", each));
-  store.set(keys[rank], std::string(Translated([] { return ProcessClient().info(); }).node_id));
-  if (timeout.count() == 0) timeout = store.getTimeout();
-  try {
-    store.wait(keys, timeout);
-  } catch (const std::exception&) {
-    std::vector<int> missing;
-    for (int each = 0; each < size; ++each) {
-      if (!store.check({keys[each]})) missing.push_back(each);
+  const std::string node = Translated([] { return ProcessClient().info(); }).node_id;
+  if (timeout.count() == 0) timeout = UsableTimeout(store.getTimeout());
+  std::random_device random;
+  const std::string own = c10::str(std::hex, random(), "-", random());
+  std::string token = own;
+  std::string roll;
+  if (rank == 0) {
+    roll = CallRoll(store, token, node, size, Clock::now() + timeout);
+    store.set(KeyOf("roll", token), roll);
+  } else {
+    store.set(KeyOf("hello", std::to_string(rank)), own + " " + node);
+    token = AwaitKey(store, KeyOf("call", own), timeout);
+    if (!token.empty()) {
+      store.set(KeyOf("answer", token + own), "1");
+      roll = AwaitKey(store, KeyOf("roll", token), timeout + std::chrono::seconds(1));
     }
-    TORCH_CHECK_WITH(DistBackendError, missing.empty(),
-                     "symm: ", missing.size() == 1 ? "rank " : "ranks ", c10::Join(", ", missing),
-                     " of group ", group_name, " did not arrive within ", timeout.count(), " ms");
+    if (roll.empty()) roll = "rank 0";
   }
+  TORCH_CHECK_WITH(DistBackendError, !roll.starts_with("rank"), "symm: ", roll, " of group ",
+                   group_name, " did not arrive within ", timeout.count(), " ms");
+
   std::vector<std::vector<int>> nodes;
-  std::map<std::vector<uint8_t>, size_t> by_id;
+  std::map<std::string, size_t> by_id;
+  std::istringstream lines(roll);
   int next = 0;
-  for (const std::vector<uint8_t>& id : store.multiGet(keys)) {
+  for (std::string id; std::getline(lines, id); ++next) {
     const auto [entry, is_new] = by_id.emplace(id, nodes.size());
     if (is_new) nodes.emplace_back();
-    nodes[entry->second].push_back(next++);
+    nodes[entry->second].push_back(next);
   }
-  return {rank, size, std::move(nodes)};
+  TORCH_CHECK_WITH(DistBackendError, next == size, "symm: rank ", rank, " of group ", group_name,
+                   " has size ", size, ", and rank 0 has ", next, ": give all the same");
+  return {token, rank, size, std::move(nodes)};
 }
 
 Layout Layout::Evened() const {
@@ -49,7 +112,7 @@ Layout Layout::Evened() const {
   if (std::ranges::all_of(nodes_, as_first)) return *this;
   std::vector<std::vector<int>> alone(size_);
   for (int each = 0; each < size_; ++each) alone[each] = {each};
-  return {rank_, size_, std::move(alone)};
+  return {token_, rank_, size_, std::move(alone)};
 }
 
 }  // namespace symm::shim

@@ -16,6 +16,8 @@ class Layout {
   // The same if all nodes have equally many ranks. Otherwise each rank counts as a node.
   Layout Evened() const;
 
+  // The same on every rank, and new with each exchange.
+  const std::string& token() const { return token_; }
   int rank() const { return rank_; }
   int size() const { return size_; }
   // Each node's ranks, ascending, in the order of their first.
@@ -26,8 +28,9 @@ class Layout {
   const std::vector<int>& neighbours() const { return nodes_[node_]; }
 
  private:
-  Layout(int rank, int size, std::vector<std::vector<int>> nodes);
+  Layout(std::string token, int rank, int size, std::vector<std::vector<int>> nodes);
 
+  std::string token_;
   int rank_;
   int size_;
   std::vector<std::vector<int>> nodes_;

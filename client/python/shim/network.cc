@@ -1,5 +1,7 @@
 #include "client/python/shim/network.h"
 
+#include <ATen/ATen.h>
+
 #include <future>
 #include <thread>
 
@@ -36,6 +38,13 @@ BackendPtr Network::For(c10::Device device) {
                    "symm: this process group has failed, or has been destroyed or aborted");
   if (cuda && nccl_ == nullptr) nccl_ = TheMaker()(terms_, /*cuda=*/true);
   return cuda ? nccl_ : gloo_;
+}
+
+void Network::Connect(c10::Device device) {
+  if (device.is_cpu() || connected_.exchange(true)) return;
+  const WithoutGil released;
+  std::vector<at::Tensor> one{at::zeros({1}, at::device(device))};
+  For(device)->allreduce(one)->wait();
 }
 
 void Network::SetTimeout(milliseconds timeout) {

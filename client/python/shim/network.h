@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "client/python/shim/process.h"
@@ -28,6 +29,8 @@ class Network final : public Participant {
   explicit Network(const Terms& terms);
 
   BackendPtr For(c10::Device device);
+  // Every rank calls it. NCCL lets some of them batch sends and receives only after a collective.
+  void Connect(c10::Device device);
   void SetTimeout(milliseconds timeout);
   // Both close its connections, which fails the peers that still wait for this rank.
   void Abort() override { End(/*orderly=*/false); }
@@ -38,6 +41,7 @@ class Network final : public Participant {
  private:
   void End(bool orderly);
 
+  std::atomic<bool> connected_{false};
   std::mutex mutex_;  // Guards the rest. Never taken with the GIL.
   Terms terms_;
   BackendPtr gloo_;  // Null once it has ended.

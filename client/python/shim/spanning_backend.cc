@@ -17,13 +17,10 @@ bool AreUneven(const std::vector<Tensors>& lists) {
 
 c10::intrusive_ptr<Backend> SpanningBackend::Open(const c10::intrusive_ptr<c10d::Store>& store,
                                                   const Layout& layout, const Options& options) {
-  // gloo would find the addresses of an earlier group that had this store, and so each rank counts
-  // the groups that it has had there.
-  const int64_t turn = store->add(c10::str("symm/turn/", layout.rank()), 1);
   const auto open = [&](const std::string& part, int rank, int size) {
-    return Network::Open(
-        {c10::make_intrusive<c10d::PrefixStore>(c10::str("symm/", turn, "/", part), store),
-         options.group_name + "-" + part, rank, size, options.timeout});
+    return Network::Open({c10::make_intrusive<c10d::PrefixStore>(
+                              c10::str("symm/", layout.token(), "/", part), store),
+                          options.group_name + "-" + part, rank, size, options.timeout});
   };
   auto world = open("world", layout.rank(), layout.size());
   auto rail = open(c10::str("rail", layout.place()), layout.node(),
@@ -34,9 +31,14 @@ c10::intrusive_ptr<Backend> SpanningBackend::Open(const c10::intrusive_ptr<c10d:
 
 SpanningBackend::SpanningBackend(c10d::Store& store, const Layout& layout, const Options& options,
                                  std::shared_ptr<Network> world, std::shared_ptr<Network> rail)
-    : Backend(store, layout, options, std::make_shared<Hierarchy>(layout, rail)),
+    : Backend(store, layout, options, std::make_shared<Hierarchy>(layout, rail, world)),
       world_(std::move(world)),
       rail_(std::move(rail)) {}
+
+void SpanningBackend::eagerConnectSingleDevice(at::Device device) {
+  Backend::eagerConnectSingleDevice(device);
+  world_->Connect(device);
+}
 
 void SpanningBackend::setTimeout(milliseconds timeout) {
   Backend::setTimeout(timeout);
@@ -84,6 +86,11 @@ WorkPtr SpanningBackend::allgather(std::vector<Tensors>& outputs, Tensors& input
 
 WorkPtr SpanningBackend::allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inputs,
                                              const c10d::AllgatherOptions& options) {
+  const auto as_first = [&](const Tensors& parts) {
+    return std::ranges::equal(parts, outputs[0], {}, &at::Tensor::numel, &at::Tensor::numel);
+  };
+  if (std::ranges::all_of(outputs, as_first))
+    return Backend::allgather_coalesced(outputs, inputs, options);
   return Note(WorldOf(inputs)->allgather_coalesced(outputs, inputs, options));
 }
 

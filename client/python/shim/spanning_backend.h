@@ -15,6 +15,7 @@ class SpanningBackend final : public Backend {
   SpanningBackend(c10d::Store& store, const Layout& layout, const Options& options,
                   std::shared_ptr<Network> world, std::shared_ptr<Network> rail);
 
+  void eagerConnectSingleDevice(at::Device device) override;
   void setTimeout(milliseconds timeout) override;
   void abort() override;
   void shutdown() override;

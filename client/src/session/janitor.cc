@@ -129,10 +129,11 @@ void Janitor::CollectPassed(size_t patience) {
   }
 }
 
-absl::StatusOr<std::vector<bool>> Janitor::AskIfRetired(const std::list<Chore>& chores) {
+absl::StatusOr<std::vector<Janitor::Standing>> Janitor::AskIfRetired(
+    const std::list<Chore>& chores) {
   const std::shared_ptr<Link> link = connection_.Current();
   v1::ReleaseRequest request;
-  std::vector<bool> retired;
+  std::vector<bool> known;
   connection_.holdings().Update([&](Holdings::Contents&) {
     for (auto chore = chores.begin();
          chore != chores.end() && request.items_size() < kMaxReleaseItems; ++chore) {
@@ -143,14 +144,18 @@ absl::StatusOr<std::vector<bool>> Janitor::AskIfRetired(const std::list<Chore>& 
       item.mutable_member()->set_rank(membership.group.rank());
       item.set_number(chore->window);
       // A daemon that refused the rank cannot speak for its group.
-      retired.push_back(membership.refusal.ok());
+      known.push_back(membership.refusal.ok());
     }
   });
   if (link == nullptr) return absl::UnavailableError("symmd is away");
   SYMM_ASSIGN_OR_RETURN(const v1::ReleaseReply reply, link->Release(request));
-  for (int i = 0; i < request.items_size(); ++i)
-    retired[i] = retired[i] && i < reply.retired_size() && reply.retired(i);
-  return retired;
+  std::vector<Standing> standings(known.size(), Standing::kHeld);
+  for (int i = 0; i < request.items_size(); ++i) {
+    if (known[i] && i < reply.abandoned_size() && reply.abandoned(i))
+      standings[i] = Standing::kAbandoned;
+    if (known[i] && i < reply.retired_size() && reply.retired(i)) standings[i] = Standing::kRetired;
+  }
+  return standings;
 }
 
 // Without the daemon's word, a window's memory is simply never reused.
@@ -160,11 +165,13 @@ void Janitor::CollectRetired() {
   asking.swap(retiring_);
   while (!asking.empty()) {
     lock.unlock();
-    const absl::StatusOr<std::vector<bool>> answers = AskIfRetired(asking);
+    const absl::StatusOr<std::vector<Standing>> answers = AskIfRetired(asking);
     lock.lock();
     if (!answers.ok()) break;
-    for (const bool retired : *answers) {
-      if (retired) {
+    for (const Standing standing : *answers) {
+      if (standing != Standing::kHeld && !asking.front().until_abandoned.empty())
+        garbage_.push_back(std::exchange(asking.front().until_abandoned, {}));
+      if (standing == Standing::kRetired) {
         garbage_.push_back(std::move(asking.front().until_retired));
         asking.pop_front();
       } else {

@@ -24,7 +24,8 @@ class Janitor {
     std::shared_ptr<Membership> membership = {};
     uint64_t window = 0;
     Held until_passed = {};
-    Held until_retired = {};  // Until every member has released the window, or gone.
+    Held until_abandoned = {};  // As the next, but without waiting for ranks on lost nodes.
+    Held until_retired = {};    // Until every member has released the window, or gone.
     // Whether `until_passed` must be gone before the release, which lets its owner free it.
     bool drop_before_release = false;
   };
@@ -51,12 +52,14 @@ class Janitor {
   bool OwesDrops() const;
 
  private:
+  enum class Standing : uint8_t { kHeld, kAbandoned, kRetired };
+
   void Work(const std::stop_token& stop);
   // Stops after `patience` fences that have not passed.
   void CollectPassed(size_t patience = SIZE_MAX);
   void CollectRetired();
   // For as many of the first as fit.
-  absl::StatusOr<std::vector<bool>> AskIfRetired(const std::list<Chore>& chores);
+  absl::StatusOr<std::vector<Standing>> AskIfRetired(const std::list<Chore>& chores);
   void DropGarbage();
 
   Connection& connection_;

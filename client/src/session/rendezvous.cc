@@ -200,13 +200,16 @@ void Retire(const Seat& seat, const WindowView& view, std::shared_ptr<Fence> fen
                        .membership = seat.membership,
                        .window = view.number,
                        .until_passed = {view.mappings.begin(), view.mappings.end()},
-                       .until_retired = {view.binding, view.pad},
+                       .until_abandoned = {view.binding},
+                       .until_retired = {view.pad},
                        .drop_before_release = kind == HandleKind::kLegacyIpc};
   // A segment of its own is never reused, and a peer's mapping of its descriptor keeps it alive.
-  const bool kept_by_peers = view.buffer->origin != Origin::kCarved &&
-                             view.buffer->origin != Origin::kRegistered &&
-                             kind != HandleKind::kFabric;
-  (kept_by_peers ? chore.until_passed : chore.until_retired).push_back(view.buffer);
+  if (view.buffer->origin == Origin::kCarved || view.buffer->origin == Origin::kRegistered) {
+    chore.until_retired.push_back(view.buffer);
+  } else {
+    (kind == HandleKind::kFabric ? chore.until_abandoned : chore.until_passed)
+        .push_back(view.buffer);
+  }
   seat.session->janitor().Add(std::move(chore));
 }
 

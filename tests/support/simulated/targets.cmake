@@ -10,8 +10,7 @@ add_library(simulated_driver MODULE
   ${here}/stream.cc ${here}/vmm.cc ${here}/work.cc)
 target_link_libraries(simulated_driver PRIVATE
   symm_simulated_node symm_devices symm_nvml_header symm_warnings)
-# g++ 12's LeakSanitizer misreads the size of some dynamic TLS blocks, and then crashes at exit.
-target_compile_options(simulated_driver PRIVATE -Og -ftls-model=initial-exec)
+target_compile_options(simulated_driver PRIVATE -Og)
 target_link_options(simulated_driver PRIVATE
   LINKER:--version-script=${here}/exports.map LINKER:-z,nodelete LINKER:-z,defs)
 set_target_properties(simulated_driver PROPERTIES CXX_VISIBILITY_PRESET default
