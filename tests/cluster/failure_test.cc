@@ -135,7 +135,7 @@ TEST_F(CutOff, ANodeIsLostWhenItsLeaseEndsAndLearnsSoWhenItReturns) {
   job.Append(rack_.StartRank(2, 0, 2, 3, {"join", "share", "window", "hold=1", "shrink"}));
   ASSERT_TRUE(job[2].Prints("holding"));
   ASSERT_TRUE(ComesToList(rack_, 0, {"groups"}, "not reached all_reduce"));
-  const auto segments = [&] { return CountMappings(job[0].pid(), "simulated-memory"); };
+  const auto mappings = [&] { return CountMappings(job[0].pid(), "simulated-memory"); };
   gateway_.Signal(SIGSTOP);
   const std::vector<std::string> outputs = job.Held(1);
   for (const int rank : {0, 1}) {
@@ -143,9 +143,10 @@ TEST_F(CutOff, ANodeIsLostWhenItsLeaseEndsAndLearnsSoWhenItReturns) {
                 AllOf(HasSubstr("rank 2 died"), HasSubstr("generation 2, from 0 1\n"),
                       HasSubstr("may still write to the buffer; use a new one\nwindow: unicast")));
   }
-  // Each has a header and its memory mapped. Scratch, pads and a window of two ranks are six; the
-  // old scratch and window have gone, and the buffer that the rank kept is the seventh.
-  EXPECT_TRUE(Eventually([&] { return segments() == 14; })) << segments();
+  // The old scratch and window have gone. Those of two ranks and their pads are six segments, and
+  // the buffer that the rank kept is the seventh. Each is mapped with a header, and the two of
+  // scratch once more for multicast.
+  EXPECT_TRUE(Eventually([&] { return mappings() == (7 * 2) + 2; })) << mappings();
   EXPECT_THAT(rack_.Ctl(0, {"nodes"}).output, ContainsRegex("n2 +lost"));
   EXPECT_THAT(rack_.Ctl(0, {"groups"}).output, HasSubstr("node n2 is lost"));
   EXPECT_THAT(rack_.Start({2, 2}, {"join"}, "local").Finish(), Each("join: multicast\n"));

@@ -29,7 +29,7 @@ typedef struct symm_regroup_options {
  * A buffer of the old generation can be shared in the new one. So the call waits for this rank's
  * eager calls in `group`; its graph replays and your own kernels are yours to wait for. And that
  * rendezvous waits until the ranks that died or were excluded have exited or left, since they can
- * write to the buffer until then. */
+ * write to the buffer until then. If one was on a node that is lost, it fails at once instead. */
 
 /* The survivors close ranks, in their old order. One that dies meanwhile is left out too. */
 SYMM_API symm_result_t symm_group_shrink(symm_group_t* group, const symm_regroup_options_t* options,
