@@ -144,7 +144,7 @@ def subgroups(me):
             assert sent_bytes() - before < 10_000
             tensor = symm_mem.empty(4, device=me.device)
             assert symm_mem.rendezvous(tensor, group).world_size == 2
-    with pytest.raises(RuntimeError, match="spans nodes.*use a subgroup within a node"):
+    with pytest.raises(RuntimeError, match=r"spans nodes.*use a subgroup within a node"):
         symm_mem.rendezvous(symm_mem.empty(4, device=me.device), dist.group.WORLD)
 
 
@@ -245,7 +245,7 @@ def one_node(daemon, shim, device):
 
 
 def sum_until_killed(me):
-    with pytest.raises(RuntimeError, match="died|aborted the group|between the nodes") as raised:
+    with pytest.raises(RuntimeError, match=r"died|aborted the group|between the nodes") as raised:
         for step in range(10_000):
             if me.rank == 3 and step == 5:
                 time.sleep(0.2)

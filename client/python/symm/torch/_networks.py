@@ -4,14 +4,15 @@ from datetime import timedelta
 from typing import Any
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
 
 
-def make(cuda: bool, store: dist.Store, rank: int, size: int, timeout: timedelta, name: str) -> Any:
+def make(cuda: bool, store: Store, rank: int, size: int, timeout: timedelta, name: str) -> Any:
     kind = "NCCL" if cuda else "Gloo"
     backend = getattr(dist, f"ProcessGroup{kind}", None)
     if backend is None:
         raise dist.DistBackendError(f"symm: the group spans nodes, and this torch has no {kind}")
-    store = dist.PrefixStore(kind, store)
+    store = PrefixStore(kind, store)
     if not cuda:
         return backend(store, rank, size, timeout=timeout)
     options = backend.Options()
