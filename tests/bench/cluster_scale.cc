@@ -26,7 +26,7 @@ double LatestMs(const std::vector<std::string>& outputs, const std::string& outc
     const size_t at = output.rfind("\nclock: ");
     const size_t line = output.rfind('\n', at - 1);
     if (at == std::string::npos || output.find(outcome, line) > at)
-      throw std::runtime_error("a rank did not say \"" + outcome + "\": " + output);
+      throw std::runtime_error(absl::StrFormat("a rank did not say \"%s\": %s", outcome, output));
     latest = std::max(latest, std::stod(output.substr(at + 8)) / 1000);
   }
   return latest;

@@ -133,7 +133,7 @@ class Rank {
   }
 
   template <typename Message>
-  Reply<Message> Then(std::function<void(const Message&)> use = [](const Message&) {}) {
+  Reply<Message> Then(const std::function<void(const Message&)>& use = [](const Message&) {}) {
     return [this, use](const absl::StatusOr<Message>& reply) {
       EXPECT_TRUE(std::exchange(waiting_, false));
       outcome_ = reply.status();

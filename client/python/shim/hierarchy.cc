@@ -61,7 +61,8 @@ Elements WithinNode(Elements elements, c10::Device device) {
   TORCH_CHECK_VALUE(device.is_cpu() || (op != Op::BAND && op != Op::BOR && op != Op::BXOR),
                     "symm: NCCL has no bitwise reductions, so across nodes they need CPU tensors");
   const bool averages = elements.reduction == Reduction::kAverage;
-  TORCH_CHECK_VALUE(elements.dtype != at::kUInt64 || !(averages || op == Op::MIN || op == Op::MAX),
+  const bool heeds_sign = averages || op == Op::MIN || op == Op::MAX;
+  TORCH_CHECK_VALUE(elements.dtype != at::kUInt64 || !heeds_sign,
                     "symm: across nodes, uint64 has no minimum, maximum or average: use int64");
   if (averages && c10::isIntegralType(elements.dtype, /*includeBool=*/true))
     elements.reduction = Reduction::kSum;
