@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "daemon/cluster/certificates.h"
+#include "daemon/cluster/hints.h"
 #include "etcd.grpc.pb.h"
 #include "platform/text.h"
 
@@ -122,27 +123,10 @@ void Etcd::Limit(absl::Duration patience, std::stop_token stop) {
 }
 
 absl::Status Etcd::Explain(const absl::Status& status) const {
-  const std::string message(status.message());
-  const auto says = [&](const char* words) { return message.find(words) != std::string::npos; };
-  const char* hint = "";
-  if (says("certificate verify failed") || says("is not in peer certificate")) {
-    hint = "; its certificate must be in date, be signed by etcd-ca, and name that host";
-  } else if (says("wrong version number")) {
-    hint = "; it does not speak TLS";
-  } else if (says("etcdserver: permission denied") || says("etcdserver: user name")) {
-    hint = "; the user that etcd-cert names needs to read and write under etcd-prefix";
-  } else if (absl::IsUnimplemented(status) || says("HTTP/1")) {
-    hint = "; that is not etcd's port for clients";
-  } else if (says("Socket closed") || says("reset by peer") || says("Broken pipe") ||
-             says("andshake")) {
-    hint = options_.UsesTls(endpoint())
-               ? "; if it is up, it does not speak TLS, or wants an etcd-cert that it trusts"
-               : "; if it is up, it may want TLS: write https://";
-  }
-  return Error(
-      status.code(), "etcd at %s: %s%s", endpoint().Text(),
-      absl::IsDeadlineExceeded(status) ? "no answer within " + HumanDuration(patience_) : message,
-      hint);
+  return Error(status.code(), "etcd at %s: %s%s", endpoint().Text(),
+               absl::IsDeadlineExceeded(status) ? "no answer within " + HumanDuration(patience_)
+                                                : std::string(status.message()),
+               HintFor(status, options_.UsesTls(endpoint())));
 }
 
 template <typename Response, typename Send>

@@ -16,7 +16,7 @@ target_link_libraries(symm_etcd_api PUBLIC protobuf::libprotobuf PkgConfig::GRPC
 
 # The part that does no input or output, so that tests can run many nodes in one process.
 symm_library(symm_daemon_topic
-  SOURCES cluster/sealing.cc cluster/topic.cc cluster/topic_joins.cc
+  SOURCES cluster/hints.cc cluster/sealing.cc cluster/topic.cc cluster/topic_joins.cc
   FOLDERS cluster
   USES symm_daemon_core OpenSSL::Crypto)
 

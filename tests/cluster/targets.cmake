@@ -1,6 +1,6 @@
-# The tests of groups across nodes. All but the first need etcd and etcdctl on the PATH.
+# The tests of groups across nodes. Those in cluster_tests need etcd and etcdctl on the PATH.
 
-target_sources(threaded_tests PRIVATE cluster/topic_test.cc)
+target_sources(threaded_tests PRIVATE cluster/hints_test.cc cluster/topic_test.cc)
 target_link_libraries(threaded_tests PRIVATE symm_daemon_topic)
 
 symm_library(symm_test_rack SOURCES cluster/etcd_server.cc cluster/rack.cc FOLDERS cluster
