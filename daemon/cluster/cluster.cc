@@ -67,6 +67,9 @@ class RunningCluster final : public Cluster {
     if (status.ok()) status = lease_.Tend(etcd_, mirror_.Find(nodes_folder_));
     Look();
     SYMM_RETURN_IF_ERROR(status);
+    // Some releases of etcd silently skip what a stalled watcher lost to a compaction.
+    if (std::exchange(watching_since_, lease_.in_touch_since()) != lease_.in_touch_since())
+      SYMM_RETURN_IF_ERROR(mirror_.Follow(etcd_, {}));
     if (Hear()) {
       deadlines_changed_();
       Look();
@@ -203,6 +206,7 @@ class RunningCluster final : public Cluster {
   Roll roll_;
   std::map<QualifiedName, Topic> topics_;
   bool awaits_clients_ = false;
+  absl::Time watching_since_ = absl::InfiniteFuture();
   absl::Time due_ = absl::InfiniteFuture();
   std::optional<absl::Time> sweep_at_;  // Unset until it is in touch.
   std::string error_ = Initially(options_).etcd_error();

@@ -202,6 +202,21 @@ TEST_F(CutOff, ANodeCatchesUpWithinItsLeaseThoughHistoryIsCompacted) {
   ExpectNoKeyLeft(etcd_, rack_, {0, 1, 2});
 }
 
+// Enough to fill the socket and then etcd's queue of 128, so that the rest is only in the history.
+TEST(StalledDaemon, CatchesUpThoughWhatItMissedIsCompacted) {
+  const EtcdServer etcd;
+  const Rack rack(etcd, 1, {"--etcd-lease", "2s"});
+  rack.node(0).process().Signal(SIGSTOP);
+  for (int i = 0; i < 220; ++i) etcd.Ctl({"put", "/symm/nodes/early", std::string(100'000, 'x')});
+  ASSERT_TRUE(Eventually([&] { return etcd.Keys("/symm/nodes/n0").empty(); }));
+  etcd.Ctl({"del", "/symm/nodes/early"});
+  etcd.Ctl({"put", "/symm/nodes/late", "x"});
+  etcd.Compact();
+  rack.node(0).process().Signal(SIGCONT);
+  EXPECT_TRUE(ComesToList(rack, 0, {"nodes"}, "/symm/nodes/late"));
+  EXPECT_THAT(rack.Ctl(0, {"nodes"}).output, Not(HasSubstr("early")));
+}
+
 TEST(DaemonRestart, WithinTheLeaseGoesUnnoticed) {
   const EtcdServer etcd;
   Rack rack(etcd, 2, {"--etcd-lease", "8s"});
