@@ -17,8 +17,10 @@ constexpr uint32_t kMaxProducts = 64;
 constexpr uint64_t kMaxExtent = INT32_MAX;
 // With fewer rows a product is bound by reading B, which each shard's would do again.
 constexpr uint64_t kRowsWorthAStage = 256;
-// Ranks that share a GPU already fill each other's gaps, so stages have less to gain.
-constexpr uint64_t kRowsWorthAStageOnASharedGpu = 1024;
+// Ranks that share a GPU already fill each other's gaps, so stages have less to gain. Those of a
+// reduce-scatter must also pay for one more copy through the same memory.
+constexpr uint64_t kRowsWorthGatheringInStagesOnASharedGpu = 1024;
+constexpr uint64_t kRowsWorthScatteringInStagesOnASharedGpu = 4096;
 
 // Structs only grow, and these have not yet.
 template <typename Struct>
@@ -220,8 +222,10 @@ symm_pipelined_call_t Matmul::Pipelined() const {
     call.flags = shares_gpu_ ? SYMM_PIPELINE_ONE_LANE : 0;
     call.output = whole.output;
   }
+  const uint64_t if_shared = gathers() ? kRowsWorthGatheringInStagesOnASharedGpu
+                                       : kRowsWorthScatteringInStagesOnASharedGpu;
   if (call.algorithm == SYMM_ALGORITHM_AUTO &&
-      call.rows >= (shares_gpu_ ? kRowsWorthAStageOnASharedGpu : kRowsWorthAStage))
+      call.rows >= (shares_gpu_ ? if_shared : kRowsWorthAStage))
     call.algorithm = SYMM_ALGORITHM_COPY_ENGINE;
   return call;
 }

@@ -8,6 +8,7 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
+from random import Random
 
 import torch
 import torch.distributed as dist
@@ -21,6 +22,7 @@ PLAN = json.loads(sys.argv[1])
 RANK, RANKS = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 OURS = PLAN["backend"] == "SYMM"
 HIDDEN, MLP = 8192, 28672
+TURNS = 50
 ops = torch.ops.symm
 records = []
 
@@ -57,10 +59,11 @@ def time_in_a_graph(call):
 
 
 def time_in_turns(ways):
-    """Each round starts with another, so that none always gets the coolest GPU."""
+    """Each round has another order, so that none always gets the coolest GPU."""
     times = [[] for _ in ways]
-    for turn in range(5 * len(ways)):
-        for i in [(turn + step) % len(ways) for step in range(len(ways))]:
+    orders = Random(0)
+    for _ in range(TURNS):
+        for i in orders.sample(range(len(ways)), len(ways)):
             meet()
             times[i].append(time_on_gpu(lambda call=ways[i][1]: [call() for _ in range(4)]) / 4)
     return [statistics.median(slowest(each)) for each in times]

@@ -81,8 +81,8 @@ typedef struct symm_matmul {
   symm_reduction_t reduction; /* A reduce-scatter's: SYMM_SUM or SYMM_AVERAGE. */
   /* SYMM_ALGORITHM_COPY_ENGINE has a product for each shard, while the others move. Any other has
    * one collective, and one product for a split by rows: SYMM_ALGORITHM_MULTIMEM_ONE_SHOT is the
-   * multicast form. AUTO takes the first for shards of 256 rows or more, or 1,024 if ranks share a
-   * GPU. */
+   * multicast form. AUTO takes the first for shards of 256 rows or more. If ranks share a GPU that
+   * is 1,024, or 4,096 for a reduce-scatter. */
   symm_algorithm_t algorithm;
 } symm_matmul_t;
 
