@@ -73,8 +73,16 @@
   SYMM_SUM_KERNELS(REDUCING, Bfloat16)        \
   REDUCING(PushNorm, PushNorm, NormArguments, Bfloat16, 2)  \
   SYMM_FUSED_BY_SIZE(REDUCING, Bfloat16, 4)   \
-  SYMM_FUSED_BY_SIZE(REDUCING, Bfloat16, 8)
-#define SYMM_ROUTINES(X) SYMM_PLAIN_ROUTINES(X) SYMM_REDUCING_ROUTINES(X) SYMM_FUSED_ROUTINES(X)
+  SYMM_FUSED_BY_SIZE(REDUCING, Bfloat16, 8)   \
+  REDUCING(WindowPairNorm, WindowPairNorm, WideNormArguments, Bfloat16, 2)        \
+  REDUCING(WindowTwoShotNorm, WindowTwoShotNorm, WideNormArguments, Bfloat16, 4)  \
+  REDUCING(WindowTwoShotNorm, WindowTwoShotNorm, WideNormArguments, Bfloat16, 8)
+// These have no general kernel.
+#define SYMM_SPECIAL_ROUTINES(X)                          \
+  X(WindowPairNorm, WindowPairNorm, WideNormArguments)    \
+  X(WindowTwoShotNorm, WindowTwoShotNorm, WideNormArguments)
+#define SYMM_ROUTINES(X) \
+  SYMM_PLAIN_ROUTINES(X) SYMM_REDUCING_ROUTINES(X) SYMM_FUSED_ROUTINES(X) SYMM_SPECIAL_ROUTINES(X)
 
 // clang-format on
 

@@ -18,9 +18,10 @@ struct Launch {
 
   size_t kernel;  // In kKernels.
   uint32_t blocks;
-  uint32_t threads;  // On a GPU.
-  std::variant<CallArguments, WindowArguments, UnevenArguments, NormArguments, RoutedArguments,
-               TransferArguments, SignalArguments>
+  uint32_t threads;      // On a GPU.
+  uint32_t cluster = 0;  // Blocks to run as one, if the GPU can.
+  std::variant<CallArguments, WindowArguments, UnevenArguments, NormArguments, WideNormArguments,
+               RoutedArguments, TransferArguments, SignalArguments>
       arguments;
 
   const void* parameter() const {

@@ -19,29 +19,45 @@ bool ByLines(Algorithm algorithm) {
   return algorithm == Algorithm::kPush || algorithm == Algorithm::kPushTwoShot;
 }
 
-// Two-shot deals out its vectors in tiles, one to each rank.
-uint64_t SegmentUnit(const CallArguments& common, Algorithm algorithm) {
-  return algorithm == Algorithm::kPush ? 16 : uint64_t{512} * common.size;
+constexpr uint64_t kTileBytes = 512;
+constexpr uint64_t kNormWarps = kNormThreads / 32;
+
+// How many vectors a thread holds, in a block of that many tiles.
+uint64_t HeldFor(uint64_t tiles) { return std::bit_ceil(DivideUp(tiles, kNormWarps)); }
+
+// Two-shot has a tile for each rank. Two warps are enough to carry the header of eight.
+uint64_t FewestTiles(const CallArguments& common, Algorithm algorithm) {
+  return algorithm == Algorithm::kPush ? 2 : std::max(common.size, 2);
 }
 
 // Into how few segments a row can be cut, for one round of lines each.
 uint64_t FewestSegments(const NormRequest& request, const CallArguments& common,
                         Algorithm algorithm) {
-  const uint64_t slot = common.layout.inbox_slot_bytes / 1024 * 512;
-  const uint64_t most =
+  const uint64_t slot = common.layout.inbox_slot_bytes / (2 * kTileBytes);
+  uint64_t tiles =
       algorithm == Algorithm::kPush
-          ? std::min<uint64_t>(slot, NormArguments::kMaxPushBytes)
-          : std::min<uint64_t>(slot * common.size, NormArguments::kMaxPushTwoShotBytes);
-  const uint64_t unit = SegmentUnit(common, algorithm);
-  return most < unit ? UINT32_MAX : DivideUp(request.row_bytes(), most / unit * unit);
+          ? std::min(slot, NormArguments::kMostHeldInPush * kNormWarps)
+          : std::min(slot * common.size, NormArguments::kMostHeldInPushTwoShot * kNormWarps);
+  tiles -= tiles % HeldFor(tiles);
+  return tiles < FewestTiles(common, algorithm) ? UINT32_MAX
+                                                : DivideUp(request.row_bytes(), tiles * kTileBytes);
 }
 
 // Each of these two gives the blocks that it uses.
-uint32_t CutIntoSegments(uint64_t fewest, uint64_t unit, uint32_t blocks, NormArguments& args) {
-  const uint64_t segments =
-      std::clamp<uint64_t>(blocks / args.rows, fewest, NormArguments::kMaxSegments);
-  args.slice_bytes = RoundUp(DivideUp(args.row_bytes, segments), unit);
-  args.segments = static_cast<uint32_t>(DivideUp(args.row_bytes, args.slice_bytes));
+uint32_t CutIntoSegments(uint64_t fewest, uint64_t fewest_tiles, uint32_t blocks,
+                         NormArguments& args) {
+  args.segments = static_cast<uint32_t>(
+      std::max(fewest, std::min<uint64_t>(blocks / args.rows, kMaxClusterBlocks)));
+  // Rounding up may save segments. The second pass makes the cut a function of their number, which
+  // is all that the header shows.
+  for (int pass = 0; pass < 2; ++pass) {
+    const uint64_t tiles =
+        std::max(DivideUp(args.row_bytes, args.segments * kTileBytes), fewest_tiles);
+    args.held = static_cast<uint32_t>(HeldFor(tiles));
+    args.threads = static_cast<uint32_t>(DivideUp(tiles, args.held) * 32);
+    args.slice_bytes = uint64_t{args.threads} * args.held * sizeof(Vector);
+    args.segments = static_cast<uint32_t>(DivideUp(args.row_bytes, args.slice_bytes));
+  }
   args.per_segment = (1 << 16) / args.segments + 1;
   return args.rows * args.segments;
 }
@@ -55,6 +71,19 @@ uint32_t CutIntoChunks(uint64_t limit, uint32_t blocks, NormArguments& args) {
       std::bit_floor(std::clamp<uint64_t>(limit / args.row_bytes, 1, NormArguments::kMaxChunkRows));
   args.chunk_rows = static_cast<uint32_t>(DivideUp(share, DivideUp(share, most)));
   return std::min(blocks, static_cast<uint32_t>(DivideUp(args.rows, args.chunk_rows)));
+}
+
+// The kernel of window_norm.h that speaks the same protocol, if there is one.
+Launch OnWindowsIfItCan(const Launch& general, abi::DataType type) {
+  const auto& args = std::get<NormArguments>(general.arguments);
+  const Routine routine = kKernels[general.kernel].routine == Routine::kPairNorm
+                              ? Routine::kWindowPairNorm
+                              : Routine::kWindowTwoShotNorm;
+  const size_t kernel = FindKernel(routine, type, args.size);
+  if (kKernels[kernel].routine != routine || !args.on_windows || !args.holds_rows() ||
+      args.segments > 1)
+    return general;
+  return {kernel, general.blocks, kMaxThreads, kWith<WideNormArguments>, WideNormArguments{args}};
 }
 
 }  // namespace
@@ -117,8 +146,9 @@ Launch Planner::Norm(const NormRequest& request) const {
   if (ByLines(call.algorithm)) {
     routine = call.algorithm == Algorithm::kPush ? Routine::kPushNorm : Routine::kPushTwoShotNorm;
     launch.blocks = CutIntoSegments(FewestSegments(request, common_, call.algorithm),
-                                    SegmentUnit(common_, call.algorithm), blocks, args);
-    launch.threads = std::min(ThreadsFor(args.slice_bytes / 16, shape_.size), kNormThreads);
+                                    FewestTiles(common_, call.algorithm), blocks, args);
+    launch.threads = args.threads;
+    if (args.segments <= kMaxClusterBlocks) launch.cluster = args.segments;
   } else {
     uint64_t limit = kNormChunkBytes;
     if (call.algorithm == Algorithm::kTwoShot) {
@@ -130,7 +160,7 @@ Launch Planner::Norm(const NormRequest& request) const {
   launch.kernel = FindKernel(routine, request.type, args.aligned() ? shape_.size : 0);
   call.blocks = launch.blocks;
   args.fingerprint = abi::Pack(call);
-  return launch;
+  return ByLines(call.algorithm) ? launch : OnWindowsIfItCan(launch, request.type);
 }
 
 // Ranks differ in their tokens, so the grid cannot depend on those.

@@ -9,7 +9,7 @@
 namespace symm::kernels {
 
 // Ranks compare this when they join. Change it with any table, protocol or scratch layout.
-inline constexpr const char* kKernelRevision = "3";
+inline constexpr const char* kKernelRevision = "4";
 
 enum class Topology : uint8_t {
   kHost,

@@ -19,4 +19,5 @@
 #include "kernels/collectives/transfer.h"
 #include "kernels/collectives/two_shot.h"
 #include "kernels/collectives/two_shot_norm.h"
+#include "kernels/collectives/window_norm.h"
 #include "kernels/collectives/window_parts.h"

@@ -41,6 +41,8 @@ struct Routes {
 
 struct CallArguments {
   static constexpr uint32_t kThreads = kMaxThreads;  // In a block, at most.
+  // Whether the routine does so itself. If not, it starts after that.
+  static constexpr bool kAwaitsPredecessor = false;
 
   int rank;
   int size;
@@ -106,9 +108,12 @@ struct UnevenArguments : CallArguments {
 // All-reduce, residual and RMSNorm. `output` takes the normed rows.
 struct NormArguments : CallArguments {
   static constexpr uint32_t kThreads = kNormThreads;
-  // The most that a block takes at once: of a row in push_norm.h, and of rows in the others.
-  static constexpr uint32_t kMaxPushBytes = 8 << 10;
-  static constexpr uint32_t kMaxPushTwoShotBytes = 16 << 10;
+  static constexpr bool kAwaitsPredecessor = true;
+  // The most that is taken at once: vectors by a thread in push_norm.h, and rows by a block in the
+  // others.
+  static constexpr uint32_t kMostHeldInPush = 2;
+  static constexpr uint32_t kMostHeldInPushTwoShot = 4;
+  static constexpr uint32_t kMaxHeldRowBytes = 16 << 10;
   static constexpr uint32_t kMaxSegments = 32;
   static constexpr uint32_t kMaxChunkRows = 256;
 
@@ -128,7 +133,20 @@ struct NormArguments : CallArguments {
   uint32_t chunk_rows = 1;
   uint32_t segments = 1;
   uint32_t per_segment = 0;  // 2^16 over their number, rounded up: it divides a block's index.
+  // For push_norm.h: a block has this many threads, and each holds that many vectors.
+  uint32_t threads = 0;
+  uint32_t held = 0;
   PeerTable inputs;
+
+  // Shorter rows would leave most threads idle.
+  constexpr bool holds_rows() const {
+    return aligned() && row_bytes > kMaxHeldRowBytes / 4 && row_bytes <= kMaxHeldRowBytes;
+  }
+};
+
+// For window_norm.h.
+struct WideNormArguments : NormArguments {
+  static constexpr uint32_t kThreads = kMaxThreads;
 };
 
 // Rows of `bytes`, whose routes only the device knows.
@@ -179,6 +197,7 @@ struct TransferArguments : CallArguments {
 
 struct SignalArguments {
   static constexpr uint32_t kThreads = kMaxThreads;
+  static constexpr bool kAwaitsPredecessor = false;
 
   enum class Kind : uint8_t { kSignal, kWaitUntil, kPutSignal, kWaitSignal, kBarrier, kFill };
 

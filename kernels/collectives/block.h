@@ -9,9 +9,11 @@
 //                              them take columns first, first + stride, ... and so cover the row
 //   ForEachHeld<k>(n, f)       f(i, slot) for each i < n, at most k a thread. A Held array keeps an
 //                              item's value at that slot from one such loop to the next.
+//   ForEachThread(n, f)        ForEachHeld<1>, where the block has exactly n threads
 //   ForEachLane(n, f)          f(i) for each i < n, at most 32, in every warp
-//   Sum(x, partials)           x summed over the block, which waits for its threads. `partials` is
-//                              SYMM_SHARED, and in use until they next meet.
+//   Sum<full>(x, partials)     x summed over the block, which waits for its threads. `partials` is
+//                              SYMM_SHARED, and in use until they next meet. A full block has
+//                              kWidth.
 //   Any(b)                     waits for the block's threads; true if b held for any of them
 //
 // and these static members, in which every atomic access has system scope:
@@ -25,12 +27,18 @@
 //   StoreReleaseUnless(word, value, veto)   stores only if *veto is still 0; says whether it did
 //   Claim(word)                true for the first caller only; the word is this rank's own
 //   Widen<type>, Narrow<type>  two 16-bit floats to and from fp32, rounding to nearest even
+//   AddPairs<type>             on a GPU: two and two of those, with the bits of adding in fp32
+//   AddSquare(sum, x)          rounding once or twice
+//   Settled(x)                 x, worked out by now and not just before its use
 //   SumInWarp(x)               x summed over 32 threads, which must all call it
 //   AddShared(word, n)         atomically, to a word that is SYMM_SHARED
 //   InverseRoot(x)             to within a few ulp
 //   Now(), Pause(polls), AliasFence()
 //   MultimemSum(type, address), MultimemStore, MultimemSignal     on a multicast address
+//   AwaitPredecessor()         until then, earlier work on the stream may still be running
 //   AdmitSuccessor()           later work may take its place on the GPU, and wait there
+//   kWidth                     its threads at most; for one CPU thread, those that it stands for
+//   kHasClusters               whether it has Cluster, as in kernels/cuda/cluster.cuh
 //   kRoominess                 its registers a thread, over those of a block of kMaxThreads
 //   kNarrowsToFloat8           whether it has NarrowToFloat8<type>, for two values; it saturates
 //   kOneThread                 whether the block is one thread; if so it also has CopyBytes
@@ -60,6 +68,8 @@ inline constexpr uint32_t kMaxThreads = 512;
 // The norm's kernels hold data across their waits. With half the threads they have the registers
 // to.
 inline constexpr uint32_t kNormThreads = kMaxThreads / 2;
+// What every GPU that has clusters allows.
+inline constexpr uint32_t kMaxClusterBlocks = 8;
 
 template <int kCount>
 struct alignas(kCount * 4) Words {
@@ -79,7 +89,7 @@ struct FloatPair {
 
 // On a GPU, registers.
 template <typename Block, int kEach>
-inline constexpr int kHeldSlots = Block::kOneThread ? kEach * kNormThreads : kEach;
+inline constexpr int kHeldSlots = Block::kOneThread ? kEach * Block::kWidth : kEach;
 template <typename Block, typename T, int kEach>
 using Held = T[kHeldSlots<Block, kEach>];
 

@@ -45,6 +45,7 @@ class Exchange {
   SYMM_INLINE int size() const { return kRanks != 0 ? kRanks : args_.size; }
   // Whether this thread knows of a failure. If so it must publish nothing more.
   SYMM_INLINE bool failed() const { return failed_; }
+  SYMM_INLINE uint64_t sequence() const { return sequence_; }
   SYMM_INLINE uint64_t rounds() const { return rounds_; }
   SYMM_INLINE void CountRounds(uint64_t rounds) { rounds_ += rounds; }
 
@@ -147,6 +148,15 @@ class Exchange {
     failed_ = !WaitSlowly<Block>(args_, sequence_, awaited);
   }
 
+  // Gives f(exchange), run out of line and so out of a short kernel's way. It may wait and fail,
+  // but must pass no barrier and count no round.
+  template <typename F>
+  SYMM_INLINE uint32_t Aside(F f) {
+    const Outcome outcome = OutOfLine(*this, f);
+    failed_ = outcome.failed;
+    return outcome.value;
+  }
+
   // Between this rank's own blocks: 32 bits in a line, each half under the sequence's low 48.
   SYMM_INLINE void Post(Line* line, uint32_t value) const {
     Block::StoreLine(line, {sequence_ << 16 | (value & 0xffff), sequence_ << 16 | value >> 16});
@@ -192,6 +202,17 @@ class Exchange {
   }
 
  private:
+  struct Outcome {
+    uint32_t value;
+    bool failed;
+  };
+
+  template <typename F>
+  SYMM_COLD static Outcome OutOfLine(Exchange copy, F f) {
+    const uint32_t value = f(copy);
+    return {value, copy.failed_};
+  }
+
   SYMM_INLINE Control* Peer(int rank) const {
     return reinterpret_cast<Control*>(args_.ScratchOf(rank));
   }

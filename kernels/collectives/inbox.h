@@ -22,6 +22,25 @@ inline constexpr uint32_t kTileLines = 32;
 // A flag recurs after 2^31 rounds, and a line that only long messages use may lie that long.
 inline constexpr uint64_t kRoundsBetweenClears = uint64_t{1} << 30;
 
+SYMM_INLINE uint32_t FlagOfRound(uint64_t ended, uint32_t round) {
+  return (static_cast<uint32_t>(ended) + round) | 0x8000'0000U;
+}
+
+// Zero if the line has that flag.
+SYMM_INLINE uint32_t StalenessOf(const Line& line, uint32_t flag) {
+  return (static_cast<uint32_t>(line.first >> 32) ^ flag) |
+         (static_cast<uint32_t>(line.second >> 32) ^ flag);
+}
+
+// `slots` is twice the block, plus the round's parity.
+SYMM_INLINE Line* InboxLine(const CallArguments& args, void* scratch, uint32_t slots, int peers,
+                            int peer, uint32_t line) {
+  const uint32_t tile = slots * (args.layout.inbox_slot_bytes / 512) + line / kTileLines;
+  const uint32_t index = (tile * peers + peer) * kTileLines + line % kTileLines;
+  return reinterpret_cast<Line*>(static_cast<std::byte*>(scratch) + ScratchLayout::kInboxOffset) +
+         index;
+}
+
 template <typename Block, int kRanks>
 class Inbox {
  public:
@@ -52,18 +71,9 @@ class Inbox {
     if (!exchange_.failed()) Block::StoreLine(to, LineOf(round, payload));
   }
 
-  // A vector travels as two lines, in adjoining tiles.
-  SYMM_INLINE void Send(int peer, uint32_t round, uint32_t index, const Vector& vector) const {
-    Line* to = Outbox(peer, round, FirstLineOf(index));
-    if (exchange_.failed()) return;
-    Block::StoreLine(to, LineOf(round, {{vector.at[0], vector.at[1]}}));
-    Block::StoreLine(to + peers() * kTileLines, LineOf(round, {{vector.at[2], vector.at[3]}}));
-  }
-
-  template <int kWords>
-  SYMM_INLINE void SendToAll(uint32_t round, uint32_t index, Words<kWords> payload) const {
+  SYMM_INLINE void SendToAll(uint32_t round, uint32_t line, Payload payload) const {
     ForEachBatch([&](int first, int count) {
-      Unrolled<kBatch>(count, [&](int i) { Send(first + i, round, index, payload); });
+      Unrolled<kBatch>(count, [&](int i) { Send(first + i, round, line, payload); });
     });
   }
 
@@ -83,60 +93,15 @@ class Inbox {
     return PayloadOf(lines[0]);
   }
 
-  // each(f) calls f(peer, index, slot) for the vectors to await, with slots below kSlots. Their
-  // loads are all in flight at once. Then take(slot, vector) gets them.
-  template <int kSlots, typename Each, typename Take>
-  SYMM_INLINE void ReceiveVectors(uint32_t round, Each each, Take take) {
-    SYMM_NO_UNROLL
-    for (uint32_t polls = 0;; ++polls) {
-      Line lines[kSlots][2] = {};
-      each([&](int peer, uint32_t index, int slot) {
-        const Line* from = At(args_.control, peer, round, FirstLineOf(index));
-        lines[slot][0] = Block::LoadLine(from);
-        lines[slot][1] = Block::LoadLine(from + peers() * kTileLines);
-      });
-      int late = -1;
-      uint32_t late_index = 0;
-      each([&](int peer, uint32_t index, int slot) {
-        if ((Staleness(round, lines[slot][0]) | Staleness(round, lines[slot][1])) == 0) return;
-        late = peer;
-        late_index = index;
-      });
-      if (late < 0 || exchange_.failed()) {
-        return each([&](int, uint32_t, int slot) {
-          const Payload low = PayloadOf(lines[slot][0]);
-          const Payload high = PayloadOf(lines[slot][1]);
-          take(slot, Vector{{low.at[0], low.at[1], high.at[0], high.at[1]}});
-        });
-      }
-      if (polls < Block::kEagerPolls) continue;
-      SYMM_NO_UNROLL
-      for (int word = 0; word < 4 && !exchange_.failed(); ++word) {
-        const uint32_t line = FirstLineOf(late_index) + word / 2 * kTileLines;
-        AwaitWord(late, round, At(args_.control, late, round, line), word % 2);
-      }
-    }
-  }
-
-  // Combines the peers' payloads, or their vectors, and `own` in rank order.
-  template <typename Op, int kWords>
-  SYMM_INLINE Words<kWords> ReceiveAndReduce(const Op& op, uint32_t round, uint32_t index,
-                                             Words<kWords> own) {
-    Accumulator<Op, kWords> sum;
-    Words<kWords> held = own;  // From our own turn on, each peer's waits one turn.
-    const auto fold = [&](int peer, Words<kWords> payload) {
+  // Combines the peers' payloads and `own` in rank order.
+  template <typename Op>
+  SYMM_INLINE Payload ReceiveAndReduce(const Op& op, uint32_t round, uint32_t line, Payload own) {
+    Accumulator<Op, 2> sum;
+    Payload held = own;  // From our own turn on, each peer's waits one turn.
+    Receive(round, line, [&](int peer, Payload payload) {
       sum.Fold(op, peer, peer < args_.rank ? payload : held);
       if (peer >= args_.rank) held = payload;
-    };
-    if constexpr (kWords == 2) {
-      Receive(round, index, fold);
-    } else {
-      ForEachBatch([&](int first, int count) {
-        ReceiveVectors<kBatch>(
-            round, [&](auto f) { Unrolled<kBatch>(count, [&](int i) { f(first + i, index, i); }); },
-            [&](int i, const Vector& vector) { fold(first + i, vector); });
-      });
-    }
+    });
     sum.Fold(op, peers(), held);
     return sum.Result(op);
   }
@@ -149,18 +114,8 @@ class Inbox {
   }
 
  private:
-  SYMM_INLINE static uint32_t FirstLineOf(uint32_t vector) {
-    return vector + vector / kTileLines * kTileLines;
-  }
-
   SYMM_INLINE static Payload PayloadOf(const Line& line) {
     return {{static_cast<uint32_t>(line.first), static_cast<uint32_t>(line.second)}};
-  }
-
-  // Zero if the line is of that round.
-  SYMM_INLINE uint32_t Staleness(uint32_t round, const Line& line) const {
-    return (static_cast<uint32_t>(line.first >> 32) ^ Flag(round)) |
-           (static_cast<uint32_t>(line.second >> 32) ^ Flag(round));
   }
 
   SYMM_INLINE void AwaitWord(int peer, uint32_t round, const Line* line, int word) {
@@ -179,16 +134,11 @@ class Inbox {
     return At(scratch, below ? args_.rank - 1 : args_.rank, round, line);
   }
 
-  SYMM_INLINE uint32_t Flag(uint32_t round) const {
-    return (static_cast<uint32_t>(exchange_.rounds()) + round) | 0x8000'0000U;
-  }
+  SYMM_INLINE uint32_t Flag(uint32_t round) const { return FlagOfRound(exchange_.rounds(), round); }
 
   SYMM_INLINE Line* At(void* scratch, int peer, uint32_t round, uint32_t line) const {
-    const uint32_t slots = exchange_.block().index() * 2 + Flag(round) % 2;
-    const uint32_t tile = slots * (args_.layout.inbox_slot_bytes / 512) + line / kTileLines;
-    const uint32_t index = (tile * peers() + peer) * kTileLines + line % kTileLines;
-    return reinterpret_cast<Line*>(static_cast<std::byte*>(scratch) + ScratchLayout::kInboxOffset) +
-           index;
+    return InboxLine(args_, scratch, exchange_.block().index() * 2 + Flag(round) % 2, peers(), peer,
+                     line);
   }
 
   template <int kMost>
@@ -202,7 +152,7 @@ class Inbox {
       Unrolled<kMost>(kMost, [&](int i) {
         lines[i] = i < count ? Block::LoadLine(from + i * kTileLines) : Line{};
       });
-      Unrolled<kMost>(count, [&](int i) { any_stale |= Staleness(round, lines[i]); });
+      Unrolled<kMost>(count, [&](int i) { any_stale |= StalenessOf(lines[i], Flag(round)); });
       if (any_stale == 0 || exchange_.failed()) return;
       if (polls < Block::kEagerPolls) continue;
       SYMM_NO_UNROLL

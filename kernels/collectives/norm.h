@@ -11,18 +11,14 @@
 namespace symm::kernels {
 
 // Gives the new residual, and adds its squares to `squares`.
-template <typename Op>
+template <typename Block, typename Op>
 SYMM_INLINE Vector AddResidual(const Vector& sum, const Vector& residual, float& squares) {
-  using Values = Floats<Op>;
-  Values values = Values::Of(sum);
-  const Values added = Values::Of(residual);
-  Values::ForEach([&](int i) { values.at[i] += added.at[i]; });
-  const Vector rounded = values.Rounded();
-  values = Values::Of(rounded);
+  const Vector added = Op::Add(sum, residual);
+  const auto values = Floats<Op>::Of(added);
   float own = 0;
-  Values::ForEach([&](int i) { own += values.at[i] * values.at[i]; });
+  Floats<Op>::ForEach([&](int i) { own = Block::AddSquare(own, values.at[i]); });
   squares += own;
-  return rounded;
+  return added;
 }
 
 template <typename Block, typename Op>

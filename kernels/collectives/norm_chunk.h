@@ -4,6 +4,7 @@
 #pragma once
 
 #include "kernels/collectives/norm.h"
+#include "kernels/collectives/staged_two_shot.h"
 
 namespace symm::kernels {
 
@@ -13,6 +14,28 @@ struct RowChunk {
   uint32_t rows;
   uint32_t column;  // In bytes, as is the width.
   uint32_t width;
+};
+
+// A source: the sums of a chunk, each slice in its owner's staging since the last barrier.
+template <int kRanks>
+class SumsOfOwners {
+ public:
+  template <typename Exchange>
+  SYMM_INLINE SumsOfOwners(const Exchange& exchange, const SlicedChunk& cut)
+      : args_(exchange.args()),
+        start_(static_cast<uint32_t>(exchange.Staging(0, 0, kSums, 1) - args_.ScratchOf(0))),
+        per_slice_((1U << 31) / (cut.slice / 16) + 1) {}
+
+  SYMM_INLINE const std::byte* operator()(int /*source*/, uint32_t offset) const {
+    static_assert(kRanks <= CallArguments::kNearRanks);
+    const auto owner = static_cast<int>(uint64_t{offset / 8} * per_slice_ >> 32);
+    return (kRanks != 0 ? args_.near_scratch[owner] : args_.ScratchOf(owner)) + start_;
+  }
+
+ private:
+  const CallArguments& args_;
+  uint32_t start_;
+  uint32_t per_slice_;  // Divides by the slice, exactly for chunks of up to 512 KiB.
 };
 
 namespace internal {
@@ -25,8 +48,8 @@ template <typename Block>
 SYMM_INLINE void PrefetchRows(const Block& block, const NormArguments& args,
                               const std::byte* matrix, const RowChunk& chunk, uint32_t first = 0,
                               uint32_t rows = kRowsAhead) {
-  if (matrix == nullptr || !args.aligned() || first >= chunk.rows) return;
-  block.ForEach(Min(rows, chunk.rows - first), [&](uint32_t row) {
+  block.template ForEachHeld<1>(rows, [&](uint32_t row, int) {
+    if (matrix == nullptr || !args.aligned() || first + row >= chunk.rows) return;
     Block::Prefetch(matrix + chunk.at + (first + row) * args.row_bytes, chunk.width);
   });
 }
@@ -45,25 +68,23 @@ struct Addends {
     return read;
   }
 
-  SYMM_INLINE Vector Add(const NormArguments& args, float& squares) const {
-    if constexpr (kSources == 1) return AddResidual<Op>(parts[0], residual, squares);
-    const Op op(args.arithmetic);
-    Accumulator<Op, 4> sum;
-    Unrolled<kSources>(kSources, [&](int i) { sum.Fold(op, i, parts[i]); });
-    return AddResidual<Op>(sum.Result(op), residual, squares);
+  template <typename Block>
+  SYMM_INLINE Vector Add(float& squares) const {
+    static_assert(kSources <= 2);
+    return AddResidual<Block, Op>(kSources == 1 ? parts[0] : Op::Add(parts[0], parts[kSources - 1]),
+                                  residual, squares);
   }
 
   Vector parts[kSources];
   Vector residual;
 };
 
-inline constexpr int kHeldVectors = 4;
-
 // The block holds one row at a time, and has the next one on its way.
 template <typename Op, int kSources, typename Block, typename Source, typename Done>
 SYMM_INLINE void NormHeldRows(const Block& block, const NormArguments& args, const RowChunk& chunk,
                               float* partials, Source source, Done done) {
   using Read = Addends<Op, kSources>;
+  constexpr int kHeldVectors = NormArguments::kMaxHeldRowBytes / sizeof(Vector) / Block::kWidth;
   const auto for_each = [&](auto f) {
     block.template ForEachHeld<kHeldVectors>(args.row_bytes / 16, [&](uint32_t i, int slot) {
       f(Cell<Block, typename Op::Unit>{i * 16, 16, true}, slot);
@@ -81,7 +102,7 @@ SYMM_INLINE void NormHeldRows(const Block& block, const NormArguments& args, con
     const uint64_t at = chunk.at + row * args.row_bytes;
     Held<Block, Vector, kHeldVectors> added = {};
     float squares = 0;
-    for_each([&](auto, int slot) { added[slot] = next[slot].Add(args, squares); });
+    for_each([&](auto, int slot) { added[slot] = next[slot].template Add<Block>(squares); });
     if (row + 1 < chunk.rows) {
       for_each([&](auto cell, int slot) {
         next[slot] = Read::Read(args, chunk, row + 1, cell, source);
@@ -89,7 +110,7 @@ SYMM_INLINE void NormHeldRows(const Block& block, const NormArguments& args, con
     }
     PrefetchRows(block, args, args.residual, chunk, row + kRowsAhead, 1);
     if (kSources == 2) PrefetchRows(block, args, args.input, chunk, row + kRowsAhead, 1);
-    squares = block.Sum(squares, partials + row % 2 * (kNormThreads / 32));
+    squares = block.template Sum<true>(squares, partials + row % 2 * (Block::kWidth / 32));
     if (row + 1 == chunk.rows) done();
     normer.WriteRow(squares, [&](auto write) {
       for_each([&](auto cell, int slot) {
@@ -114,7 +135,8 @@ SYMM_INLINE void NormRowsInPasses(const Block& block, const NormArguments& args,
         first, stride, chunk.width, args.aligned(),
         [&](auto cell) { return Read::Read(args, chunk, row, cell, source); },
         [&](auto cell, const Read& read) {
-          cell.Write(args.new_residual + chunk.at + row * args.row_bytes, read.Add(args, squares));
+          cell.Write(args.new_residual + chunk.at + row * args.row_bytes,
+                     read.template Add<Block>(squares));
         });
     squares = Block::SumInWarp(squares);
     float& partial = partials[row * warps_of(stride) + first / 32];
@@ -150,9 +172,7 @@ SYMM_INLINE void NormRowsInPasses(const Block& block, const NormArguments& args,
 template <typename Op, int kSources, typename Block, typename Source, typename Done>
 SYMM_INLINE void NormChunk(const Block& block, const NormArguments& args, const RowChunk& chunk,
                            float* partials, Source source, Done done) {
-  constexpr uint32_t kMostHeld = internal::kHeldVectors * kNormThreads * sizeof(Vector);
-  // Shorter rows would leave most threads idle.
-  if (args.aligned() && args.row_bytes > kMostHeld / 4 && args.row_bytes <= kMostHeld) {
+  if (args.holds_rows()) {
     internal::NormHeldRows<Op, kSources>(block, args, chunk, partials, source, done);
   } else {
     internal::NormRowsInPasses<Op, kSources>(block, args, chunk, partials, source, done);

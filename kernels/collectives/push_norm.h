@@ -1,135 +1,242 @@
 // All-reduce, residual and RMSNorm of a few rows, with no fence.
 //
 // A block takes one segment of one row, and all-reduces it in one round as push.h would, or in two
-// as push_two_shot.h would. A thread holds its vectors' residual and weight from the start. A row's
-// blocks then post each other their sums of squares. The next call starts only when all of them
-// have ended, so a post is never overwritten unread.
+// as push_two_shot.h would. Each warp holds `held` adjoining tiles of vectors; those past the
+// segment's end travel as zeros. In two rounds, tile t belongs to rank t mod the group's size.
+//
+// A row's blocks then add up their sums of squares: as a cluster if they are one, and otherwise by
+// posts. The next call starts only when all of them have ended, so no post is overwritten unread.
 //
 // The kernels for one group size take only aligned memory.
 #pragma once
 
-#include "kernels/collectives/inbox.h"
 #include "kernels/collectives/norm.h"
+#include "kernels/collectives/vector_inbox.h"
 
 namespace symm::kernels {
 namespace internal {
 
-// sum(exchange, inbox, vectors, values) turns this rank's values into their sums.
-template <typename Op, int kRanks, int kEach, typename Block, typename Sum>
-SYMM_INLINE void NormOfSegment(const Block& block, const NormArguments& args, uint32_t rounds,
-                               Sum sum) {
+template <typename Exchange>
+SYMM_INLINE uint32_t SumByPosts(Exchange& exchange, float squares, uint32_t segment,
+                                uint32_t segments) {
   SYMM_SHARED float partials[kNormThreads / 32];
-  Exchange<Block, kRanks, Header::kAlone> exchange(block, args);
-  const uint32_t row = block.index() * args.per_segment >> 16;
-  const auto slice = static_cast<uint32_t>(args.slice_bytes);
-  const uint32_t column = (block.index() - row * args.segments) * slice;
-  const uint32_t bytes = Min(slice, args.row_bytes - column);
-  const uint32_t vectors = (bytes + 15) / 16;
-  const uint64_t at = row * args.row_bytes + column;
-  const auto for_each = [&](auto f) {
-    using At = Cell<Block, typename Op::Unit>;
-    block.template ForEachHeld<kEach>(vectors, [&](uint32_t i, int slot) {
-      f(kRanks != 0 ? At{i * 16, 16, true} : At{i * 16, bytes - i * 16, args.aligned()}, slot);
-    });
-  };
-
-  Held<Block, Vector, kEach> values = {};
-  Held<Block, Vector, kEach> residuals = {};
-  Held<Block, Vector, kEach> weights = {};
-  for_each([&](auto cell, int slot) { values[slot] = cell.Read(args.input + at); });
-  for_each([&](auto cell, int slot) {
-    if (args.residual != nullptr) residuals[slot] = cell.Read(args.residual + at);
-    weights[slot] = cell.Read(args.weight + column);
-  });
-  const Normer<Block, Op> normer(args);
-  Inbox<Block, kRanks> inbox(exchange);
-  exchange.SendHeaders();
-  sum(exchange, inbox, vectors, values);
-
-  float squares = 0;
-  for_each([&](auto, int slot) {
-    values[slot] = AddResidual<Op>(values[slot], residuals[slot], squares);
-  });
-  squares = block.Sum(squares, partials);
-  if (args.segments > 1) {
-    block.template ForEachHeld<1>(1, [&](uint32_t, int) {
-      exchange.Post(args.control->squares + block.index(), __builtin_bit_cast(uint32_t, squares));
-    });
-  }
-  for_each([&](auto cell, int slot) { cell.Write(args.new_residual + at, values[slot]); });
-  if (args.segments > 1) {
+  const auto& block = exchange.block();
+  Line* const post = exchange.args().control->squares + block.index();
+  squares = block.template Sum<false>(squares, partials);
+  if (segments > 1) {
+    block.ForEach(1, [&](uint32_t) { exchange.Post(post, __builtin_bit_cast(uint32_t, squares)); });
     squares = 0;
-    block.ForEachLane(args.segments, [&](uint32_t segment) {
-      squares += __builtin_bit_cast(
-          float, exchange.AwaitPost(args.control->squares + row * args.segments + segment));
+    block.ForEachLane(segments, [&](uint32_t other) {
+      squares += __builtin_bit_cast(float, exchange.AwaitPost(post - segment + other));
     });
-    squares = Block::SumInWarp(squares);
+    squares = block.SumInWarp(squares);
   }
-  if (!exchange.failed()) Block::AdmitSuccessor();
-  normer.WriteRow(squares, [&](auto write) {
-    for_each([&](auto cell, int slot) { write(at, cell, values[slot], weights[slot]); });
-  });
-  inbox.EndRounds(rounds);
-  exchange.Finish();
+  return __builtin_bit_cast(uint32_t, squares);
 }
 
-// Tiles of vectors are dealt to the ranks, each deal starting one further on from one of a thread's
-// vectors to the next, so that few threads own two.
-struct Dealt {
-  SYMM_INLINE Dealt(uint32_t vector, uint32_t ranks, int rank) {
-    const uint32_t deal = vector / kTileLines / ranks;
-    const auto owner = static_cast<int>(
-        (vector / kTileLines + deal * ranks / (kNormThreads / kTileLines)) % ranks);
-    own = owner == rank;
-    peer = owner - (owner > rank ? 1 : 0);
-    index = deal * kTileLines + vector % kTileLines;
+// A thread holds up to kMost vectors, and exactly that many if the group's size is known.
+template <typename Op, int kRanks, int kRounds, int kMost, typename Block>
+class SegmentNorm {
+ public:
+  SYMM_INLINE SegmentNorm(const Block& block, const NormArguments& args)
+      : block_(block),
+        args_(args),
+        held_(kRanks != 0 ? kMost : static_cast<int>(args.held)),
+        row_(block.index() * args.per_segment >> 16),
+        segment_(block.index() - row_ * args.segments),
+        column_(segment_ * static_cast<uint32_t>(args.slice_bytes)),
+        bytes_(Min(static_cast<uint32_t>(args.slice_bytes), args.row_bytes - column_)),
+        at_(Block::Settled(uint64_t{row_} * args.row_bytes + column_)) {}
+
+  SYMM_INLINE void Run() {
+    block_.ForEachThread(args_.threads,
+                         [&](uint32_t thread, int slot) { Place(thread, threads_[slot]); });
+    const std::byte* const input = Block::Settled(args_.input + at_);
+    const std::byte* const residual =
+        Block::Settled(args_.residual != nullptr ? args_.residual + at_ : nullptr);
+    const std::byte* const weight = Block::Settled(args_.weight + column_);
+    std::byte* const new_residual = Block::Settled(args_.new_residual + at_);
+    bool clustered = false;
+    if constexpr (Block::kHasClusters) {
+      clustered = Block::Cluster::Exists();
+      if (clustered) Block::Cluster::Open(args_.segments);
+    }
+    Block::AwaitPredecessor();
+
+    Call exchange(block_, args_);
+    // In a loop of its own, the input's load would be moved behind the wait for the counters.
+    ForEachCell([&](Thread& my, int i, At cell) {
+      my.values[i] = cell.Read(input);
+      if (residual != nullptr) my.residuals[i] = cell.Read(residual);
+      my.weights[i] = cell.Read(weight);
+    });
+    const Normer<Block, Op> normer(args_);
+    if constexpr (kRanks == 0) exchange.SendHeaders();
+    AllReduce(exchange);
+    if constexpr (kRanks == 0) exchange.CheckHeaders();
+    if (!exchange.failed()) Block::AdmitSuccessor();
+
+    float squares = AddResiduals();
+    if constexpr (Block::kHasClusters) {
+      if (clustered) Block::Cluster::Add(squares, segment_, args_.segments);
+    }
+    ForEachCell([&](Thread& my, int i, At cell) { cell.Write(new_residual, my.values[i]); });
+    if (!clustered) [[unlikely]] {
+      squares = __builtin_bit_cast(float, exchange.Aside([squares, segment = segment_,
+                                                          segments = args_.segments](Call& call) {
+        return SumByPosts(call, squares, segment, segments);
+      }));
+    }
+    Inbox<Block, kRanks>(exchange).EndRounds(kRounds);
+    exchange.Finish();
+    if constexpr (Block::kHasClusters) {
+      if (clustered) squares = Block::Cluster::Total(args_.segments);
+    }
+    normer.WriteRow(squares, [&](auto write) {
+      ForEachCell(
+          [&](Thread& my, int i, At cell) { write(at_, cell, my.values[i], my.weights[i]); });
+    });
   }
 
-  bool own;
-  int peer;
-  uint32_t index;  // Among its owner's.
+ private:
+  using Round = VectorRound<Block, kRanks>;
+  using Call = Round::Call;
+  using Book = Round::Book;
+  using At = Cell<Block, typename Op::Unit>;
+
+  // How many of its vectors a thread may have to sum. They come first.
+  static constexpr int kMostOwn = kRounds == 2 && kRanks >= kMost ? 1 : kMost;
+  static constexpr int kAlwaysOwn = kRounds == 1 ? kMost : static_cast<int>(kRanks == kMost);
+
+  struct Thread {
+    uint32_t offsets[kMost];
+    bool own[kMostOwn];
+    Book::Fan fans[kMostOwn];
+    Book::Port ports[kMost];
+    Book::Word word;
+    Vector values[kMost];
+    Vector residuals[kMost];
+    Vector weights[kMost];
+
+    SYMM_INLINE bool Owns(int i) const {
+      return i < kAlwaysOwn || (i < kMostOwn && own[i % kMostOwn]);
+    }
+  };
+
+  // Swaps a warp's tiles so that the first is this rank's, if any is.
+  SYMM_INLINE void Place(uint32_t thread, Thread& my) const {
+    const Book book(block_, args_);
+    const uint32_t ranks = kRanks != 0 ? kRanks : args_.size;
+    const uint32_t first = thread / kTileLines * held_;
+    const uint32_t to_own = (args_.rank + ranks - first % ranks) % ranks;
+    const uint32_t swap = kRounds == 2 && to_own < static_cast<uint32_t>(held_) ? to_own : 0;
+    my = {};
+    my.word = book.WordOf(args_.threads - 1 - thread);
+    Unrolled<kMost>(held_, [&](int i) {
+      const uint32_t tile = first + (i ^ swap);
+      const auto owner = static_cast<int>(kRounds == 2 ? tile % ranks : args_.rank);
+      const uint32_t index =
+          (kRounds == 2 ? tile / ranks : tile) * kTileLines + thread % kTileLines;
+      my.offsets[i] = Block::Settled((tile * kTileLines + thread % kTileLines) * 16);
+      if (i < kMostOwn) {
+        my.own[i % kMostOwn] = owner == args_.rank;
+        my.fans[i % kMostOwn] = book.FanOf(index);
+      }
+      if (!my.Owns(i)) my.ports[i] = book.PortOf(owner - (owner > args_.rank ? 1 : 0), index);
+    });
+  }
+
+  template <typename F>
+  SYMM_INLINE void ForEachThread(F f) {
+    block_.ForEachThread(args_.threads, [&](uint32_t, int slot) { f(threads_[slot]); });
+  }
+
+  template <typename F>
+  SYMM_INLINE void ForEachCell(F f) {
+    ForEachThread([&](Thread& my) {
+      Unrolled<kMost>(held_, [&](int i) {
+        const uint32_t offset = my.offsets[i];
+        if (offset >= bytes_) return;
+        f(my, i, kRanks != 0 ? At{offset, 16, true} : At{offset, bytes_ - offset, args_.aligned()});
+      });
+    });
+  }
+
+  SYMM_INLINE void AllReduce(Call& exchange) {
+    Round first(exchange, 0);
+    Round second(exchange, 1);
+    ForEachThread([&](Thread& my) {
+      Unrolled<kMost>(held_, [&](int i) {
+        if (kRounds == 1) first.Send(my.fans[i % kMostOwn], my.values[i]);
+        if (!my.Owns(i)) first.Send(my.ports[i].to, my.values[i]);
+      });
+      first.Send(my.word);
+    });
+    ForEachThread([&](Thread& my) {
+      Unrolled<kMostOwn>(held_, [&](int i) {
+        if (!my.Owns(i)) return;
+        my.values[i] = first.template Reduce<Op>(my.word, my.fans[i], my.values[i]);
+        if (kRounds == 2) second.Send(my.fans[i], my.values[i]);
+      });
+    });
+    if (kRounds == 1) return;
+    ForEachThread([&](Thread& my) {
+      if (kMost == 1 && my.Owns(0)) return;
+      const auto each = [&](auto f) {
+        Unrolled<kMost>(held_, [&](int i) {
+          if (!my.Owns(i)) f(my.ports[i].from, i);
+        });
+      };
+      second.template Receive<kMost>(my.word, each,
+                                     [&](int i, const Vector& sum) { my.values[i] = sum; });
+    });
+  }
+
+  // Gives the squares. Added in pairs, they have the same bits however a rank's tiles are swapped.
+  SYMM_INLINE float AddResiduals() {
+    float total = 0;
+    ForEachThread([&](Thread& my) {
+      float squares[kMost] = {};
+      Unrolled<kMost>(held_, [&](int i) {
+        my.values[i] = AddResidual<Block, Op>(my.values[i], my.residuals[i], squares[i]);
+      });
+      if constexpr (kMost > 2) squares[2] += squares[3];
+      if constexpr (kMost > 1) squares[0] += squares[1];
+      if constexpr (kMost > 2) squares[0] += squares[2];
+      total += squares[0];
+    });
+    return total;
+  }
+
+  const Block block_;
+  const NormArguments& args_;
+  const int held_;
+  const uint32_t row_;
+  const uint32_t segment_;
+  const uint32_t column_;
+  const uint32_t bytes_;
+  const uint64_t at_;
+  Held<Block, Thread, 1> threads_;
 };
+
+template <typename Op, int kRanks, int kRounds, int kMost, typename Block>
+SYMM_INLINE void NormOfSegment(const Block& block, const NormArguments& args) {
+  if constexpr (kRanks != 0 && kMost > 1) {
+    if (args.held < kMost) return NormOfSegment<Op, kRanks, kRounds, kMost / 2>(block, args);
+  }
+  SegmentNorm<Op, kRanks, kRounds, kMost, Block>(block, args).Run();
+}
 
 }  // namespace internal
 
 template <typename Op, int kRanks, typename Block>
 SYMM_INLINE void PushNorm(const Block& block, const NormArguments& args) {
-  constexpr int kEach = NormArguments::kMaxPushBytes / 16 / kNormThreads;
-  const auto sum = [&](auto& exchange, auto& inbox, uint32_t vectors, Vector* values) {
-    block.template ForEachHeld<kEach>(
-        vectors, [&](uint32_t i, int slot) { inbox.SendToAll(0, i, values[slot]); });
-    exchange.CheckHeaders();
-    block.template ForEachHeld<kEach>(vectors, [&](uint32_t i, int slot) {
-      values[slot] = inbox.ReceiveAndReduce(Op(args.arithmetic), 0, i, values[slot]);
-    });
-  };
-  internal::NormOfSegment<Op, kRanks, kEach>(block, args, 1, sum);
+  internal::NormOfSegment<Op, kRanks, 1, NormArguments::kMostHeldInPush>(block, args);
 }
 
-// The last deal is filled up with zeros, so that every pair of ranks exchanges lines.
 template <typename Op, int kRanks, typename Block>
 SYMM_INLINE void PushTwoShotNorm(const Block& block, const NormArguments& args) {
-  constexpr int kEach = NormArguments::kMaxPushTwoShotBytes / 16 / kNormThreads;
-  const auto sum = [&](auto& exchange, auto& inbox, uint32_t vectors, Vector* values) {
-    const uint32_t deal = kTileLines * exchange.size();
-    const auto for_each = [&](bool own, auto f) {
-      block.template ForEachHeld<kEach>(
-          (vectors + deal - 1) / deal * deal, [&](uint32_t i, int slot) {
-            const internal::Dealt dealt(i, exchange.size(), args.rank);
-            if (dealt.own == own) f(dealt.peer, dealt.index, slot);
-          });
-    };
-    for_each(false, [&](int peer, uint32_t i, int slot) { inbox.Send(peer, 0, i, values[slot]); });
-    for_each(true, [&](int, uint32_t i, int slot) {
-      values[slot] = inbox.ReceiveAndReduce(Op(args.arithmetic), 0, i, values[slot]);
-      inbox.SendToAll(1, i, values[slot]);
-    });
-    exchange.CheckHeaders();
-    inbox.template ReceiveVectors<kHeldSlots<Block, kEach>>(
-        1, [&](auto f) { for_each(false, f); },
-        [&](int slot, const Vector& total) { values[slot] = total; });
-  };
-  internal::NormOfSegment<Op, kRanks, kEach>(block, args, 2, sum);
+  internal::NormOfSegment<Op, kRanks, 2, NormArguments::kMostHeldInPushTwoShot>(block, args);
 }
 
 }  // namespace symm::kernels

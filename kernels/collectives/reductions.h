@@ -42,6 +42,19 @@ struct Sum {
       return {{__builtin_bit_cast(uint32_t, partial)}};
     }
   }
+
+  // The bits of folding just these two.
+  SYMM_INLINE static Vector Add(const Vector& a, const Vector& b) {
+    Vector sum{};
+    Unrolled<4>(4, [&](int i) {
+      if constexpr (kPacked && !Block::kOneThread) {
+        sum.at[i] = Block::template AddPairs<kType>(a.at[i], b.at[i]);
+      } else {
+        sum.at[i] = End(Fold(1, Fold(0, {}, {{a.at[i]}}), {{b.at[i]}})).at[0];
+      }
+    });
+    return sum;
+  }
 };
 
 template <typename Op, int kCount>

@@ -33,6 +33,7 @@ SYMM_INLINE RowChunk ChunkOf(const Block& block, const NormArguments& args, uint
 template <typename Op, int kRanks, typename Block>
 SYMM_INLINE void TwoShotNorm(const Block& block, const NormArguments& args) {
   SYMM_SHARED float partials[NormArguments::kMaxChunkRows];
+  Block::AwaitPredecessor();
   Exchange<Block, kRanks, Header::kVouchesForMemory> exchange(block, args);
   exchange.SendHeaders();
   if (args.on_windows) exchange.CheckHeaders();
@@ -57,13 +58,8 @@ SYMM_INLINE void TwoShotNorm(const Block& block, const NormArguments& args) {
                            args.aligned());
   };
   const auto norm = [&](const RowChunk& chunk) {
-    // Divides by the slice, exactly for chunks of up to 512 KiB.
-    const uint32_t per_slice = (1U << 31) / (cut_of(chunk).slice / 16) + 1;
-    const auto sums = [&](int, uint32_t offset) {
-      return exchange.Staging(static_cast<int>(uint64_t{offset / 16} * per_slice >> 31), 0, kSums,
-                              1);
-    };
-    NormChunk<Op, 1>(block, args, chunk, partials, sums, [] {});
+    NormChunk<Op, 1>(block, args, chunk, partials, SumsOfOwners<kRanks>(exchange, cut_of(chunk)),
+                     [] {});
   };
 
   const uint32_t chunks = internal::ChunksOf(block, args);
@@ -89,6 +85,7 @@ SYMM_INLINE void TwoShotNorm(const Block& block, const NormArguments& args) {
 template <typename Op, int kRanks, typename Block>
 SYMM_INLINE void PairNorm(const Block& block, const NormArguments& args) {
   SYMM_SHARED float partials[NormArguments::kMaxChunkRows];
+  Block::AwaitPredecessor();
   internal::PrefetchRows(block, args, args.input, internal::ChunkOf(block, args, 0));
   internal::PrefetchRows(block, args, args.residual, internal::ChunkOf(block, args, 0));
   Exchange<Block, 2, Header::kVouchesForMemory> exchange(block, args);

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "kernels/collectives/block.h"
+#include "kernels/cuda/cluster.cuh"
 #include "proto/abi/fingerprint.h"
 
 namespace symm::kernels {
@@ -14,6 +15,13 @@ class CudaBlock : public device::detail::Primitives {
  public:
   static constexpr bool kOneThread = false;
   static constexpr int kRoominess = kMaxThreads / kThreads;
+  static constexpr uint32_t kWidth = kThreads;
+#if __CUDA_ARCH__ >= 900
+  static constexpr bool kHasClusters = true;
+#else
+  static constexpr bool kHasClusters = false;
+#endif
+  using Cluster = CudaCluster<CudaBlock, kThreads / 32>;
 #if __CUDA_ARCH__ >= 890
   static constexpr bool kNarrowsToFloat8 = true;
 #else
@@ -65,15 +73,22 @@ class CudaBlock : public device::detail::Primitives {
   }
 
   template <typename F>
+  SYMM_INLINE void ForEachThread(uint32_t /*n*/, F f) const {
+    f(threadIdx.x, 0);
+  }
+
+  template <typename F>
   SYMM_INLINE void ForEachLane(uint32_t n, F f) const {
     if (threadIdx.x % 32 < n) f(threadIdx.x % 32);
   }
 
+  template <bool kFull>
   SYMM_INLINE float Sum(float value, float* partials) const {
     partials[threadIdx.x / 32] = SumInWarp(value);
     __syncthreads();
     value = 0;
-    Unrolled<kThreads / 32>(blockDim.x / 32, [&](int warp) { value += partials[warp]; });
+    Unrolled<kThreads / 32>((kFull ? kThreads : blockDim.x) / 32,
+                            [&](int warp) { value += partials[warp]; });
     return value;
   }
 
@@ -198,6 +213,33 @@ class CudaBlock : public device::detail::Primitives {
     return bits;
   }
 
+  // fp32 has over twice their digits, so a sum rounded by way of it is the sum rounded once. sm_80
+  // adds bfloat16 only as part of a product.
+  template <abi::DataType kType>
+  SYMM_INLINE static uint32_t AddPairs(uint32_t a, uint32_t b) {
+    uint32_t sum = 0;
+    // NOLINTNEXTLINE(bugprone-branch-clone): it cannot see into asm.
+    if constexpr (kType == abi::DataType::kBfloat16) {
+      asm("fma.rn.bf16x2 %0, %1, %3, %2;" : "=r"(sum) : "r"(a), "r"(b), "r"(0x3f80'3f80));
+    } else {
+      asm("add.rn.f16x2 %0, %1, %2;" : "=r"(sum) : "r"(a), "r"(b));
+    }
+    return sum;
+  }
+
+  SYMM_INLINE static float AddSquare(float sum, float value) { return fmaf(value, value, sum); }
+
+  template <typename T>
+  SYMM_INLINE static T Settled(T value) {
+    // NOLINTNEXTLINE(bugprone-branch-clone): it cannot see into asm.
+    if constexpr (sizeof(T) == 8) {
+      asm volatile("" : "+l"(value));
+    } else {
+      asm volatile("" : "+r"(value));
+    }
+    return value;
+  }
+
   SYMM_INLINE static float InverseRoot(float value) { return rsqrtf(value); }
   SYMM_INLINE static float SumInWarp(float value) {
     SYMM_UNROLL
@@ -206,7 +248,6 @@ class CudaBlock : public device::detail::Primitives {
   }
   SYMM_INLINE static void AddShared(uint32_t* word, uint32_t value) { atomicAdd(word, value); }
 
-  // Until this returns, earlier work on the stream may still be running.
   SYMM_INLINE static void AwaitPredecessor() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" : : : "memory");

@@ -11,7 +11,7 @@ namespace symm::kernels {
   extern "C" __global__ __launch_bounds__(                                             \
       Arguments::kThreads, 2) void name(const __grid_constant__ Arguments arguments) { \
     using Block = CudaBlock<Arguments::kThreads>;                                      \
-    Block::AwaitPredecessor();                                                         \
+    if (!Arguments::kAwaitsPredecessor) Block::AwaitPredecessor();                     \
     __VA_ARGS__(Block(), arguments);                                                   \
   }
 

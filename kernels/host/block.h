@@ -15,6 +15,8 @@ namespace symm::kernels {
 class HostBlock : public device::detail::Primitives {
  public:
   static constexpr bool kOneThread = true;
+  static constexpr uint32_t kWidth = kNormThreads;
+  static constexpr bool kHasClusters = false;
   static constexpr int kRoominess = 1;
   static constexpr bool kNarrowsToFloat8 = false;
 
@@ -44,10 +46,17 @@ class HostBlock : public device::detail::Primitives {
     for (uint32_t i = 0; i < n; ++i) f(i, static_cast<int>(i));
   }
   template <typename F>
+  void ForEachThread(uint32_t n, F f) const {
+    ForEachHeld<1>(n, f);
+  }
+  template <typename F>
   void ForEachLane(uint32_t n, F f) const {
     ForEach(n, f);
   }
-  float Sum(float value, float* /*partials*/) const { return value; }
+  template <bool kFull>
+  float Sum(float value, float* /*partials*/) const {
+    return value;
+  }
   bool Any(bool value) const { return value; }
 
   template <typename T>
@@ -104,10 +113,16 @@ class HostBlock : public device::detail::Primitives {
     return uint32_t{kNarrow(pair.low)} | (uint32_t{kNarrow(pair.high)} << 16);
   }
 
+  static float AddSquare(float sum, float value) { return sum + value * value; }
+  template <typename T>
+  static T Settled(T value) {
+    return value;
+  }
   static float InverseRoot(float value) { return 1 / std::sqrt(value); }
   static float SumInWarp(float value) { return value; }
   static void AddShared(uint32_t* word, uint32_t value) { *word += value; }
 
+  static void AwaitPredecessor() {}
   static void AdmitSuccessor() {}
 
  private:

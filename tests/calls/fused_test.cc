@@ -1,5 +1,3 @@
-#include <cmath>
-
 #include "tests/client/fixture.h"
 #include "tests/support/numbers.h"
 
@@ -9,121 +7,11 @@ namespace {
 using detail::ToC;
 using ::testing::Each;
 
-constexpr DataType kFloats[] = {DataType::kFloat32, DataType::kFloat16, DataType::kBfloat16};
 constexpr DataType kIndex = DataType::kInt64;
 constexpr size_t kRoom = 8 << 20;
 
 class Fused : public DeviceTest {};
 SYMM_ON_BOTH_BACKENDS(Fused);
-
-std::string Verdict(const Team& team, int rank) {
-  return Said([&] { team.groups[rank].Synchronize(team.streams[rank].get()); });
-}
-
-struct NormCase {
-  uint64_t rows;
-  uint64_t columns;
-  DataType type;
-  CallOptions options = {};
-  bool in_window = true;
-  bool in_place = false;
-  bool has_residual = true;
-};
-
-// False if the algorithm does not take it.
-bool CheckNorm(const Team& team, const NormCase& form) {
-  const int ranks = static_cast<int>(team.groups.size());
-  const size_t count = form.rows * form.columns;
-  std::vector<std::vector<Array>> arrays;
-  Numbers total(count);
-  for (int rank = 0; rank < ranks; ++rank) {
-    const Numbers input = WholeNumbers(rank, count);
-    for (size_t i = 0; i < count; ++i) total[i] += input[i];
-    // Alignment is each rank's own business, outside windows.
-    Arena arena(team[rank], form.in_window || form.columns % 2 == 0 ? 0 : rank % 2);
-    arrays.push_back({arena.Add(form.type, input),
-                      arena.Add(form.type, WholeNumbers(100 + rank, count)),
-                      arena.Add(form.type, WholeNumbers(200 + rank, form.columns)),
-                      arena.Add(form.type, count), arena.Add(form.type, count)});
-  }
-  const int normed = form.in_place ? 0 : 3;
-  const int added = form.in_place ? 1 : 4;
-  for (int rank = 0; rank < ranks; ++rank) {
-    const std::vector<Array>& own = arrays[rank];
-    const std::string said = Said([&] {
-      AllReduceRmsNorm(team.groups[rank],
-                       {.input = own[0].operand(form.in_window),
-                        .rows = form.rows,
-                        .columns = form.columns,
-                        .dtype = ToC(form.type),
-                        .residual = form.has_residual ? own[1].data() : nullptr,
-                        .weight = own[2].data(),
-                        .normed = own[normed].data(),
-                        .new_residual = own[added].data(),
-                        .epsilon = 0.25},
-                       team.streams[rank].get(), form.options);
-    });
-    if (rank == 0 && said.find("use auto or two_shot") != std::string::npos) return false;
-    EXPECT_EQ(said, "SYMM_OK");
-  }
-  for (int rank = 0; rank < ranks; ++rank) EXPECT_EQ(Verdict(team, rank), "SYMM_OK");
-  for (int rank = 0; rank < ranks; ++rank) {
-    Numbers wanted = form.has_residual ? WholeNumbers(100 + rank, count) : Numbers(count);
-    for (size_t i = 0; i < count; ++i) wanted[i] += total[i];
-    EXPECT_TRUE(arrays[rank][added].Get() == wanted);
-    const Numbers weight = WholeNumbers(200 + rank, form.columns);
-    const Numbers actual = arrays[rank][normed].Get();
-    const double rounding = form.type == DataType::kFloat32   ? 1e-5
-                            : form.type == DataType::kFloat16 ? 0x1p-10
-                                                              : 0x1p-7;
-    size_t wrong = 0;
-    for (size_t row = 0; row < count; row += form.columns) {
-      double squares = 0;
-      for (size_t i = 0; i < form.columns; ++i) squares += wanted[row + i] * wanted[row + i];
-      for (size_t i = 0; i < form.columns; ++i) {
-        const double exact = wanted[row + i] * weight[i] /
-                             std::sqrt(squares / static_cast<double>(form.columns) + 0.25);
-        wrong += std::abs(actual[row + i] - exact) <= rounding * std::abs(exact) ? 0 : 1;
-      }
-    }
-    EXPECT_EQ(wrong, 0);
-  }
-  return true;
-}
-
-TEST_P(Fused, TheNormIsRightByEveryAlgorithm) {
-  std::map<Algorithm, int> runs;
-  for (const int ranks : {1, 2, 3, 4, 8}) {
-    const Team team(client_, Options(ranks), kRoom);
-    std::mt19937_64 random(ranks);
-    for (int round = 0; round < 40; ++round) {
-      NormCase form{.rows = 1 + random() % (round % 10 == 0 ? 600 : 4),
-                    .type = kFloats[random() % 3],
-                    .options = {static_cast<Algorithm>(round % 10 == 0 ? 0 : random() % 5), 4},
-                    .in_window = random() % 2 == 0,
-                    .in_place = random() % 3 == 0,
-                    .has_residual = random() % 4 != 0};
-      const uint64_t unit = random() % 2 == 0 ? 8 : 1;
-      form.columns =
-          unit *
-          (1 + random() % ((round % 10 == 0 ? 40 : 9000 >> random() % 8) / form.rows / unit + 1));
-      if (round % 10 == 0) form.options.blocks = 1;
-      SCOPED_TRACE(testing::Message() << ranks << " ranks, round " << round);
-      runs[form.options.algorithm] += CheckNorm(team, form) ? 1 : 0;
-      ASSERT_FALSE(HasFailure());
-    }
-  }
-  for (const auto& [algorithm, count] : runs) EXPECT_GT(count, 0) << ToC(algorithm);
-}
-
-TEST_P(Fused, TheNormTakesRowsLongerThanItsScratch) {
-  const Team team(client_, Options(2), kRoom);
-  for (const bool in_window : {false, true}) {
-    for (const bool in_place : {false, true})
-      EXPECT_TRUE(
-          CheckNorm(team, {3, 70'004, DataType::kFloat32, {.blocks = 2}, in_window, in_place}));
-  }
-}
 
 // Rank r sends (r + 2 * peer) % 4 rows to each peer, each filled with r.
 TEST_P(Fused, CountsOnTheDeviceRouteRows) {

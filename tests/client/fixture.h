@@ -44,6 +44,10 @@ class DeviceTest : public BackendTest, protected WithDaemon {
   }
 };
 
+inline std::string Verdict(const Team& team, int rank) {
+  return Said([&] { team.groups[rank].Synchronize(team.streams[rank].get()); });
+}
+
 // What `call` says, on a thread of its own.
 inline std::future<std::string> InBackground(std::function<void()> call) {
   return std::async(std::launch::async, [call = std::move(call)] { return Said(call); });

@@ -91,6 +91,41 @@ TEST(Planner, GivesEveryBlockWorkAndNeverOverfillsASlot) {
   }
 }
 
+TEST(Planner, CutsTheNormsRowsToFitThreadsAndSlotsByWhatTheHeaderShows) {
+  std::mt19937_64 random(1);
+  const std::vector<uint64_t> table(abi::kMaxRanks, 4096);
+  int fitted = 0;
+  for (int i = 0; i < 20'000; ++i) {
+    const int ranks = 1 + static_cast<int>(random() % (i % 2 == 0 ? 8 : abi::kMaxRanks));
+    const GroupShape shape = ShapeFor(kTopologies[random() % 3], ranks, 132, 1, 0);
+    const kernels::Planner planner({.shape = shape, .scratch = std::span(table.data(), ranks)});
+    const bool two_shot = random() % 2 == 0;
+    kernels::NormRequest request{};
+    request.rows = 1 + random() % 4;
+    request.columns = 1 + static_cast<uint32_t>(random() >> (47 + random() % 12));
+    request.type = request.normed_type = abi::DataType::kBfloat16;
+    request.algorithm = two_shot ? abi::Algorithm::kPushTwoShot : abi::Algorithm::kPush;
+    request.blocks = 1 + static_cast<uint32_t>(random() % shape.max_blocks);
+    if (!planner.Fits(request, request.algorithm)) continue;
+    ++fitted;
+    const kernels::Launch launch = planner.Norm(request);
+    const auto& args = std::get<kernels::NormArguments>(launch.arguments);
+    const uint32_t tiles = args.threads / 32 * args.held;
+    ASSERT_LE(launch.blocks, request.blocks);
+    ASSERT_THAT(args.threads,
+                ::testing::AllOf(::testing::Ge(64U), ::testing::Le(kernels::kNormThreads)));
+    ASSERT_LE(args.held, two_shot ? 4U : 2U);
+    ASSERT_EQ(args.slice_bytes, tiles * uint64_t{512});
+    ASSERT_EQ(args.segments, kernels::DivideUp(args.row_bytes, args.slice_bytes));
+    ASSERT_GE(tiles, two_shot ? ranks : 1);
+    ASSERT_LE(kernels::DivideUp(tiles, two_shot ? ranks : 1) * 1024, args.layout.inbox_slot_bytes);
+    request.blocks = launch.blocks;
+    ASSERT_EQ(std::get<kernels::NormArguments>(planner.Norm(request).arguments).slice_bytes,
+              args.slice_bytes);
+  }
+  EXPECT_GT(fitted, 5000);
+}
+
 TEST(Fingerprint, KeepsEveryFieldAtItsLimit) {
   const abi::Call call{abi::Operation::kAllReduce,
                        abi::DataType::kBfloat16,

@@ -85,6 +85,8 @@ class Arena {
   // `skew` elements put each array off a multiple of 16 bytes.
   explicit Arena(const Seat& seat, uint64_t skew = 0) : seat_(seat), skew_(skew) {}
 
+  void Skew(uint64_t skew) { skew_ = skew; }
+
   Array Add(DataType type, const Numbers& numbers) {
     const Array array(seat_.input, seat_.stream, (next_ + 15) / 16 * 16 + skew_ * SizeOf(type),
                       type, numbers);

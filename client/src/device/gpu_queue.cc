@@ -154,9 +154,12 @@ absl::Status GpuQueue::Start(const kernels::Step& step, CUstream stream) const {
 
 absl::Status GpuQueue::Start(const kernels::Launch& launch, CUstream stream) const {
   // The kernel may be placed while its predecessor ends; it waits for that before its first read.
-  CUlaunchAttribute overlap{};
-  overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-  overlap.value.programmaticStreamSerializationAllowed = 1;
+  CUlaunchAttribute attributes[2] = {};
+  attributes[0].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  attributes[0].value.programmaticStreamSerializationAllowed = 1;
+  attributes[1].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+  attributes[1].value.clusterDim = {launch.cluster, 1, 1};
+  const unsigned count = launch.cluster != 0 ? 2 : 1;
   const CUlaunchConfig config{.gridDimX = launch.blocks,
                               .gridDimY = 1,
                               .gridDimZ = 1,
@@ -165,8 +168,8 @@ absl::Status GpuQueue::Start(const kernels::Launch& launch, CUstream stream) con
                               .blockDimZ = 1,
                               .sharedMemBytes = 0,
                               .hStream = stream,
-                              .attrs = &overlap,
-                              .numAttrs = gpu_.architecture >= 9 ? 1U : 0U};
+                              .attrs = attributes,
+                              .numAttrs = gpu_.architecture >= 9 ? count : 0U};
   void* arguments = const_cast<void*>(launch.parameter());
   return SYMM_CU(gpu_.cuda, cuLaunchKernelEx, &config, kernels_[launch.kernel], &arguments,
                  nullptr);
