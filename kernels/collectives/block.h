@@ -68,7 +68,7 @@ inline constexpr uint32_t kMaxThreads = 512;
 // The norm's kernels hold data across their waits. With half the threads they have the registers
 // to.
 inline constexpr uint32_t kNormThreads = kMaxThreads / 2;
-// What every GPU that has clusters allows.
+// Any GPU with clusters allows this many, or as many as its multiprocessors. No grid has more.
 inline constexpr uint32_t kMaxClusterBlocks = 8;
 
 template <int kCount>

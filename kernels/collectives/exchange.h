@@ -1,5 +1,6 @@
 // One block's part in one call: its headers, its barriers with the peers' blocks of the same index,
-// and its counters. Every algorithm runs SendHeaders, CheckHeaders and Finish, in that order.
+// and its counters. Every algorithm runs SendHeaders, CheckHeaders and Finish, in that order,
+// unless vector_inbox.h carries its headers.
 //
 // A rank sends the header of call s + 1 only after its call s has ended, and ends call s + 1 only
 // with every peer's header. So no rank is ever two calls ahead, and two places by parity suffice.

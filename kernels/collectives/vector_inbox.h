@@ -9,7 +9,8 @@
 
 namespace symm::kernels {
 
-// Every address here is that of an even round or call.
+// Every address here is that of an even round or call. Finding one reads at most the table of
+// scratches, which never changes.
 template <typename Block, int kRanks>
 class InboxAddresses {
  public:
@@ -189,7 +190,8 @@ class VectorRound {
     return StalenessOf(lines[0], flag_) | StalenessOf(lines[1], flag_);
   }
 
-  // The headers come first: if they disagree, the lines may never come.
+  // The headers come first: if they disagree, the lines may never come. That check must fail on any
+  // word that Receive would not take.
   SYMM_INLINE static uint32_t Await(Call& exchange, const Line* late, uint32_t flag) {
     exchange.CheckHeaders();
     const CallArguments& args = exchange.args();

@@ -50,6 +50,7 @@ class CudaCluster {
 
   SYMM_INLINE static float Total(uint32_t blocks) {
     uint32_t complete = 0;
+    // NOLINTNEXTLINE(bugprone-infinite-loop): it cannot see into asm.
     while (complete == 0) {
       asm volatile(
           "{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], 0;"

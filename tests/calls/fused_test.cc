@@ -4,7 +4,6 @@
 namespace symm::test {
 namespace {
 
-using detail::ToC;
 using ::testing::Each;
 
 constexpr DataType kIndex = DataType::kInt64;

@@ -147,6 +147,19 @@ TEST_P(Norm, TheKernelsForOneGroupSizeAreRightBesideTheGeneralOnes) {
   }
 }
 
+// Past 16 ranks the peers' scratch is looked up in memory, and past 32 a block has too few tiles.
+TEST_P(Norm, IsRightInLargeGroups) {
+  if (on_gpu()) GTEST_SKIP() << "groups this large are tested on the host";
+  for (const int ranks : {9, 17, 33}) {
+    const Team team(client_, Options(ranks), 1 << 20);
+    for (const Algorithm algorithm :
+         {Algorithm::kPush, Algorithm::kPushTwoShot, Algorithm::kTwoShot}) {
+      EXPECT_EQ(CheckNorm(team, {1, 4104, DataType::kBfloat16, {algorithm, 2}}),
+                algorithm != Algorithm::kPushTwoShot || ranks <= 32);
+    }
+  }
+}
+
 TEST_P(Norm, TakesRowsOfMoreSegmentsThanAClusterHas) {
   if (!on_gpu()) GTEST_SKIP() << "the host has too few blocks, and no clusters";
   const Team team(client_, Options(4), kRoom);

@@ -153,7 +153,8 @@ absl::Status GpuQueue::Start(const kernels::Step& step, CUstream stream) const {
 }
 
 absl::Status GpuQueue::Start(const kernels::Launch& launch, CUstream stream) const {
-  // The kernel may be placed while its predecessor ends; it waits for that before its first read.
+  // The kernel may be placed while its predecessor ends. It waits for that before it reads
+  // anything that earlier work may write.
   CUlaunchAttribute attributes[2] = {};
   attributes[0].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   attributes[0].value.programmaticStreamSerializationAllowed = 1;
