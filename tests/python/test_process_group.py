@@ -360,6 +360,19 @@ def test_bad_input_is_refused_before_any_peer_is_told(me):
 
 
 @on_ranks
+def test_a_failure_on_the_cpu_fails_the_next_call_on_any_device(me):
+    group = dist.new_group()
+    dist.all_reduce(torch.ones(1, device=me.device), group=group)
+    dist.barrier(group)
+    dist.barrier()
+    for tensor in (torch.ones(1 + me.rank), torch.ones(1, device=me.device)):
+        with pytest.raises(dist.DistBackendError, match="ranks disagree"):
+            dist.all_reduce(tensor, group=group)
+    dist.barrier()
+    dist.destroy_process_group(group)
+
+
+@on_ranks
 def test_a_late_rank_a_mismatch_and_an_abort_are_named(me):
     def fails(group, count, message):
         with pytest.raises(dist.DistBackendError, match=message):

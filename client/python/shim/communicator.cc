@@ -90,8 +90,8 @@ std::vector<Communicator::GpuLane> Communicator::Lanes() {
 WorkPtr Communicator::Run(Call call, int peer) {
   RefuseIfInert();
   TORCH_CHECK(!closed_, "symm: this process group has been destroyed or aborted");
+  Check();
   if (OrdinalOf(call.device) == kHost) {
-    Check();
     const auto limit = [group = host_](milliseconds timeout) {
       symm_group_set_timeout(group->get(), UsableTimeout(timeout).count());
     };
