@@ -183,6 +183,10 @@ def test_the_compile_pass_takes_only_small_intermediates(me):
     if me.device.type == "cuda":
         assert "= empty_strided_p2p(" in code
 
+    # Another graph's buffers, of another size, must not be taken for these.
+    other = torch.compile(lambda x: summed(x + 1), fullgraph=True, options=options)
+    assert_close(other(first[:3]), summed(first[:3] + 1))
+
 
 @on_ranks
 def test_bad_input(me):

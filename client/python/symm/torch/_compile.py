@@ -1,12 +1,14 @@
 """An Inductor pass that takes small functional all-reduces out of the process group."""
 
 import functools
+import random
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import fx
 from torch._inductor import comm_lowering, ir, lowering
+from torch._inductor.codegen import wrapper
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 
 _FUNCTIONAL = torch.ops._c10d_functional
@@ -30,6 +32,7 @@ class AllReducePass(CustomGraphPass):
     def __init__(self, max_bytes: int = 128 << 10) -> None:
         self.max_bytes = max_bytes
         _register_lowering()
+        _keep_buffers_apart()
 
     def __call__(self, graph: fx.Graph) -> None:
         edge = [node for node in graph.nodes if node.op in ("placeholder", "get_attr")]
@@ -53,6 +56,15 @@ class AllReducePass(CustomGraphPass):
 
     def uuid(self) -> bytes:
         return get_hash_for_files((str(Path(__file__)),), extra=str(self.max_bytes))
+
+
+def _keep_buffers_apart() -> None:
+    """torch 2.11 draws a buffer's ID from `random`, which it rewinds after each compilation.
+
+    So every graph would get the same IDs. Later releases draw them from the system too.
+    """
+    if vars(wrapper).get("random") is random:
+        vars(wrapper)["random"] = random.SystemRandom()
 
 
 @functools.cache
