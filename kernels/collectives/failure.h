@@ -45,6 +45,7 @@ SYMM_INLINE bool Disagrees(const CallArguments& args, int source, abi::Failure& 
   for (int word = 0; word < abi::Fingerprint::kWords; ++word) {
     const Awaited header = HeaderWord(args, failure.sequence, source, word);
     // The words are sent together, so give stragglers only a moment.
+    SYMM_NO_UNROLL
     for (uint64_t polls = 0; polls < 100 && !HasArrived<Block>(header); ++polls)
       Block::Pause(polls);
     const uint64_t value = Block::LoadRelaxed(header.word);
