@@ -27,9 +27,11 @@ for instruction in multimem.ld_reduce multimem.st fence.proxy.alias; do
 done
 has "$1" symm_Signal atom.acq_rel.sys.global.cas.b32
 
+# No peer can reach a block's shared memory, and so neither a cluster's barrier there.
+barrier='fence\.mbarrier_init\.release\.cluster|mbarrier\.try_wait\.parity\.acquire\.cluster\.shared::cta'
 for file in "$@"; do
-  ordered=$(grep -E '\.(relaxed|acquire|release|acq_rel|sc|volatile)\.|\s(atom|red|membar)\.' "$file") ||
+  ordered=$(sed -E "s/$barrier//g" "$file" |
+    grep -E '\.(relaxed|acquire|release|acq_rel|sc|volatile)\.|\s(atom|red|membar)\.') ||
     fail "$file has no ordered access"
-  # No peer can reach a block's shared memory.
   ! grep -vE '\.sys|\satom\.shared\.' <<<"$ordered" || fail "$file has accesses of less than system scope"
 done
