@@ -65,10 +65,10 @@ NcclResult CommRevoke(void* comm, int flags) {
   return Defer(communicator, [communicator] { communicator->Revoke(); });
 }
 
+namespace {
+
 // The handle lasts while it waits, so that another thread can abort it.
-NcclResult CommDestroy(void* comm) {
-  if (comm == nullptr) return kNcclSuccess;
-  const auto communicator = FindCommunicator(comm);
+NcclResult Destroy(void* comm, const std::shared_ptr<Communicator>& communicator) {
   const auto destroy = [=] {
     communicator->Leave();
     Withdraw(comm);
@@ -82,10 +82,18 @@ NcclResult CommDestroy(void* comm) {
       SetUp{{communicator}, true, [=] { return SetUp::Finish(destroy); }, destroy});
 }
 
+}  // namespace
+
+NcclResult CommDestroy(void* comm) {
+  return comm == nullptr ? kNcclSuccess : Destroy(comm, FindCommunicator(comm));
+}
+
+// Once interrupted, another thread's destroy may withdraw the handle: so it is looked up only once.
 NcclResult CommAbort(void* comm) {
   if (comm == nullptr) return kNcclSuccess;
-  FindCommunicator(comm)->Interrupt();
-  return CommDestroy(comm);
+  const auto communicator = FindCommunicator(comm);
+  communicator->Interrupt();
+  return Destroy(comm, communicator);
 }
 
 }  // namespace symm::nccl
