@@ -41,7 +41,7 @@ struct Routes {
 
 struct CallArguments {
   static constexpr uint32_t kThreads = kMaxThreads;  // In a block, at most.
-  // Whether the routine does so itself. If not, it starts after that.
+  // Whether the routine calls AwaitPredecessor itself. If not, its entry point does so first.
   static constexpr bool kAwaitsPredecessor = false;
 
   int rank;

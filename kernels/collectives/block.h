@@ -65,8 +65,8 @@ namespace symm::kernels {
 
 // Threads in a CUDA block, at most. Two such blocks always fit on a multiprocessor.
 inline constexpr uint32_t kMaxThreads = 512;
-// The norm's kernels hold data across their waits. With half the threads they have the registers
-// to.
+// The norm's kernels, but for those of window_norm.h. They hold data across their waits, and with
+// half the threads they have the registers to.
 inline constexpr uint32_t kNormThreads = kMaxThreads / 2;
 // Any GPU with clusters allows this many, or as many as its multiprocessors. No grid has more.
 inline constexpr uint32_t kMaxClusterBlocks = 8;

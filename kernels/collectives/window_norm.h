@@ -1,5 +1,6 @@
 // The protocols of two_shot_norm.h in the common case: aligned windows, and rows that a block can
-// hold. With nothing else to provide for, twice the threads run half the instructions.
+// hold. With nothing else to provide for, a thread needs few registers, and a block has twice the
+// threads.
 #pragma once
 
 #include "kernels/collectives/norm_chunk.h"
