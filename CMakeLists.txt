@@ -5,6 +5,7 @@ set(SYMM_CUDA_ARCHITECTURES "80;90;100" CACHE STRING "GPU architectures to compi
 set(SYMM_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
 option(SYMM_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SYMM_BUILD_PYTHON "Build the Python package, which needs nanobind" OFF)
+option(SYMM_UNITY_BUILD "Compile each folder of a target as one unit" ON)
 option(SYMM_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 option(SYMM_BUNDLE_DEPENDENCIES "Install gRPC and the other shared dependencies in lib/symm" ON)
 
@@ -39,4 +40,4 @@ if(SYMM_BUILD_TESTS)
   add_subdirectory(tests)
 endif()
 
-include(cmake/Precompile.cmake)
+include(cmake/Unity.cmake)

@@ -13,7 +13,9 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 # Sums must have the same bits on every back end, so nothing may be fused.
 add_compile_options(-ffp-contract=off)
 add_compile_definitions(SYMM_VERSION_STRING="${PROJECT_VERSION}")
-add_link_options(LINKER:--as-needed)
+# A folder is one object file (Unity.cmake), of which a program may need little.
+add_compile_options(-ffunction-sections -fdata-sections)
+add_link_options(LINKER:--as-needed LINKER:--gc-sections)
 
 add_library(symm_warnings INTERFACE)
 target_compile_options(symm_warnings INTERFACE -Wall -Wextra -Wshadow -Wconversion

@@ -31,11 +31,19 @@ target_include_directories(symm_cuda_headers SYSTEM INTERFACE ${SYMM_CUDA_INCLUD
 #   extern "C" const char symbol[];
 # The target's SYMM_PTX property is the path of the PTX in that image.
 function(symm_embed_kernels target symbol source)
+  set(image ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.fatbin)
+  set(wrapper ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.c)
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/embed.c.in ${wrapper} @ONLY)
+  set_source_files_properties(${wrapper} PROPERTIES OBJECT_DEPENDS ${image})
+  target_sources(${target} PRIVATE ${wrapper})
+  if(SYMM_SANITIZE)  # Those builds run on the host and the simulated driver, which read no image.
+    file(CONFIGURE OUTPUT ${image} CONTENT "no kernels")
+    return()
+  endif()
+
   set(flags -std=c++20 -O3 -fmad=false --expt-relaxed-constexpr -ccbin ${CMAKE_CXX_COMPILER})
   foreach(architecture IN LISTS SYMM_CUDA_ARCHITECTURES)
-    if(NOT SYMM_SANITIZE)  # Those builds are for the host, so PTX alone will do.
-      list(APPEND flags -gencode arch=compute_${architecture},code=sm_${architecture})
-    endif()
+    list(APPEND flags -gencode arch=compute_${architecture},code=sm_${architecture})
     set(last ${architecture})
   endforeach()
   # PTX of the last one lets the driver compile for newer GPUs.
@@ -44,7 +52,6 @@ function(symm_embed_kernels target symbol source)
     list(APPEND flags -Werror all-warnings)
   endif()
 
-  set(image ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.fatbin)
   set(kept ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.parts)
   file(MAKE_DIRECTORY ${kept})
   get_filename_component(stem ${source} NAME_WE)
@@ -61,9 +68,4 @@ function(symm_embed_kernels target symbol source)
     DEPFILE ${image}.d
     COMMENT "Compiling ${source} for ${SYMM_CUDA_ARCHITECTURES}"
     COMMAND_EXPAND_LISTS VERBATIM)
-
-  set(wrapper ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.c)
-  configure_file(${PROJECT_SOURCE_DIR}/cmake/embed.c.in ${wrapper} @ONLY)
-  set_source_files_properties(${wrapper} PROPERTIES OBJECT_DEPENDS ${image})
-  target_sources(${target} PRIVATE ${wrapper})
 endfunction()

@@ -8,9 +8,13 @@ set(CMAKE_BUILD_RPATH "$ORIGIN/../lib/symm")
 include(support/simulated/targets.cmake)
 
 symm_library(symm_test_support
-  SOURCES support/main.cc support/programs.cc support/reference.cc support/simulated_node.cc
+  SOURCES support/programs.cc support/reference.cc support/simulated_node.cc
   USES symm_devices symm_simulated_node GTest::gmock)
 target_include_directories(symm_test_support PUBLIC ${PROJECT_SOURCE_DIR}/client/include)
+
+add_library(symm_test_main STATIC support/main.cc)
+target_link_libraries(symm_test_main PUBLIC symm_platform GTest::gmock PRIVATE symm_warnings)
+target_link_libraries(symm_test_support PUBLIC symm_test_main)
 
 add_library(symm_test_api STATIC support/api.cc support/gpu.cc)
 target_link_libraries(symm_test_api PUBLIC symm_test_support symm_static PRIVATE symm_warnings)

@@ -47,7 +47,7 @@ add_executable(host_cost bench/host_cost.cc)
 target_link_libraries(host_cost PRIVATE symm_test_api symm_warnings)
 
 list(GET SYMM_CUDA_ARCHITECTURES -1 newest)
-if(newest GREATER_EQUAL 90)
+if(newest GREATER_EQUAL 90 AND NOT SYMM_SANITIZE)
   add_test(NAME Ptx.HasMultimemAndOnlySystemScope
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/device/ptx_test.sh
             $<TARGET_PROPERTY:symm_kernels,SYMM_PTX> $<TARGET_PROPERTY:symm_test_api,SYMM_PTX>)

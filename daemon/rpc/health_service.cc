@@ -5,7 +5,7 @@
 namespace symm::daemon {
 namespace {
 
-struct Call {
+struct Probe {
   grpc::GenericServerContext context;
   grpc::GenericServerAsyncReaderWriter stream{&context};
 };
@@ -13,7 +13,7 @@ struct Call {
 }  // namespace
 
 void HealthService::Accept(grpc::ServerCompletionQueue& queue) {
-  const auto call = std::make_shared<Call>();
+  const auto call = std::make_shared<Probe>();
   auto* arrived = new Step([this, call, &queue] {
     Accept(queue);
     auto* finished = new Step([call] {});

@@ -9,7 +9,7 @@ namespace {
 using detail::ToC;
 
 constexpr DataType kFloats[] = {DataType::kFloat32, DataType::kFloat16, DataType::kBfloat16};
-constexpr size_t kRoom = 8 << 20;
+constexpr size_t kNormRoom = 8 << 20;
 
 class Norm : public DeviceTest {};
 SYMM_ON_BOTH_BACKENDS(Norm);
@@ -90,7 +90,7 @@ bool CheckNorm(const Team& team, const NormCase& form) {
 TEST_P(Norm, IsRightByEveryAlgorithm) {
   std::map<Algorithm, int> runs;
   for (const int ranks : {1, 2, 3, 4, 8}) {
-    const Team team(client_, Options(ranks), kRoom);
+    const Team team(client_, Options(ranks), kNormRoom);
     std::mt19937_64 random(ranks);
     for (int round = 0; round < 40; ++round) {
       NormCase form{.rows = 1 + random() % (round % 10 == 0 ? 600 : 4),
@@ -113,7 +113,7 @@ TEST_P(Norm, IsRightByEveryAlgorithm) {
 }
 
 TEST_P(Norm, TakesRowsLongerThanItsScratch) {
-  const Team team(client_, Options(2), kRoom);
+  const Team team(client_, Options(2), kNormRoom);
   for (const bool in_window : {false, true}) {
     for (const bool in_place : {false, true})
       EXPECT_TRUE(
@@ -133,7 +133,7 @@ TEST_P(Norm, TheKernelsForOneGroupSizeAreRightBesideTheGeneralOnes) {
       {19, 8192, kType, {kAuto, 1}},       {7, 5128, kType, {kTwoShot, 3}},
   };
   for (const int ranks : {2, 4, 8}) {
-    const Team team(client_, Options(ranks), kRoom);
+    const Team team(client_, Options(ranks), kNormRoom);
     for (NormCase form : forms) {
       for (const int skewed : {-1, ranks - 1}) {
         form.skewed_rank = skewed;
@@ -162,7 +162,7 @@ TEST_P(Norm, IsRightInLargeGroups) {
 
 TEST_P(Norm, TakesRowsOfMoreSegmentsThanAClusterHas) {
   if (!on_gpu()) GTEST_SKIP() << "the host has too few blocks, and no clusters";
-  const Team team(client_, Options(4), kRoom);
+  const Team team(client_, Options(4), kNormRoom);
   EXPECT_TRUE(CheckNorm(team, {2, 40'000, DataType::kBfloat16, {Algorithm::kPush, 20}}));
   EXPECT_TRUE(CheckNorm(team, {2, 40'001, DataType::kFloat32, {Algorithm::kPushTwoShot, 20}}));
 }
@@ -194,7 +194,7 @@ struct Inexact {
 
 TEST_P(Norm, RanksWithTheSameOperandsGetTheSameBits) {
   for (const int ranks : {3, 4, 8}) {
-    const Team team(client_, Options(ranks), kRoom);
+    const Team team(client_, Options(ranks), kNormRoom);
     for (const uint64_t columns : {2048, 4096}) {
       std::vector<Inexact> layers;
       layers.reserve(ranks);
@@ -214,7 +214,7 @@ TEST_P(Norm, ADisagreementFailsEveryRank) {
   for (const int ranks : {2, 3, 4, 8}) {
     for (const Algorithm algorithm : kProtocols) {
       for (const bool barrier : {false, true}) {
-        const Team team(client_, Options(ranks), kRoom);
+        const Team team(client_, Options(ranks), kNormRoom);
         const bool by_lines = algorithm != Algorithm::kAuto;
         std::vector<Inexact> layers;
         layers.reserve(ranks);
@@ -238,7 +238,7 @@ TEST_P(Norm, ADisagreementFailsEveryRank) {
 TEST_P(Norm, AnAbortEndsTheKernelsForOneGroupSize) {
   for (const int ranks : {2, 4}) {
     for (const Algorithm algorithm : kProtocols) {
-      const Team team(client_, Options(ranks), kRoom);
+      const Team team(client_, Options(ranks), kNormRoom);
       const Inexact layer(team[0], DataType::kBfloat16, algorithm == Algorithm::kAuto ? 5 : 1,
                           8192);
       layer.Run({algorithm, 4});

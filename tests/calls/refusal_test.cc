@@ -7,8 +7,6 @@
 namespace symm::test {
 namespace {
 
-auto Refused(const std::string& text) { return IsError(SYMM_ERROR_INVALID_ARGUMENT, text); }
-
 class CallArguments : public DeviceTest {};
 SYMM_ON_BOTH_BACKENDS(CallArguments);
 

@@ -9,8 +9,6 @@ namespace {
 
 using std::chrono::milliseconds;
 
-auto Refused(const std::string& text) { return IsError(SYMM_ERROR_INVALID_ARGUMENT, text); }
-
 template <typename Word>
 std::vector<Word> Read(const Stream& stream, uint64_t address, size_t count) {
   const Bytes bytes = Download(stream, reinterpret_cast<void*>(address), count * sizeof(Word));

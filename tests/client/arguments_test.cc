@@ -5,8 +5,6 @@
 namespace symm::test {
 namespace {
 
-auto Refused(const std::string& text) { return IsError(SYMM_ERROR_INVALID_ARGUMENT, text); }
-
 using Arguments = HostTest;
 
 TEST_F(Arguments, OfJoin) {

@@ -8,8 +8,6 @@ namespace {
 
 using ::testing::Each;
 
-auto Refused(const std::string& text) { return IsError(SYMM_ERROR_INVALID_ARGUMENT, text); }
-
 void* At(uint64_t address) { return reinterpret_cast<void*>(address); }
 
 class Buffers : public DeviceTest {

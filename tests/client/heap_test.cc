@@ -9,8 +9,6 @@ namespace {
 
 using ::testing::Each;
 
-auto Refused(const std::string& text) { return IsError(SYMM_ERROR_INVALID_ARGUMENT, text); }
-
 class Heaps : public DeviceTest {
  protected:
   std::vector<Heap> MakeHeaps(const std::vector<Group>& groups, uint64_t bytes) const {

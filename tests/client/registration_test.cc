@@ -11,7 +11,6 @@ namespace {
 
 constexpr std::chrono::seconds kPatience(20);
 
-auto Refused(const std::string& text) { return IsError(SYMM_ERROR_INVALID_ARGUMENT, text); }
 auto Unsupported(const std::string& text) { return IsError(SYMM_ERROR_UNSUPPORTED, text); }
 
 class GpuRegistration : public ::testing::Test, protected WithDaemon {

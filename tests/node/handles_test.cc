@@ -64,7 +64,7 @@ TEST(Fabric, AModeThatIsNotKnownIsRefused) {
   EXPECT_THAT(rank.errors(), HasSubstr("SYMM_HANDLES is \"imex\": use auto or fabric"));
 }
 
-constexpr Injected kFailures[] = {
+constexpr Injected kHandleFailures[] = {
     {"cuMemCreate", 1, CUDA_ERROR_OUT_OF_MEMORY, "SYMM_ERROR_OUT_OF_MEMORY"},
     {"cuMemExportToShareableHandle", 1, CUDA_ERROR_UNKNOWN, "cuMemExportToShareableHandle"},
     {"cuMemImportFromShareableHandle", 1, CUDA_ERROR_INVALID_HANDLE, "map the memory of rank 0"},
@@ -83,7 +83,7 @@ TEST_P(EitherHandle, EachStepFailingOnOneRankReachesAllAndARetryWorks) {
   SimulatedNode node;
   node.state().imex_channel.fill(1);
   Steps steps = {"join"};
-  for (size_t i = 0; i <= std::size(kFailures); ++i) {
+  for (size_t i = 0; i <= std::size(kHandleFailures); ++i) {
     steps.insert(steps.end(), {"hold=" + std::to_string(i), "window"});
   }
   steps.emplace_back("hold=99");
@@ -91,7 +91,7 @@ TEST_P(EitherHandle, EachStepFailingOnOneRankReachesAllAndARetryWorks) {
   job.Held();
   const size_t before = CountMappings(job[0].pid(), "simulated-memory");
   int round = 0;
-  for (const Injected& failure : kFailures) {
+  for (const Injected& failure : kHandleFailures) {
     SCOPED_TRACE(failure.call);
     node.Fail(failure.call, failure.who, failure.result, failure.skip);
     job.Resume();

@@ -61,4 +61,6 @@ struct Team {
   std::vector<Window> outputs;
 };
 
+inline auto Refused(const std::string& text) { return IsError(SYMM_ERROR_INVALID_ARGUMENT, text); }
+
 }  // namespace symm::test

@@ -12,7 +12,7 @@ namespace {
 using Kind = Region::Kind;
 
 // The caller holds the lock.
-CUresult Place(CUdeviceptr* address, Kind kind, std::shared_ptr<Object> object) {
+CUresult MapAndRecord(CUdeviceptr* address, Kind kind, std::shared_ptr<Object> object) {
   const View view = object != nullptr ? ViewOf(*object) : nullptr;
   if (view == nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
   *address = reinterpret_cast<CUdeviceptr>(view.get());
@@ -29,7 +29,7 @@ CUresult Allocate(CUdeviceptr* address, size_t bytes, Kind kind) {
   if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
   if (bytes > kGpuMemoryBytes) return CUDA_ERROR_OUT_OF_MEMORY;
   const std::scoped_lock lock(AddressSpace::Get().mutex);
-  return Place(address, kind, Object::Create(CurrentGpu(), bytes, 0));
+  return MapAndRecord(address, kind, Object::Create(CurrentGpu(), bytes, 0));
 }
 
 CUresult Remove(CUdeviceptr address, std::initializer_list<Kind> kinds) {
@@ -212,7 +212,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle handle, unsigne
       return CUDA_ERROR_ALREADY_MAPPED;
     }
   }
-  SYMM_CHECK_CU(Place(address, Kind::kOpened, object));
+  SYMM_CHECK_CU(MapAndRecord(address, Kind::kOpened, object));
   ++object->header().ipc_opens;
   return CUDA_SUCCESS;
 }

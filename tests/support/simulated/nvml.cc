@@ -14,7 +14,7 @@ namespace {
 
 constexpr unsigned kBridgeLinks = 4;
 
-std::atomic<bool> initialised{false};
+std::atomic<bool> nvml_started{false};
 std::array<nvmlDevice_st, kGpus> devices;
 
 int IndexOf(nvmlDevice_t device) { return static_cast<int>(device - devices.data()); }
@@ -33,14 +33,14 @@ nvmlReturn_t Locate(int gpu, nvmlPciInfo_t* pci) {
 extern "C" {
 
 nvmlReturn_t nvmlInit_v2() {
-  initialised = true;
+  nvml_started = true;
   return NVML_SUCCESS;
 }
 
 const char* nvmlErrorString(nvmlReturn_t /*result*/) { return "refused by the simulated NVML"; }
 
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
-  if (!initialised) return NVML_ERROR_UNINITIALIZED;
+  if (!nvml_started) return NVML_ERROR_UNINITIALIZED;
   const std::optional<int> gpu = GpuWithUuid(uuid);
   if (!gpu.has_value()) return NVML_ERROR_NOT_FOUND;
   *device = &devices[*gpu];

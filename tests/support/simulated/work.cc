@@ -26,7 +26,7 @@ Place PlaceOf(CUdeviceptr address, size_t bytes, int gpu) {
                                                                       : Place::kForbidden;
 }
 
-std::byte* Pointer(CUdeviceptr address) { return reinterpret_cast<std::byte*>(address); }
+std::byte* Bytes(CUdeviceptr address) { return reinterpret_cast<std::byte*>(address); }
 
 }  // namespace
 
@@ -84,11 +84,11 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream 
   if (target == Place::kForbidden || source == Place::kForbidden) return CUDA_ERROR_INVALID_VALUE;
   const bool eager = stream->capture() == nullptr;
   if (eager && source == Place::kPageable) {
-    stream->Submit([to, staged = std::vector(Pointer(from), Pointer(from) + bytes)](Processors&) {
-      std::memcpy(Pointer(to), staged.data(), staged.size());
+    stream->Submit([to, staged = std::vector(Bytes(from), Bytes(from) + bytes)](Processors&) {
+      std::memcpy(Bytes(to), staged.data(), staged.size());
     });
   } else {
-    stream->Submit([=](Processors&) { std::memmove(Pointer(to), Pointer(from), bytes); });
+    stream->Submit([=](Processors&) { std::memmove(Bytes(to), Bytes(from), bytes); });
   }
   if (eager && target == Place::kPageable) stream->End().Wait();
   return CUDA_SUCCESS;
@@ -97,7 +97,7 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream handle) {
   SYMM_ENTER_WITH_STREAM(handle);
   if (PlaceOf(to, bytes, stream->gpu()) != Place::kDevice) return CUDA_ERROR_INVALID_VALUE;
-  stream->Submit([=](Processors&) { std::memset(Pointer(to), value, bytes); });
+  stream->Submit([=](Processors&) { std::memset(Bytes(to), value, bytes); });
   return CUDA_SUCCESS;
 }
 

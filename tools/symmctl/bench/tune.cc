@@ -16,7 +16,6 @@
 namespace symm::ctl {
 namespace {
 
-using abi::Algorithm;
 using client::TuningFile;
 using kernels::Rule;
 
@@ -61,8 +60,8 @@ class Sweep {
                           (!work.reduces() || work.type <= abi::DataType::kBfloat16);
     for (const auto& [name, algorithm] : AlgorithmNames()) {
       const bool usable = !kernels::IsMultimem(algorithm) || switched;
-      if (algorithm != Algorithm::kAuto && algorithm != Algorithm::kCopyEngine && usable &&
-          kernels::Offers(work.operation, algorithm)) {
+      if (algorithm != abi::Algorithm::kAuto && algorithm != abi::Algorithm::kCopyEngine &&
+          usable && kernels::Offers(work.operation, algorithm)) {
         candidates_.push_back(algorithm);
       }
     }
@@ -75,8 +74,8 @@ class Sweep {
     const bool first = rules_.empty();
     if (!first) SYMM_RETURN_IF_ERROR(Try(rules_.back().algorithm, rules_.back().blocks).status());
     std::string shown;
-    std::map<Algorithm, double> times;
-    for (const Algorithm algorithm : candidates_) {
+    std::map<abi::Algorithm, double> times;
+    for (const abi::Algorithm algorithm : candidates_) {
       SYMM_ASSIGN_OR_RETURN(times[algorithm], Try(algorithm, 0));
       absl::StrAppendFormat(&shown, "%s %.1f, ", NameOf(algorithm), times[algorithm]);
     }
@@ -85,9 +84,9 @@ class Sweep {
       SYMM_RETURN_IF_ERROR(Try(best_.algorithm, blocks).status());
     }
     // The push algorithms only fall further behind as messages grow.
-    std::erase_if(candidates_, [&](Algorithm each) {
-      return (each == Algorithm::kPush || each == Algorithm::kPushTwoShot) && bytes >= 1 << 20 &&
-             times[each] > 2 * best_us_;
+    std::erase_if(candidates_, [&](abi::Algorithm each) {
+      return (each == abi::Algorithm::kPush || each == abi::Algorithm::kPushTwoShot) &&
+             bytes >= 1 << 20 && times[each] > 2 * best_us_;
     });
 
     if (first || best_.algorithm != rules_.back().algorithm || best_.blocks != rules_.back().blocks)
@@ -101,7 +100,7 @@ class Sweep {
   const std::vector<Rule>& rules() const { return rules_; }
 
  private:
-  absl::StatusOr<double> Try(Algorithm algorithm, uint32_t blocks) {
+  absl::StatusOr<double> Try(abi::Algorithm algorithm, uint32_t blocks) {
     work_.algorithm = algorithm;
     work_.blocks = blocks;
     SYMM_ASSIGN_OR_RETURN(
@@ -124,7 +123,7 @@ class Sweep {
 
   Runner& runner_;
   Workload work_;
-  std::vector<Algorithm> candidates_;
+  std::vector<abi::Algorithm> candidates_;
   std::vector<Rule> rules_;
   Rule best_{};
   double best_us_ = 0;
@@ -160,7 +159,8 @@ absl::Status RunTuneRank(const TuneOptions& options) {
   for (const auto& [name, operation] : OperationNames()) {
     const bool wanted =
         options.operations.empty() || std::ranges::count(options.operations, name) != 0;
-    if (wanted && kernels::Offers(operation, Algorithm::kPush)) operations.push_back(operation);
+    if (wanted && kernels::Offers(operation, abi::Algorithm::kPush))
+      operations.push_back(operation);
   }
   if (leads)
     std::cerr << absl::StrFormat("Tuning %d ranks on %s; times in us\n", bench.ranks,
