@@ -37,3 +37,12 @@ function(symm_tune_for_launches target)
     target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-mstringop-strategy=libcall>)
   endif()
 endfunction()
+
+# For code whose speed nobody waits for. It compiles in about half the time.
+function(symm_optimise_lightly)
+  foreach(target IN LISTS ARGN)
+    if(CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT SYMM_SANITIZE)
+      target_compile_options(${target} PRIVATE -O1)
+    endif()
+  endforeach()
+endfunction()

@@ -8,3 +8,4 @@ symm_library(symm_ctl
 
 add_executable(symmctl main.cc)
 target_link_libraries(symmctl PRIVATE symm_ctl CLI11::CLI11 symm_warnings)
+symm_optimise_lightly(symm_ctl symmctl)
