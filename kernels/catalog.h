@@ -108,11 +108,18 @@ inline constexpr Kernel kKernels[] = {SYMM_KERNELS(SYMM_PLAIN, SYMM_REDUCING)};
 #undef SYMM_PLAIN
 inline constexpr size_t kKernelCount = std::size(kKernels);
 
+// What FindKernel gives for a call that has no kernel.
+inline constexpr uint8_t kNoKernel = 0xff;
+static_assert(kKernelCount <= kNoKernel);
+
 namespace internal {
 
 // [routine][type][ranks]. The list goes from the general to the special, so later entries win.
 inline constexpr auto kBestKernels = [] {
   std::array<std::array<std::array<uint8_t, 9>, 4>, 40> best{};
+  for (auto& routine : best) {
+    for (auto& type : routine) type.fill(kNoKernel);
+  }
   for (size_t i = 0; i < kKernelCount; ++i) {
     const Kernel& kernel = kKernels[i];
     for (int type = 0; type < 4; ++type) {

@@ -172,7 +172,11 @@ SYMM_INLINE uint64_t EndAs(const Arithmetic& how, const Lanes& partial) {
   uint64_t grain = 0;
   Unrolled<Format::kLanes>(Format::kLanes, [&](int i) {
     auto value = partial.Get<typename Format::Wide>(i);
-    if (how.reduction == Reduction::kAverage) value = Quotient(value, how.ranks);
+    const bool wraps = how.reduction == Reduction::kWrappingAverage;
+    if constexpr (std::is_integral_v<typename Format::Wide>) {
+      if (wraps) value = Format::Widen(Format::Narrow(value));
+    }
+    if (wraps || how.reduction == Reduction::kAverage) value = Quotient(value, how.ranks);
     grain |= uint64_t{Format::Narrow(value)} << i * Format::kBits;
   });
   return grain;

@@ -1,8 +1,8 @@
 // Failing a call, in two steps.
 //
 // Halt sets this rank's failure word, which ends its waits. Conclude runs as each failed block
-// ends: one thread a rank works out why, or adopts a peer's report, and tells every member. Keeping
-// that work out of the waits keeps their callers' values in registers.
+// ends: one thread a rank works out why, or adopts a peer's report, and tells every member; and the
+// block holds. Keeping that work out of the waits keeps their callers' values in registers.
 #pragma once
 
 #include <symm/device/reports.cuh>
@@ -105,22 +105,24 @@ SYMM_COLD void Reject(const CallArguments& args, uint64_t sequence, abi::Cause c
   failure.sequence = sequence;
   failure.reporter_call = args.fingerprint;
   failure.culprit_call = {{value, limit, index}};
-  device::detail::Fail(GroupOf(args), failure);
+  device::detail::Announce(GroupOf(args), failure);
 }
 
 template <typename Block>
 SYMM_COLD void Conclude(const CallArguments& args, uint64_t sequence) {
   abi::Board& board = args.control->board;
   const uint64_t reporter = Block::LoadAcquire(&board.failure) - 1;
-  if (reporter >= abi::kMaxRanks || !Block::Claim(&board.concluding)) return;
-  if (static_cast<int>(reporter) != args.rank) {
-    device::detail::Adopt(GroupOf(args), reporter);
-    return;
+  if (reporter < abi::kMaxRanks && Block::Claim(&board.concluding)) {
+    if (static_cast<int>(reporter) != args.rank) {
+      device::detail::Adopt(GroupOf(args), reporter);
+    } else {
+      abi::Failure failure{};
+      failure.sequence = sequence;
+      internal::Diagnose<Block>(args, failure);
+      device::detail::Publish(GroupOf(args), device::detail::ReportOf(failure));
+    }
   }
-  abi::Failure failure{};
-  failure.sequence = sequence;
-  internal::Diagnose<Block>(args, failure);
-  device::detail::Publish(GroupOf(args), device::detail::ReportOf(failure));
+  device::detail::Hold(*args.status);
 }
 
 }  // namespace symm::kernels

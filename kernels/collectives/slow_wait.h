@@ -1,5 +1,7 @@
-// The slow path of every wait, and the reason that every wait can end.
+// The slow path of a collective's waits.
 #pragma once
+
+#include <symm/device/wait.cuh>
 
 #include "kernels/collectives/arguments.h"
 #include "kernels/collectives/failure.h"
@@ -43,27 +45,18 @@ SYMM_INLINE void ShowWait(const CallArguments& args, uint64_t sequence, int sour
 // Returns true once the word is there, and false once the group has failed.
 template <typename Block>
 SYMM_COLD bool WaitSlowly(const CallArguments& args, uint64_t sequence, Awaited awaited) {
-  const uint64_t start = Block::Now();
-  uint32_t checks = 0;
-  bool failed = false;
-  for (uint32_t polls = 1; !failed && !HasArrived<Block>(awaited); ++polls) {
-    Block::Pause(polls);
-    const uint64_t now = Block::Now();
-    const uint64_t waited = now > start ? now - start : 0;  // A GPU's timer can be set back.
-    if (static_cast<uint32_t>(waited >> Block::kCheckIntervalLog2) == checks) continue;
-    checks = static_cast<uint32_t>(waited >> Block::kCheckIntervalLog2);
-
-    const bool give_up = ShouldGiveUp<Block>(args, sequence, awaited.source, waited);
-    // A rank may have written the word and then gone; that breaks nobody.
-    if (HasArrived<Block>(awaited)) break;
-    // Or it may have gone because of an earlier failure, which is then the one to tell.
-    failed = Block::LoadRelaxed(&args.control->board.failure) != 0;
-    if (give_up && !failed) Halt<Block>(args, awaited.source, waited);
-    failed |= give_up;
-    ShowWait<Block>(args, sequence, awaited.source, waited);
-  }
-  if (checks != 0) Block::StoreRelaxed(&args.status->waits[awaited.source].sequence, uint64_t{0});
-  return !failed;
+  const auto has_failed = [&] { return Block::LoadRelaxed(&args.control->board.failure) != 0; };
+  uint64_t waited = 0;
+  const bool passed = device::detail::PollSlowly(
+      *args.status, awaited.source, [&] { return HasArrived<Block>(awaited); },
+      [&](uint64_t waited_ns) {
+        waited = waited_ns;
+        ShowWait<Block>(args, sequence, awaited.source, waited);
+        return ShouldGiveUp<Block>(args, sequence, awaited.source, waited) || has_failed();
+      });
+  // A rank may have gone because of an earlier failure, which is then the one to tell.
+  if (!passed && !has_failed()) Halt<Block>(args, awaited.source, waited);
+  return passed;
 }
 
 }  // namespace symm::kernels

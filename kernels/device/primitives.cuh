@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <stdexcept>
 #include <thread>
 
 #ifdef __CUDACC__
@@ -66,6 +67,11 @@ struct Warp : Thread {};
 
 #endif
 
+// How a kernel on a CPU traps.
+struct Trapped : std::runtime_error {
+  Trapped() : std::runtime_error("symm: a kernel's group has failed, and nobody has checked it") {}
+};
+
 namespace detail {
 
 struct Primitives {
@@ -110,6 +116,8 @@ struct Primitives {
   }
 
   SYMM_DEVICE static void Fence() { asm volatile("fence.acq_rel.sys;" : : : "memory"); }
+  // Also keeps a later load from passing an earlier store.
+  SYMM_DEVICE static void FullFence() { asm volatile("fence.sc.sys;" : : : "memory"); }
   // Orders accesses to one memory through its multicast and its unicast address.
   SYMM_DEVICE static void AliasFence() { asm volatile("fence.proxy.alias;" : : : "memory"); }
 
@@ -145,6 +153,7 @@ struct Primitives {
   }
 
   SYMM_DEVICE static void Fence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+  SYMM_DEVICE static void FullFence() { Fence(); }
   SYMM_DEVICE static void AliasFence() {}
 
   SYMM_DEVICE static uint64_t Now() {
@@ -158,7 +167,13 @@ struct Primitives {
       std::this_thread::sleep_for(std::chrono::microseconds(polls < 2000 ? 20 : 200));
     }
   }
-  SYMM_DEVICE static void Trap() {}  // Host groups refuse the trap policy.
+  SYMM_DEVICE static void Trap() {
+#ifdef __cpp_exceptions
+    throw Trapped();
+#else
+    __builtin_trap();
+#endif
+  }
 #endif
 };
 

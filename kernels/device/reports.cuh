@@ -1,5 +1,8 @@
 // How a failure is told. One thread a rank writes the report to every member's board and to its own
 // status page. Nothing needs an atomic operation on a peer's memory, which not all links have.
+//
+// A kernel that has failed then holds: it does not end, so nothing behind it on its stream reads
+// its output, until the host lets it.
 #ifndef SYMM_DEVICE_REPORTS_CUH_
 #define SYMM_DEVICE_REPORTS_CUH_
 
@@ -50,7 +53,6 @@ SYMM_DEVICE void Publish(const Group& group, const Report& report) {
     Primitives::StoreRelease(&BoardOf(group, rank)->failure, uint64_t{1} + group.rank);
   }
   Write(&StatusOf(group)->failure, report);
-  if (Primitives::LoadRelaxed(&StatusOf(group)->trap) != 0) Primitives::Trap();
 }
 
 // Takes a peer's report as ours. It is passed on too: every member must know of the failure before
@@ -67,9 +69,9 @@ SYMM_DEVICE bool HasFailed(const Group& group) {
   return Primitives::LoadRelaxed(&BoardOf(group, group.rank)->failure) != 0;
 }
 
-// Fails the group with `failure`, unless it has failed already; `failure` may then be empty. Either
-// way the host can read the verdict once this returns.
-SYMM_DEVICE_COLD void Fail(const Group& group, const abi::Failure& failure) {
+// Fails the group with `failure`, unless it has failed already; `failure` may then be empty. Some
+// thread of the kernel must hold afterwards.
+SYMM_DEVICE_COLD void Announce(const Group& group, const abi::Failure& failure) {
   abi::Board* board = BoardOf(group, group.rank);
   const uint64_t reporter = Primitives::LoadAcquire(&board->failure) - 1;
   if (reporter >= abi::kMaxRanks) {
@@ -79,13 +81,26 @@ SYMM_DEVICE_COLD void Fail(const Group& group, const abi::Failure& failure) {
   } else if (static_cast<int>(reporter) != group.rank && Primitives::Claim(&board->concluding)) {
     Adopt(group, reporter);
   }
+}
+
+// The host may raise `release` only for as long as it waits for the stream, and reads the cause
+// after lowering it. This sees the cause before it reads `release`, so the host cannot miss it.
+SYMM_DEVICE_COLD void Hold(const abi::StatusPage& page) {
   // Another kernel may be the one that writes it.
-  const auto* cause = reinterpret_cast<const uint64_t*>(&StatusOf(group)->failure.cause);
-  const uint64_t start = Primitives::Now();
-  for (uint64_t polls = 0; Primitives::LoadRelaxed(cause) == 0; ++polls) {
-    if (Primitives::Now() - start > 1'000'000'000) return;
-    Primitives::Pause(polls);
+  const auto* cause = reinterpret_cast<const uint64_t*>(&page.failure.cause);
+  uint64_t polls = 0;
+  while (Primitives::LoadRelaxed(cause) == 0) Primitives::Pause(polls++);
+  Primitives::FullFence();
+  while (true) {
+    if (Primitives::LoadRelaxed(&page.trap) != 0) Primitives::Trap();
+    if (Primitives::LoadRelaxed(&page.release) != 0) return;
+    Primitives::Pause(polls++);
   }
+}
+
+SYMM_DEVICE void Fail(const Group& group, const abi::Failure& failure) {
+  Announce(group, failure);
+  Hold(*StatusOf(group));
 }
 
 }  // namespace detail

@@ -1,10 +1,56 @@
-// A wait that can always end: for the ranks that it names, outside the group's collectives.
+// Waits that can always end: the slow path of all of them, and the wait outside collectives.
 #ifndef SYMM_DEVICE_WAIT_CUH_
 #define SYMM_DEVICE_WAIT_CUH_
 
 #include <symm/device/reports.cuh>
 
 namespace symm::device::detail {
+
+// How long a wait has lasted while its process ran. A GPU goes on when the process is suspended.
+class RunningTime {
+ public:
+  SYMM_DEVICE uint64_t ns() const { return ns_; }
+
+  // True about once a millisecond, when it has moved on.
+  SYMM_DEVICE bool Advance(const abi::StatusPage& page) {
+    const uint64_t now = Primitives::Now();
+    if (now < last_) last_ = now;  // A GPU's timer can be set back.
+    if ((now - last_) >> Primitives::kCheckIntervalLog2 == 0) return false;
+    const auto heartbeat = static_cast<uint32_t>(Primitives::LoadRelaxed(&page.heartbeat));
+    if (heartbeat != heartbeat_) allowance_ = abi::kLongestBeatNs;
+    const auto step = static_cast<uint32_t>(now - last_ < allowance_ ? now - last_ : allowance_);
+    heartbeat_ = heartbeat;
+    allowance_ -= step;
+    ns_ += step;
+    last_ = now;
+    return true;
+  }
+
+ private:
+  uint64_t last_ = Primitives::Now();
+  uint64_t ns_ = 0;
+  uint32_t heartbeat_ = 0;
+  uint32_t allowance_ = abi::kLongestBeatNs;
+};
+
+// Calls `ready` until it returns true, and never after that. Now and then it asks
+// `must_end(waited_ns)`, which also shows the wait in the page's `entry`. False if that ended it.
+template <typename Ready, typename MustEnd>
+SYMM_DEVICE bool PollSlowly(abi::StatusPage& page, int entry, Ready ready, MustEnd must_end) {
+  RunningTime waited;
+  bool ending = false;
+  bool passed = false;
+  // It looks once more before it ends: a rank may have done its part and then gone.
+  SYMM_NO_UNROLL
+  for (uint32_t polls = 0;; ++polls) {
+    passed = ready();
+    if (passed || ending) break;
+    Primitives::Pause(polls);
+    ending = waited.Advance(page) && must_end(waited.ns());
+  }
+  if (waited.ns() != 0) Primitives::StoreRelaxed(&page.waits[entry].sequence, uint64_t{0});
+  return passed;
+}
 
 struct Awaiting {
   abi::Activity activity;
@@ -53,10 +99,8 @@ SYMM_DEVICE abi::Failure ReasonToStop(const Group& group, const Awaiting& awaiti
 }
 
 // Shows the wait on the status page. False if it must end; `failure` then says why.
-SYMM_DEVICE_COLD bool MayGoOn(const Group& group, const Awaiting& awaiting, uint64_t waited_ns,
-                              abi::Failure& failure) {
-  const int source = awaiting.sources.First();
-  const int entry = source < 0 ? group.rank : source;
+SYMM_DEVICE_COLD bool MayGoOn(const Group& group, const Awaiting& awaiting, int entry,
+                              uint64_t waited_ns, abi::Failure& failure) {
   abi::Wait& shown = StatusOf(group)->waits[entry];
   Primitives::StoreRelaxed(
       &StatusOf(group)->sightings[entry].call,
@@ -74,31 +118,17 @@ SYMM_DEVICE bool Await(const Group& group, const Awaiting& awaiting, Ready ready
     Fail(group, {});
     return false;
   }
-  uint64_t start = 0;
-  uint64_t checks = 0;
-  bool passed = true;
   SYMM_NO_UNROLL
-  for (uint64_t polls = 0; !ready(); ++polls) {
-    if (polls < Primitives::kEagerPolls) continue;
-    Primitives::Pause(polls);
-    const uint64_t now = Primitives::Now();
-    if (polls == Primitives::kEagerPolls) start = now;
-    const uint64_t waited = now > start ? now - start : 0;  // A GPU's timer can be set back.
-    if (waited >> Primitives::kCheckIntervalLog2 == checks) continue;
-    checks = waited >> Primitives::kCheckIntervalLog2;
-
-    abi::Failure failure{};
-    if (MayGoOn(group, awaiting, waited, failure)) continue;
-    // A rank may have done its part and then gone; that breaks nobody.
-    passed = ready();
-    if (!passed) Fail(group, failure);
-    break;
+  for (uint32_t polls = 0; polls < Primitives::kEagerPolls; ++polls) {
+    if (ready()) return true;
   }
-  if (checks != 0) {
-    const int source = awaiting.sources.First();
-    Primitives::StoreRelaxed(&StatusOf(group)->waits[source < 0 ? group.rank : source].sequence,
-                             uint64_t{0});
-  }
+  const int source = awaiting.sources.First();
+  const int entry = source < 0 ? group.rank : source;
+  abi::Failure failure{};
+  const bool passed = PollSlowly(*StatusOf(group), entry, ready, [&](uint64_t waited_ns) {
+    return !MayGoOn(group, awaiting, entry, waited_ns, failure);
+  });
+  if (!passed) Fail(group, failure);
   return passed;
 }
 

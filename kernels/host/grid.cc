@@ -13,10 +13,10 @@ HostGrid::HostGrid(uint32_t max_blocks, BlockFunction run_block) : run_block_(ru
   }
 }
 
-void HostGrid::Run(const Launch& launch) {
+bool HostGrid::Run(const Launch& launch) {
   if (launch.blocks == 1) {
-    run_block_(launch, 0);
-    return;
+    RunOne(launch, 0);
+    return !trapped_;
   }
   std::unique_lock lock(mutex_);
   launch_ = &launch;
@@ -25,9 +25,18 @@ void HostGrid::Run(const Launch& launch) {
   ++launches_;
   lock.unlock();
   started_.notify_all();
-  run_block_(launch, 0);
+  RunOne(launch, 0);
   lock.lock();
   finished_.wait(lock, [&] { return running_ == 0; });
+  return !trapped_;
+}
+
+void HostGrid::RunOne(const Launch& launch, uint32_t index) {
+  try {
+    run_block_(launch, index);
+  } catch (const device::Trapped&) {
+    trapped_ = true;
+  }
 }
 
 void HostGrid::Work(const std::stop_token& stop, uint32_t index) {
@@ -37,7 +46,7 @@ void HostGrid::Work(const std::stop_token& stop, uint32_t index) {
     done = launches_;
     const Launch& launch = *launch_;
     lock.unlock();
-    run_block_(launch, index);
+    RunOne(launch, index);
     lock.lock();
     if (--running_ == 0) finished_.notify_one();
   }

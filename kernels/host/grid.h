@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
@@ -23,16 +24,19 @@ class HostGrid {
   ~HostGrid() = default;
 
   // Returns when every block has. One call at a time.
-  void Run(const Launch& launch);
+  // False once a kernel has trapped.
+  bool Run(const Launch& launch);
   // Runs blocks that do not wait for each other, on this thread. Thread-safe.
-  void RunInTurn(const Launch& launch) const {
-    for (uint32_t index = 0; index < launch.blocks; ++index) run_block_(launch, index);
+  void RunInTurn(const Launch& launch) {
+    for (uint32_t index = 0; index < launch.blocks; ++index) RunOne(launch, index);
   }
 
  private:
+  void RunOne(const Launch& launch, uint32_t index);
   void Work(const std::stop_token& stop, uint32_t index);
 
   const BlockFunction run_block_;
+  std::atomic<bool> trapped_{false};
   std::mutex mutex_;
   std::condition_variable_any started_;
   std::condition_variable finished_;

@@ -61,6 +61,7 @@ enum class Reduction : uint8_t {
   kOr,
   kXor,
   kWeightedSum,
+  kWrappingAverage,  // An integer sum wraps in its own type before it is divided.
 };
 enum class Algorithm : uint8_t {
   kAuto = 0,

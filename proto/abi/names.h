@@ -33,9 +33,9 @@ inline constexpr const char* kOperationNames[] = {"none",
 inline constexpr const char* kDataTypeNames[] = {
     "none", "float32", "float16", "bfloat16", "float64", "float8_e4m3", "float8_e5m2",
     "int8", "uint8",   "int16",   "int32",    "uint32",  "int64",       "uint64"};
-inline constexpr const char* kReductionNames[] = {"none",    "sum", "average",     "scaled_sum",
-                                                  "product", "min", "max",         "and",
-                                                  "or",      "xor", "weighted_sum"};
+inline constexpr const char* kReductionNames[] = {
+    "none", "sum", "average", "scaled_sum", "product",      "min",
+    "max",  "and", "or",      "xor",        "weighted_sum", "wrapping_average"};
 inline constexpr const char* kAlgorithmNames[] = {"auto",
                                                   "push",
                                                   "one_shot",

@@ -14,6 +14,9 @@
 namespace symm::abi {
 
 inline constexpr size_t kStatusPageBytes = 4096;
+inline constexpr uint64_t kHeartbeatNs = 100'000'000;
+// A wait counts at most this much time between two heartbeats.
+inline constexpr uint64_t kLongestBeatNs = 250'000'000;
 
 // NOLINTNEXTLINE(performance-enum-size): stored in a word of the page.
 enum class Cause : uint64_t {
@@ -101,7 +104,9 @@ struct StatusPage {
   uint64_t trap;  // Non-zero: a failed kernel traps.
   // How many collectives it has launched, times 256, plus the latest's Operation.
   uint64_t issued;
-  uint64_t captured;  // Non-zero once it has captured one, when that count says nothing any more.
+  uint64_t captured;   // Non-zero once it has captured one, when that count says nothing any more.
+  uint64_t release;    // While it is zero, a failed kernel does not end.
+  uint64_t heartbeat;  // Goes up every kHeartbeatNs while the process runs.
 
   // Written by the member's kernels.
   alignas(128) Failure failure;

@@ -59,6 +59,7 @@ Rig::Rig(int device, int ranks, size_t max_bytes, uint32_t max_blocks, bool mult
                                         .scratch_multicast = Multicast(scratch_[0]),
                                         .status = queue->status()})});
     abi::StoreWord(page(rank).timeout_ns, 30'000'000'000);
+    abi::StoreWord(page(rank).release, 1);
   }
 }
 

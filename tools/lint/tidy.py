@@ -25,7 +25,9 @@ def tidy(unit: Unit) -> str:
         joined, overlay = Path(folder, "joined"), Path(folder, "overlay.json")
         joined.write_text("".join(f"{text}\n" for _, text in lines))
         entry = {"type": "file", "name": first, "external-contents": str(joined)}
-        overlay.write_text(json.dumps({"version": 0, "use-external-names": False, "roots": [entry]}))
+        overlay.write_text(
+            json.dumps({"version": 0, "use-external-names": False, "roots": [entry]})
+        )
         said = run("clang-tidy", "--quiet", f"--vfsoverlay={overlay}", first, "--", *unit.flags)
     return re.sub(rf"{re.escape(first)}:(\d+)", lambda place: lines[int(place[1]) - 1][0], said)
 

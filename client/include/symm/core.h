@@ -54,6 +54,7 @@ SYMM_API int symm_gpu_count(void);
 
 /* These four let one program serve both kinds of device. CUDA's own calls do as well for a GPU. */
 SYMM_API symm_result_t symm_stream_create(int device, symm_stream_t* stream);
+/* Also gives a new failure of any group whose latest call was on this stream. */
 SYMM_API symm_result_t symm_stream_synchronize(int device, symm_stream_t stream);
 /* Work already on the stream still runs. */
 SYMM_API symm_result_t symm_stream_destroy(int device, symm_stream_t stream);
@@ -109,13 +110,23 @@ SYMM_API symm_result_t symm_client_close(symm_client_t* client);
 typedef struct symm_group symm_group_t;
 typedef struct symm_pending_join symm_pending_join_t;
 
+/* A failed call holds its stream, so that nothing reads its output, until a function has returned
+ * the failure to you, or this rank aborts, regroups or leaves. If none of that happens within 5 s,
+ * symm prints the cause and ends the CUDA context; under MPS and on the host it goes on holding. */
 enum {
-  /* A failed collective traps, so that no work queued behind it consumes its output. That ends the
-   * CUDA context. GPUs only, and unsafe under MPS. */
+  /* A failed call ends the CUDA context at once. GPUs only, and unsafe under MPS. */
   SYMM_GROUP_TRAP_ON_FAILURE = 1,
-  /* A replay of a graph takes its turn among the group's other calls, like an eager one. The graph
-   * gets two event nodes for it, so it cannot be the body of a conditional node. */
+  /* A failed call does not hold its stream. Check the group before you trust any output. */
+  SYMM_GROUP_CONTINUE_ON_FAILURE = 16,
+  /* For a program that checks on one thread and reads outputs on another. A check or a launch that
+   * returns the failure only keeps the context from being ended, and the stream stays held. */
+  SYMM_GROUP_HOLD_UNTIL_ABORT = 32,
+  /* A replay of a graph takes its turn among the group's other calls, like an eager one. This is
+   * the default, which a split can return to with this flag. */
   SYMM_GROUP_ORDER_REPLAYS = 8,
+  /* Leaves out the two event nodes that order replays, which the body of a conditional node cannot
+   * have. You must then keep a replay from overlapping the group's other calls, or a leave. */
+  SYMM_GROUP_UNORDERED_REPLAYS = 64,
   /* Every rank must agree on the rest. */
   SYMM_GROUP_NO_MULTICAST = 2,
   /* Keeps reductions out of the switch, which promises no order. */
@@ -191,13 +202,15 @@ SYMM_API symm_result_t symm_group_split_start(symm_group_t* parent, int32_t colo
                                               symm_pending_join_t** pending);
 SYMM_API symm_result_t symm_group_split_finish(symm_pending_join_t* pending, symm_group_t** group);
 
-/* Waits for this rank's eager collectives and releases, then gives up the rank and the handle. It
- * does so even when it returns an error, or the group has failed. Graph replays and your own
- * kernels on the group's windows must have finished. Its windows are still yours to release. */
+/* Waits for this rank's calls, replayed collectives and releases, then gives up the rank and the
+ * handle, whatever it returns. It returns the failure of a call if no function has yet, and else
+ * SYMM_ERROR_UNAVAILABLE if the daemon could not be told. Your own kernels and replayed signals
+ * must have finished. Its windows are still yours to release. */
 SYMM_API symm_result_t symm_group_leave(symm_group_t* group);
 
 SYMM_API symm_result_t symm_group_get_info(symm_group_t* group, symm_group_info_t* info);
-/* Takes effect at once, also for waits under way and for captured graphs. */
+/* Takes effect at once, also for waits under way and for captured graphs. Time in which the process
+ * is suspended does not count. With SYMM_NO_DEADLINE, kernels wait for a live rank for ever. */
 SYMM_API symm_result_t symm_group_set_timeout(symm_group_t* group, uint64_t timeout_ms);
 /* Turns SYMM_GROUP_TRAP_ON_FAILURE on or off for this rank, likewise at once. */
 SYMM_API symm_result_t symm_group_set_trap_on_failure(symm_group_t* group, int32_t trap);
@@ -215,13 +228,16 @@ SYMM_API symm_result_t symm_group_abort(symm_group_t* group);
 SYMM_API symm_result_t symm_group_check(symm_group_t* group, int32_t* culprit);
 /* The same, but a rank that has died is SYMM_ERROR_PEER_GONE even if no call has needed it yet. */
 SYMM_API symm_result_t symm_group_check_ranks(symm_group_t* group, int32_t* culprit);
+/* Gives 1 if symm_group_check would fail, and otherwise 0. A failed call goes on holding. */
+SYMM_API symm_result_t symm_group_has_failed(symm_group_t* group, int32_t* failed);
 /* Gives 1 if all that symm_group_leave would wait for has ended, and otherwise 0. */
 SYMM_API symm_result_t symm_group_is_idle(symm_group_t* group, int32_t* idle);
 /* Puts the later work of `follower` behind the work so far of `leader`, in a graph capture too.
  * Both are streams of the group's device. */
 SYMM_API symm_result_t symm_group_order_streams(symm_group_t* group, symm_stream_t leader,
                                                 symm_stream_t follower);
-/* Waits for the stream, then checks the group. */
+/* Waits for the stream, then checks the group, as well as those that symm_stream_synchronize would.
+ * Their failed calls do not hold it up. */
 SYMM_API symm_result_t symm_group_synchronize(symm_group_t* group, symm_stream_t stream);
 
 #ifdef __cplusplus

@@ -5,6 +5,8 @@
 #include <symm/recovery.h>
 
 #include <chrono>
+#include <cstdio>
+#include <exception>
 #include <future>
 #include <string>
 #include <symm/call_types.hpp>
@@ -36,7 +38,25 @@ struct RegroupOptions {
   }
 };
 
-// The destructor leaves the group.
+namespace detail {
+
+// Whether a result of symm_group_leave is the failure of one of the group's calls.
+inline bool IsCallFailure(symm_result_t result) {
+  return result == SYMM_ERROR_PEER_GONE || result == SYMM_ERROR_TIMEOUT ||
+         result == SYMM_ERROR_MISMATCH || result == SYMM_ERROR_ABORTED ||
+         result == SYMM_ERROR_OUT_OF_MEMORY;
+}
+
+inline void LeaveOrTerminate(symm_group_t* group) {
+  if (!IsCallFailure(symm_group_leave(group)) || std::uncaught_exceptions() > 0) return;
+  std::fprintf(stderr, "symm: %s. The group was destroyed unchecked.\n", symm_last_error());
+  std::terminate();
+}
+
+}  // namespace detail
+
+// The destructor leaves the group. It cannot throw, so if a call has failed and the program knows
+// of no error, it prints the cause and terminates. Leave throws instead.
 class Group {
  public:
   explicit Group(symm_group_t* adopted) : handle_(adopted) {}
@@ -108,6 +128,11 @@ class Group {
 
   void Check() const { ThrowIfFailed(symm_group_check(get(), nullptr)); }
   void CheckRanks() const { ThrowIfFailed(symm_group_check_ranks(get(), nullptr)); }
+  bool HasFailed() const {
+    int32_t failed = 0;
+    ThrowIfFailed(symm_group_has_failed(get(), &failed));
+    return failed != 0;
+  }
   bool Idle() const {
     int32_t idle = 0;
     ThrowIfFailed(symm_group_is_idle(get(), &idle));
@@ -127,14 +152,20 @@ class Group {
   }
   void Abort() const { ThrowIfFailed(symm_group_abort(get())); }
   void Leave() { ThrowIfFailed(symm_group_leave(handle_.release())); }
-  // For a process that is ending: aborts the group if this rank's work outlasts `grace`.
-  void LeaveWithin(std::chrono::milliseconds grace) const {
-    auto left = std::async(std::launch::async, symm_group_leave, get());
-    if (left.wait_for(grace) == std::future_status::timeout) symm_group_abort(get());
+  // For a process that is ending: aborts the group if this rank's work outlasts `grace`. Gives the
+  // failure of a call that the program has not heard of, as symm_group_leave does.
+  symm_result_t LeaveWithin(std::chrono::milliseconds grace) const {
+    std::promise<void> left;
+    const auto timer = std::async(std::launch::async, [&, done = left.get_future()] {
+      if (done.wait_for(grace) == std::future_status::timeout) symm_group_abort(get());
+    });
+    const symm_result_t result = symm_group_leave(get());
+    left.set_value();
+    return detail::IsCallFailure(result) ? result : SYMM_OK;
   }
 
  private:
-  detail::Owner<symm_group_t, symm_group_leave> handle_;
+  detail::Owner<symm_group_t, detail::LeaveOrTerminate> handle_;
 };
 
 struct GroupOptions {

@@ -27,7 +27,7 @@ typedef struct symm_regroup_options {
  * give up. A rank that has been excluded gets SYMM_ERROR_ABORTED. `options` may be NULL.
  *
  * A buffer of the old generation can be shared in the new one. So the call waits for this rank's
- * eager calls in `group`; its graph replays and your own kernels are yours to wait for. And that
+ * calls and replayed collectives in `group`; your own kernels are yours to wait for. And that
  * rendezvous waits until the ranks that died or were excluded have exited or left, since they can
  * write to the buffer until then. If one was on a node that is lost, it fails at once instead. */
 

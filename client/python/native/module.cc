@@ -37,6 +37,8 @@ std::map<std::string, uint64_t> KernelAbi() {
       {"page.abort", offsetof(StatusPage, abort)},
       {"page.timeout_ns", offsetof(StatusPage, timeout_ns)},
       {"page.trap", offsetof(StatusPage, trap)},
+      {"page.release", offsetof(StatusPage, release)},
+      {"page.heartbeat", offsetof(StatusPage, heartbeat)},
       {"page.failure", offsetof(StatusPage, failure)},
       {"page.waits", offsetof(StatusPage, waits)},
       {"page.sightings", offsetof(StatusPage, sightings)},
@@ -49,7 +51,8 @@ std::map<std::string, uint64_t> KernelAbi() {
   };
   for (auto& [name, bytes] : words) bytes /= sizeof(uint64_t);
   const auto number = [](auto value) { return static_cast<uint64_t>(value); };
-  words.insert({{"cause.lost", number(abi::Cause::kLost)},
+  words.insert({{"longest_beat_ns", abi::kLongestBeatNs},
+                {"cause.lost", number(abi::Cause::kLost)},
                 {"cause.left", number(abi::Cause::kLeft)},
                 {"cause.late", number(abi::Cause::kLate)},
                 {"cause.aborted", number(abi::Cause::kAborted)},

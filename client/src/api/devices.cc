@@ -2,6 +2,7 @@
 
 #include "client/src/api/boundary.h"
 #include "client/src/device/topology.h"
+#include "client/src/session/synchronize.h"
 
 namespace symm::client {
 namespace {
@@ -73,7 +74,10 @@ SYMM_API symm_result_t symm_stream_create(int device, symm_stream_t* stream) {
 }
 
 SYMM_API symm_result_t symm_stream_synchronize(int device, symm_stream_t stream) {
-  return WithExecutor(device, [&](Executor& executor) { return executor.Synchronize(stream); });
+  return Enter([&] {
+    SYMM_ASSIGN_OR_RETURN(const Device* opened, Device::Open(device));
+    return SynchronizeAndReport(*opened, stream);
+  });
 }
 
 SYMM_API symm_result_t symm_stream_destroy(int device, symm_stream_t stream) {

@@ -14,7 +14,8 @@ absl::Status HostCannotTrap() {
 }
 
 static_assert(abi::kMaxRanks == SYMM_MAX_RANKS && kNoColor == SYMM_NO_COLOR &&
-              kDefaultPadBytes == SYMM_DEFAULT_PAD_BYTES);
+              kDefaultPadBytes == SYMM_DEFAULT_PAD_BYTES &&
+              Member::kNoDeadline == SYMM_NO_DEADLINE);
 
 constexpr uint64_t kMaxPadBytes = 64 << 20;
 
@@ -29,21 +30,35 @@ absl::StatusOr<bool> WantsFabric(uint32_t flags) {
 }
 
 absl::Status AddFlags(uint32_t flags, JoinOptions& options) {
-  SYMM_RETURN_IF_ERROR(CheckFlags(flags, SYMM_GROUP_TRAP_ON_FAILURE | SYMM_GROUP_NO_MULTICAST |
-                                             SYMM_GROUP_DETERMINISTIC | SYMM_GROUP_ORDER_REPLAYS));
-  options.order_replays |= (flags & SYMM_GROUP_ORDER_REPLAYS) != 0;
-  options.trap_on_failure |= (flags & SYMM_GROUP_TRAP_ON_FAILURE) != 0;
-  options.no_multicast |= (flags & SYMM_GROUP_NO_MULTICAST) != 0;
-  options.deterministic |= (flags & SYMM_GROUP_DETERMINISTIC) != 0;
+  SYMM_RETURN_IF_ERROR(CheckFlags(flags, (2 * SYMM_GROUP_UNORDERED_REPLAYS) - 1));
+  const auto has = [&](uint32_t any) { return (flags & any) != 0; };
+  if (has(SYMM_GROUP_CONTINUE_ON_FAILURE) &&
+      has(SYMM_GROUP_TRAP_ON_FAILURE | SYMM_GROUP_HOLD_UNTIL_ABORT)) {
+    return Invalid("a group cannot both continue on failure and trap or hold: choose one");
+  }
+  if (has(SYMM_GROUP_ORDER_REPLAYS) && has(SYMM_GROUP_UNORDERED_REPLAYS))
+    return Invalid("replays cannot be both ordered and unordered: choose one");
+  if (has(SYMM_GROUP_ORDER_REPLAYS | SYMM_GROUP_UNORDERED_REPLAYS))
+    options.order_replays = has(SYMM_GROUP_ORDER_REPLAYS);
+  if (has(SYMM_GROUP_HOLD_UNTIL_ABORT)) options.hold = Hold::kUntilAbort;
+  if (has(SYMM_GROUP_CONTINUE_ON_FAILURE)) {
+    options.hold = Hold::kNever;
+    options.trap_on_failure = false;
+  }
+  options.trap_on_failure |= has(SYMM_GROUP_TRAP_ON_FAILURE);
+  options.no_multicast |= has(SYMM_GROUP_NO_MULTICAST);
+  options.deterministic |= has(SYMM_GROUP_DETERMINISTIC);
   if (options.trap_on_failure && options.device->is_host()) return HostCannotTrap();
   return absl::OkStatus();
 }
 
 uint32_t FlagsOf(const JoinOptions& options) {
   return (options.trap_on_failure ? SYMM_GROUP_TRAP_ON_FAILURE : 0) |
+         (options.hold == Hold::kNever ? SYMM_GROUP_CONTINUE_ON_FAILURE : 0) |
+         (options.hold == Hold::kUntilAbort ? SYMM_GROUP_HOLD_UNTIL_ABORT : 0) |
          (options.no_multicast ? SYMM_GROUP_NO_MULTICAST : 0) |
          (options.deterministic ? SYMM_GROUP_DETERMINISTIC : 0) |
-         (options.order_replays ? SYMM_GROUP_ORDER_REPLAYS : 0);
+         (options.order_replays ? 0 : SYMM_GROUP_UNORDERED_REPLAYS);
 }
 
 absl::StatusOr<uint64_t> DefaultTimeoutMs() {
@@ -266,7 +281,7 @@ SYMM_API symm_result_t symm_group_get_info(symm_group_t* group, symm_group_info_
 
 SYMM_API symm_result_t symm_group_set_timeout(symm_group_t* group, uint64_t timeout_ms) {
   return WithMember(group, [&](Member& member) {
-    SYMM_RETURN_IF_ERROR(CheckTimeout(timeout_ms));
+    if (timeout_ms != SYMM_NO_DEADLINE) SYMM_RETURN_IF_ERROR(CheckTimeout(timeout_ms));
     member.SetTimeout(timeout_ms);
     return absl::OkStatus();
   });
@@ -311,6 +326,14 @@ SYMM_API symm_result_t symm_group_check_ranks(symm_group_t* group, int32_t* culp
   });
 }
 
+SYMM_API symm_result_t symm_group_has_failed(symm_group_t* group, int32_t* failed) {
+  return WithMember(group, [&](const Member& member) {
+    SYMM_RETURN_IF_ERROR(CheckNotNull(failed, "the pointer for the result"));
+    *failed = member.failed() ? 1 : 0;
+    return absl::OkStatus();
+  });
+}
+
 SYMM_API symm_result_t symm_group_is_idle(symm_group_t* group, int32_t* idle) {
   return WithMember(group, [&](const Member& member) {
     SYMM_RETURN_IF_ERROR(CheckNotNull(idle, "the pointer for the result"));
@@ -325,12 +348,7 @@ SYMM_API symm_result_t symm_group_order_streams(symm_group_t* group, symm_stream
 }
 
 SYMM_API symm_result_t symm_group_synchronize(symm_group_t* group, symm_stream_t stream) {
-  return WithMember(group, [&](Member& member) {
-    absl::Status drained = member.seat().device->executor->Synchronize(stream);
-    // The group's own failure explains a trap better than the driver does.
-    SYMM_RETURN_IF_ERROR(member.Check().status);
-    return drained;
-  });
+  return WithMember(group, [&](Member& member) { return member.Synchronize(stream); });
 }
 
 }  // extern "C"

@@ -37,9 +37,12 @@ absl::StatusOr<Device> OpenGpu(int ordinal) {
   SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuDeviceGetAttribute, &multiprocessors,
                                CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu.device));
   SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuDevicePrimaryCtxRetain, &gpu.context, gpu.device));
+  int mps = 0;
+  SYMM_RETURN_IF_ERROR(
+      SYMM_CU(gpu.cuda, cuDeviceGetAttribute, &mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, gpu.device));
   SYMM_ASSIGN_OR_RETURN(std::unique_ptr<Memory> memory, NewGpuMemory(gpu));
-  return Device{ordinal, std::move(uuid), static_cast<uint32_t>(multiprocessors), std::move(memory),
-                NewGpuExecutor(gpu)};
+  return Device{ordinal,           std::move(uuid),     static_cast<uint32_t>(multiprocessors),
+                std::move(memory), NewGpuExecutor(gpu), mps != 0};
 }
 
 }  // namespace

@@ -27,6 +27,7 @@ struct Device {
   uint32_t processors = 0;  // Multiprocessors, or cores.
   std::unique_ptr<Memory> memory;
   std::unique_ptr<Executor> executor;
+  bool under_mps = false;
 };
 
 }  // namespace symm::client

@@ -1,6 +1,7 @@
 // The seam to what runs kernels.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <span>
@@ -42,8 +43,8 @@ class Queue {
   virtual absl::Status Follow(StreamHandle follower, StreamHandle leader) = 0;
   // A fence behind both the stream's work and the queue's eager launches.
   virtual absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) = 0;
-  // Makes replays of the graphs captured from now on count as eager launches.
-  virtual void OrderReplays() {}
+  // Replays of the graphs captured from now on no longer count as eager launches.
+  virtual void LeaveReplaysUnordered() {}
   // Whether the eager launches have ended.
   virtual bool Idle() = 0;
   // Refuses new launches, and waits for the eager ones.
@@ -51,6 +52,20 @@ class Queue {
 
   // What a refused launch returns.
   static absl::Status Closed() { return Invalid("this rank has left the group"); }
+
+  // Whether the latest launch was on a stream with this handle. It never blocks.
+  bool LastUsed(StreamHandle stream) const { return last_stream_ == stream; }
+
+ protected:
+  void NoteUsed(StreamHandle stream) { last_stream_.store(stream, std::memory_order_relaxed); }
+  static absl::Status CheckListed(const kernels::Launch& launch) {
+    return launch.kernel < kernels::kKernelCount
+               ? absl::OkStatus()
+               : absl::InternalError("symm planned a kernel that its catalogue does not list");
+  }
+
+ private:
+  std::atomic<StreamHandle> last_stream_{this};  // At first, no stream's.
 };
 
 // One device's. Thread-safe.

@@ -130,6 +130,7 @@ absl::Status GpuQueue::Issue(Work work, Order order, CUstream stream) {
   const ScopedContext context(gpu_.cuda, gpu_.context);
   const std::scoped_lock lock(mutex_);
   if (closed_) return Closed();
+  NoteUsed(stream);
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   SYMM_RETURN_IF_ERROR(SYMM_CU(gpu_.cuda, cuStreamIsCapturing, stream, &capture));
   if (capture == CU_STREAM_CAPTURE_STATUS_NONE) {
@@ -153,6 +154,7 @@ absl::Status GpuQueue::Start(const kernels::Step& step, CUstream stream) const {
 }
 
 absl::Status GpuQueue::Start(const kernels::Launch& launch, CUstream stream) const {
+  SYMM_RETURN_IF_ERROR(CheckListed(launch));
   // The kernel may be placed while its predecessor ends. It waits for that before it reads
   // anything that earlier work may write.
   CUlaunchAttribute attributes[2] = {};
@@ -191,11 +193,8 @@ absl::Status GpuQueue::IssueEagerly(Work work, CUstream stream) {
 absl::Status GpuQueue::IssueInCapture(Work work, CUstream stream) {
   abi::StoreWord(static_cast<abi::StatusPage*>(status_->data())->captured, 1);
   SYMM_ASSIGN_OR_RETURN(const CaptureState before, CaptureOf(gpu_.cuda, stream));
-  const auto slot =
-      std::ranges::find(captures_.begin(), captures_.end() - 1, before.id, &Capture::id);
-  std::rotate(captures_.begin(), slot, slot + 1);
-  Capture& capture = captures_.front();
-  if (capture.id != before.id) capture = {before.id};
+  SYMM_ASSIGN_OR_RETURN(Capture* const found, FindCapture(before.id));
+  Capture& capture = *found;
   if (capture.last != nullptr && std::ranges::count(before.frontier, capture.last) == 0) {
     SYMM_RETURN_IF_ERROR(SYMM_CU(gpu_.cuda, cuStreamUpdateCaptureDependencies, stream,
                                  &capture.last, nullptr, 1, CU_STREAM_ADD_CAPTURE_DEPENDENCIES));
@@ -212,6 +211,19 @@ absl::Status GpuQueue::IssueInCapture(Work work, CUstream stream) {
   return orders_replays_ ? MoveRecord(after.graph, capture, earlier) : absl::OkStatus();
 }
 
+absl::StatusOr<GpuQueue::Capture*> GpuQueue::FindCapture(cuuint64_t id) {
+  constexpr size_t kMaxCaptures = 4096;
+  if (captures_.size() == kMaxCaptures && !captures_.contains(id)) {
+    if (id < captures_.begin()->first) {
+      return Error(absl::StatusCode::kResourceExhausted,
+                   "%d graphs have been captured since this capture began: end it sooner",
+                   kMaxCaptures);
+    }
+    captures_.erase(captures_.begin());
+  }
+  return &captures_[id];
+}
+
 // A graph has one record, beside the stream. One in the stream after each launch would keep the
 // next from overlapping it.
 absl::Status GpuQueue::MoveRecord(CUgraph graph, Capture& capture, CUgraphNode earlier) const {
@@ -219,8 +231,12 @@ absl::Status GpuQueue::MoveRecord(CUgraph graph, Capture& capture, CUgraphNode e
     return SYMM_CU(gpu_.cuda, cuGraphAddEventRecordNode, &capture.record, graph, &capture.last, 1,
                    last_launch_);
   }
-  SYMM_RETURN_IF_ERROR(
-      SYMM_CU(gpu_.cuda, cuGraphRemoveDependencies, graph, &earlier, &capture.record, nullptr, 1));
+  if (capture.last == earlier) return absl::OkStatus();
+  // A graph that allocates memory lets no edge be removed. This one is only redundant.
+  const CUresult removed =
+      gpu_.cuda.cuGraphRemoveDependencies(graph, &earlier, &capture.record, nullptr, 1);
+  if (removed != CUDA_ERROR_NOT_SUPPORTED)
+    SYMM_RETURN_IF_ERROR(gpu_.cuda.Check(removed, "cuGraphRemoveDependencies"));
   return SYMM_CU(gpu_.cuda, cuGraphAddDependencies, graph, &capture.last, &capture.record, nullptr,
                  1);
 }
@@ -258,9 +274,9 @@ absl::StatusOr<std::shared_ptr<Fence>> GpuQueue::Mark(StreamHandle stream) {
   return std::make_shared<AllFences>(std::move(fences));
 }
 
-void GpuQueue::OrderReplays() {
+void GpuQueue::LeaveReplaysUnordered() {
   const std::scoped_lock lock(mutex_);
-  orders_replays_ = true;
+  orders_replays_ = false;
 }
 
 bool GpuQueue::Idle() {

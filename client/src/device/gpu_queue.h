@@ -34,13 +34,12 @@ class GpuQueue final : public Queue {
   absl::Status Run(std::span<const kernels::Step> steps, Order order, StreamHandle handle) override;
   absl::Status Follow(StreamHandle follower, StreamHandle leader) override;
   absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) override;
-  void OrderReplays() override;
+  void LeaveReplaysUnordered() override;
   bool Idle() override;
   void Close() override;
 
  private:
   struct Capture {
-    cuuint64_t id = 0;
     CUgraphNode last = nullptr;
     CUgraphNode record = nullptr;  // Of last_launch_, behind `last`, if replays are ordered.
   };
@@ -55,6 +54,7 @@ class GpuQueue final : public Queue {
   absl::Status Issue(Work work, Order order, CUstream stream);
   absl::Status IssueEagerly(Work work, CUstream stream);
   absl::Status IssueInCapture(Work work, CUstream stream);
+  absl::StatusOr<Capture*> FindCapture(cuuint64_t id);
   absl::Status MoveRecord(CUgraph graph, Capture& capture, CUgraphNode earlier) const;
   absl::Status IssueUnordered(Work work, CUstream stream);
 
@@ -65,7 +65,7 @@ class GpuQueue final : public Queue {
 
   std::mutex mutex_;  // Guards the rest.
   bool closed_ = false;
-  bool orders_replays_ = false;
+  bool orders_replays_ = true;
   bool replays_may_intervene_ = false;
   // Recorded after every eager launch: its stream may be gone by the time another is used.
   CUevent last_launch_ = nullptr;
@@ -74,7 +74,8 @@ class GpuQueue final : public Queue {
   // Behind each stream's latest work outside the group's order.
   std::map<StreamId, std::shared_ptr<EventFence>> unordered_;
   size_t prune_at_ = 16;
-  std::array<Capture, 8> captures_{};  // The most recently used first.
+  // By ID, which goes up. The driver does not say when a capture ends, so the newest are kept.
+  std::map<cuuint64_t, Capture> captures_;
 };
 
 }  // namespace symm::client

@@ -67,8 +67,13 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
   absl::Status Run(std::span<const kernels::Step> steps, Order order,
                    StreamHandle handle) override {
     SYMM_ASSIGN_OR_RETURN(const auto stream, streams_.Resolve(handle));
+    for (const kernels::Step& step : steps) {
+      if (const auto* launch = std::get_if<kernels::Launch>(&step))
+        SYMM_RETURN_IF_ERROR(CheckListed(*launch));
+    }
     std::unique_lock lock(mutex_);
     if (closed_) return Closed();
+    NoteUsed(handle);
     const bool in_group = order == Order::kInGroup;
     const std::shared_ptr<StreamProgress> progress =
         in_group ? progress_ : std::make_shared<StreamProgress>();

@@ -27,6 +27,7 @@ absl::StatusOr<std::shared_ptr<Member>> Member::Join(std::shared_ptr<Session> se
 absl::StatusOr<std::shared_ptr<Member>> Member::Regroup(Regrouping how,
                                                         std::span<const int> exclude,
                                                         uint64_t timeout_ms) const {
+  reporter_->Release();
   v1::JoinRequest request;
   request.set_name(name_);
   request.set_size(seat_.size);

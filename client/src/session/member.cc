@@ -4,6 +4,8 @@
 
 #include "client/src/session/known_answer.h"
 #include "client/src/session/roster.h"
+#include "client/src/session/synchronize.h"
+#include "client/src/session/watchdog.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
@@ -13,7 +15,10 @@ Member::Member(std::shared_ptr<Session> session, const JoinOptions& options)
     : options_(options), seat_{std::move(session), options.device} {}
 
 // Destroying a queue may wait for running kernels, which the release of a window must not.
-Member::~Member() { seat_.session->janitor().Add({.until_passed = {std::move(queue_)}}); }
+Member::~Member() {
+  watch_.reset();
+  seat_.session->janitor().Add({.until_passed = {std::move(queue_)}});
+}
 
 JoinOptions Member::options() const {
   JoinOptions now = options_;
@@ -37,6 +42,8 @@ absl::Status Member::TakeSeat(uint64_t timeout_ms) {
   rules_ = std::exchange(tuning_, {}).RulesFor(shape_.topology, shape_.size);
   no_multicast_ = options_.no_multicast ? "SYMM_GROUP_NO_MULTICAST is set"
                                         : WhyNoMulticast(shape_, *seat_.device);
+  reporter_ = std::make_shared<FailureReporter>(page_, name_, options_.hold);
+  const FailureReporter::Listener listener(*reporter_);
   absl::Status shared = ShareScratch(joined, timeout_ms);
   if (!shared.ok()) Leave().IgnoreError();
   return shared;
@@ -48,7 +55,8 @@ OfferedBuffer Member::PrepareDevice(const v1::JoinReply& joined) {
   SYMM_RETURN_IF_ERROR(CheckReach(joined, device));
   const kernels::ScratchLayout layout = kernels::Planner::LayoutFor(shape_);
   SYMM_ASSIGN_OR_RETURN(queue_, device.executor->OpenQueue(page_, shape_.max_blocks));
-  if (options_.order_replays) queue_->OrderReplays();
+  if (!options_.order_replays) queue_->LeaveReplaysUnordered();
+  SYMM_ASSIGN_OR_RETURN(watch_, Watchdog::Get().Watch(reporter_, device, *queue_));
   SYMM_ASSIGN_OR_RETURN(
       auto scratch, seat_.session->Allocate(
                         device, layout.bytes,
@@ -89,8 +97,13 @@ absl::Status Member::ShareScratch(const v1::JoinReply& joined, uint64_t timeout_
 absl::Status Member::Leave() {
   if (leaving_.exchange(true)) return Queue::Closed();
   Janitor& janitor = seat_.session->janitor();
-  if (queue_ != nullptr) queue_->Close();
-  janitor.Drain(*seat_.membership);
+  {
+    const FailureReporter::Listener listener(*reporter_);
+    if (queue_ != nullptr) queue_->Close();
+    janitor.Drain(*seat_.membership);
+  }
+  absl::Status failure = reporter_->ReportIfNew();
+  reporter_->Release();
   // Leaving releases every window, and the owner of registered memory may then free it.
   if (!janitor.paused() || janitor.OwesDrops()) janitor.Sweep();
   seat_.holdings().Update([&](Holdings::Contents&) { seat_.membership->page_fd = nullptr; });
@@ -106,10 +119,12 @@ absl::Status Member::Leave() {
     janitor_pause_.reset();
   }
   if (!janitor.paused()) janitor.Sweep();
-  return Annotate(left, "leave group " + Quote(name_));
+  if (!failure.ok() || left.ok()) return failure;
+  return Annotate(absl::UnavailableError(left.message()), "leave group " + Quote(name_));
 }
 
 absl::Status Member::Abort() {
+  reporter_->Release();
   // Our own waits end even if the daemon has gone.
   if (abi::LoadWord(page().abort) == 0) abi::StoreWord(page().abort, seat_.id.rank() + 1);
   std::unique_lock lock(mutex_);
@@ -132,21 +147,16 @@ absl::Status Member::Abort() {
 }
 
 void Member::SetTimeout(uint64_t timeout_ms) {
-  abi::StoreWord(page().timeout_ns, timeout_ms * 1'000'000);
+  abi::StoreWord(page().timeout_ns,
+                 timeout_ms == kNoDeadline ? kNoDeadline : timeout_ms * 1'000'000);
 }
 
-Verdict Member::Check() {
-  Verdict now = ReadVerdict(page());
-  if (now.status.ok()) return now;
-  const std::scoped_lock lock(mutex_);
-  if (verdict_.status.ok()) verdict_ = {Annotate(now.status, "group " + Quote(name_)), now.culprit};
-  return verdict_;
+uint64_t Member::timeout_ms() const {
+  return std::min(abi::LoadWord(page().timeout_ns) / 1'000'000, kMaxTimeoutMs);
 }
 
-Verdict Member::CheckRanks() {
-  if (HasFailed(page())) return Check();
-  const Verdict loss = FindLoss(page());
-  return {Annotate(loss.status, "group " + Quote(name_)), loss.culprit};
+absl::Status Member::Synchronize(StreamHandle stream) {
+  return SynchronizeAndReport(*seat_.device, stream, reporter_);
 }
 
 absl::Status Member::CheckUsable() {
@@ -185,12 +195,16 @@ absl::Status Member::Submit(absl::FunctionRef<absl::Status(Queue&)> launch,
   const uint64_t before = abi::LoadWord(page().issued);
   if (counts)
     abi::StoreWord(page().issued, (before | 0xff) + 1 + static_cast<uint64_t>(collective));
-  if (absl::Status refusal = launch(*queue_); !refusal.ok()) {
-    if (counts) abi::StoreWord(page().issued, before);
-    return refusal;
-  }
-  // On the host's null stream the call has run by now.
-  return HasFailed(page()) ? Check().status : absl::OkStatus();
+  // A launch waits for earlier calls when the device's queue is full. On the host's null stream it
+  // runs the call itself.
+  std::optional<FailureReporter::Listener> listener;
+  if (reporter_->hold() == Hold::kUntilReported || seat_.device->is_host())
+    listener.emplace(*reporter_);
+  absl::Status refusal = launch(*queue_);
+  listener.reset();
+  if (counts && !refusal.ok()) abi::StoreWord(page().issued, before);
+  const bool explains = refusal.ok() ? failed() : reporter_->Unreported();
+  return explains ? Check().status : refusal;
 }
 
 }  // namespace symm::client

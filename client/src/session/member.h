@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "client/src/session/failure.h"
+#include "client/src/session/failure_reporter.h"
 #include "client/src/session/rendezvous.h"
 #include "client/src/session/tuning_file.h"
 #include "kernels/planner.h"
@@ -26,7 +26,8 @@ struct JoinOptions {
   bool trap_on_failure = false;
   bool no_multicast = false;
   bool deterministic = false;
-  bool order_replays = false;
+  bool order_replays = true;
+  Hold hold = Hold::kUntilReported;
 };
 
 enum class Regrouping : uint8_t { kShrink, kReplace };
@@ -34,23 +35,28 @@ enum class Regrouping : uint8_t { kShrink, kReplace };
 // One rank of one group. Thread-safe. Its arguments have been checked by the caller.
 class Member {
  public:
+  static constexpr uint64_t kNoDeadline = UINT64_MAX;
+
   static absl::StatusOr<std::shared_ptr<Member>> Join(std::shared_ptr<Session> session,
                                                       const JoinOptions& options);
   Member(const Member&) = delete;
   Member& operator=(const Member&) = delete;
   ~Member();
 
-  // Must be called: a member that is merely destroyed is lost when its client goes.
+  // Must be called: a member that is merely destroyed is lost when its client goes. Gives a
+  // failure that has not been reported, or else kUnavailable if the daemon could not be told.
   absl::Status Leave();
   absl::Status Abort();
+  // kNoDeadline leaves set-up the longest timeout that there is.
   void SetTimeout(uint64_t timeout_ms);
   void SetTrap(bool trap) { abi::StoreWord(page().trap, trap ? 1 : 0); }
-  // The first failure, for good.
-  Verdict Check();
-  // The same, or that a rank is lost.
-  Verdict CheckRanks();
+  // An error from these counts as reported to the program.
+  Verdict Check() { return reporter_->Report(); }
+  Verdict CheckRanks() { return reporter_->ReportRanks(); }
+  absl::Status Synchronize(StreamHandle stream);
   // The first failure, or that this rank has left.
   absl::Status CheckUsable();
+  bool failed() const { return HasFailed(page()); }
 
   // Splits and rendezvous are matched by number, so take one in the order that the caller asked.
   uint64_t NextSplitNumber() const;
@@ -104,7 +110,7 @@ class Member {
   absl::Status ShareScratch(const v1::JoinReply& joined, uint64_t timeout_ms);
   kernels::PlannerSetup SetupOf(const WindowView& scratch) const;
   abi::StatusPage& page() const { return *static_cast<abi::StatusPage*>(page_->data()); }
-  uint64_t timeout_ms() const { return abi::LoadWord(page().timeout_ns) / 1'000'000; }
+  uint64_t timeout_ms() const;
 
   // Constant once joined.
   const JoinOptions options_;
@@ -120,6 +126,8 @@ class Member {
   std::shared_ptr<SharedMapping> page_;
   std::unique_ptr<const kernels::Planner> planner_;
   std::shared_ptr<Queue> queue_;
+  std::shared_ptr<FailureReporter> reporter_;
+  std::shared_ptr<const void> watch_;
 
   std::atomic<bool> leaving_{false};
   std::atomic<uint64_t> pad_bytes_{options_.pad_bytes};
@@ -129,7 +137,6 @@ class Member {
   mutable std::shared_ptr<std::optional<v1::MemberId>> successor_;
   std::optional<WindowView> scratch_;
   std::shared_ptr<const void> janitor_pause_;
-  Verdict verdict_;
 };
 
 }  // namespace symm::client

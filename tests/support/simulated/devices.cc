@@ -19,6 +19,7 @@
 struct CUctx_st {  // NOLINT(readability-identifier-naming): cuda.h's name.
   int references = 0;
   std::atomic<uint8_t> peers{0};
+  std::atomic<CUresult> state{CUDA_SUCCESS};
 };
 
 namespace symm::simulated {
@@ -98,6 +99,7 @@ const char* NameOf(CUresult result) {
     SYMM_NAME(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED)
     SYMM_NAME(CUDA_ERROR_INVALID_HANDLE)
     SYMM_NAME(CUDA_ERROR_ILLEGAL_STATE)
+    SYMM_NAME(CUDA_ERROR_LAUNCH_FAILED)
     SYMM_NAME(CUDA_ERROR_NOT_FOUND)
     SYMM_NAME(CUDA_ERROR_NOT_PERMITTED)
     SYMM_NAME(CUDA_ERROR_NOT_SUPPORTED)
@@ -135,6 +137,9 @@ CUdevice DeviceOf(int gpu) {
 int CurrentGpu() {
   return stack.depth == 0 ? -1 : static_cast<int>(stack.entries[stack.depth - 1] - contexts.data());
 }
+
+void EndContext(int gpu) { contexts[gpu].state = CUDA_ERROR_LAUNCH_FAILED; }
+CUresult ContextState(int gpu) { return contexts[gpu].state; }
 
 bool PeerAccessEnabled(int from, int to) {
   return from == to || ((contexts[from].peers >> to) & 1) != 0;

@@ -43,6 +43,11 @@ int CurrentGpu();
 // Whether contexts on `from` can access what cuMemAlloc gave on `to`.
 bool PeerAccessEnabled(int from, int to);
 
+// A kernel that traps ends its GPU's context: later work is dropped, and calls on its streams and
+// events give this error.
+void EndContext(int gpu);
+CUresult ContextState(int gpu);
+
 // Waits for the work so far on the current GPU's streams, as several calls may on a real one.
 void DrainCurrentGpu();
 

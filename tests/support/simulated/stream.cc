@@ -65,7 +65,9 @@ void Stream::Submit(Task task) {
     open->graph.tasks.push_back(std::move(task));
     return;
   }
-  thread_.Enqueue([task = std::move(task), processors = processors_] { task(*processors); });
+  thread_.Enqueue([task = std::move(task), processors = processors_, gpu = gpu_] {
+    if (ContextState(gpu) == CUDA_SUCCESS) task(*processors);
+  });
 }
 
 std::shared_ptr<Capture> Stream::capture() const {
@@ -110,7 +112,7 @@ CUresult cuStreamSynchronize(CUstream handle) {
   SYMM_ENTER_WITH_STREAM(handle);
   if (stream->capture() != nullptr) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   stream->End().Wait();
-  return CUDA_SUCCESS;
+  return ContextState(stream->gpu());
 }
 
 CUresult cuStreamGetId(CUstream handle, unsigned long long* id) {
@@ -166,13 +168,13 @@ CUresult cuEventRecord(CUevent event, CUstream handle) {
 
 CUresult cuEventQuery(CUevent event) {
   SYMM_ENTER();
-  return event->Last().reached.Reached() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+  return event->Last().reached.Reached() ? ContextState(event->gpu) : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuEventSynchronize(CUevent event) {
   SYMM_ENTER();
   event->Last().reached.Wait();
-  return CUDA_SUCCESS;
+  return ContextState(event->gpu);
 }
 
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {

@@ -14,10 +14,11 @@ namespace symm::simulated {
 // Runs one stream's launches. Only that stream's thread uses it.
 class Processors {
  public:
-  void Run(const kernels::Launch& launch) {
+  // False if the kernel traps.
+  bool Run(const kernels::Launch& launch) {
     if (launch.blocks > blocks_)
       grid_ = std::make_unique<kernels::HostGrid>(blocks_ = launch.blocks);
-    grid_->Run(launch);
+    return grid_->Run(launch);
   }
 
  private:
@@ -74,4 +75,5 @@ class Stream {
 #define SYMM_ENTER_WITH_STREAM(handle)                         \
   SYMM_ENTER_WITH_CONTEXT();                                   \
   const auto stream = ::symm::simulated::Stream::Find(handle); \
-  if (stream == nullptr) return CUDA_ERROR_INVALID_HANDLE
+  if (stream == nullptr) return CUDA_ERROR_INVALID_HANDLE;     \
+  SYMM_CHECK_CU(::symm::simulated::ContextState(stream->gpu()))

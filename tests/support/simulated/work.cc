@@ -64,8 +64,10 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   if (config->gridDimX == 0 || config->blockDimX == 0 || config->blockDimX > 1024) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  stream->Submit([launch = kernels::LaunchOf(index, config->gridDimX, parameters[0])](
-                     Processors& processors) { processors.Run(launch); });
+  stream->Submit([launch = kernels::LaunchOf(index, config->gridDimX, parameters[0]),
+                  gpu = stream->gpu()](Processors& processors) {
+    if (!processors.Run(launch)) EndContext(gpu);
+  });
   return CUDA_SUCCESS;
 }
 
@@ -91,7 +93,7 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream 
     stream->Submit([=](Processors&) { std::memmove(Bytes(to), Bytes(from), bytes); });
   }
   if (eager && target == Place::kPageable) stream->End().Wait();
-  return CUDA_SUCCESS;
+  return ContextState(stream->gpu());
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream handle) {

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from symm._core import kernel_abi
-from symm.triton._machine import any_thread, claim, load, store, trap
+from symm.triton._machine import any_thread, claim, full_fence, load, pause, store, trap
 
 _ABI = kernel_abi()
 
@@ -24,6 +24,7 @@ _HALTING = abi("board.halting")
 _CONCLUDING = abi("board.concluding")
 _PAGE_FAILURE = abi("page.failure")
 _TRAP = abi("page.trap")
+_RELEASE = abi("page.release")
 _REPORT_WORDS = abi("failure.size")
 _CULPRIT = abi("failure.culprit")
 _REPORTER = abi("failure.reporter")
@@ -82,8 +83,20 @@ def _publish(group: tl.tensor, report: tl.tensor) -> None:
         store(board(group, member) + _BOARD_FAILURE, own + 1)
         member += 1
     _copy_report(status_page(group) + _PAGE_FAILURE, report)
-    if any_thread(load(status_page(group) + _TRAP) != 0):
-        trap()
+
+
+@triton.jit
+def _hold(page: tl.tensor) -> None:
+    """Keeps the kernel from ending until the host lets it. Another may write the cause."""
+    while any_thread(load(page + _PAGE_FAILURE) == 0):
+        pause()
+    full_fence()
+    holding = tl.cast(True, tl.int1)
+    while holding:
+        if any_thread(load(page + _TRAP) != 0):
+            trap()
+        holding = any_thread(load(page + _RELEASE) == 0)
+        pause()
 
 
 @triton.jit(noinline=True)
@@ -95,7 +108,7 @@ def fail(
     activity: tl.tensor,
     waited_ns: tl.tensor,
 ) -> None:
-    """Fails the group, or passes on a peer's report if it has failed already."""
+    """Fails the group, or passes on a peer's report if it has failed already. Then it holds."""
     own = rank(group)
     home = board(group, own)
     if failed(group):
@@ -114,6 +127,7 @@ def fail(
                 store(report + _MISSING + source // 64, tl.cast(1, tl.int64) << (source % 64))
             store(report, cause)
             _publish(group, report)
+    _hold(status_page(group))
 
 
 @triton.jit

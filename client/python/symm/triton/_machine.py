@@ -52,6 +52,10 @@ if INTERPRETED:
         pass
 
     @triton.jit
+    def full_fence() -> None:
+        pass
+
+    @triton.jit
     def now() -> tl.tensor:
         return tl.full((), time.monotonic_ns(), tl.int64)
 
@@ -65,7 +69,7 @@ if INTERPRETED:
 
     @triton.jit
     def trap() -> None:
-        pass
+        raise RuntimeError("symm: a kernel's group has failed, and nobody has checked it")
 
 else:
 
@@ -117,6 +121,11 @@ else:
         """Every peer sees this program's earlier writes before its later ones."""
         _run("fence.acq_rel.sys;")
         tl.debug_barrier()
+
+    @triton.jit
+    def full_fence() -> None:
+        """Also keeps a later load from passing an earlier store."""
+        _run("fence.sc.sys;")
 
     @triton.jit
     def now() -> tl.tensor:

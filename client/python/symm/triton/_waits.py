@@ -21,6 +21,8 @@ _PAGE_LOST = abi("page.lost")
 _PAGE_LEFT = abi("page.left")
 _PAGE_ABORT = abi("page.abort")
 _PAGE_TIMEOUT = abi("page.timeout_ns")
+_HEARTBEAT = abi("page.heartbeat")
+_LONGEST_BEAT = abi("longest_beat_ns")
 _WAITS = abi("page.waits")
 _SIGHTINGS = abi("page.sightings")
 _ARRIVALS = abi("board.arrivals")
@@ -78,17 +80,27 @@ def _await_slowly(
     activity: tl.tensor,
 ) -> tl.tensor:
     entry = status_page(group) + 2 * tl.where(source < 0, rank(group), source)
-    start = now()
-    checks = tl.cast(0, tl.int64)
+    last = now()
+    # Only the time in which the process runs counts.
+    waited = tl.cast(0, tl.int64)
+    heartbeat = tl.cast(0, tl.int64)
+    allowance = tl.cast(_LONGEST_BEAT, tl.int64)
     passed = tl.cast(False, tl.int1)
     waiting = tl.cast(True, tl.int1)
     while waiting:
         pause()
         passed = _holds(word, comparison, value)
-        waited = now() - start
+        moment = now()
+        last = tl.minimum(last, moment)
         waiting = passed == 0
-        if all_threads(waiting & ((waited >> _CHECK_INTERVAL_LOG2) > checks)):
-            checks = waited >> _CHECK_INTERVAL_LOG2
+        if all_threads(waiting & ((moment - last) >> _CHECK_INTERVAL_LOG2 != 0)):
+            beat = load(status_page(group) + _HEARTBEAT)
+            allowance = tl.where(beat != heartbeat, _LONGEST_BEAT, allowance)
+            step = tl.minimum(moment - last, allowance)
+            allowance -= step
+            waited += step
+            heartbeat = beat
+            last = moment
             store(entry + _SIGHTINGS, activity)
             store(entry + _WAITS + 1, waited)
             store(entry + _WAITS, -1)
@@ -99,7 +111,7 @@ def _await_slowly(
                 waiting = tl.cast(False, tl.int1)
                 if passed == 0:
                     fail(group, cause, culprit, source, activity, waited)
-    if any_thread(checks != 0):
+    if any_thread(waited != 0):
         store(entry + _WAITS, 0)
     return passed
 
