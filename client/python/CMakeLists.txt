@@ -11,7 +11,7 @@ set(package ${root}/symm)
 
 nanobind_add_module(symm_python NB_SUPPRESS_WARNINGS NOSTRIP
   native/arguments.cc native/array.cc native/blocking.cc native/call.cc native/collectives.cc
-  native/groups.cc native/memory.cc native/module.cc native/signals.cc native/streams.cc)
+  native/groups.cc native/in_flight.cc native/memory.cc native/module.cc native/signals.cc native/streams.cc)
 symm_expose_folder(symm_python PRIVATE common native)
 target_link_libraries(symm_python PRIVATE symm::symm symm_warnings)
 add_dependencies(symm_python nccl symm_gemm)

@@ -62,6 +62,14 @@ SYMM_API symm_result_t symm_stream_destroy(int device, symm_stream_t stream);
 SYMM_API symm_result_t symm_copy(int device, void* to, const void* from, uint64_t bytes,
                                  symm_stream_t stream);
 
+/* A point in a stream's work, for knowing when memory is no longer in use. */
+typedef struct symm_event symm_event_t;
+/* Not allowed in a graph capture. */
+SYMM_API symm_result_t symm_event_record(int device, symm_stream_t stream, symm_event_t** event);
+/* Gives 1 once the work before it has ended, or its context has, and otherwise 0. */
+SYMM_API symm_result_t symm_event_query(symm_event_t* event, int32_t* passed);
+SYMM_API symm_result_t symm_event_destroy(symm_event_t* event);
+
 /* The host's way to launch work: calls function(argument) once, in the order of a host stream. */
 SYMM_API symm_result_t symm_host_launch(void (*function)(void*), void* argument,
                                         symm_stream_t stream);

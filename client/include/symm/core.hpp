@@ -81,6 +81,20 @@ class Started {
 
 }  // namespace detail
 
+class Event {
+ public:
+  explicit Event(symm_event_t* adopted) : handle_(adopted) {}
+
+  bool Passed() const {
+    int32_t passed = 0;
+    ThrowIfFailed(symm_event_query(handle_.get(), &passed));
+    return passed != 0;
+  }
+
+ private:
+  detail::Owner<symm_event_t, symm_event_destroy> handle_;
+};
+
 class Stream {
  public:
   explicit Stream(int device)

@@ -141,7 +141,7 @@ typedef struct symm_heap_info {
   uint64_t allocations;
 } symm_heap_info_t;
 
-/* The window stays yours to release. Make only one heap on it. */
+/* The window stays yours to release. It can have one heap at a time. */
 SYMM_API symm_result_t symm_heap_create(symm_window_t* window, symm_heap_t** heap);
 SYMM_API symm_result_t symm_heap_destroy(symm_heap_t* heap);
 /* The memory is neither cleared nor touched. A full heap is SYMM_ERROR_OUT_OF_MEMORY. */

@@ -46,6 +46,7 @@ Array Slice(const Array& array, const nb::slice& rows) {
 }
 
 nb::object ToDlpack(const Array& array, const nb::kwargs& options) {
+  array.CheckLive();
   // An array has no work of its own under way, so there is nothing to order on the consumer's
   // stream.
   if (options.contains("stream")) nb::del(options["stream"]);

@@ -69,10 +69,15 @@ Data Call::Read(const char* role, nb::handle array, bool used, bool writes) {
   if (nb::isinstance<Array>(array)) {
     const auto& own = nb::cast<const Array&>(array);
     CheckDevice(role, DeviceName(own.device), group_.device());
-    held_.push_back(own.owner);
-    const bool direct = own.window != nullptr && own.window->group.get() == &group_ &&
-                        own.location.area == SYMM_IN_BUFFER && own.location.rank == group_.rank();
-    return {role, direct ? Operand(own.window->window, own.location.offset) : Operand(own.data),
+    own.CheckLive();
+    // The release of one of the group's windows waits for the group's calls by itself.
+    const bool ours = own.window != nullptr && own.window->group.get() == &group_;
+    if (!ours) held_.push_back(own.owner);
+    const bool direct =
+        ours && own.location.area == SYMM_IN_BUFFER && own.location.rank == group_.rank();
+    return {role,
+            direct ? Operand(own.window->window, own.location.offset)
+                   : OperandAt(own.data, own.bytes()),
             own.data, own.type, own.count()};
   }
 
@@ -89,7 +94,16 @@ Data Call::Read(const char* role, nb::handle array, bool used, bool writes) {
     Refuse(std::string(role) + " is not contiguous in C order: pass a contiguous copy");
   held_.push_back(imported);
   void* const data = const_cast<void*>(imported->data());
-  return {role, data, data, &ElementTypeOf(imported->dtype()), imported->size()};
+  const ElementType& type = ElementTypeOf(imported->dtype());
+  return {role, OperandAt(data, imported->size() * type.bytes()), data, &type, imported->size()};
+}
+
+Operand Call::OperandAt(void* data, uint64_t bytes) const {
+  const auto* first = static_cast<const std::byte*>(data);
+  const SharedWindow* around = group_.WindowAround(first, bytes);
+  if (around == nullptr) return data;
+  return {around->window,
+          static_cast<uint64_t>(first - static_cast<std::byte*>(around->info.data))};
 }
 
 Data Call::Input(const char* role, nb::handle array, bool used) {
@@ -103,7 +117,7 @@ Data Call::Output(const char* role, nb::handle array, bool used) {
 Location Call::Symmetric(const char* role, const Array& array) {
   if (array.window == nullptr || array.window->group.get() != &group_)
     Refuse(std::string(role) + " is not symmetric: take it from a window or heap of this group");
-  held_.push_back(array.owner);
+  array.CheckLive();
   return array.location;
 }
 
@@ -116,8 +130,13 @@ void Call::Run(const std::function<void(symm_stream_t)>& launch) {
     const WithoutGil released;
     launch(handle_);
   }
-  if (group_.device() != kHost) return;
-  for (auto& memory : held_) nb::cast<StreamObject&>(stream_).Hold(std::move(memory));
+  if (nb::isinstance<StreamObject>(stream_)) nb::cast<StreamObject&>(stream_).NoteUsedBy(group_);
+  // A framework that captures its own current stream keeps the graph's memory apart.
+  if (!held_.empty() && !HoldUntilPassed(held_, group_.device(), handle_) &&
+      handle_ != CurrentStream(group_.device())) {
+    group_.HoldForReplays(held_);
+  }
+  DropPassed();
 }
 
 void Expect(const Data& data, const ElementType& type, uint64_t count, const char* why) {

@@ -32,12 +32,13 @@ class Call {
 
  private:
   Data Read(const char* role, nb::handle array, bool used, bool writes);
+  Operand OperandAt(void* data, uint64_t bytes) const;
   nb::object Export(const char* role, nb::handle array) const;
 
   const GroupObject& group_;
   const nb::handle stream_;
   const symm_stream_t handle_;
-  std::vector<std::shared_ptr<const void>> held_;
+  Held held_;
 };
 
 // Refuses unless `data` has that type and that many elements, or is None.

@@ -42,7 +42,8 @@ void Connect(ClientObject* self, nb::handle runtime_dir, const Text& job_key, bo
 
 std::shared_ptr<GroupObject> Join(const ClientObject& self, const std::string& name, int rank,
                                   int size, nb::handle device, Seconds timeout, uint32_t max_blocks,
-                                  bool deterministic, bool multicast, bool trap) {
+                                  bool deterministic, bool multicast, bool trap, bool continues,
+                                  bool orders_replays) {
   const GroupOptions options{
       .name = ReadText("the name", name),
       .rank = rank,
@@ -52,7 +53,9 @@ std::shared_ptr<GroupObject> Join(const ClientObject& self, const std::string& n
       .max_blocks = max_blocks,
       .flags = static_cast<uint32_t>((deterministic ? SYMM_GROUP_DETERMINISTIC : 0) |
                                      (multicast ? 0 : SYMM_GROUP_NO_MULTICAST) |
-                                     (trap ? SYMM_GROUP_TRAP_ON_FAILURE : 0))};
+                                     (trap ? SYMM_GROUP_TRAP_ON_FAILURE : 0) |
+                                     (continues ? SYMM_GROUP_CONTINUE_ON_FAILURE : 0) |
+                                     (orders_replays ? 0 : SYMM_GROUP_UNORDERED_REPLAYS))};
   return GroupObject::Adopt(BlockFor([self, options] { return self.client->Join(options); }));
 }
 
@@ -92,20 +95,30 @@ std::shared_ptr<GroupObject> Regroup(const GroupObject& self, std::vector<int32_
 
 void Leave(const GroupObject& self) {
   Block([&] { ThrowIfFailed(symm_group_leave(self.get().get())); }, self.Aborter());
+  DropPassed();
+}
+
+// The block may have left the group itself, and the daemon may be away.
+void Exit(const GroupObject& self, const nb::args& /*exception*/) {
+  try {
+    Leave(self);
+  } catch (const Exception& error) {
+    if (detail::IsCallFailure(error.result())) throw;
+  }
 }
 
 void Synchronize(const GroupObject& self, nb::handle stream) {
   const symm_stream_t handle = ReadStream(stream, self.device());
-  if (nb::isinstance<StreamObject>(stream)) {
-    nb::cast<StreamObject&>(stream).Synchronize(self.Aborter());
-  } else if (reinterpret_cast<uintptr_t>(handle) == 2) {
-    // CUDA's per-thread stream is another stream on the helper's thread.
+  // CUDA's per-thread stream is another stream on the helper's thread.
+  constexpr uintptr_t kPerThreadStream = 2;
+  if (self.device() == kHost ? handle == nullptr
+                             : reinterpret_cast<uintptr_t>(handle) == kPerThreadStream) {
     const WithoutGil released;
     self.get().Synchronize(handle);
-  } else if (self.device() != kHost) {
+  } else {
     Block([&] { self.get().Synchronize(handle); }, self.Aborter());
   }
-  self.get().Check();
+  DropPassed();
 }
 
 void BindClient(nb::module_& module) {
@@ -116,7 +129,8 @@ void BindClient(nb::module_& module) {
            "job_key"_a = nb::none(), "fabric_handles"_a = false)
       .def("join", Join, "name"_a, "rank"_a, "size"_a, "device"_a = "cpu", nb::kw_only(),
            "timeout"_a = nb::none(), "max_blocks"_a = 0, "deterministic"_a = false,
-           "multicast"_a = true, "trap_on_failure"_a = false,
+           "multicast"_a = true, "trap_on_failure"_a = false, "continue_on_failure"_a = false,
+           "order_replays"_a = true,
            "Returns when every rank has joined the group of that name. Times are in seconds.")
       .def("allocate", Allocate, "nbytes"_a, "device"_a = "cpu", nb::kw_only(),
            "multicast"_a = false, "zeroed"_a = false, "Never waits for another rank.")
@@ -153,8 +167,21 @@ void GroupObject::LeaveAll() {
   for (const auto& each : std::exchange(AllGroups(), {})) {
     const std::shared_ptr<GroupObject> object = each.lock();
     const WithoutGil released;
-    if (object != nullptr) object->get().LeaveWithin(kGraceAtExit);
+    if (object == nullptr || object->get().LeaveWithin(kGraceAtExit) == SYMM_OK) continue;
+    std::fprintf(stderr, "symm: %s. The program ended without checking.\n", symm_last_error());
+    Py_AtExit([] {
+      std::fflush(nullptr);
+      _exit(1);
+    });
   }
+}
+
+const SharedWindow* GroupObject::WindowAround(const std::byte* data, uint64_t bytes) const {
+  const auto after = windows_.upper_bound(data);
+  if (after == windows_.begin()) return nullptr;
+  const SharedWindow* window = std::prev(after)->second.begin()->second;
+  const auto offset = static_cast<uint64_t>(data - static_cast<std::byte*>(window->info.data));
+  return offset < window->info.bytes && bytes <= window->info.bytes - offset ? window : nullptr;
 }
 
 std::function<void()> GroupObject::Aborter() const {
@@ -206,14 +233,10 @@ void BindGroups(nb::module_& module, GroupClass& groups) {
             Block([handle = self->get().get()] { ThrowIfFailed(symm_group_abort(handle)); });
           },
           "Fails the group on every rank, ending all its waits.")
-      .def("leave", Leave, "Waits for this rank's calls, and gives up the rank.")
+      .def("leave", Leave,
+           "Waits for this rank's calls, and gives up the rank. Raises a failure that is new.")
       .def("__enter__", [](const std::shared_ptr<GroupObject>& self) { return self; })
-      .def(
-          "__exit__",
-          [](const GroupObject& self, const nb::args&) {
-            Block([&] { symm_group_leave(self.get().get()); }, self.Aborter());
-          },
-          nb::sig("def __exit__(self, *exception: object) -> None"));
+      .def("__exit__", Exit, nb::sig("def __exit__(self, *exception: object) -> None"));
 }
 
 }  // namespace symm::python

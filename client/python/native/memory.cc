@@ -55,8 +55,7 @@ WindowObject AllocateWindow(const Group& group, uint64_t bytes, const std::strin
   const auto allocate = [&, text = ReadText("the name", name)] {
     return group->get().Allocate(bytes, text, multicast ? SYMM_BUFFER_MULTICAST : 0);
   };
-  return {
-      std::make_shared<SharedWindow>(SharedWindow{group, BlockFor(allocate, group->Aborter())})};
+  return {std::make_shared<SharedWindow>(group, BlockFor(allocate, group->Aborter()))};
 }
 
 WindowObject Rendezvous(const Group& group, const BufferObject& buffer, const std::string& name) {
@@ -65,10 +64,7 @@ WindowObject Rendezvous(const Group& group, const BufferObject& buffer, const st
   const auto share = [&, text = ReadText("the name", name)] {
     return group->get().Rendezvous(*memory, text);
   };
-  auto shared =
-      std::make_shared<SharedWindow>(SharedWindow{group, BlockFor(share, group->Aborter())});
-  shared->buffer = memory;
-  return {shared};
+  return {std::make_shared<SharedWindow>(group, BlockFor(share, group->Aborter()), memory)};
 }
 
 struct HeapObject {
@@ -84,13 +80,16 @@ struct HeapObject {
     array.shape = ReadShape(shape, *array.type);
     ThrowIfFailed(symm_heap_allocate(heap.get(), array.bytes(), &array.location.offset));
     array.data += array.location.offset;
+    array.freed = std::make_shared<bool>(false);
     return array;
   }
 
   void Free(const Array& array) const {
-    if (array.window != window.shared || array.location.area != SYMM_IN_BUFFER)
+    if (array.window != window.shared || array.freed == nullptr)
       Refuse("the array is not of this heap");
+    array.CheckLive();
     ThrowIfFailed(symm_heap_free(heap.get(), array.location.offset));
+    *array.freed = true;
   }
 
   const WindowObject window;
@@ -166,6 +165,19 @@ void BindWindow(nb::module_& module) {
 }
 
 }  // namespace
+
+SharedWindow::SharedWindow(std::shared_ptr<GroupObject> owner, Window made,
+                           std::shared_ptr<const void> memory)
+    : group(std::move(owner)), window(std::move(made)), buffer(std::move(memory)) {
+  if (info.bytes != 0) group->windows_[info.data][info.number] = this;
+}
+
+SharedWindow::~SharedWindow() {
+  const auto found = group->windows_.find(info.data);
+  if (found == group->windows_.end()) return;
+  found->second.erase(info.number);
+  if (found->second.empty()) group->windows_.erase(found);
+}
 
 void BindMemory(nb::module_& module, GroupClass& groups) {
   BindBuffer(module);

@@ -2,18 +2,24 @@
 // any order.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <symm/symm.hpp>
 #include <vector>
 
 #include "client/python/native/arguments.h"
+#include "client/python/native/in_flight.h"
 
 namespace symm::python {
 
+struct SharedWindow;
+
 class GroupObject {
  public:
-  // Leaves every group, so that peers see a clean end.
+  // Leaves every group, so that peers see a clean end. A failure that the program has not heard of
+  // is printed, and makes the exit status 1.
   static void LeaveAll();
   static std::shared_ptr<GroupObject> Adopt(Group group);
 
@@ -30,17 +36,35 @@ class GroupObject {
   // How Ctrl-C ends a wait.
   std::function<void()> Aborter() const;
 
+  // For the arrays of captured calls, which any replay uses.
+  void HoldForReplays(const Held& held) const {
+    captured_.insert(captured_.end(), held.begin(), held.end());
+  }
+  // The oldest of the group's windows in which this rank has the whole range, or null.
+  const SharedWindow* WindowAround(const std::byte* data, uint64_t bytes) const;
+
  private:
+  friend struct SharedWindow;
+
+  mutable Held captured_;  // First, so that it goes after the group.
+  // By address and number. Two windows have the same buffer, or do not overlap.
+  std::map<const void*, std::map<uint64_t, const SharedWindow*>> windows_;
   std::unique_ptr<Group> group_;
   const symm_group_info_t info_;
 };
 
 // A window, for as long as the Window or any array of it is in use.
 struct SharedWindow {
-  std::shared_ptr<GroupObject> group;
+  SharedWindow(std::shared_ptr<GroupObject> owner, Window made,
+               std::shared_ptr<const void> memory = nullptr);
+  SharedWindow(const SharedWindow&) = delete;
+  SharedWindow& operator=(const SharedWindow&) = delete;
+  ~SharedWindow();
+
+  const std::shared_ptr<GroupObject> group;
   Window window;
-  symm_window_info_t info = window.info();
-  std::shared_ptr<const void> buffer = nullptr;
+  const symm_window_info_t info = window.info();
+  const std::shared_ptr<const void> buffer;
 };
 
 // Python's Buffer and Window, which can be given up before they are collected.
@@ -65,30 +89,32 @@ struct Array {
   std::byte* data;
   const ElementType* type;
   std::vector<size_t> shape;
+  std::shared_ptr<bool> freed = nullptr;  // Null unless it is part of a heap's allocation.
 
+  void CheckLive() const {
+    if (freed != nullptr && *freed) Refuse("the array has been freed from its heap");
+  }
   uint64_t count() const;
   uint64_t bytes() const { return count() * type->bytes(); }
 };
 
 class StreamObject {
  public:
-  explicit StreamObject(int device) : device_(device), stream_(std::make_shared<Stream>(device)) {}
-  StreamObject(const StreamObject&) = delete;
-  StreamObject& operator=(const StreamObject&) = delete;
-  ~StreamObject();
+  explicit StreamObject(int device) : device_(device), stream_(device) {}
 
   int device() const { return device_; }
-  symm_stream_t get() const { return stream_->get(); }
-  // Until the next Synchronize.
-  void Hold(std::shared_ptr<const void> memory) { held_.push_back(std::move(memory)); }
-  void Synchronize(const std::function<void()>& cancel);
+  symm_stream_t get() const { return stream_.get(); }
+  void NoteUsedBy(const GroupObject& group) { groups_.insert(group.get().get()); }
+  void Synchronize();
 
  private:
   const int device_;
-  const std::shared_ptr<Stream> stream_;
-  std::vector<std::shared_ptr<const void>> held_;
+  const Stream stream_;
+  std::set<symm_group_t*> groups_;  // Since it was last synchronized: those that Ctrl-C aborts.
 };
 
+// A framework's current stream on a GPU, or else the null stream.
+symm_stream_t CurrentStream(int device);
 // From None, a Stream, an integer, or a framework's CUDA stream.
 symm_stream_t ReadStream(nb::handle stream, int device);
 

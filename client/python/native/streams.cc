@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/string.h>
 
+#include <algorithm>
+
 #include "client/python/native/blocking.h"
 #include "client/python/native/objects.h"
 
@@ -9,24 +11,20 @@ namespace symm::python {
 
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
 
-StreamObject::~StreamObject() {
-  if (held_.empty()) return;
-  const WithoutGil released;
-  symm_stream_synchronize(device_, get());
+void StreamObject::Synchronize() {
+  Block([&] { stream_.Synchronize(); },
+        [groups = std::exchange(groups_, {})] { std::ranges::for_each(groups, symm_group_abort); });
+  DropPassed();
 }
 
-void StreamObject::Synchronize(const std::function<void()>& cancel) {
-  std::vector<std::shared_ptr<const void>> passing = std::exchange(held_, {});
-  try {
-    Block([stream = stream_] { stream->Synchronize(); }, cancel);
-  } catch (...) {
-    held_.insert(held_.end(), passing.begin(), passing.end());
-    throw;
-  }
+symm_stream_t CurrentStream(int device) {
+  if (device == kHost) return nullptr;
+  const nb::object stream = nb::module_::import_("symm._streams").attr("current_stream")(device);
+  return reinterpret_cast<symm_stream_t>(nb::cast<uintptr_t>(stream));
 }
 
 symm_stream_t ReadStream(nb::handle stream, int device) {
-  if (stream.is_none()) return nullptr;
+  if (stream.is_none()) return CurrentStream(device);
   if (nb::isinstance<StreamObject>(stream)) {
     const auto& own = nb::cast<const StreamObject&>(stream);
     if (own.device() == device) return own.get();
@@ -46,8 +44,7 @@ symm_stream_t ReadStream(nb::handle stream, int device) {
 
 void BindStream(nb::module_& module) {
   nb::class_<StreamObject>(module, "Stream",
-                           "A queue of work. On the CPU it has a thread of its own, and keeps the "
-                           "arrays of its calls alive until it is synchronized.")
+                           "A queue of work. On the CPU it has a thread of its own.")
       .def(
           "__init__",
           [](StreamObject* self, nb::handle device) {
@@ -59,9 +56,8 @@ void BindStream(nb::module_& module) {
           "handle",
           [](const StreamObject& self) { return reinterpret_cast<uintptr_t>(self.get()); },
           "On a GPU, the cudaStream_t.")
-      .def(
-          "synchronize", [](StreamObject& self) { self.Synchronize(nullptr); },
-          "Waits for its work. Group.synchronize also says whether that work failed.");
+      .def("synchronize", &StreamObject::Synchronize,
+           "Waits for its work, and raises a new failure of a group whose latest call was on it.");
 }
 
 }  // namespace symm::python

@@ -25,6 +25,7 @@ struct BufferObject {
 struct WindowObject {
   std::shared_ptr<Member> member;
   WindowView view;
+  std::weak_ptr<struct HeapObject> heap = {};
 };
 
 struct HeapObject {
@@ -45,6 +46,7 @@ struct Handles {
   HandleTable<BufferObject> buffers{"buffer"};
   HandleTable<WindowObject> windows{"window"};
   HandleTable<HeapObject> heaps{"heap"};
+  HandleTable<Fence> events{"event"};
   HandleTable<Pipeline> pipelines{"pipeline"};
   HandleTable<Pending<Member>> pending_groups{"pending join"};
   HandleTable<Pending<WindowObject>> pending_windows{"pending window"};

@@ -94,6 +94,25 @@ SYMM_API symm_result_t symm_copy(int device, void* to, const void* from, uint64_
   });
 }
 
+SYMM_API symm_result_t symm_event_record(int device, symm_stream_t stream, symm_event_t** event) {
+  return WithExecutor(device, [&](Executor& executor) {
+    return Produce(AllHandles().events, event, [&] { return executor.Mark(stream); });
+  });
+}
+
+SYMM_API symm_result_t symm_event_query(symm_event_t* event, int32_t* passed) {
+  return Enter([&] {
+    SYMM_ASSIGN_OR_RETURN(const auto fence, AllHandles().events.Find(event));
+    SYMM_RETURN_IF_ERROR(CheckNotNull(passed, "the pointer for the result"));
+    *passed = fence->Passed() ? 1 : 0;
+    return absl::OkStatus();
+  });
+}
+
+SYMM_API symm_result_t symm_event_destroy(symm_event_t* event) {
+  return Enter([&] { return AllHandles().events.Take(event).status(); });
+}
+
 SYMM_API symm_result_t symm_host_launch(void (*function)(void*), void* argument,
                                         symm_stream_t stream) {
   return WithExecutor(Device::kHost, [&](Executor& executor) {
