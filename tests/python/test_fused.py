@@ -293,8 +293,7 @@ def test_failures_on_the_device(me):
         symm_mem.rendezvous(whole, name)
         with pytest.raises(RuntimeError, match=message):
             call(whole[:8], name)
-            whole.sum().item()
-            symm.torch.check(name)
+            symm.torch.synchronize(name)
         dist.barrier()
         assert not whole.any()
 

@@ -190,6 +190,21 @@ def test_the_other_operations_go_to_the_network(nodes):
     nodes.run(other_operations)
 
 
+def test_nccl_is_given_the_gpu_of_the_call(shim, monkeypatch):
+    from symm.torch import _networks
+
+    class BindsAtOnce:
+        Options = SimpleNamespace
+
+        def __init__(self, store, rank, size, options, device_id=None):
+            self.device = device_id or torch.device("cuda", rank)
+
+    monkeypatch.setattr(dist, "ProcessGroupNCCL", BindsAtOnce, raising=False)
+    monkeypatch.setattr(dist.distributed_c10d, "ProcessGroupNCCL2", BindsAtOnce, raising=False)
+    gpu = torch.device("cuda", 5)
+    assert _networks.make(gpu, dist.HashStore(), 1, 2, timedelta(1), "rail").device == gpu
+
+
 def sent_bytes():
     """What the peers of this process's TCP sockets have acknowledged, by the kernel's count."""
     total = 0

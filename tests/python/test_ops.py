@@ -124,8 +124,8 @@ def test_the_deadline_is_the_process_groups(me):
     ops.all_reduce(x, "sum", group.group_name).item()
     if me.rank == 0:
         with pytest.raises(dist.DistBackendError, match="gave up after 3"):
-            ops.all_reduce(x, "sum", group.group_name).item()
-            symm.torch.check(group)
+            ops.all_reduce(x, "sum", group.group_name)
+            symm.torch.synchronize(group)
     dist.barrier()
 
 

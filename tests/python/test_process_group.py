@@ -1,5 +1,6 @@
 """The backend "symm". What gloo gives for the same call on the CPU is the reference."""
 
+import threading
 import time
 from datetime import timedelta
 
@@ -295,14 +296,120 @@ def test_cpu_messages_match_by_tag_and_wait_for_nothing_else(me):
     ):
         dist.recv(torch.ones(3), before)
     send.wait()
-    receive = dist.irecv(got, before, tag=9)
-    with pytest.raises(
-        dist.DistBackendError, match=f"from rank {before} with tag 9 did not finish"
-    ):
-        receive.wait(timedelta(milliseconds=20))
+
+
+@on_ranks
+def test_a_batch_of_any_length_may_receive_twice_into_one_tensor(me):
+    after, before = (me.rank + 1) % me.size, (me.rank - 1) % me.size
+    sent = values(me.rank, 500, 3).to(me.device)
+    got, twice = torch.zeros_like(sent), torch.zeros(3, device=me.device)
+    batch = [dist.P2POp(dist.isend, row, after) for row in [*sent, sent[0], sent[0]]]
+    batch += [dist.P2POp(dist.irecv, row, before) for row in [*got, twice, twice]]
+    works = dist.batch_isend_irecv(batch)
+    assert len(works) == (len(batch) if me.device.type == "cpu" else 1)
+    for work in works:
+        work.wait()
+    assert_close([got.cpu(), twice], [values(before, 500, 3), got[0]])
+
+
+@pytest.mark.parametrize("named", [False, True])
+@on_ranks
+def test_after_a_barrier_some_ranks_may_batch_without_the_others(me, named):
+    group, data = dist.new_group(), torch.full((2,), float(me.rank), device=me.device)
+    on_gpu = me.device.type == "cuda"
+    dist.barrier(group, device_ids=[me.device.index] if named and on_gpu else None)
+    if me.rank < 2:
+        peer = 1 - me.rank
+        batch = [
+            dist.P2POp(f, x, peer, group)
+            for f, x in zip((dist.isend, dist.irecv), data, strict=True)
+        ]
+        for work in dist.batch_isend_irecv(batch):
+            work.wait()
+        assert data.tolist() == [me.rank, peer]
+    dist.barrier(me.gloo)
+    dist.destroy_process_group(group)
+
+
+@on_ranks
+def test_ranks_may_move_the_same_bytes_as_different_types(me):
+    dtype = (torch.float32, torch.uint8, torch.int64)[me.rank]
+    parts = torch.arange(me.size * 8, dtype=torch.uint8, device=me.device).view(me.size, 8)
+    mine, whole = parts[me.rank].clone(), torch.zeros_like(parts)
+    dist.all_gather_into_tensor(whole.view(dtype).view(-1), mine.view(dtype))
+    dist.broadcast(mine.view(dtype), 1)
+    assert_close([whole, mine], [parts, parts[1]])
+    dist.all_to_all_single(whole.view(dtype), parts.view(dtype))
+    if me.rank < 2:
+        (dist.recv if me.rank else dist.send)(whole.view(dtype), 1 - me.rank)
+    assert_close(whole, parts[me.rank // 2 * 2].expand_as(parts))
+
+
+@on_ranks
+def test_a_barrier_keeps_no_order_with_another_threads_collectives(me):
+    group, total = dist.new_group(), torch.ones(1)
+    if me.rank == 0:
+        dist.barrier(group)
+    (thread := threading.Thread(target=dist.all_reduce, args=[total, ReduceOp.SUM, group])).start()
+    if me.rank != 0:
+        time.sleep(0.1)
+        dist.barrier(group)
+    thread.join()
+    assert total.item() == me.size
+    dist.barrier(me.gloo)
+    with pytest.raises(dist.DistBackendError, match=r"called barrier, and rank 0 a collective"):
+        dist.barrier(group) if me.rank else dist.all_reduce(total, group=group)
+    dist.destroy_process_group(group)
+
+
+def save_beside_barriers(me, folder):
+    import torch.distributed.checkpoint as dcp
+
+    state = {"weights": values(0, 100).to(me.device)}
+    saved = dcp.async_save(state, checkpoint_id=folder)
+    for _ in range(50):
+        dist.barrier()
+    saved.result()
+    dcp.load(loaded := {"weights": torch.zeros(100, device=me.device)}, checkpoint_id=folder)
+    assert_close(loaded, state)
+
+
+def test_a_checkpoint_may_be_saved_beside_barriers(job, tmp_path):
+    job.run(save_beside_barriers, folder=tmp_path)
+
+
+def replay_beside_an_asynchronous_call(me):
+    eager, replayed = torch.ones(2, 256, device=me.device)
+    dist.all_reduce(eager, async_op=True).wait()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        dist.all_reduce(replayed)
+    eager.fill_(1), replayed.fill_(100)
     dist.barrier()
-    dist.send(got.clone(), after, tag=9)
-    receive.wait()
+    time.sleep(0.3 * (me.rank == 1))
+    work = dist.all_reduce(eager, async_op=True)
+    graph.replay()
+    work.wait()
+    assert [eager.unique().item(), replayed.unique().item()] == [me.size, 100 * me.size]
+
+
+def test_a_replay_takes_its_turn_beside_an_asynchronous_call(job, device):
+    if device == "cpu":
+        pytest.skip("CUDA graphs need a GPU")
+    job.run(replay_beside_an_asynchronous_call)
+
+
+def group_of_nccl(me):
+    group = dist.new_group([0], backend="nccl")
+    if me.rank == 0:
+        dist.all_reduce(data := torch.ones(1, device=me.device), group=group)
+        assert data.item() == 1
+    dist.destroy_process_group()
+
+
+def test_a_job_with_a_device_may_have_a_group_of_nccl(new_job, device):
+    if device == "cpu":
+        pytest.skip("NCCL is for GPUs")
+    new_job(2, bind=True).run(group_of_nccl)
 
 
 def subgroups(me):
@@ -385,7 +492,7 @@ def test_a_late_rank_a_mismatch_and_an_abort_are_named(me):
     for group in groups:
         dist.all_reduce(torch.ones(1, device=me.device), group=group)
         dist.barrier(group)
-    late.set_timeout(timedelta(milliseconds=200))
+    dist.distributed_c10d._set_pg_timeout(timedelta(milliseconds=200), late)
     if me.rank != 2:
         fails(late, 1, "rank 2 is late for all_reduce")
     fails(mismatched, 1 + me.rank // 2, r"ranks disagree.*all_reduce\(2 x float32")

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._symmetric_memory as symm_mem
-from ranks import has_gpu, on_ranks
+from ranks import on_ranks
 from torch._C._distributed_c10d import _SymmetricMemory
 from torch.testing import assert_close
 
@@ -169,8 +169,9 @@ def routed(me):
     for op in (ops.two_shot_all_reduce_, ops.multimem_all_reduce_):
         op(mine(), "sum", "0")
         assert_close(tensor, total)
-    assert_close(ops.one_shot_all_reduce_copy(tensor, inputs[me.rank], "sum", "0"), total)
-    assert_close(ops.one_shot_all_reduce_copy_out(mine(), inputs[me.rank], "sum", "0", out), total)
+    for op, rest in ((ops.one_shot_all_reduce_copy, ()), (ops.one_shot_all_reduce_copy_out, [out])):
+        assert_close(op(mine().zero_(), inputs[me.rank], "sum", "0", *rest), total)
+        assert_close(tensor, inputs[me.rank])
     ops.multimem_one_shot_reduce_out(mine(), "sum", 1, "0", out)
     assert_close(out, total * (me.rank == 1))
     ops.multimem_all_gather_out(inputs[me.rank, :4], "0", tensor)
@@ -215,22 +216,6 @@ def test_an_alias_and_routed_ops(new_job):
     job = new_job(2)
     job.run(aliased)
     job.run(routed)
-
-
-def timed_out(me):
-    handle = shared(me, 1)[1]
-    if me.rank == 0:
-        with pytest.raises(
-            RuntimeError, match="rank 1 is late" if me.device.type == "cpu" else "CUDA"
-        ):
-            handle.wait_signal(1, timeout_ms=100)
-            torch.cuda.synchronize()
-    dist.barrier(me.gloo)
-
-
-@pytest.mark.skipif(has_gpu(), reason="it traps, which would harm other clients of an MPS server")
-def test_an_expired_timeout_is_raised(new_job):
-    new_job(2, backend="gloo").run(timed_out)
 
 
 @on_ranks

@@ -41,7 +41,7 @@ def transformer(device):
     )
 
 
-def steps(model, device, rows=slice(None), count=STEPS, batch=BATCH):
+def steps(model, device, rows=slice(None), count=STEPS, batch=BATCH, check=lambda: None):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.3, momentum=0.5, foreach=False)
     text = torch.randint(WORDS, (batch, LENGTH + 1), generator=torch.Generator().manual_seed(1))
     text = text[rows].to(device)
@@ -50,6 +50,7 @@ def steps(model, device, rows=slice(None), count=STEPS, batch=BATCH):
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
+        check()
         yield loss.item()
 
 
@@ -83,8 +84,12 @@ def test_losses_match_one_process(job, how):
 
 
 def train_until_killed(me, note):
+    from symm.torch import synchronize
+
     with pytest.raises(RuntimeError, match="rank 1 died"):
-        for step, _ in enumerate(steps(parallel(me, "ddp"), me.device, count=10_000)):
+        for step, _ in enumerate(
+            steps(parallel(me, "ddp"), me.device, count=10_000, check=synchronize)
+        ):
             if me.rank == 1 and step == 3:
                 note.write_text(str(time.monotonic()))
                 os.kill(os.getpid(), signal.SIGKILL)

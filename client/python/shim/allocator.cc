@@ -4,6 +4,8 @@
 
 #include <map>
 
+#include "client/python/shim/backlog.h"
+
 namespace symm::shim {
 namespace {
 
@@ -100,6 +102,19 @@ class Blocks {
     return block.handles.emplace(key, handle).first->second;
   }
 
+  void Forget(const MemoryGroup& group) {
+    std::vector<std::shared_ptr<SharedWindow>> dropped;  // After the lock.
+    std::vector<c10::intrusive_ptr<Handle>> dropped_handles;
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [address, block] : by_address_) {
+      if (auto known = block->windows.extract(&group)) dropped.push_back(std::move(known.mapped()));
+      for (const auto& [key, handle] : block->handles) {
+        if (key.first == &group) dropped_handles.push_back(handle);
+      }
+      std::erase_if(block->handles, [&](const auto& each) { return each.first.first == &group; });
+    }
+  }
+
   std::vector<std::weak_ptr<SharedWindow>> windows() {
     const std::scoped_lock lock(mutex_);
     return windows_;
@@ -116,7 +131,7 @@ class Blocks {
     const WithoutGil released;
     // Peers may write as soon as this returns, and callers fill a tensor before they share it.
     if (block.device.is_cuda() && !IsCapturing(CurrentStream(block.device)))
-      CurrentStream(block.device).synchronize();
+      AwaitStream(*group->domain(), block.device);
     group->get().SetPadBytes((torch_memory::get_signal_pad_size() + 7) / 8 * 8);
     return std::make_shared<SharedWindow>(
         group, detail::Make<symm_window_t>(symm_window_rendezvous, group->get().get(), block.buffer,
@@ -161,9 +176,9 @@ class Allocator final : public torch_memory::SymmetricMemoryAllocator {
     const std::string name =
         group_name.value_or("").empty() ? block->group_name.value_or("") : group_name.value_or("");
     TORCH_CHECK_VALUE(!name.empty(), "symm: pass a group to rendezvous, or one to the allocation");
-    return Translated([&] {
-      return Blocks::Get().HandleOf(*block, MemoryGroup::Of(name, block->device),
-                                    static_cast<std::byte*>(address) - block->data);
+    const std::shared_ptr<MemoryGroup> group = MemoryGroup::Of(name, block->device);
+    return group->domain()->Run([&] {
+      return Blocks::Get().HandleOf(*block, group, static_cast<std::byte*>(address) - block->data);
     });
   }
 
@@ -202,12 +217,6 @@ bool IsSymmetric(const at::Tensor& tensor) {
   return tensor.has_storage() && Blocks::Get().Containing(tensor.storage().data()) != nullptr;
 }
 
-std::optional<c10::Stream> StreamThatFrees(const at::Tensor& tensor) {
-  const auto block =
-      tensor.has_storage() ? Blocks::Get().Containing(tensor.storage().data()) : nullptr;
-  return block != nullptr ? block->stream : std::nullopt;
-}
-
 std::shared_ptr<SharedWindow> WindowOf(const at::Tensor& tensor,
                                        const std::shared_ptr<MemoryGroup>& group, bool share) {
   const std::shared_ptr<Block> block = Blocks::Get().Containing(tensor.storage().data());
@@ -222,6 +231,8 @@ std::vector<std::shared_ptr<SharedWindow>> WindowsOf(const MemoryGroup& group) {
   }
   return windows;
 }
+
+void ForgetWindows(const MemoryGroup& group) { Blocks::Get().Forget(group); }
 
 void SetWindowListener(std::function<void(const MemoryGroup&)> listener) {
   Blocks::Get().Listen(std::move(listener));

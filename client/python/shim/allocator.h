@@ -13,11 +13,11 @@ void RegisterAllocators();
 std::shared_ptr<SharedWindow> WindowOf(const at::Tensor& tensor,
                                        const std::shared_ptr<MemoryGroup>& group, bool share);
 bool IsSymmetric(const at::Tensor& tensor);
-// For symm's memory on a GPU: the stream behind which it will be freed.
-std::optional<c10::Stream> StreamThatFrees(const at::Tensor& tensor);
 
 // Those still in use, by tensors or by handles.
 std::vector<std::shared_ptr<SharedWindow>> WindowsOf(const MemoryGroup& group);
+// Tensors let go of their windows in that group.
+void ForgetWindows(const MemoryGroup& group);
 // It is called after each new rendezvous.
 void SetWindowListener(std::function<void(const MemoryGroup&)> listener);
 

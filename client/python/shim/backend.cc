@@ -1,30 +1,45 @@
 #include "client/python/shim/backend.h"
 
+#include "client/python/shim/destruction.h"
 #include "client/python/shim/memory_group.h"
 #include "client/python/shim/spanning_backend.h"
+#include "client/python/shim/teardown.h"
 
 namespace symm::shim {
+namespace {
+
+// NCCL's kernel is queued behind symm's. Once a failed call let it run, it would carry that call's
+// output to other nodes.
+Settings SettingsFor(const Layout& layout, Settings settings) {
+  if (!layout.spans_nodes()) return settings;
+  settings.trap_on_failure = true;
+  settings.continue_on_failure = false;
+  return settings;
+}
+
+}  // namespace
 
 c10::intrusive_ptr<Backend> Backend::Create(const c10::intrusive_ptr<c10d::Store>& store, int rank,
-                                            int size, const Options& options) {
+                                            int size, Options options) {
+  options.Validate();
+  options.domain = std::make_shared<FailureDomain>(options.group_name, rank);
   const Layout layout =
       Layout::Exchange(*store, options.group_name, rank, size, UsableTimeout(options.timeout));
   if (layout.spans_nodes()) return SpanningBackend::Open(store, layout.Evened(), options);
-  return c10::make_intrusive<Backend>(*store, layout, options, std::make_shared<Route>());
+  return c10::make_intrusive<Backend>(layout, options, std::make_shared<Route>());
 }
 
-Backend::Backend(c10d::Store& store, const Layout& layout, const Options& options,
-                 std::shared_ptr<Route> route)
+Backend::Backend(const Layout& layout, const Options& options, std::shared_ptr<Route> route)
     : c10d::Backend(layout.rank(), layout.size()),
       options_(options),
-      communicator_(Communicator::Open(Team(store, options.group_name, layout),
-                                       {options.timeout, options.max_blocks, options.deterministic,
-                                        // NCCL's kernel is queued behind symm's, and would carry a
-                                        // failed one's output to other nodes.
-                                        options.trap_on_failure || layout.spans_nodes()})),
+      communicator_(Communicator::Open(options.domain, Team::OfThisNode(options.group_name, layout),
+                                       SettingsFor(layout, options), UsableTimeout(options.timeout),
+                                       route)),
       route_(std::move(route)) {
   init();
 }
+
+Backend::~Backend() { Discard(domain()); }
 
 // Only the new group's ranks take part. torch asks once for each type of device.
 c10::intrusive_ptr<c10d::Backend> Backend::split(
@@ -55,39 +70,30 @@ void Backend::eagerConnectSingleDevice(at::Device device) {
 }
 
 void Backend::setTimeout(milliseconds timeout) {
-  communicator_->SetTimeout(timeout);
+  communicator_->SetTimeout(UsableTimeout(timeout));
   for (const auto& group : MemoryGroup::Joined(getGroupUid()))
-    Translated([&] { group->get().SetTimeout(UsableTimeout(timeout)); });
+    group->SetTimeout(UsableTimeout(timeout));
   options_.timeout = timeout;
 }
 
 c10d::ErrorType Backend::getError() {
-  try {
-    communicator_->Check();
-    return c10d::ErrorType::SUCCESS;
-  } catch (const c10::Error&) {
-    return c10d::ErrorType::COMM_ERROR;
-  }
+  return domain()->HasFailed() ? c10d::ErrorType::COMM_ERROR : c10d::ErrorType::SUCCESS;
 }
 
-void Backend::abort() {
-  for (const auto& group : MemoryGroup::Joined(getGroupUid())) group->Abort();
-  communicator_->Abort();
-  communicator_->Close(kGrace);
-}
+void Backend::abort() { AbortProcessGroup(domain()); }
+
+void Backend::shutdown() { ShutDownProcessGroup(domain(), communicator_->timeout()); }
 
 WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
   std::optional<at::Device> device = connected_eagerly_;
   if (options.device.has_value() && options.device->is_cuda() && options.device->has_index())
     device = options.device;
-  WorkPtr work = Note(communicator_->Barrier(device, options.asyncOp, options.timeout, route_));
-  for (const auto& group : MemoryGroup::Joined(getGroupUid())) CheckGroup(group->get());
-  return work;
+  return Note(communicator_->Barrier(device, options.asyncOp, options.timeout));
 }
 
 WorkPtr Backend::Note(WorkPtr work) {
   ++calls_;
-  if (coalescing_.has_value() && work != nullptr) coalescing_->works.push_back(work);
+  if (coalescing() && work != nullptr) coalescing_.works.push_back(work);
   return work;
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <thread>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "client/python/shim/communicator.h"
+#include "client/python/shim/options.h"
 #include "client/python/shim/route.h"
 
 namespace symm::shim {
@@ -11,25 +13,14 @@ namespace symm::shim {
 // NOLINTBEGIN(readability-identifier-naming,bugprone-reserved-identifier): torch's names.
 class Backend : public c10d::Backend {
  public:
-  struct Options : c10d::Backend::Options {
-    Options() : c10d::Backend::Options("symm") {}
-#ifdef C10D_BACKEND_HAS_WINDOW  // As new as Options::clone.
-    c10::intrusive_ptr<c10d::Backend::Options> clone() const override {
-      return c10::make_intrusive<Options>(*this);
-    }
-#endif
-
-    uint32_t max_blocks = 0;
-    bool deterministic = false;
-    bool trap_on_failure = EnvironmentFlag("SYMM_TORCH_TRAP");
-  };
+  using Options = shim::Options;
 
   // Returns when every rank has made its own.
   static c10::intrusive_ptr<Backend> Create(const c10::intrusive_ptr<c10d::Store>& store, int rank,
-                                            int size, const Options& options);
-  // Its own groups have the ranks of this node.
-  Backend(c10d::Store& store, const Layout& layout, const Options& options,
-          std::shared_ptr<Route> route);
+                                            int size, Options options);
+  // Its own groups have the ranks of this node. `options` has its domain.
+  Backend(const Layout& layout, const Options& options, std::shared_ptr<Route> route);
+  ~Backend() override;
 
   // ---- Life cycle: backend.cc ----
 
@@ -46,7 +37,7 @@ class Backend : public c10d::Backend {
   uint64_t getSequenceNumberForGroup() override { return calls_; }
   c10d::ErrorType getError() override;
   void abort() override;
-  void shutdown() override { communicator_->Close(communicator_->timeout()); }
+  void shutdown() override;
   WorkPtr barrier(const c10d::BarrierOptions& options) override;
 
   // ---- Collectives: collectives.cc ----
@@ -103,7 +94,9 @@ class Backend : public c10d::Backend {
   // Counts the call, and adds it to the coalescing under way.
   WorkPtr Note(WorkPtr work);
   void CheckRank(const char* role, int64_t rank) const;
-  bool coalescing() const { return coalescing_.has_value(); }
+  // Whether this thread is.
+  bool coalescing() const { return coalescer_ == std::this_thread::get_id(); }
+  const DomainPtr& domain() const { return options_.domain; }
 
  private:
   using Launch = decltype(Call::launch);
@@ -127,7 +120,8 @@ class Backend : public c10d::Backend {
   const std::shared_ptr<Route> route_;
   std::optional<at::Device> connected_eagerly_;
   std::atomic<uint64_t> calls_{0};
-  std::optional<Coalescing> coalescing_;
+  std::atomic<std::thread::id> coalescer_;
+  Coalescing coalescing_;
   c10::weak_intrusive_ptr<c10d::Backend> last_split_{c10::intrusive_ptr<c10d::Backend>()};
 };
 // NOLINTEND(readability-identifier-naming,bugprone-reserved-identifier)

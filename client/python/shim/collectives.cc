@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "client/python/shim/backend.h"
+#include "client/python/shim/backlog.h"
 
 namespace symm::shim {
 namespace {
@@ -11,14 +12,17 @@ namespace {
 using c10d::OpType;
 
 // Gathers every rank's entries and adds them up, as gloo does. It waits for their number.
-void AllReduceSparse(const Group& group, symm_stream_t stream, const Reducer& reducer,
-                     const at::Tensor& tensor) {
+void AllReduceSparse(FailureDomain& domain, const Group& group, symm_stream_t stream,
+                     const Reducer& reducer, const at::Tensor& tensor) {
+  const auto await = [&] {
+    if (tensor.is_cuda()) AwaitWithinCall(domain, tensor.device());
+  };
   const at::Tensor own = tensor.coalesce();
   at::Tensor entries = at::full({group.size()}, own._nnz(), own._indices().options());
   AllGather(group, entries[group.rank()].data_ptr(), entries.data_ptr(), 1, DataType::kInt64,
             stream);
+  await();
   entries = entries.cpu();
-  CheckGroup(group);
   const auto gathered = [&](const at::Tensor& rows) {
     at::DimVector sizes(rows.sizes());
     sizes[0] = entries.sum().item<int64_t>();
@@ -34,13 +38,12 @@ void AllReduceSparse(const Group& group, symm_stream_t stream, const Reducer& re
   at::Tensor values = gathered(reducer.Input(own._values(), /*may_change=*/false));
   if (reducer->reduction == Reduction::kAverage) values.div_(group.size());
   // Indices from a failed call must not be used.
-  if (tensor.is_cuda()) group.Synchronize(stream);
+  await();
   tensor.copy_(at::sparse_coo_tensor(indices, values, tensor.sizes(), tensor.options()).coalesce());
 }
 
 void AllReduceInPlace(Route& route, const Group& group, symm_stream_t stream,
                       const Reducer& reducer, const at::Tensor& tensor) {
-  if (tensor.is_sparse()) return AllReduceSparse(group, stream, reducer, tensor);
   const at::Tensor packed = reducer.Input(tensor, /*may_change=*/true);
   route.AllReduce(group, stream, *reducer, packed);
   Unpack(tensor, packed);
@@ -99,7 +102,7 @@ WorkPtr Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& optio
   return Run(OpType::BROADCAST, tensors, {}, options,
              [tensor = Only(tensors), root, sends = root == rank_](const Group& group,
                                                                    symm_stream_t stream) {
-               const Elements elements = Moved(tensor.scalar_type());
+               const Elements elements = AsBytes(tensor.scalar_type());
                const at::Tensor packed = (sends ? Packed : RoomFor)(tensor, elements.dtype);
                Broadcast(group, packed.data_ptr(), packed.data_ptr(), elements.Count(packed),
                          elements.carrier, root, stream);
@@ -116,8 +119,11 @@ WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& optio
                         (op == c10d::ReduceOp::AVG && tensor.is_floating_point()),
                     "symm: a sparse tensor takes only sums, and averages of floats: make it dense");
   return Run(OpType::ALLREDUCE, tensors, {}, options,
-             [tensor, route = route_, reducer = Reducer(options.reduceOp, tensor.scalar_type())](
-                 const Group& group, symm_stream_t stream) {
+             [tensor, route = route_, domain = domain(),
+              reducer = Reducer(options.reduceOp, tensor.scalar_type())](const Group& group,
+                                                                         symm_stream_t stream) {
+               if (tensor.is_sparse())
+                 return AllReduceSparse(*domain, group, stream, reducer, tensor);
                AllReduceInPlace(*route, group, stream, reducer, tensor);
              });
 }
@@ -166,7 +172,7 @@ WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inpu
   return Run(OpType::_ALLGATHER_BASE, outputs, inputs, options,
              [=, rank = rank_, route = route_](const Group& group, symm_stream_t stream) {
                for (size_t i = 0; i < inputs.size(); ++i) {
-                 const Elements elements = Moved(inputs[i].scalar_type());
+                 const Elements elements = AsBytes(inputs[i].scalar_type());
                  const at::Tensor to = RoomFor(outputs[i], elements.dtype);
                  const at::Tensor from =
                      Apart(Packed(inputs[i], elements.dtype), to, rank * inputs[i].nbytes());
@@ -208,7 +214,7 @@ WorkPtr Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
                                const c10d::AllToAllOptions& options) {
   CheckLike("the input", input, output);
   CheckLike("the output", output, input);
-  const Elements elements = Moved(input.scalar_type());
+  const Elements elements = AsBytes(input.scalar_type());
   const std::vector<uint64_t> sends = CountsOf("the input", input, input_splits, elements, size_);
   const std::vector<uint64_t> receives =
       CountsOf("the output", output, output_splits, elements, size_);

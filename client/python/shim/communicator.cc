@@ -1,184 +1,129 @@
 #include "client/python/shim/communicator.h"
 
-#include <ATen/detail/CUDAHooksInterface.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
-#include <c10/util/ScopeExit.h>
+#include "client/python/shim/backlog.h"
+#include "client/python/shim/gpu_work.h"
 
 namespace symm::shim {
 namespace {
 
-// A rank may have transfers under way with several peers at once.
-constexpr uint32_t kPairBlocks = 8;
-
-std::optional<c10::Device> GpuInUse() {
-  if (!CudaInUse()) return std::nullopt;
-  const c10::Device device = c10::impl::VirtualGuardImpl(c10::kCUDA).getDevice();
-  if (!at::detail::getCUDAHooks().hasPrimaryContext(device.index())) return std::nullopt;
-  return device;
-}
+// Where this torch's NCCL backend has one communicator, a batched send may meet a receive outside a
+// batch, as in its pipeline schedules. Where it has one for each pair, a pending receive holds up
+// no collective.
+#if __has_include(<torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>)
+constexpr bool kNcclHasOneCommunicator = true;
+#else
+constexpr bool kNcclHasOneCommunicator = false;
+#endif
 
 }  // namespace
 
-std::shared_ptr<Communicator> Communicator::Open(Team team, const Settings& settings) {
-  const std::shared_ptr<Communicator> opened(
-      Translated([&] { return new Communicator(std::move(team), settings); }),
-      [](Communicator* communicator) {
-        if (Inert()) return;
-        communicator->Close(kGrace);
-        delete communicator;
-      });
-  CloseAtExit(opened);
-  return opened;
-}
-
-Communicator::Communicator(Team team, const Settings& settings)
-    : team_(std::move(team)),
-      settings_(settings),
-      timeout_(UsableTimeout(settings.timeout)),
-      host_(team_.Join("cpu", {.name = {},
-                               .rank = team_.rank(),
-                               .size = team_.size(),
-                               .device = kHost,
-                               .timeout = timeout_})),
-      mailbox_(std::make_shared<Mailbox>(host_)) {}
-
-Communicator::GpuLane Communicator::LaneTo(c10::Device device, int peer) {
-  const auto find = [&]() -> std::optional<GpuLane> {
-    const std::scoped_lock lock(mutex_);
-    TORCH_CHECK_VALUE(lanes_.empty() || lanes_.begin()->second.side.device() == device,
-                      "symm: this rank of the process group uses ",
-                      lanes_.begin()->second.side.device(), ": move the tensor there from ",
-                      device);
-    const auto found = lanes_.find(peer);
-    return found == lanes_.end() ? std::nullopt : std::optional(found->second);
+std::shared_ptr<Communicator> Communicator::Open(const DomainPtr& domain, const Team& team,
+                                                 const Settings& settings, milliseconds timeout,
+                                                 std::shared_ptr<Route> route) {
+  const std::shared_ptr<Communicator> opened(new Communicator(domain, team, timeout));
+  GroupOptions options = settings.ForGroup(team.rank(), team.size(), kHost, timeout);
+  const auto host = domain->Run([&] { return team.Join(*domain, "cpu", options); });
+  options.max_blocks = 1;
+  const auto for_barriers = domain->Run([&] { return team.Join(*domain, "barriers", options); });
+  std::shared_ptr<Progress> progress;
+  domain->Block([&] {
+    domain->ShareCausesIn(*host);
+    progress = Own(new Progress(*host));
+    opened->mailbox_ = std::make_shared<Mailbox>(domain, host);
+  });
+  const auto lane = [&](const std::shared_ptr<const Group>& group, Progress::Kind kind) {
+    return std::make_shared<HostLane>(domain, group, progress, kind, timeout, team.spans_nodes());
   };
-  if (auto lane = find()) return *std::move(lane);
-  const WithoutGil released;
-  const std::scoped_lock joining(joining_);
-  if (auto lane = find()) return *std::move(lane);
-
-  const int rank = team_.rank();
-  GroupOptions options{.name = {},
-                       .rank = rank,
-                       .size = team_.size(),
-                       .device = OrdinalOf(device),
-                       .timeout = timeout_,
-                       .max_blocks = settings_.max_blocks};
-  if (settings_.deterministic) options.flags |= SYMM_GROUP_DETERMINISTIC;
-  if (settings_.trap_on_failure) options.flags |= SYMM_GROUP_TRAP_ON_FAILURE;
-  std::string purpose = "cuda";
-  if (peer != kEveryRank) {
-    purpose = c10::str("cuda-", std::min(rank, peer), "-", std::max(rank, peer));
-    options.rank = rank < peer ? 0 : 1;
-    options.size = 2;
-    options.max_blocks = kPairBlocks;
-    options.flags |= SYMM_GROUP_NO_MULTICAST;
-  }
-  const GpuLane lane{Translated([&] { return team_.Join(purpose, options); }), SideStream(device)};
-  const std::scoped_lock lock(mutex_);
-  return lanes_.emplace(peer, lane).first->second;
-}
-
-std::vector<Communicator::GpuLane> Communicator::Lanes() {
-  const std::scoped_lock lock(mutex_);
-  std::vector<GpuLane> lanes;
-  lanes.reserve(lanes_.size());
-  for (const auto& [peer, lane] : lanes_) lanes.push_back(lane);
-  return lanes;
+  opened->host_lane_ = lane(host, Progress::kCollective);
+  opened->gpu_lanes_ = std::make_shared<GpuLanes>(domain, team, settings, timeout);
+  opened->barriers_ = std::make_shared<Barriers>(
+      Barriers::Parts{domain, lane(for_barriers, Progress::kBarrier), opened->host_lane_,
+                      opened->gpu_lanes_, progress, std::move(route)});
+  Register(domain, opened);
+  return opened;
 }
 
 WorkPtr Communicator::Run(Call call, int peer) {
   RefuseIfInert();
-  TORCH_CHECK(!closed_, "symm: this process group has been destroyed or aborted");
-  Check();
-  if (OrdinalOf(call.device) == kHost) {
-    const auto limit = [group = host_](milliseconds timeout) {
-      symm_group_set_timeout(group->get(), UsableTimeout(timeout).count());
+  return domain_->Run([&]() -> WorkPtr {
+    domain_->Check();
+    if (OrdinalOf(call.device) == kHost) {
+      const auto work =
+          host_lane_->Start({call.type, std::move(call.outputs), call.async, call.timeout,
+                             [launch = std::move(call.launch)](const Group& group, uint64_t) {
+                               launch(group, nullptr);
+                             }});
+      if (!call.async) work->Await(kNoTimeout);
+      return work;
+    }
+    FreeFinishedOperands();
+    const GpuLanes::Lane lane = gpu_lanes_->Join(call.device, peer);
+    if (!c10d::isP2POp(call.type)) met_on_gpu_ = true;
+    const auto launch = [&] {
+      const at::AutoDispatchBelowADInplaceOrView no_autograd;
+      call.launch(*lane.group, CurrentHandle(call.device));
     };
-    return host_lane_->Run(call.type, call.outputs, call.async,
-                           [=, group = host_, usual = timeout()] {
-                             const at::AutoDispatchBelowADInplaceOrView no_autograd;
-                             const bool limited = call.timeout.count() > 0;
-                             if (limited) limit(call.timeout);
-                             const auto restore = c10::make_scope_exit([&] {
-                               if (limited) limit(usual);
-                             });
-                             call.launch(*group, nullptr);
-                           });
-  }
-  const GpuLane lane = LaneTo(call.device, peer);
-  const auto launch = [&] {
-    const at::AutoDispatchBelowADInplaceOrView no_autograd;
-    Translated([&] { call.launch(*lane.group, CurrentHandle(call.device)); });
-  };
-  if (call.async) {
-    return c10::make_intrusive<GpuWork>(call.type, lane.group, lane.side, std::move(call.outputs),
-                                        std::move(call.inputs), launch);
-  }
-  launch();
-  return nullptr;
+    if (call.async) {
+      return c10::make_intrusive<GpuWork>(call.type, domain_, lane.side, std::move(call.outputs),
+                                          std::move(call.inputs), launch);
+    }
+    launch();
+    return nullptr;
+  });
 }
 
-WorkPtr Communicator::Barrier(std::optional<c10::Device> device, bool async, milliseconds timeout,
-                              const std::shared_ptr<Route>& route) {
+WorkPtr Communicator::Barrier(std::optional<c10::Device> device, bool async, milliseconds timeout) {
   RefuseIfInert();
-  const std::vector<GpuLane> lanes = Lanes();
-  if (!device.has_value()) device = lanes.empty() ? GpuInUse() : lanes.front().side.device();
-  const auto marks = std::make_shared<std::vector<c10::Event>>();
-  if (device.has_value()) marks->emplace_back(c10::kCUDA).record(CurrentStream(*device));
-  {
-    // A pair's lane may hold a receive that is sent only after the barrier.
-    const std::scoped_lock lock(mutex_);
-    if (const auto all = lanes_.find(kEveryRank); all != lanes_.end())
-      marks->emplace_back(c10::kCUDA).record(all->second.side);
-  }
-  return Run({c10d::OpType::BARRIER,
-              c10::kCPU,
-              {},
-              {},
-              async,
-              timeout,
-              [marks, lanes, route](const Group& group, symm_stream_t stream) {
-                for (const c10::Event& mark : *marks) mark.synchronize();
-                for (const GpuLane& lane : lanes) CheckGroup(*lane.group);
-                group.Barrier(stream);
-                route->FinishBarrier(group);
-              }});
+  return domain_->Run([&] {
+    domain_->Check();
+    if (async) return barriers_->Start(device, timeout);
+    const auto [work, connected] = barriers_->Pass(device, timeout);
+    if (connected) met_on_gpu_ = true;
+    return work;
+  });
 }
 
 Mailbox& Communicator::mailbox() {
   RefuseIfInert();
+  domain_->Run([&] { domain_->Check(); });
   return *mailbox_;
 }
 
+// Both ranks give the same answer, since neither joins a group without the other.
+bool Communicator::PairsWith(int peer) {
+  if (bound_ || size_ <= 2 || peer == rank_) return false;
+  return !kNcclHasOneCommunicator || !met_on_gpu_ || gpu_lanes_->Find(peer).has_value();
+}
+
+void Communicator::Connect(c10::Device device) {
+  domain_->Run([&] { gpu_lanes_->Join(device, kEveryRank); });
+  bound_ = true;
+}
+
 void Communicator::SetTimeout(milliseconds timeout) {
-  timeout_ = UsableTimeout(timeout);
+  timeout_ = timeout;
   Translated([&] {
-    host_->SetTimeout(timeout_);
-    for (const GpuLane& lane : Lanes()) lane.group->SetTimeout(timeout_);
+    host_lane_->SetTimeout(timeout);
+    barriers_->lane().SetTimeout(timeout);
+    gpu_lanes_->SetTimeout(timeout);
   });
 }
 
-void Communicator::Check() {
-  CheckGroup(*host_);
-  for (const GpuLane& lane : Lanes()) CheckGroup(*lane.group);
+std::vector<Condition> Communicator::Mark() {
+  std::vector<Condition> marks{host_lane_->Mark(/*only_async=*/false),
+                               barriers_->lane().Mark(/*only_async=*/false),
+                               mailbox_->Mark(timeout_)};
+  for (const GpuLanes::Lane& lane : gpu_lanes_->All()) {
+    marks.push_back(MarkGroup(lane.group));
+    marks.push_back(MarkStream(lane.side));
+  }
+  return marks;
 }
 
-void Communicator::Abort() {
-  if (Inert()) return;
-  const WithoutGil released;
-  symm_group_abort(host_->get());
-  for (const GpuLane& lane : Lanes()) symm_group_abort(lane.group->get());
-}
-
-void Communicator::Close(milliseconds grace) {
-  if (Inert() || closed_.exchange(true)) return;
-  const WithoutGil released;
-  if (!host_lane_->AwaitIdle(grace)) Abort();
+void Communicator::Close(bool /*orderly*/) {
   host_lane_->Stop();
+  barriers_->lane().Stop();
   mailbox_->Stop();
-  for (const GpuLane& lane : Lanes()) Leave(*lane.group, grace);
-  Leave(*host_, grace);
 }
 
 }  // namespace symm::shim

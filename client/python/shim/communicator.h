@@ -1,20 +1,10 @@
 #pragma once
 
-#include <map>
-
-#include "client/python/shim/host_lane.h"
+#include "client/python/shim/barriers.h"
 #include "client/python/shim/mailbox.h"
-#include "client/python/shim/route.h"
-#include "client/python/shim/team.h"
+#include "client/python/shim/registry.h"
 
 namespace symm::shim {
-
-struct Settings {
-  milliseconds timeout;
-  uint32_t max_blocks;
-  bool deterministic;
-  bool trap_on_failure;
-};
 
 // One call of a process group.
 struct Call {
@@ -28,50 +18,49 @@ struct Call {
   std::function<void(const Group&, symm_stream_t)> launch;
 };
 
-// The groups behind one process group: one on the host, joined at once, and those on its GPU,
-// joined on first use. Thread-safe.
+// Sends each of a process group's calls to one of the groups behind it. Those on the host are
+// joined at once. Thread-safe.
 class Communicator final : public Participant {
  public:
-  static constexpr int kEveryRank = -1;
+  static constexpr int kEveryRank = GpuLanes::kEveryRank;
 
-  static std::shared_ptr<Communicator> Open(Team team, const Settings& settings);
-  Communicator(Team team, const Settings& settings);
+  // Returns when every rank has opened its own.
+  static std::shared_ptr<Communicator> Open(const DomainPtr& domain, const Team& team,
+                                            const Settings& settings, milliseconds timeout,
+                                            std::shared_ptr<Route> route);
 
-  // Null for a call on a GPU that is not asynchronous. With a `peer`, it runs in a group of two, in
-  // which the lower rank is rank 0.
+  // Null for a call on a GPU that is not asynchronous. With a `peer`, it runs in a group of two.
   WorkPtr Run(Call call, int peer = kEveryRank);
-  // Waits for the GPU's work so far too, as NCCL's barrier does.
-  WorkPtr Barrier(std::optional<c10::Device> device, bool async, milliseconds timeout,
-                  const std::shared_ptr<Route>& route);
+  WorkPtr Barrier(std::optional<c10::Device> device, bool async, milliseconds timeout);
   Mailbox& mailbox();
+  // Whether a send or receive outside a batch goes in a group of two.
+  bool PairsWith(int peer);
 
-  void Connect(c10::Device device) { LaneTo(device, kEveryRank); }
+  void Connect(c10::Device device);
   milliseconds timeout() const { return timeout_; }
   void SetTimeout(milliseconds timeout);
-  // Raises the first failure of any of its groups.
-  void Check();
-  void Abort() override;
-  void Close(milliseconds grace) override;
+
+  std::vector<Condition> Mark() override;
+  std::optional<c10::Device> gpu() override { return gpu_lanes_->device(); }
+  void StopReceiving() override { mailbox_->StopReceiving(); }
+  bool HasUnsentMessages() override { return mailbox_->HasUnsentMessages(); }
+  void Close(bool orderly) override;
 
  private:
-  struct GpuLane {
-    std::shared_ptr<const Group> group;
-    c10::Stream side;
-  };
+  Communicator(DomainPtr domain, const Team& team, milliseconds timeout)
+      : domain_(std::move(domain)), rank_(team.rank()), size_(team.size()), timeout_(timeout) {}
 
-  GpuLane LaneTo(c10::Device device, int peer);
-  std::vector<GpuLane> Lanes();
-
-  const Team team_;
-  const Settings settings_;
+  const DomainPtr domain_;
+  const int rank_;
+  const int size_;
   std::atomic<milliseconds> timeout_;
-  const std::shared_ptr<const Group> host_;
-  const std::shared_ptr<HostLane> host_lane_ = std::make_shared<HostLane>();
-  const std::shared_ptr<Mailbox> mailbox_;
-  std::atomic<bool> closed_{false};
-  std::mutex joining_;
-  std::mutex mutex_;  // Guards the lanes.
-  std::map<int, GpuLane> lanes_;
+  std::atomic<bool> bound_{false};       // To a GPU, from the start.
+  std::atomic<bool> met_on_gpu_{false};  // In a call that every rank makes.
+  // Constant once it is open.
+  std::shared_ptr<HostLane> host_lane_;
+  std::shared_ptr<GpuLanes> gpu_lanes_;
+  std::shared_ptr<Barriers> barriers_;
+  std::shared_ptr<Mailbox> mailbox_;
 };
 
 }  // namespace symm::shim

@@ -32,6 +32,10 @@ std::optional<DataType> NativeType(at::ScalarType dtype) {
 Elements Moved(at::ScalarType dtype) {
   if (const auto type = NativeType(c10::toRealValueType(dtype)))
     return {dtype, *type, c10::isComplexType(dtype) ? 2U : 1U};
+  return AsBytes(dtype);
+}
+
+Elements AsBytes(at::ScalarType dtype) {
   return {dtype, DataType::kUint8, c10::elementSize(dtype)};
 }
 

@@ -18,6 +18,8 @@ struct Elements {
 };
 
 Elements Moved(at::ScalarType dtype);
+// For the process group, whose ranks may name different types for the same bytes, as with NCCL.
+Elements AsBytes(at::ScalarType dtype);
 // Refuses a reduction that means nothing for the type.
 Elements Reduced(at::ScalarType dtype, Reduction reduction);
 

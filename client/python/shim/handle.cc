@@ -75,19 +75,11 @@ void* Handle::get_multicast_ptr() {
                                  : nullptr;
 }
 
-// torch's callers expect a timeout to show in the next synchronize, which only a trap does.
+// A `timeout_ms` of 0 follows the group's.
 void Handle::Signal(size_t timeout_ms,
                     const std::function<symm_result_t(uint64_t, symm_stream_t)>& launch) {
-  RefuseIfInert();
-  const c10::Device device = get_device();
-  std::optional<WithoutGil> released;
-  if (device.is_cpu()) released.emplace();
-  Translated([&] {
-    if (timeout_ms != 0 && device.is_cuda()) window_->group->get().SetTrapOnFailure(true);
-    const uint64_t limit =
-        std::min<uint64_t>(timeout_ms, UsableTimeout(milliseconds::max()).count());
-    ThrowIfFailed(launch(limit == 0 ? SYMM_NO_DEADLINE : limit, CurrentHandle(device)));
-  });
+  const uint64_t limit = std::min<uint64_t>(timeout_ms, UsableTimeout(milliseconds::max()).count());
+  window_->group->Launch([&](symm_stream_t stream) { ThrowIfFailed(launch(limit, stream)); });
 }
 
 void Handle::barrier(int channel, size_t timeout_ms) {
@@ -120,6 +112,14 @@ const std::vector<int>& Handle::get_rank_to_global_rank() {
 int* Handle::get_rank_to_global_rank_dev() {
   get_rank_to_global_rank();
   return static_cast<int*>(global_ranks_on_device_.get());
+}
+
+void KeepMapped(const at::Tensor& view, const Handle& handle) {
+  const c10::Storage& storage = view.storage();
+  storage.set_data_ptr_noswap(
+      {storage.mutable_data(), new std::shared_ptr(handle.window()),
+       [](void* window) { delete static_cast<std::shared_ptr<SharedWindow>*>(window); },
+       storage.device()});
 }
 
 }  // namespace symm::shim

@@ -68,4 +68,7 @@ class Handle final : public c10d::symmetric_memory::SymmetricMemory {
 };
 // NOLINTEND(readability-identifier-naming)
 
+// Has a view of the handle's buffers or pads, which torch makes without an owner, keep its window.
+void KeepMapped(const at::Tensor& view, const Handle& handle);
+
 }  // namespace symm::shim

@@ -20,7 +20,7 @@ void AwaitRail(const Group& group, const WorkPtr& work, c10::Device device) {
     const auto done = std::make_shared<std::promise<void>>();
     const std::future<void> finished = done->get_future();
     work->getFuture()->addCallback([done](c10::ivalue::Future&) { done->set_value(); });
-    while (finished.wait_for(milliseconds(20)) == std::future_status::timeout) CheckGroup(group);
+    while (finished.wait_for(milliseconds(20)) == std::future_status::timeout) group.Check();
   }
   work->wait();
 }
@@ -71,32 +71,39 @@ Elements WithinNode(Elements elements, c10::Device device) {
 
 }  // namespace
 
-Hierarchy::Hierarchy(Layout layout, std::shared_ptr<Network> rail, std::shared_ptr<Network> world)
-    : layout_(std::move(layout)), rail_(std::move(rail)), world_(std::move(world)) {
+Hierarchy::Hierarchy(DomainPtr domain, Layout layout, Networks networks)
+    : domain_(std::move(domain)), layout_(std::move(layout)), networks_(std::move(networks)) {
   for (const std::vector<int>& ranks : layout_.nodes())
     in_blocks_ &= ranks.back() - ranks.front() + 1 == places_;
 }
 
-void Hierarchy::FailTogether(const Group& group, const std::function<void()>& stages) const {
+void Hierarchy::FailTogether(const std::function<void()>& stages) const {
+  const auto fail = [&](const Exception& cause) {
+    domain_->Fail(cause);
+    networks_.rail->Abort();
+    networks_.barriers->Abort();
+  };
   try {
-    Translated(stages);
+    stages();
+  } catch (const Exception& error) {
+    fail(error);
+    throw;
   } catch (const std::exception& error) {
-    if (symm_group_check(group.get(), nullptr) == SYMM_OK) symm_group_abort(group.get());
-    rail_->Abort();
-    if (std::string_view(error.what()).starts_with("symm: ")) throw;
     std::vector<int> rail;
     for (const std::vector<int>& ranks : layout_.nodes()) rail.push_back(ranks[layout_.place()]);
     const auto* of_torch = dynamic_cast<const c10::Error*>(&error);
-    C10_THROW_ERROR(
-        DistBackendError,
-        c10::str("symm: the call failed between the nodes, among ranks ", c10::Join(", ", rail),
-                 ": ", of_torch != nullptr ? of_torch->what_without_backtrace() : error.what()));
+    const Exception cause(
+        SYMM_ERROR_SYSTEM,
+        c10::str("the call failed between the nodes, among ranks ", c10::Join(", ", rail), ": ",
+                 of_torch != nullptr ? of_torch->what_without_backtrace() : error.what()));
+    fail(cause);
+    throw Exception(cause);
   }
 }
 
 BackendPtr Hierarchy::RailFor(c10::Device device) const {
-  world_->Connect(device);
-  return rail_->For(device);
+  networks_.world->Connect(device);
+  return networks_.rail->For(device);
 }
 
 void Hierarchy::ReduceOnRail(const Group& group, Reduction reduction, const at::Tensor& parts,
@@ -163,7 +170,7 @@ void Hierarchy::AllReduce(const Group& group, symm_stream_t stream, const Elemen
     BytesOf(whole.slice(0, flat.numel())).zero_();
   }
   const at::Tensor own = whole.narrow(0, layout_.place() * share, share);
-  FailTogether(group, [&] {
+  FailTogether([&] {
     if (places_ > 1) Route::ReduceScatter(group, stream, local, whole, own);
     ReduceOnRail(group, elements.reduction, own, own);
     if (places_ > 1) Route::AllGather(group, stream, local, own, whole);
@@ -177,12 +184,12 @@ void Hierarchy::AllGather(const Group& group, symm_stream_t stream, const Elemen
   at::Tensor sent = BytesOf(from);
   const at::Tensor by_place = sent.new_empty({places_, nodes_ * sent.numel()});
   at::Tensor of_rail = by_place[layout_.place()];
-  FailTogether(group, [&] {
+  FailTogether([&] {
     c10d::AllgatherOptions options;
     options.asyncOp = false;
     AwaitRail(group, RailFor(from.device())->_allgather_base(of_rail, sent, options),
               from.device());
-    if (places_ > 1) Route::AllGather(group, stream, Moved(at::kByte), of_rail, by_place);
+    if (places_ > 1) Route::AllGather(group, stream, AsBytes(at::kByte), of_rail, by_place);
   });
   Rearrange(to, by_place, /*to_ranks=*/true);
 }
@@ -194,7 +201,7 @@ void Hierarchy::ReduceScatter(const Group& group, symm_stream_t stream, const El
   const at::Tensor by_place = from.new_empty({places_, nodes_ * to.numel()});
   const at::Tensor of_rail = by_place[layout_.place()];
   Rearrange(from, by_place, /*to_ranks=*/false);
-  FailTogether(group, [&] {
+  FailTogether([&] {
     if (places_ > 1) Route::ReduceScatter(group, stream, local, by_place, of_rail);
     ReduceOnRail(group, elements.reduction, of_rail, to);
   });
@@ -202,7 +209,7 @@ void Hierarchy::ReduceScatter(const Group& group, symm_stream_t stream, const El
 
 // Each rank of the rail has passed its own node's barrier.
 void Hierarchy::FinishBarrier(const Group& group) {
-  FailTogether(group, [&] { AwaitRail(group, rail_->For(c10::kCPU)->barrier(), c10::kCPU); });
+  FailTogether([&] { AwaitRail(group, networks_.barriers->For(c10::kCPU)->barrier(), c10::kCPU); });
 }
 
 }  // namespace symm::shim

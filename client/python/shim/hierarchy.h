@@ -11,7 +11,13 @@ namespace symm::shim {
 // message onto its rail, so all of a node's links carry it together, and once.
 class Hierarchy final : public Route {
  public:
-  Hierarchy(Layout layout, std::shared_ptr<Network> rail, std::shared_ptr<Network> world);
+  struct Networks {
+    std::shared_ptr<Network> world;
+    std::shared_ptr<Network> rail;
+    std::shared_ptr<Network> barriers;  // Along the rail, in an order of their own.
+  };
+
+  Hierarchy(DomainPtr domain, Layout layout, Networks networks);
 
   void AllReduce(const Group& group, symm_stream_t stream, const Elements& elements,
                  const at::Tensor& tensor) override;
@@ -23,7 +29,7 @@ class Hierarchy final : public Route {
 
  private:
   // If `stages` fails, it ends the waits of this node's ranks and of this rail's.
-  void FailTogether(const Group& group, const std::function<void()>& stages) const;
+  void FailTogether(const std::function<void()>& stages) const;
   BackendPtr RailFor(c10::Device device) const;
   // Reduces `parts` along the rail. `own` is all of it, or gets this node's row.
   void ReduceOnRail(const Group& group, Reduction reduction, const at::Tensor& parts,
@@ -31,12 +37,12 @@ class Hierarchy final : public Route {
   // Copies between rows in the ranks' order, and rows by place and then by node.
   void Rearrange(const at::Tensor& by_rank, const at::Tensor& by_place, bool to_ranks) const;
 
+  const DomainPtr domain_;
   const Layout layout_;
   const int64_t nodes_ = std::ssize(layout_.nodes());
   const int64_t places_ = std::ssize(layout_.neighbours());
   bool in_blocks_ = true;  // Whether each node's ranks follow each other.
-  const std::shared_ptr<Network> rail_;
-  const std::shared_ptr<Network> world_;
+  const Networks networks_;
 };
 
 }  // namespace symm::shim

@@ -1,43 +1,85 @@
 #include "client/python/shim/host_lane.h"
 
+#include <c10/util/ScopeExit.h>
+
 namespace symm::shim {
 
-WorkPtr HostLane::Run(c10d::OpType type, Tensors outputs, bool async, std::function<void()> call) {
-  const auto work = c10::make_intrusive<HostWork>(type, std::move(outputs));
+HostLane::HostLane(DomainPtr domain, std::shared_ptr<const Group> group,
+                   std::shared_ptr<Progress> progress, Progress::Kind kind, milliseconds timeout,
+                   bool spans_nodes)
+    : domain_(std::move(domain)),
+      group_(std::move(group)),
+      kind_(kind),
+      spans_nodes_(spans_nodes),
+      timeout_(timeout),
+      progress_(std::move(progress)) {}
+
+c10::intrusive_ptr<HostWork> HostLane::Start(Call call) {
+  auto work = c10::make_intrusive<HostWork>(call.type, domain_, std::move(call.outputs));
   std::unique_lock lock(mutex_);
-  TORCH_CHECK(!stopped_, "symm: this process group has been destroyed or aborted");
-  if (!async && !busy_ && jobs_.empty()) {
+  TORCH_CHECK(progress_ != nullptr, "symm: this process group has been destroyed or aborted");
+  if (!thread_.joinable()) thread_ = std::thread(&HostLane::Serve, shared_from_this());
+  latest_ = progress_->Issue(kind_);
+  if (call.async) latest_async_ = latest_;
+  Job job{std::move(call), work, progress_, latest_};
+  if (job.call.async || busy_ || !jobs_.empty()) {
+    jobs_.push_back(std::move(job));
+  } else {
     busy_ = true;
     lock.unlock();
-    Perform({work, std::move(call)});
-  } else {
-    if (!thread_.joinable()) thread_ = std::thread(&HostLane::Serve, shared_from_this());
-    jobs_.push_back({work, std::move(call)});
-    lock.unlock();
-    changed_.notify_all();
+    if (MayRunHere(job)) {
+      Perform(std::move(job));
+      return work;
+    }
+    lock.lock();
+    busy_ = false;
+    jobs_.push_front(std::move(job));
   }
-  if (!async) work->wait(kNoTimeout);
+  lock.unlock();
+  changed_.notify_all();
   return work;
+}
+
+bool HostLane::MayRunHere(const Job& job) const {
+  constexpr milliseconds kLongestSpin(2);
+  if (!OnMainThread()) return true;
+  if (spans_nodes_) return false;
+  job.progress->Start(kind_, job.number);
+  for (Stopwatch watch; !job.progress->AllHaveStarted(kind_, job.number);) {
+    const microseconds waited = watch.Elapsed();
+    if (waited >= kLongestSpin) return false;
+    if (waited >= microseconds(20)) std::this_thread::yield();
+  }
+  return true;
 }
 
 void HostLane::Perform(Job job) {  // NOLINT(performance-unnecessary-value-param): it owns the job.
   std::exception_ptr error;
+  job.progress->Start(kind_, job.number);
   try {
-    Translated(job.call);
+    const at::AutoDispatchBelowADInplaceOrView no_autograd;
+    const bool limited = job.call.timeout.count() > 0;
+    if (limited) group_->SetTimeout(UsableTimeout(job.call.timeout));
+    const auto restore = c10::make_scope_exit([&] {
+      if (limited) symm_group_set_timeout(group_->get(), timeout_.load().count());
+    });
+    job.call.launch(*group_, job.number);
   } catch (const std::exception&) {
     error = std::current_exception();
   }
   std::unique_lock lock(mutex_);
   busy_ = false;
+  const bool has_more = !jobs_.empty();
   lock.unlock();
-  changed_.notify_all();
+  if (has_more) changed_.notify_all();
   job.work->Finish(error);
+  ++finished_;
 }
 
 void HostLane::Serve() {
   while (true) {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return jobs_.empty() ? stopped_ : !busy_; });
+    changed_.wait(lock, [&] { return jobs_.empty() ? progress_ == nullptr : !busy_; });
     if (jobs_.empty()) return;
     Job job = std::move(jobs_.front());
     jobs_.pop_front();
@@ -47,14 +89,21 @@ void HostLane::Serve() {
   }
 }
 
-bool HostLane::AwaitIdle(milliseconds grace) {
-  std::unique_lock lock(mutex_);
-  return changed_.wait_for(lock, grace, [&] { return jobs_.empty() && !busy_; });
+Condition HostLane::Mark(bool only_async) {
+  const std::scoped_lock lock(mutex_);
+  return [self = shared_from_this(), number = only_async ? latest_async_ : latest_] {
+    return self->finished_ >= number;
+  };
+}
+
+void HostLane::SetTimeout(milliseconds timeout) {
+  timeout_ = timeout;
+  group_->SetTimeout(timeout);
 }
 
 void HostLane::Stop() {
   std::unique_lock lock(mutex_);
-  stopped_ = true;
+  const std::shared_ptr<Progress> progress = std::move(progress_);
   std::thread thread = std::move(thread_);
   lock.unlock();
   changed_.notify_all();

@@ -7,24 +7,37 @@
 #include <sstream>
 #include <thread>
 
-#include "client/python/shim/team.h"
+#include "client/python/shim/waiting.h"
 
 namespace symm::shim {
 
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 std::string KeyOf(const char* kind, const std::string& whose) {
   return c10::str("symm/layout/", kind, "/", whose);
+}
+
+// Each look is a request to the store, which serves every rank.
+void SpareTheStore(microseconds waited) {
+  std::this_thread::sleep_for(
+      std::clamp<microseconds>(waited / 4, microseconds(200), milliseconds(50)));
+}
+
+// In place of a roll.
+std::string Absence(const std::vector<int>& ranks, const std::string& how) {
+  return c10::str(ranks.size() == 1 ? "rank " : "ranks ", c10::Join(", ", ranks), "\t", how);
+}
+
+std::string Lateness(const std::vector<int>& ranks, milliseconds timeout) {
+  return Absence(ranks, c10::str("did not arrive within ", timeout.count(), " ms"));
 }
 
 // A store may still have the keys of a job's earlier run. So each rank says hello under a new
 // token, and rank 0 counts only those that answer its own.
 //
-// Returns a line for each rank, of its node's ID; or if some did not answer, one that lists them.
+// Returns a line for each rank, of its node's ID; or if some did not answer, their absence.
 std::string CallRoll(c10d::Store& store, const std::string& token, const std::string& node,
-                     int size, Clock::time_point deadline) {
+                     int size, milliseconds timeout) {
   std::vector<std::string> nodes(size);
   std::vector<std::string> hellos(size);
   std::vector<int> missing(size - 1);
@@ -39,23 +52,27 @@ std::string CallRoll(c10d::Store& store, const std::string& token, const std::st
     nodes[rank] = hello.substr(theirs.size() + 1);
     return store.check({KeyOf("answer", token + theirs)});
   };
-  for (milliseconds rest(1);; rest = std::min(2 * rest, milliseconds(20))) {
-    std::erase_if(missing, answered);
-    if (missing.empty()) return c10::Join("\n", nodes);
-    if (Clock::now() >= deadline)
-      return c10::str(missing.size() == 1 ? "rank " : "ranks ", c10::Join(", ", missing));
-    std::this_thread::sleep_for(rest);
-  }
+  Stopwatch watch;
+  Poll(
+      [&] {
+        std::erase_if(missing, answered);
+        return missing.empty() || watch.Elapsed() >= timeout || store.check({KeyOf("roll", token)});
+      },
+      SpareTheStore);
+  return missing.empty() ? c10::Join("\n", nodes) : Lateness(missing, timeout);
 }
 
 // Empty if it does not come.
 std::string AwaitKey(c10d::Store& store, const std::string& key, milliseconds timeout) {
-  try {
-    store.wait({key}, timeout);
-  } catch (const std::exception&) {
-    if (!store.check({key})) return "";
-  }
-  return store.get_to_str(key);
+  Stopwatch watch;
+  bool present = false;
+  Poll(
+      [&] {
+        present = store.check({key});
+        return present || watch.Elapsed() >= timeout;
+      },
+      SpareTheStore);
+  return present ? store.get_to_str(key) : "";
 }
 
 }  // namespace
@@ -71,25 +88,33 @@ Layout Layout::Exchange(c10d::Store& store, const std::string& group_name, int r
   RefuseIfInert();
   const WithoutGil released;
   const std::string node = Translated([] { return ProcessClient().info(); }).node_id;
-  if (timeout.count() == 0) timeout = UsableTimeout(store.getTimeout());
   std::random_device random;
   const std::string own = c10::str(std::hex, random(), "-", random());
-  std::string token = own;
+  std::string token = rank == 0 ? own : "";
+  // The first stands, whether it is rank 0's roll or word from a rank that gives up.
+  const auto publish = [&](const std::string& roll) {
+    return store.compareSet(KeyOf("roll", token), "", roll);
+  };
   std::string roll;
-  if (rank == 0) {
-    roll = CallRoll(store, token, node, size, Clock::now() + timeout);
-    store.set(KeyOf("roll", token), roll);
-  } else {
-    store.set(KeyOf("hello", std::to_string(rank)), own + " " + node);
-    token = AwaitKey(store, KeyOf("call", own), timeout);
-    if (!token.empty()) {
-      store.set(KeyOf("answer", token + own), "1");
-      roll = AwaitKey(store, KeyOf("roll", token), timeout + std::chrono::seconds(1));
+  try {
+    if (rank == 0) {
+      roll = publish(CallRoll(store, token, node, size, timeout));
+    } else {
+      store.set(KeyOf("hello", std::to_string(rank)), own + " " + node);
+      token = AwaitKey(store, KeyOf("call", own), timeout);
+      if (!token.empty()) {
+        store.set(KeyOf("answer", token + own), "1");
+        roll = AwaitKey(store, KeyOf("roll", token), timeout + std::chrono::seconds(1));
+      }
+      if (roll.empty()) roll = Lateness({0}, timeout);
     }
-    if (roll.empty()) roll = "rank 0";
+  } catch (const Interruption&) {
+    if (!token.empty()) publish(Absence({rank}, "was interrupted while it waited for the others"));
+    throw;
   }
-  TORCH_CHECK_WITH(DistBackendError, !roll.starts_with("rank"), "symm: ", roll, " of group ",
-                   group_name, " did not arrive within ", timeout.count(), " ms");
+  const size_t tab = roll.find('\t');
+  TORCH_CHECK_WITH(DistBackendError, tab == std::string::npos, "symm: ", roll.substr(0, tab),
+                   " of group ", group_name, " ", roll.substr(tab + 1));
 
   std::vector<std::vector<int>> nodes;
   std::map<std::string, size_t> by_id;

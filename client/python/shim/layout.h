@@ -9,7 +9,7 @@ namespace symm::shim {
 // Which ranks of one of torch's groups share a node, and so a daemon.
 class Layout {
  public:
-  // Returns when every rank has asked. A timeout of 0 is the store's own.
+  // Returns when every rank has asked.
   static Layout Exchange(c10d::Store& store, const std::string& group_name, int rank, int size,
                          milliseconds timeout);
 

@@ -66,7 +66,7 @@ const Tensors& OnlyList(const std::vector<Tensors>& lists) {
 
 void AllGatherInto(Route& route, const Group& group, symm_stream_t stream, const Tensors& outputs,
                    const at::Tensor& input) {
-  const Elements elements = Moved(input.scalar_type());
+  const Elements elements = AsBytes(input.scalar_type());
   const at::Tensor from = Packed(input, elements.dtype);
   const Flat to(outputs, elements, /*filled=*/false);
   if (to.even()) {
@@ -119,7 +119,7 @@ WorkPtr Backend::gather(std::vector<Tensors>& outputs, Tensors& inputs,
   const Tensors list = root == rank_ ? OnlyList(outputs) : Tensors();
   if (root == rank_) CheckList("the gather list", list, input, rank_, size_, /*even=*/true);
   return Run(OpType::GATHER, list, inputs, options, [=](const Group& group, symm_stream_t stream) {
-    const Elements elements = Moved(input.scalar_type());
+    const Elements elements = AsBytes(input.scalar_type());
     const at::Tensor from = Packed(input, elements.dtype);
     std::optional<Flat> to;
     if (!list.empty()) to.emplace(list, elements, /*filled=*/false);
@@ -138,7 +138,7 @@ WorkPtr Backend::scatter(Tensors& outputs, std::vector<Tensors>& inputs,
   if (root == rank_) CheckList("the scatter list", list, output, rank_, size_, /*even=*/true);
   return Run(OpType::SCATTER, outputs, list, options,
              [=](const Group& group, symm_stream_t stream) {
-               const Elements elements = Moved(output.scalar_type());
+               const Elements elements = AsBytes(output.scalar_type());
                const at::Tensor to = RoomFor(output, elements.dtype);
                std::optional<Flat> from;
                if (!list.empty()) from.emplace(list, elements, /*filled=*/true);
@@ -177,7 +177,7 @@ WorkPtr Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAl
   CheckList("the input list", inputs, outputs[rank_], rank_, size_, /*even=*/false);
   return Run(OpType::ALLTOALL, outputs, inputs, options,
              [=](const Group& group, symm_stream_t stream) {
-               const Elements elements = Moved(inputs[0].scalar_type());
+               const Elements elements = AsBytes(inputs[0].scalar_type());
                const Flat from(inputs, elements, /*filled=*/true);
                const Flat to(outputs, elements, /*filled=*/false);
                AllToAllV(group, from.data(), to.data(), from.counts(), to.counts(),

@@ -12,9 +12,8 @@ namespace symm::shim {
 namespace {
 
 template <typename... Words>
-std::exception_ptr Failure(const Words&... words) {
-  return std::make_exception_ptr(c10::DistBackendError(
-      {__func__, __FILE__, static_cast<uint32_t>(__LINE__)}, c10::str("symm: ", words...)));
+std::exception_ptr Failure(symm_result_t result, const Words&... words) {
+  return std::make_exception_ptr(Exception(result, c10::str(words...)));
 }
 
 abi::RankSet Load(const abi::RankSet& set) {
@@ -47,11 +46,13 @@ struct Mailbox::Ring {
 
   alignas(128) std::atomic<uint64_t> written;
   alignas(128) std::atomic<uint64_t> read;
+  std::atomic<bool> closed;  // Its owner will read no more.
   alignas(128) std::byte data[kBytes];
 };
 
-Mailbox::Mailbox(std::shared_ptr<const Group> group)
-    : group_(std::move(group)),
+Mailbox::Mailbox(DomainPtr domain, std::shared_ptr<const Group> group)
+    : domain_(std::move(domain)),
+      group_(std::move(group)),
       rank_(group_->rank()),
       size_(group_->size()),
       window_(
@@ -68,24 +69,26 @@ Mailbox::Ring& Mailbox::RingOf(int owner, int source) const {
 }
 
 WorkPtr Mailbox::Send(const at::Tensor& tensor, int peer, int tag, milliseconds patience) {
-  const auto work = c10::make_intrusive<HostWork>(c10d::OpType::SEND, Tensors{tensor});
-  work->LimitWaits(patience, c10::str("the send to rank ", peer, " with tag ", tag));
-  return Post({peer, {tag, tensor.nbytes()}, Packed(tensor, tensor.scalar_type()), {}, work}, true);
+  const auto work = c10::make_intrusive<HostWork>(c10d::OpType::SEND, domain_, Tensors{tensor});
+  return Post({peer, {tag, tensor.nbytes()}, Packed(tensor, tensor.scalar_type()), {}, work},
+              /*sends=*/true, patience, c10::str("the send to rank ", peer, " with tag ", tag));
 }
 
 WorkPtr Mailbox::Receive(const at::Tensor& tensor, int peer, int tag, milliseconds patience) {
-  const auto work = c10::make_intrusive<HostWork>(c10d::OpType::RECV, Tensors{tensor});
-  work->LimitWaits(patience, c10::str("the receive from ",
-                                      peer == kAnySource ? "any rank" : c10::str("rank ", peer),
-                                      " with tag ", tag));
-  return Post({peer, {tag, tensor.nbytes()}, RoomFor(tensor, tensor.scalar_type()), tensor, work},
-              false);
+  const auto work = c10::make_intrusive<HostWork>(c10d::OpType::RECV, domain_, Tensors{tensor});
+  return Post(
+      {peer, {tag, tensor.nbytes()}, RoomFor(tensor, tensor.scalar_type()), tensor, work},
+      /*sends=*/false, patience,
+      c10::str("the receive from ", peer == kAnySource ? "any rank" : c10::str("rank ", peer),
+               " with tag ", tag));
 }
 
-WorkPtr Mailbox::Post(Message message, bool sends) {
+WorkPtr Mailbox::Post(Message message, bool sends, milliseconds patience, std::string what) {
+  message.work->LimitWaits(patience, std::move(what),
+                           std::bind_front(&Mailbox::Withdraw, shared_from_this()));
   WorkPtr work = message.work;
   const std::scoped_lock lock(mutex_);
-  TORCH_CHECK(!stopped_, "symm: this process group has been destroyed or aborted");
+  TORCH_CHECK(receiving_, "symm: this process group has been destroyed or aborted");
   if (!thread_.joinable()) thread_ = std::thread(&Mailbox::Serve, shared_from_this());
   if (sends) {
     sending_[message.peer].push_back(std::move(message));
@@ -94,6 +97,28 @@ WorkPtr Mailbox::Post(Message message, bool sends) {
   }
   changed_.notify_one();
   return work;
+}
+
+// A message cannot be taken back once a part of it has moved.
+bool Mailbox::Withdraw(const HostWork& work, const Exception& why) {
+  const auto is_it = [&](const Message& each) {
+    return each.work.get() == &work && each.moved == 0;
+  };
+  std::unique_lock lock(mutex_);
+  Message withdrawn;
+  const auto take_from = [&](auto& queue) {
+    const auto found = std::ranges::find_if(queue, is_it);
+    if (found == queue.end()) return;
+    withdrawn = std::move(*found);
+    queue.erase(found);
+  };
+  take_from(posted_);
+  std::ranges::for_each(sending_, take_from);
+  if (withdrawn.work == nullptr)
+    return FindWork([&](const HostWork& each) { return &each == &work; }) == nullptr;
+  lock.unlock();
+  withdrawn.work->Finish(std::make_exception_ptr(why));
+  return true;
 }
 
 bool Mailbox::Push(int peer) {
@@ -115,12 +140,15 @@ std::list<Mailbox::Message>::iterator Mailbox::ReceiveFor(const Message& arrival
 }
 
 // A ring is read only while a receive could want what is in it, which bounds what comes early.
+bool Mailbox::Wants(int peer) const {
+  return arriving_[peer].work != nullptr || std::ranges::any_of(posted_, [&](const Message& each) {
+           return each.peer == peer || each.peer == kAnySource;
+         });
+}
+
 bool Mailbox::Pull(int peer) {
   Message& message = arriving_[peer];
-  const auto wants = [&](const Message& each) {
-    return each.peer == peer || each.peer == kAnySource;
-  };
-  if (message.work == nullptr && std::ranges::none_of(posted_, wants)) return false;
+  if (!Wants(peer)) return false;
   if (!RingOf(rank_, peer).Move(message, /*inwards=*/false)) return false;
   message.peer = peer;
   if (message.moved == sizeof(Header)) {
@@ -149,9 +177,10 @@ void Mailbox::MatchEarlyArrivals() {
     if (receive == posted_.end()) return false;
     receive->peer = arrival.peer;
     if (receive->header.bytes != arrival.header.bytes) {
-      receive->error = Failure("rank ", arrival.peer, " sent ", arrival.header.bytes,
-                               " bytes with tag ", arrival.header.tag, ", and rank ", rank_,
-                               " expected ", receive->header.bytes, ": pass tensors of one size");
+      receive->error =
+          Failure(SYMM_ERROR_MISMATCH, "rank ", arrival.peer, " sent ", arrival.header.bytes,
+                  " bytes with tag ", arrival.header.tag, ", and rank ", rank_, " expected ",
+                  receive->header.bytes, ": pass tensors of one size");
     } else if (arrival.header.bytes != 0) {
       std::memcpy(receive->packed.data_ptr(), arrival.packed.data_ptr(), arrival.header.bytes);
     }
@@ -161,10 +190,25 @@ void Mailbox::MatchEarlyArrivals() {
   });
 }
 
-void Mailbox::FailIf(const std::function<std::exception_ptr(int)>& cause) {
+void Mailbox::WithdrawReceives() {
+  for (Message& receive : std::exchange(posted_, {})) {
+    receive.work->Forgo();
+    receive.error = Failure(SYMM_ERROR_ABORTED, "the process group ended before the message came");
+    finished_.push_back(std::move(receive));
+  }
+  if (!stopped_) CloseUnwantedRings();
+}
+
+void Mailbox::CloseUnwantedRings() {
+  for (int peer = 0; peer < size_; ++peer) {
+    if (!Wants(peer)) RingOf(rank_, peer).closed = true;
+  }
+}
+
+void Mailbox::FailIf(const std::function<std::exception_ptr(int, bool)>& cause) {
   const auto fail = [&](Message& message) {
     if (message.work == nullptr) return false;
-    message.error = cause(message.peer);
+    message.error = cause(message.peer, /*sends=*/!message.target.defined());
     if (message.error) finished_.push_back(std::exchange(message, {}));
     return message.work == nullptr;
   };
@@ -175,9 +219,22 @@ void Mailbox::FailIf(const std::function<std::exception_ptr(int)>& cause) {
   posted_.remove_if(fail);
 }
 
+const HostWork* Mailbox::FindWork(const std::function<bool(const HostWork&)>& matches) const {
+  const HostWork* found = nullptr;
+  const auto search = [&](const auto& queue) {
+    if (found != nullptr) return;
+    const auto message = std::ranges::find_if(
+        queue, [&](const Message& each) { return each.work != nullptr && matches(*each.work); });
+    if (message != queue.end()) found = message->work.get();
+  };
+  std::ranges::for_each(sending_, search);
+  search(arriving_);
+  search(posted_);
+  return found;
+}
+
 bool Mailbox::Idle() const {
-  return posted_.empty() && std::ranges::all_of(sending_, &std::deque<Message>::empty) &&
-         std::ranges::all_of(arriving_, [](const Message& each) { return each.work == nullptr; });
+  return FindWork([](const HostWork&) { return true; }) == nullptr;
 }
 
 void Mailbox::Serve() {
@@ -195,22 +252,32 @@ void Mailbox::Serve() {
     MatchEarlyArrivals();
     for (int peer = 0; peer < size_ && !stopped_; ++peer) moved |= Push(peer) | Pull(peer);
     if (!moved) {
-      FailIf([&](int peer) -> std::exception_ptr {
-        if (stopped_) return Failure("the process group was destroyed with a message under way");
-        if (symm_group_check(group_->get(), nullptr) != SYMM_OK) return Failure(symm_last_error());
+      if (!receiving_) WithdrawReceives();
+      FailIf([&](int peer, bool sends) -> std::exception_ptr {
+        if (stopped_)
+          return Failure(SYMM_ERROR_ABORTED, "the process group ended with a message under way");
+        if (const symm_result_t result = symm_group_check(group_->get(), nullptr);
+            result != SYMM_OK)
+          return Failure(result, symm_last_error());
         if (peer == kAnySource) peer = lost.First();
-        if (peer < 0 || !(lost.Contains(peer) || left.Contains(peer))) return nullptr;
-        return Failure("rank ", peer, lost.Contains(peer) ? " died" : " left the group",
+        if (peer < 0) return nullptr;
+        const bool gone =
+            lost.Contains(peer) || left.Contains(peer) || (sends && RingOf(peer, rank_).closed);
+        if (!gone) return nullptr;
+        return Failure(SYMM_ERROR_PEER_GONE, "rank ", peer,
+                       lost.Contains(peer) ? " died" : " left the group",
                        " before its side of a send or receive");
       });
     }
     const std::vector<Message> finished = std::exchange(finished_, {});
+    completing_ = !finished.empty();
     fruitless = moved || !finished.empty() ? 0 : fruitless + 1;
     if (fruitless > kEagerTurns)
       changed_.wait_for(lock, std::chrono::microseconds(std::min(fruitless - kEagerTurns, 500)));
     lock.unlock();
     if (!moved) std::this_thread::yield();
     for (const Message& message : finished) Complete(message);
+    completing_ = false;
   }
 }
 
@@ -224,8 +291,30 @@ void Mailbox::Complete(const Message& message) {
   message.work->Finish(error, message.peer);
 }
 
+Condition Mailbox::Mark(milliseconds timeout) {
+  return [self = shared_from_this(), timeout, watch = Stopwatch()]() mutable {
+    const std::scoped_lock lock(self->mutex_);
+    const HostWork* const pending = self->FindWork([](const HostWork&) { return true; });
+    if (pending != nullptr && watch.Elapsed() >= timeout)
+      self->domain_->Fail(self->domain_->BlameForWait(pending->what(), timeout));
+    return pending == nullptr && !self->completing_;
+  };
+}
+
+bool Mailbox::HasUnsentMessages() {
+  const std::scoped_lock lock(mutex_);
+  return !std::ranges::all_of(sending_, &std::deque<Message>::empty);
+}
+
+void Mailbox::StopReceiving() {
+  const std::scoped_lock lock(mutex_);
+  receiving_ = false;
+  CloseUnwantedRings();
+}
+
 void Mailbox::Stop() {
   std::unique_lock lock(mutex_);
+  receiving_ = false;
   stopped_ = true;
   std::thread thread = std::move(thread_);
   changed_.notify_one();

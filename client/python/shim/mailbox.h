@@ -5,7 +5,7 @@
 #include <list>
 #include <thread>
 
-#include "client/python/shim/work.h"
+#include "client/python/shim/host_work.h"
 
 namespace symm::shim {
 
@@ -20,10 +20,16 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
   static constexpr int kAnySource = -1;
 
   // Every rank of the group makes one together.
-  explicit Mailbox(std::shared_ptr<const Group> group);
+  Mailbox(DomainPtr domain, std::shared_ptr<const Group> group);
 
   WorkPtr Send(const at::Tensor& tensor, int peer, int tag, milliseconds patience);
   WorkPtr Receive(const at::Tensor& tensor, int peer, int tag, milliseconds patience);
+  // The messages so far. They have no deadline of their own, so `timeout` fails the process group.
+  Condition Mark(milliseconds timeout);
+  bool HasUnsentMessages();
+  // Withdraws the receives for which nothing has come. Sends to this rank then fail where they
+  // would have to wait.
+  void StopReceiving();
   // Fails what is under way. The group may then be left.
   void Stop();
 
@@ -43,7 +49,8 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
     std::exception_ptr error = nullptr;
   };
 
-  WorkPtr Post(Message message, bool sends);
+  WorkPtr Post(Message message, bool sends, milliseconds patience, std::string what);
+  bool Withdraw(const HostWork& work, const Exception& why);
   void Serve();
   Ring& RingOf(int owner, int source) const;
   // These two return whether any byte moved.
@@ -51,16 +58,23 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
   bool Pull(int peer);
   std::list<Message>::iterator ReceiveFor(const Message& arrival);
   void MatchEarlyArrivals();
-  void FailIf(const std::function<std::exception_ptr(int peer)>& cause);
+  bool Wants(int peer) const;
+  void WithdrawReceives();
+  void CloseUnwantedRings();
+  void FailIf(const std::function<std::exception_ptr(int peer, bool sends)>& cause);
+  // Of any message that is under way.
+  const HostWork* FindWork(const std::function<bool(const HostWork&)>& matches) const;
   bool Idle() const;
   static void Complete(const Message& message);
 
+  const DomainPtr domain_;
   const std::shared_ptr<const Group> group_;
   const int rank_;
   const int size_;
   std::optional<Window> window_;
   const uint64_t* buffers_;
   const void* status_;
+  std::atomic<bool> completing_{false};  // Messages that have left `finished_`.
 
   std::mutex mutex_;  // Guards the rest.
   std::condition_variable changed_;
@@ -69,6 +83,7 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
   std::list<Message> posted_;
   std::list<Message> early_;
   std::vector<Message> finished_;
+  bool receiving_ = true;
   bool stopped_ = false;
   std::thread thread_;
 };

@@ -4,7 +4,9 @@
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 #include <torch/csrc/distributed/c10d/symm_mem/SymmetricMemory.hpp>
 
-#include "client/python/shim/work.h"
+#include "client/python/shim/allocator.h"
+#include "client/python/shim/backlog.h"
+#include "client/python/shim/teardown.h"
 
 namespace symm::shim {
 namespace {
@@ -13,23 +15,33 @@ using ProcessGroupPtr = c10::intrusive_ptr<c10d::ProcessGroup>;
 
 struct Known {
   std::shared_ptr<MemoryGroup> group;
+  // None for a name that only symmetric memory knows.
   std::optional<c10::weak_intrusive_ptr<c10d::ProcessGroup>> origin;
-  int incarnations = 0;
 
   bool IsOf(const ProcessGroupPtr& candidate) const {
-    return origin.has_value() && origin->_unsafe_get_target() == candidate.get();
+    return origin.has_value() ? origin->_unsafe_get_target() == candidate.get()
+                              : candidate == nullptr;
   }
 };
 
 struct KnownGroups {
-  std::mutex joining;
-  std::mutex mutex;  // Guards the map.
+  std::recursive_mutex joining;  // A signal handler may run during a join.
+  std::mutex mutex;              // Guards the map.
   std::map<std::pair<std::string, int>, Known> by_name_and_device;
 };
 
 KnownGroups& AllKnown() {
   static auto* const known = new KnownGroups;
   return *known;
+}
+
+// Not under a lock, since dropping a process group closes it.
+std::vector<Known> CopyOfKnown() {
+  std::vector<Known> copy;
+  if (Inert()) return copy;
+  const std::scoped_lock lock(AllKnown().mutex);
+  for (const auto& [key, known] : AllKnown().by_name_and_device) copy.push_back(known);
+  return copy;
 }
 
 ProcessGroupPtr FindProcessGroup(const std::string& name) {
@@ -51,16 +63,22 @@ c10d::symmetric_memory::GroupInfo InfoOf(const std::string& name, const ProcessG
   }
 }
 
-// Zero, for symm's default, if torch does not say.
-milliseconds TimeoutOf(const ProcessGroupPtr& origin, c10::Device device) {
-  if (origin == nullptr) return {};
-  for (const c10::DeviceType type : {device.type(), c10::kCPU, c10::kCUDA}) {
+// Those of its backend "symm", if it has one. Otherwise they have no domain, and the timeout of the
+// device's backend: zero, for symm's default, if torch does not say.
+Options OptionsOf(const ProcessGroupPtr& origin, c10::DeviceType device) {
+  Options found;
+  found.timeout = {};
+  if (origin == nullptr) return found;
+  for (const c10::DeviceType type : {device, c10::kCPU, c10::kCUDA}) {
+    if (std::ranges::count(origin->getDeviceTypes(), type, &c10::Device::type) == 0) continue;
     try {
-      return UsableTimeout(origin->getBackend(type)->getBackendOptions()->timeout);
-    } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): it has no such backend.
+      const auto options = origin->getBackend(type)->getBackendOptions();
+      if (const auto* ours = dynamic_cast<const Options*>(options.get())) return *ours;
+      if (found.timeout.count() == 0) found.timeout = UsableTimeout(options->timeout);
+    } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): that backend has no options.
     }
   }
-  return {};
+  return found;
 }
 
 std::string GlobalRankKey(int rank) { return c10::str("symm/global-rank/", rank); }
@@ -74,69 +92,79 @@ std::shared_ptr<MemoryGroup> MemoryGroup::Of(const std::string& name, c10::Devic
   KnownGroups& all = AllKnown();
   const auto find = [&]() -> std::shared_ptr<MemoryGroup> {
     const std::scoped_lock lock(all.mutex);
-    const Known& known = all.by_name_and_device[key];
-    return origin == nullptr || known.IsOf(origin) ? known.group : nullptr;
+    const auto known = all.by_name_and_device.find(key);
+    return known != all.by_name_and_device.end() && known->second.IsOf(origin) ? known->second.group
+                                                                               : nullptr;
   };
   if (auto group = find()) return group;
   const WithoutGil released;
   const std::scoped_lock joining(all.joining);
   if (auto group = find()) return group;
 
+  for (const auto& orphan : Orphans()) Discard(orphan->domain());
   const auto info = InfoOf(name, origin);
-  std::unique_lock lock(all.mutex);
-  // Old handles may keep an earlier group of this name alive.
-  const int incarnation = all.by_name_and_device[key].incarnations;
-  std::vector<std::shared_ptr<MemoryGroup>> orphans;
-  for (auto& [other, known] : all.by_name_and_device) {
-    if (other == key || (known.origin && known.origin->expired()))
-      orphans.push_back(std::move(known.group));
-  }
-  lock.unlock();
-  orphans.clear();
-  const std::string purpose =
-      c10::str(device.type(), "-memory", incarnation > 0 ? c10::str("-", incarnation) : "");
-  const auto group =
-      std::make_shared<MemoryGroup>(name, device, info.store, info.rank, info.world_size, purpose);
-  CloseAtExit(group);
-  lock.lock();
-  Known& known = all.by_name_and_device[key] = {group, std::nullopt, incarnation + 1};
+  Options options = OptionsOf(origin, device.type());
+  options.Validate();
+  options.domain = FindDomain(name);
+  if (options.domain == nullptr) options.domain = std::make_shared<FailureDomain>(name, info.rank);
+  const auto group = options.domain->Run([&] {
+    return std::make_shared<MemoryGroup>(name, device, info.store, info.rank, info.world_size,
+                                         options);
+  });
+  Register(options.domain, group);
+  const std::scoped_lock lock(all.mutex);
+  Known& known = all.by_name_and_device[key] = {group, std::nullopt};
   if (origin != nullptr) known.origin.emplace(origin);
   return group;
 }
 
 std::vector<std::shared_ptr<MemoryGroup>> MemoryGroup::Joined(const std::string& name) {
   std::vector<std::shared_ptr<MemoryGroup>> groups;
-  if (Inert()) return groups;
-  const std::scoped_lock lock(AllKnown().mutex);
-  for (const auto& [key, known] : AllKnown().by_name_and_device) {
-    if (key.first == name && known.group != nullptr && known.IsOf(FindProcessGroup(name)))
+  for (const Known& known : CopyOfKnown()) {
+    if (known.group->name() == name && known.IsOf(FindProcessGroup(name)))
       groups.push_back(known.group);
+  }
+  return groups;
+}
+
+std::vector<std::shared_ptr<MemoryGroup>> MemoryGroup::Orphans() {
+  std::vector<std::shared_ptr<MemoryGroup>> groups;
+  for (const Known& known : CopyOfKnown()) {
+    if (!known.IsOf(FindProcessGroup(known.group->name()))) groups.push_back(known.group);
   }
   return groups;
 }
 
 MemoryGroup::MemoryGroup(std::string name, c10::Device device,
                          c10::intrusive_ptr<c10d::Store> store, int rank, int size,
-                         const std::string& purpose)
+                         const Options& options)
     : name_(std::move(name)),
       device_(device),
       store_(std::move(store)),
-      team_(*store_, name_, rank, size) {
-  const milliseconds timeout = TimeoutOf(FindProcessGroup(name_), device);
-  TORCH_CHECK_WITH(DistBackendError,
-                   !Layout::Exchange(*store_, name_, rank, size, timeout).spans_nodes() ||
-                       (device.is_cuda() && ProcessClient().info().across_nodes != 0),
-                   "symm: group ", name_,
-                   " spans nodes, where symmetric memory needs GPUs on one NVLink fabric, daemons "
-                   "joined by etcd, and SYMM_JOB_KEY; without those, use a subgroup within a node");
+      rank_(rank),
+      size_(size),
+      domain_(options.domain),
+      timeout_(
+          UsableTimeout(options.timeout.count() != 0 ? options.timeout : store_->getTimeout())) {
+  const Layout layout = Layout::Exchange(*store_, name_, rank, size, timeout_);
+  TORCH_CHECK_WITH(
+      DistBackendError,
+      !layout.spans_nodes() || (device.is_cuda() && ProcessClient().info().across_nodes != 0),
+      "symm: group ", name_,
+      " spans nodes, where symmetric memory needs GPUs on one NVLink fabric, daemons "
+      "joined by etcd, and SYMM_JOB_KEY; without those, use a subgroup within a node");
   const ProcessGroupPtr world = FindProcessGroup("0");
   store_->set(GlobalRankKey(rank), std::to_string(world != nullptr ? world->getRank() : rank));
-  GroupOptions options{
-      .name = {}, .rank = rank, .size = size, .device = OrdinalOf(device), .timeout = timeout};
-  if (MulticastDisabled()) options.flags |= SYMM_GROUP_NO_MULTICAST;
-  if (device.is_cuda() && EnvironmentFlag("SYMM_TORCH_TRAP"))
-    options.flags |= SYMM_GROUP_TRAP_ON_FAILURE;
-  group_ = Translated([&] { return team_.Join(purpose, options); });
+  GroupOptions terms = options.ForGroup(rank, size, OrdinalOf(device),
+                                        options.timeout.count() != 0 ? timeout() : milliseconds());
+  if (MulticastDisabled()) terms.flags |= SYMM_GROUP_NO_MULTICAST;
+  group_ =
+      Team::OfAllRanks(name_, layout).Join(*domain_, c10::str(device.type(), "-memory"), terms);
+}
+
+void MemoryGroup::SetTimeout(milliseconds timeout) {
+  timeout_ = timeout;
+  Translated([&] { group_->SetTimeout(timeout); });
 }
 
 std::vector<int> MemoryGroup::GlobalRanks() const {
@@ -147,8 +175,44 @@ std::vector<int> MemoryGroup::GlobalRanks() const {
 }
 
 c10::Stream MemoryGroup::side_stream() {
-  std::call_once(has_side_stream_, [&] { side_stream_ = SideStream(device_); });
-  return side_stream_.value();  // NOLINT(bugprone-unchecked-optional-access): set just above.
+  const std::scoped_lock lock(mutex_);
+  if (!side_stream_.has_value()) side_stream_ = SideStream(device_);
+  return *side_stream_;
+}
+
+void MemoryGroup::Launch(c10::function_ref<void(symm_stream_t)> launch) const {
+  RefuseIfInert();
+  if (device_.is_cpu()) return domain_->Block([&] { launch(nullptr); });
+  domain_->Run([&] { launch(CurrentHandle(device_)); });
+}
+
+std::vector<Condition> MemoryGroup::Mark() {
+  std::vector<Condition> marks{MarkGroup(group_)};
+  const std::scoped_lock lock(mutex_);
+  if (side_stream_.has_value()) marks.push_back(MarkStream(*side_stream_));
+  return marks;
+}
+
+std::optional<c10::Device> MemoryGroup::gpu() {
+  return device_.is_cuda() ? std::optional(device_) : std::nullopt;
+}
+
+// A window that the program still has a handle or a view of stays mapped until that goes.
+void MemoryGroup::Close(bool /*orderly*/) {
+  {
+    const std::scoped_lock lock(AllKnown().mutex);
+    std::erase_if(AllKnown().by_name_and_device,
+                  [&](const auto& entry) { return entry.second.group.get() == this; });
+  }
+  workspace_.Free();
+  stand_in_.Free();
+  ForgetWindows(*this);
+}
+
+DomainPtr FindDomain(const std::string& name) {
+  if (DomainPtr domain = OptionsOf(FindProcessGroup(name), c10::kCPU).domain) return domain;
+  const auto groups = MemoryGroup::Joined(name);
+  return groups.empty() ? nullptr : groups.front()->domain();
 }
 
 bool MulticastDisabled() { return EnvironmentFlag("TORCH_SYMM_MEM_DISABLE_MULTICAST"); }

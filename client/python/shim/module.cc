@@ -5,8 +5,10 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "client/python/shim/backend.h"
+#include "client/python/shim/destruction.h"
 #include "client/python/shim/network.h"
 #include "client/python/shim/operation.h"
+#include "client/python/shim/teardown.h"
 
 namespace symm::shim {
 namespace {
@@ -14,30 +16,36 @@ namespace {
 using Released = py::call_guard<py::gil_scoped_release>;
 
 void BindBackend(py::module_& module) {
-  using Options = Backend::Options;
   const auto copy = [](const Options& self, const py::args&) {
     return c10::make_intrusive<Options>(self);
   };
   py::class_<Options, c10d::Backend::Options, c10::intrusive_ptr<Options>>(module, "Options")
-      .def(py::init([](uint32_t max_blocks, bool deterministic, bool trap_on_failure) {
+      .def(py::init([](uint32_t max_blocks, bool deterministic, bool trap_on_failure,
+                       bool continue_on_failure, bool unordered_replays) {
              auto options = c10::make_intrusive<Options>();
              options->max_blocks = max_blocks;
              options->deterministic = deterministic;
-             options->trap_on_failure |= trap_on_failure;
+             if (trap_on_failure || continue_on_failure) {
+               options->trap_on_failure = trap_on_failure;
+               options->continue_on_failure = continue_on_failure;
+             }
+             options->unordered_replays |= unordered_replays;
+             options->Validate();
              return options;
            }),
            py::kw_only(), py::arg("max_blocks") = 0, py::arg("deterministic") = false,
-           py::arg("trap_on_failure") = false)
+           py::arg("trap_on_failure") = false, py::arg("continue_on_failure") = false,
+           py::arg("unordered_replays") = false)
       .def_readwrite("max_blocks", &Options::max_blocks)
       .def_readwrite("deterministic", &Options::deterministic)
       .def_readwrite("trap_on_failure", &Options::trap_on_failure)
+      .def_readwrite("continue_on_failure", &Options::continue_on_failure)
+      .def_readwrite("unordered_replays", &Options::unordered_replays)
       .def("__copy__", copy)
       .def("__deepcopy__", copy);
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
-      .def_property_readonly("options", &Backend::options)
-      // torch calls this on the ranks that a new group leaves out, which symm does not need.
-      .def("perform_nocolor_split", [](const Backend&, const py::object&) {});
+      .def_property_readonly("options", &Backend::options);
 
   module.def(
       "create_backend",
@@ -45,16 +53,18 @@ void BindBackend(py::module_& module) {
          const std::string& group_name, Options options) {
         options.timeout = timeout;
         options.group_name = group_name;
-        return Backend::Create(store, rank, size, options);
+        return Backend::Create(store, rank, size, std::move(options));
       },
       Released());
+  module.def("parts_of", PartsOf);
   module.def("set_network_maker", [](const py::function& maker) {
     // Never dropped, since it would be without the GIL.
-    Network::SetMaker([function = maker.inc_ref()](const Network::Terms& terms, bool cuda) {
-      const py::gil_scoped_acquire acquired;
-      return function(cuda, terms.store, terms.rank, terms.size, terms.timeout, terms.name)
-          .cast<BackendPtr>();
-    });
+    Network::SetMaker(
+        [function = maker.inc_ref()](const Network::Terms& terms, c10::Device device) {
+          const py::gil_scoped_acquire acquired;
+          return function(device, terms.store, terms.rank, terms.size, terms.timeout, terms.name)
+              .cast<BackendPtr>();
+        });
   });
 }
 
@@ -78,12 +88,10 @@ std::pair<std::vector<int64_t>, std::vector<std::array<int64_t, 3>>> KernelView(
 void BindMemory(py::module_& module) {
   py::class_<MemoryGroup, std::shared_ptr<MemoryGroup>>(module, "MemoryGroup")
       .def_static("of", &MemoryGroup::Of, Released())
-      .def_static("joined", &MemoryGroup::Joined)
       .def("kernel_view", KernelView)
-      .def("check", [](const MemoryGroup& self) { CheckGroup(self.get()); })
+      .def("check", [](const MemoryGroup& self) { self.domain()->Check(); })
       .def("reserve_workspace",
-           [](MemoryGroup& self, uint64_t bytes) { self.ReserveWorkspace(bytes); })
-      .def("abort", &MemoryGroup::Abort, Released());
+           [](MemoryGroup& self, uint64_t bytes) { self.ReserveWorkspace(bytes); });
   module.def("group_of",
              [](const c10::intrusive_ptr<c10d::symmetric_memory::SymmetricMemory>& handle) {
                const auto* ours = dynamic_cast<const Handle*>(handle.get());
@@ -99,8 +107,24 @@ void BindMemory(py::module_& module) {
       function(group.name(), group.device());
     });
   });
+  module.def("keep_mapped",
+             [](const at::Tensor& view,
+                const c10::intrusive_ptr<c10d::symmetric_memory::SymmetricMemory>& handle) {
+               if (const auto* ours = dynamic_cast<const Handle*>(handle.get()))
+                 KeepMapped(view, *ours);
+             });
   module.def("is_symmetric", IsSymmetric);
   module.def("route_torch_ops", RouteTorchOps);
+}
+
+void BindFailures(py::module_& module) {
+  py::class_<FailureDomain, DomainPtr>(module, "FailureDomain")
+      .def_static("find", FindDomain)
+      .def("check", CheckCalls)
+      .def("synchronize", Synchronize, Released())
+      .def("abort", &FailureDomain::Abort);
+  module.def("finish_destroying", FinishDestroying);
+  module.def("close_at_exit", CloseAtExit);
 }
 
 }  // namespace
@@ -110,7 +134,7 @@ PYBIND11_MODULE(_shim, module) {  // NOLINT
   using namespace symm::shim;     // NOLINT(google-build-using-namespace)
   BindBackend(module);
   BindMemory(module);
+  BindFailures(module);
   module.def("note_cuda_in_use", NoteCudaInUse);
-  module.def("close_all", CloseAll);
   RegisterAllocators();
 }

@@ -18,16 +18,14 @@ Network::Maker& TheMaker() {
 void Network::SetMaker(Maker maker) { TheMaker() = std::move(maker); }
 
 std::shared_ptr<Network> Network::Open(const Terms& terms) {
-  const std::shared_ptr<Network> opened(new Network(terms), [](Network* network) {
-    if (Inert()) return;
-    network->Abort();
-    delete network;
-  });
-  CloseAtExit(opened);
-  return opened;
+  return {new Network(terms), [](Network* network) {
+            if (Inert()) return;
+            network->Abort();
+            delete network;
+          }};
 }
 
-Network::Network(const Terms& terms) : terms_(terms), gloo_(TheMaker()(terms, /*cuda=*/false)) {}
+Network::Network(const Terms& terms) : terms_(terms), gloo_(TheMaker()(terms, c10::kCPU)) {}
 
 BackendPtr Network::For(c10::Device device) {
   RefuseIfInert();
@@ -36,7 +34,7 @@ BackendPtr Network::For(c10::Device device) {
   const std::scoped_lock lock(mutex_);
   TORCH_CHECK_WITH(DistBackendError, gloo_ != nullptr,
                    "symm: this process group has failed, or has been destroyed or aborted");
-  if (cuda && nccl_ == nullptr) nccl_ = TheMaker()(terms_, /*cuda=*/true);
+  if (cuda && nccl_ == nullptr) nccl_ = TheMaker()(terms_, device);
   return cuda ? nccl_ : gloo_;
 }
 
@@ -55,7 +53,7 @@ void Network::SetTimeout(milliseconds timeout) {
   if (nccl_ != nullptr) nccl_->setTimeout(timeout);
 }
 
-void Network::End(bool orderly) {
+void Network::Close(bool orderly) {
   if (Inert()) return;
   const WithoutGil released;
   std::unique_lock lock(mutex_);

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
-#include "client/python/shim/process.h"
+#include "client/python/shim/registry.h"
 
 namespace symm::shim {
 
@@ -21,7 +21,7 @@ class Network final : public Participant {
     milliseconds timeout;
   };
   // Python makes them, since NCCL's header needs CUDA's. It is called without the GIL.
-  using Maker = std::function<BackendPtr(const Terms& terms, bool cuda)>;
+  using Maker = std::function<BackendPtr(const Terms& terms, c10::Device device)>;
 
   static void SetMaker(Maker maker);
   // Returns when every rank has opened its own.
@@ -33,14 +33,10 @@ class Network final : public Participant {
   void Connect(c10::Device device);
   void SetTimeout(milliseconds timeout);
   // Both close its connections, which fails the peers that still wait for this rank.
-  void Abort() override { End(/*orderly=*/false); }
-  void Close(milliseconds /*grace*/) override { Abort(); }
-  // The same, after the calls so far.
-  void ShutDown() { End(/*orderly=*/true); }
+  void Abort() override { Close(/*orderly=*/false); }
+  void Close(bool orderly) override;
 
  private:
-  void End(bool orderly);
-
   std::atomic<bool> connected_{false};
   std::mutex mutex_;  // Guards the rest. Never taken with the GIL.
   Terms terms_;

@@ -19,7 +19,7 @@ Operation::Operation(const at::Tensor& input, const std::string& group_name, Alg
       options_{algorithm} {}
 
 bool Operation::Share(const at::Tensor& tensor) const {
-  return Translated([&] { return WindowOf(tensor, group_, /*share=*/true) != nullptr; });
+  return group_->domain()->Run([&] { return WindowOf(tensor, group_, /*share=*/true) != nullptr; });
 }
 
 at::Tensor Operation::Gathered() const {

@@ -21,7 +21,7 @@ class Operation {
   // Calls launch(group, input, stream).
   template <typename Launch>
   void Run(Launch launch) const {
-    Translated([&] { launch(group_->get(), OperandOf(input_), CurrentHandle(input_.device())); });
+    group_->Launch([&](symm_stream_t stream) { launch(group_->get(), OperandOf(input_), stream); });
   }
 
   // Room for the results.

@@ -1,10 +1,11 @@
-// What the whole shim shares: the client, torch's streams, errors, and the process's end.
+// What the whole shim shares: the client, errors, and whether the process can still use them.
 #pragma once
 
-#include <c10/core/Stream.h>
+#include <c10/core/Device.h>
 #include <c10/util/Exception.h>
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <symm/symm.hpp>
 
@@ -13,10 +14,11 @@
 namespace symm::shim {
 
 using python::WithoutGil;
+using std::chrono::microseconds;
 using std::chrono::milliseconds;
 
-// How long work may go on once its owner is being dropped, or the process is exiting.
-inline constexpr milliseconds kGrace(5000);
+// Says, without waiting, whether something has ended.
+using Condition = std::function<bool()>;
 
 // Connects on first use.
 const Client& ProcessClient();
@@ -24,38 +26,30 @@ const Client& ProcessClient();
 // After exit or fork, nothing may be waited for or freed: its threads and its driver are gone.
 bool Inert();
 void RefuseIfInert();
+void NoteExited();
 
-// A member of groups, to be closed when the process exits.
-class Participant {
- public:
-  virtual ~Participant() = default;
-  virtual void Abort() = 0;
-  // Aborts what outlasts `grace`.
-  virtual void Close(milliseconds grace) = 0;
-};
-void CloseAtExit(const std::shared_ptr<Participant>& participant);
-// For Python's atexit.
-void CloseAll();
-
-// Takes a group, and leaves it when the last owner goes, unless the process is inert by then.
-std::shared_ptr<const Group> Own(Group group);
-void Leave(const Group& group, milliseconds grace);
+// Shares an object of the library's. Its last owner drops it, unless the process is inert by then.
+template <typename Object>
+std::shared_ptr<Object> Own(Object* object) {
+  return {object, [](Object* owned) {
+            if (Inert()) return;
+            const WithoutGil released;
+            delete owned;
+          }};
+}
 
 // Asking CUDA would start it, after which a forked child could not.
 void NoteCudaInUse();
 bool CudaInUse();
 
 int OrdinalOf(c10::Device device);
-c10::Stream CurrentStream(c10::Device device);
-// Null on the CPU, where calls run before they return.
-symm_stream_t CurrentHandle(c10::Device device);
-bool IsCapturing(c10::Stream stream);
-
 bool EnvironmentFlag(const char* name);
+// Within what symm allows.
+milliseconds UsableTimeout(milliseconds timeout);
 
 [[noreturn]] void Rethrow(const Exception& error);
 
-// Raises symm's errors as torch's.
+// Raises symm's errors as torch's. Calls on a group need FailureDomain::Run instead.
 template <typename Body>
 decltype(auto) Translated(Body&& body) {
   try {

@@ -9,8 +9,8 @@
 
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
+#include "client/python/shim/gpu_work.h"
 #include "client/python/shim/operation.h"
-#include "client/python/shim/work.h"
 
 namespace symm::shim::routes {
 namespace {
@@ -39,7 +39,7 @@ void CheckSum(const c10::IValue& op) {
                     "symm: this op only sums; torch.ops.symm has other reductions");
 }
 
-// Sums `input`, which is the symmetric tensor or else as good as copied there.
+// Sums `input`, which is the symmetric tensor, or else is copied to its start.
 Tensor Sum(const Tensor& symmetric, const Tensor& input, const c10::IValue& op,
            const c10::IValue& group, Tensor output) {
   CheckSum(op);
@@ -47,6 +47,10 @@ Tensor Sum(const Tensor& symmetric, const Tensor& input, const c10::IValue& op,
   CheckShared(operation, symmetric);
   if (!output.defined()) output = input.new_empty(input.sizes());
   CheckShape("the output", output, input.sizes());
+  if (input.data_ptr() != symmetric.data_ptr()) {
+    const at::AutoDispatchBelowADInplaceOrView no_autograd;
+    symmetric.view(-1).narrow(0, 0, input.numel()).copy_(input.view(-1));
+  }
   operation.AllReduce("sum", output);
   return output;
 }
@@ -60,8 +64,6 @@ Tensor SumApart(Arguments at) {
              at.size() > 3 ? at[3].toTensor() : Tensor());
 }
 
-// symm sends straight from the local tensor, so the symmetric one, which is scratch, stays as it
-// is.
 Tensor SumCopy(Arguments at) {
   const Tensor& local = at[1].toTensor();
   CheckLike("the local input", local, at[0].toTensor());
@@ -119,7 +121,7 @@ Tensor Overlapped(const Tensor& given, const c10::IValue& group_name, Room room,
   }
   MemoryGroup& group = operation.group();
   c10d::register_work(
-      output, c10::make_intrusive<GpuWork>(c10d::OpType::UNKNOWN, group.shared(),
+      output, c10::make_intrusive<GpuWork>(c10d::OpType::UNKNOWN, group.domain(),
                                            group.side_stream(), Tensors{output}, Tensors{input},
                                            [&] { launch(operation, output); }));
   return output;

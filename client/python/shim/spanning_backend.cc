@@ -2,8 +2,6 @@
 
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
-#include "client/python/shim/hierarchy.h"
-
 namespace symm::shim {
 namespace {
 
@@ -22,18 +20,22 @@ c10::intrusive_ptr<Backend> SpanningBackend::Open(const c10::intrusive_ptr<c10d:
                               c10::str("symm/", layout.token(), "/", part), store),
                           options.group_name + "-" + part, rank, size, options.timeout});
   };
-  auto world = open("world", layout.rank(), layout.size());
-  auto rail = open(c10::str("rail", layout.place()), layout.node(),
-                   static_cast<int>(layout.nodes().size()));
-  return c10::make_intrusive<SpanningBackend>(*store, layout, options, std::move(world),
-                                              std::move(rail));
+  const auto open_rail = [&](const char* part) {
+    return open(c10::str(part, layout.place()), layout.node(),
+                static_cast<int>(layout.nodes().size()));
+  };
+  const Hierarchy::Networks networks{open("world", layout.rank(), layout.size()), open_rail("rail"),
+                                     open_rail("barriers")};
+  return c10::make_intrusive<SpanningBackend>(layout, options, networks);
 }
 
-SpanningBackend::SpanningBackend(c10d::Store& store, const Layout& layout, const Options& options,
-                                 std::shared_ptr<Network> world, std::shared_ptr<Network> rail)
-    : Backend(store, layout, options, std::make_shared<Hierarchy>(layout, rail, world)),
-      world_(std::move(world)),
-      rail_(std::move(rail)) {}
+SpanningBackend::SpanningBackend(const Layout& layout, const Options& options,
+                                 const Hierarchy::Networks& networks)
+    : Backend(layout, options, std::make_shared<Hierarchy>(options.domain, layout, networks)),
+      world_(networks.world),
+      networks_{networks.rail, networks.barriers, networks.world} {
+  for (const auto& network : networks_) Register(domain(), network);
+}
 
 void SpanningBackend::eagerConnectSingleDevice(at::Device device) {
   Backend::eagerConnectSingleDevice(device);
@@ -42,21 +44,19 @@ void SpanningBackend::eagerConnectSingleDevice(at::Device device) {
 
 void SpanningBackend::setTimeout(milliseconds timeout) {
   Backend::setTimeout(timeout);
-  rail_->SetTimeout(timeout);
-  world_->SetTimeout(timeout);
+  for (const auto& network : networks_) network->SetTimeout(timeout);
 }
 
 // NCCL's kernels go first, since symm's may be queued behind them.
 void SpanningBackend::abort() {
-  rail_->Abort();
-  world_->Abort();
+  for (const auto& network : networks_) network->Abort();
   Backend::abort();
 }
 
-void SpanningBackend::shutdown() {
-  Backend::shutdown();
-  rail_->ShutDown();
-  world_->ShutDown();
+// Only a GPU that is named is connected, since the nodes have no other way to agree on that.
+WorkPtr SpanningBackend::barrier(const c10d::BarrierOptions& options) {
+  if (options.device.has_value() && options.device->has_index()) world_->Connect(*options.device);
+  return Backend::barrier(options);
 }
 
 BackendPtr SpanningBackend::WorldOf(const Tensors& tensors) const {

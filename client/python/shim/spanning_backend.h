@@ -1,7 +1,7 @@
 #pragma once
 
 #include "client/python/shim/backend.h"
-#include "client/python/shim/network.h"
+#include "client/python/shim/hierarchy.h"
 
 namespace symm::shim {
 
@@ -12,13 +12,13 @@ class SpanningBackend final : public Backend {
   // `layout` is even.
   static c10::intrusive_ptr<Backend> Open(const c10::intrusive_ptr<c10d::Store>& store,
                                           const Layout& layout, const Options& options);
-  SpanningBackend(c10d::Store& store, const Layout& layout, const Options& options,
-                  std::shared_ptr<Network> world, std::shared_ptr<Network> rail);
+  SpanningBackend(const Layout& layout, const Options& options,
+                  const Hierarchy::Networks& networks);
 
   void eagerConnectSingleDevice(at::Device device) override;
   void setTimeout(milliseconds timeout) override;
   void abort() override;
-  void shutdown() override;
+  WorkPtr barrier(const c10d::BarrierOptions& options) override;
 
   WorkPtr broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override;
   WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
@@ -49,7 +49,7 @@ class SpanningBackend final : public Backend {
   WorkPtr LaunchTransfers(const std::vector<Transfer>& transfers, int only_peer) override;
 
   const std::shared_ptr<Network> world_;
-  const std::shared_ptr<Network> rail_;
+  const std::array<std::shared_ptr<Network>, 3> networks_;
 };
 
 }  // namespace symm::shim

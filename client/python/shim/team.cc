@@ -1,7 +1,6 @@
 #include "client/python/shim/team.h"
 
 #include <algorithm>
-#include <random>
 
 namespace symm::shim {
 namespace {
@@ -14,29 +13,31 @@ std::string Tame(std::string text) {
 
 }  // namespace
 
-// The first rank's proposal stands for good. A job restarted on the same store thus agrees on the
-// old name, and forms its next generation.
-Team::Team(c10d::Store& store, const std::string& group_name, int rank, int size)
-    : rank_(rank), size_(size) {
-  RefuseIfInert();
-  name_ = store.compareSet(
-      "symm/name", "", c10::str("torch-", Tame(group_name), "-", std::hex, std::random_device()()));
+// The layout's token is new with each exchange, so no earlier run on the same store has this name.
+Team::Team(const std::string& group_name, const Layout& layout, int rank, int size)
+    : rank_(rank),
+      size_(size),
+      spans_nodes_(layout.spans_nodes()),
+      name_(c10::str("torch-", Tame(group_name), "-", layout.token())) {}
+
+Team Team::OfAllRanks(const std::string& group_name, const Layout& layout) {
+  return {group_name, layout, layout.rank(), layout.size()};
 }
 
 // symm's errors number the node's ranks from 0, so the name says which they are.
-Team::Team(c10d::Store& store, const std::string& group_name, const Layout& layout)
-    : Team(store, group_name, layout.place(), static_cast<int>(layout.neighbours().size())) {
-  if (layout.spans_nodes()) name_ += "/ranks-" + Tame(c10::Join(",", layout.neighbours()));
+Team Team::OfThisNode(const std::string& group_name, const Layout& layout) {
+  Team team(group_name, layout, layout.place(), static_cast<int>(layout.neighbours().size()));
+  if (layout.spans_nodes()) team.name_ += "/ranks-" + Tame(c10::Join(",", layout.neighbours()));
+  return team;
 }
 
-std::shared_ptr<const Group> Team::Join(const std::string& purpose, GroupOptions options) const {
+std::shared_ptr<const Group> Team::Join(FailureDomain& domain, const std::string& purpose,
+                                        GroupOptions options) const {
   const WithoutGil released;
   options.name = name_ + "/" + purpose;
-  return Own(ProcessClient().Join(options));
-}
-
-milliseconds UsableTimeout(milliseconds timeout) {
-  return std::clamp<milliseconds>(timeout, milliseconds(1), std::chrono::days(365));
+  std::shared_ptr<const Group> group = Own(new Group(ProcessClient().Join(options)));
+  domain.Add(group);
+  return group;
 }
 
 }  // namespace symm::shim

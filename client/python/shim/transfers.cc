@@ -27,12 +27,11 @@ WorkPtr Backend::Start(const Transfer& transfer, int tag) {
     return Note((communicator_->mailbox().*(transfer.sends ? &Mailbox::Send : &Mailbox::Receive))(
         transfer.tensor, transfer.peer, tag, communicator_->timeout()));
   }
-  if (coalescing_.has_value()) {
-    coalescing_->transfers.push_back(transfer);
+  if (coalescing()) {
+    coalescing_.transfers.push_back(transfer);
     return nullptr;
   }
-  // Until every rank has made a call on its GPU, there may be no group of them all to use.
-  const bool in_pair = !connected_eagerly_.has_value() && size_ > 2 && transfer.peer != rank_;
+  const bool in_pair = communicator_->PairsWith(transfer.peer);
   return Note(LaunchTransfers({transfer}, in_pair ? transfer.peer : Communicator::kEveryRank));
 }
 
@@ -48,7 +47,7 @@ WorkPtr Backend::LaunchTransfers(const std::vector<Transfer>& transfers, int onl
     Batch batch;
     Tensors staged;
     for (const auto& [tensor, peer, sends] : transfers) {
-      const Elements elements = Moved(tensor.scalar_type());
+      const Elements elements = AsBytes(tensor.scalar_type());
       void* const data =
           staged.emplace_back((sends ? Packed : RoomFor)(tensor, elements.dtype)).data_ptr();
       const int other = only_peer == Communicator::kEveryRank ? peer : (peer < rank_ ? 0 : 1);
@@ -67,10 +66,14 @@ WorkPtr Backend::LaunchTransfers(const std::vector<Transfer>& transfers, int onl
   return communicator_->Run({type, device, tensors, {}, /*async=*/true, {}, launch}, only_peer);
 }
 
-void Backend::startCoalescing() { coalescing_.emplace(); }
+void Backend::startCoalescing() {
+  coalescing_ = {};
+  coalescer_ = std::this_thread::get_id();
+}
 
 WorkPtr Backend::endCoalescing() {
-  Coalescing ended = std::exchange(coalescing_, std::nullopt).value_or(Coalescing());
+  coalescer_ = std::thread::id();
+  Coalescing ended = std::exchange(coalescing_, {});
   if (!ended.transfers.empty())
     ended.works.push_back(Note(LaunchTransfers(ended.transfers, Communicator::kEveryRank)));
   return AllOf(std::move(ended.works));

@@ -4,7 +4,8 @@
 #include <symm/gemm.hpp>
 #include <vector>
 
-#include "client/python/shim/process.h"
+#include "client/python/shim/backlog.h"
+#include "client/python/shim/streams.h"
 
 namespace symm::shim {
 
@@ -14,7 +15,8 @@ template <typename Held>
 class Workspace {
  public:
   // With at least `bytes`. Growing is a rendezvous, which a graph capture cannot have.
-  std::shared_ptr<const Held> Reserve(const Group& group, c10::Device device, uint64_t bytes) {
+  std::shared_ptr<const Held> Reserve(FailureDomain& domain, const Group& group, c10::Device device,
+                                      uint64_t bytes) {
     const WithoutGil released;
     const std::scoped_lock lock(mutex_);
     const bool capturing = device.is_cuda() && IsCapturing(CurrentStream(device));
@@ -22,6 +24,7 @@ class Workspace {
       TORCH_CHECK_VALUE(!capturing, "symm: the workspace has ", bytes_,
                         " bytes, and this call needs ", bytes,
                         ": make the call once before the capture");
+      Meet(domain, group, device);
       Grow(group, std::max(bytes, bytes_ + bytes_ / 4));
     }
     if (capturing && (in_graphs_.empty() || in_graphs_.back() != current_))
@@ -29,27 +32,33 @@ class Workspace {
     return current_;
   }
 
+  void Free() {
+    const std::scoped_lock lock(mutex_);
+    current_.reset();
+    in_graphs_.clear();
+  }
+
  private:
+  // A rank whose shapes need no more has launched its call instead, and this tells of that.
+  static void Meet(FailureDomain& domain, const Group& group, c10::Device device) {
+    if (device.is_cpu()) return domain.Block([&] { group.Barrier(nullptr); });
+    group.Barrier(CurrentHandle(device));
+    AwaitWithinCall(domain, device);
+  }
+
   void Grow(const Group& group, uint64_t bytes) {
-    // A rank whose shapes need no more has launched its call instead, and this tells of that.
-    const symm::Stream stream(group.info().device);
-    group.Barrier(stream.get());
-    group.Synchronize(stream.get());
     const uint32_t flags =
         group.info().multicast != 0 ? SYMM_BUFFER_MULTICAST : SYMM_BUFFER_OWN_SEGMENT;
     Window window = group.Allocate(bytes, "workspace", flags);
-    const auto drop = [](const Held* held) {
-      if (!Inert()) delete held;
-    };
     if constexpr (std::is_same_v<Held, Gemm>) {
-      current_.reset(new Gemm(group, std::move(window)), drop);
+      current_ = Own(new Gemm(group, std::move(window)));
     } else {
-      current_.reset(new Window(std::move(window)), drop);
+      current_ = Own(new Window(std::move(window)));
     }
     bytes_ = bytes;
   }
 
-  std::mutex mutex_;  // Guards the rest.
+  std::recursive_mutex mutex_;  // Guards the rest. A signal handler may run while it grows.
   std::shared_ptr<const Held> current_;
   uint64_t bytes_ = 0;
   std::vector<std::shared_ptr<const Held>> in_graphs_;

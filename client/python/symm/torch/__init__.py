@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 import torch.distributed as dist
 
-from symm.torch import _fakes, _networks
+from symm.torch import _fakes, _networks, _patches
 from symm.torch._native import shim
 
 if TYPE_CHECKING:
@@ -28,11 +28,13 @@ __all__ = [
     "is_symmetric",
     "reserve_workspace",
     "route_ops",
+    "synchronize",
 ]
 
 GroupLike = dist.ProcessGroup | str | None
 
-# For `pg_options`: Options(max_blocks=0, deterministic=False, trap_on_failure=False).
+# For `pg_options`: Options(max_blocks=0, deterministic=False, trap_on_failure=False,
+# continue_on_failure=False, unordered_replays=False).
 Options: Callable[..., Any] = shim.Options
 
 _aliases: set[str] = set()
@@ -102,19 +104,26 @@ def _group_name(group: GroupLike) -> str:
     return (group or dist.distributed_c10d._get_default_group()).group_name
 
 
-def check(group: GroupLike = None) -> None:
-    """Raises the first failure of the group's handles, `torch.ops.symm` calls and Triton kernels.
+def synchronize(group: GroupLike = None) -> None:
+    """Waits for the group's calls so far, and for the current stream of its GPU.
 
-    It does not wait: synchronize first, to learn of work that is still queued.
+    It raises as soon as one of them fails, and leaves the CUDA context usable. So does it for any
+    other group whose failed call is holding a stream.
     """
-    for each in shim.MemoryGroup.joined(_group_name(group)):
-        each.check()
+    if domain := shim.FailureDomain.find(_group_name(group)):
+        domain.synchronize()
+
+
+def check(group: GroupLike = None) -> None:
+    """Raises the group's first failure, without waiting for work that is still queued."""
+    if domain := shim.FailureDomain.find(_group_name(group)):
+        domain.check()
 
 
 def abort(group: GroupLike = None) -> None:
-    """Ends every wait in the group's handles, `torch.ops.symm` calls and Triton kernels."""
-    for each in shim.MemoryGroup.joined(_group_name(group)):
-        each.abort()
+    """Fails the group on every rank, which ends all its waits, Triton kernels' too."""
+    if domain := shim.FailureDomain.find(_group_name(group)):
+        domain.abort()
 
 
 def reserve_workspace(
@@ -144,5 +153,6 @@ def _create_backend(request: Any, options: object) -> Any:
 
 
 _fakes.register()
+_patches.install()
 shim.set_network_maker(_networks.make)
 dist.Backend.register_backend("symm", _create_backend, extended_api=True, devices=["cpu", "cuda"])

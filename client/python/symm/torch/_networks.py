@@ -3,11 +3,15 @@
 from datetime import timedelta
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
 
 
-def make(cuda: bool, store: Store, rank: int, size: int, timeout: timedelta, name: str) -> Any:
+def make(
+    device: torch.device, store: Store, rank: int, size: int, timeout: timedelta, name: str
+) -> Any:
+    cuda = device.type == "cuda"
     kind = "NCCL" if cuda else "Gloo"
     backend = getattr(dist, f"ProcessGroup{kind}", None)
     if backend is None:
@@ -18,4 +22,6 @@ def make(cuda: bool, store: Store, rank: int, size: int, timeout: timedelta, nam
     options = backend.Options()
     options._timeout = timeout
     options.group_name = name
-    return backend(store, rank, size, options)
+    # The newer one binds a GPU at once, and would take `rank` for its ordinal.
+    binds = backend is vars(dist.distributed_c10d).get("ProcessGroupNCCL2")
+    return backend(store, rank, size, options, *([device] if binds else []))

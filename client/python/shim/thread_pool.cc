@@ -1,4 +1,4 @@
-#include "client/python/shim/callbacks.h"
+#include "client/python/shim/thread_pool.h"
 
 #include <condition_variable>
 #include <deque>
@@ -7,9 +7,9 @@
 namespace symm::shim {
 namespace {
 
-struct CallbackPool {
-  static CallbackPool& Get() {
-    static auto* const pool = new CallbackPool;
+struct ThreadPool {
+  static ThreadPool& Get() {
+    static auto* const pool = new ThreadPool;
     return *pool;
   }
 
@@ -36,19 +36,19 @@ struct CallbackPool {
 
 }  // namespace
 
-void RunCallbacks(std::function<void()> task) {
-  CallbackPool& pool = CallbackPool::Get();
+void RunInPool(std::function<void()> task) {
+  ThreadPool& pool = ThreadPool::Get();
   const std::scoped_lock lock(pool.mutex);
   pool.tasks.push_back(std::move(task));
   if (++pool.unfinished > pool.threads) {
-    std::thread(&CallbackPool::Serve, &pool).detach();
+    std::thread(&ThreadPool::Serve, &pool).detach();
     ++pool.threads;
   }
   pool.posted.notify_one();
 }
 
-void AwaitCallbacks(milliseconds grace) {
-  CallbackPool& pool = CallbackPool::Get();
+void AwaitPool(milliseconds grace) {
+  ThreadPool& pool = ThreadPool::Get();
   std::unique_lock lock(pool.mutex);
   pool.idle.wait_for(lock, grace, [&] { return pool.unfinished == 0; });
 }

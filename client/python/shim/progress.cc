@@ -1,0 +1,60 @@
+#include "client/python/shim/progress.h"
+
+#include <atomic>
+
+#include "client/python/shim/waiting.h"
+
+namespace symm::shim {
+
+struct Progress::Slot {
+  std::atomic<uint64_t> issued[2];
+  std::atomic<uint64_t> started[2];
+  // The main thread's latest collective. It is written after the count of barriers before it.
+  std::atomic<uint64_t> main_collective;
+  std::atomic<uint64_t> barriers_before;
+  Gpu gpus[2];  // By the barrier's parity, since no rank is two barriers ahead.
+};
+
+Progress::Progress(const Group& group) : window_(group.Allocate(0, "progress")) {
+  for (int rank = 0; rank < group.size(); ++rank)
+    slots_.push_back(reinterpret_cast<Slot*>(window_.info().pads[rank]));
+  own_ = slots_[group.rank()];
+}
+
+uint64_t Progress::Issue(Kind kind) {
+  const uint64_t number = ++own_->issued[kind];
+  if (kind == kCollective && OnMainThread()) {
+    own_->barriers_before = own_->issued[kBarrier].load();
+    own_->main_collective = number;
+  }
+  return number;
+}
+
+void Progress::Start(Kind kind, uint64_t number) { own_->started[kind] = number; }
+
+bool Progress::AllHaveStarted(Kind kind, uint64_t number) const {
+  return std::ranges::all_of(slots_, [&](Slot* slot) { return slot->started[kind] >= number; });
+}
+
+std::optional<int> Progress::RankThatSkippedBarrier() const {
+  const auto found = std::ranges::find_if(slots_, [&](Slot* slot) {
+    const uint64_t collective = slot->main_collective;
+    return collective > own_->issued[kCollective] && slot->barriers_before < own_->issued[kBarrier];
+  });
+  if (found == slots_.end()) return std::nullopt;
+  return found - slots_.begin();
+}
+
+void Progress::OfferGpu(uint64_t barrier, Gpu gpu) { own_->gpus[barrier % 2] = gpu; }
+
+// A current device that no other rank has must have been chosen.
+bool Progress::AllHaveGpus(uint64_t barrier) const {
+  const auto ordinal_of = [&](Slot* slot) { return slot->gpus[barrier % 2].ordinal; };
+  return std::ranges::all_of(slots_, [&](Slot* slot) {
+    const Gpu gpu = slot->gpus[barrier % 2];
+    return gpu.ordinal != kHost &&
+           (gpu.certain || std::ranges::count(slots_, gpu.ordinal, ordinal_of) == 1);
+  });
+}
+
+}  // namespace symm::shim

@@ -1,0 +1,16 @@
+// Threads for what must not hold up its caller, nor the next task: futures' callbacks, which may
+// wait for another collective, and calls that the main thread must be able to give up on.
+#pragma once
+
+#include <functional>
+
+#include "client/python/shim/process.h"
+
+namespace symm::shim {
+
+// On an idle thread, or else a new one.
+void RunInPool(std::function<void()> task);
+// Waits up to `grace` for the tasks under way.
+void AwaitPool(milliseconds grace);
+
+}  // namespace symm::shim
