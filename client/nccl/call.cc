@@ -1,20 +1,12 @@
 #include "client/nccl/call.h"
 
 #include <algorithm>
-#include <list>
 #include <vector>
 
 #include "client/nccl/staged_copy.h"
 
 namespace symm::nccl {
 namespace {
-
-bool Overlap(const void* first, size_t first_bytes, const void* second, size_t second_bytes) {
-  const auto distance = [](const void* from, const void* to) {
-    return reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from);
-  };
-  return distance(first, second) < first_bytes || distance(second, first) < second_bytes;
-}
 
 struct Operands {
   symm_operand_t input;
@@ -80,17 +72,11 @@ symm_result_t LaunchCollective(const Call& call, symm_stream_t stream) {
 
 void Launch(std::span<const Call> calls, symm_stream_t stream) {
   if (!calls[0].transfers()) return ThrowIfFailed(LaunchCollective(calls[0], stream));
-  std::list<StagedCopy> staged;
   std::vector<symm_transfer_t> transfers;
   transfers.reserve(calls.size());
   for (const Call& call : calls) {
     const bool sends = call.kind == Kind::kSend;
     void* data = sends ? const_cast<void*>(call.input) : call.output;
-    const auto overwrites = [&](const Call& other) {
-      return other.kind == Kind::kReceive && Overlap(data, call.bytes, other.output, other.bytes);
-    };
-    if (sends && std::ranges::any_of(calls, overwrites))
-      data = staged.emplace_back(call.communicator->device(), data, call.bytes, stream).data();
     transfers.push_back({sends ? SYMM_SEND : SYMM_RECEIVE, call.peer, data, call.count, call.type});
   }
   ThrowIfFailed(symm_send_receive(calls[0].communicator->group(), transfers.data(),

@@ -44,24 +44,6 @@ std::vector<Lane> LanesOf(const std::vector<Call>& calls) {
   return lanes;
 }
 
-// A message's round goes by its number between its two ranks, so both put it in the same one.
-std::vector<std::span<const Call>> InRounds(std::vector<Call>& transfers, int ranks) {
-  if (transfers.empty()) return {};
-  if (transfers.size() <= SYMM_MAX_TRANSFERS) return {transfers};
-  const size_t each = SYMM_MAX_TRANSFERS / (2 * ranks);
-  std::map<std::pair<int, Kind>, size_t> counts;
-  std::map<size_t, std::vector<Call>> rounds;
-  for (const Call& call : transfers)
-    rounds[counts[{call.peer, call.kind}]++ / each].push_back(call);
-  std::vector<std::span<const Call>> spans;
-  auto next = transfers.begin();
-  for (const auto& [number, round] : rounds) {
-    spans.emplace_back(next, round.size());
-    next = std::ranges::copy(round, next).out;
-  }
-  return spans;
-}
-
 std::vector<Step> StepsOf(const std::vector<Call>& calls, std::vector<Lane>& lanes) {
   std::vector<Step> steps;
   std::map<std::pair<int, const Lane*>, size_t> turns;
@@ -74,9 +56,8 @@ std::vector<Step> StepsOf(const std::vector<Call>& calls, std::vector<Lane>& lan
   for (const Call& call : calls) {
     if (!call.transfers()) add({&call, 1}, LaneOf(call, lanes));
   }
-  for (Lane& lane : lanes) {
-    for (const auto round : InRounds(lane.transfers, lane.communicator->info().size))
-      add(round, lane);
+  for (const Lane& lane : lanes) {
+    if (!lane.transfers.empty()) add(lane.transfers, lane);
   }
   std::ranges::sort(steps, {}, &Step::place);
   return steps;

@@ -106,6 +106,75 @@ TEST_P(Transfers, KeepTheirOrderAsTheChunkNumberWraps) {
   EXPECT_EQ(Download(team.streams[1], At(team.outputs[1]), messages.size()), messages);
 }
 
+// Each rank lists all its sends first. Rank 2 has so few that they are one launch.
+TEST_P(Transfers, ABatchMayBeOfAnyLength) {
+  constexpr int kRanks = 3;
+  constexpr size_t kMessages = 1500;
+  const Team team(client_, Options(kRanks), kMessages);
+  std::vector<Bytes> inputs;
+  for (int rank = 0; rank < kRanks; ++rank) {
+    inputs.push_back(InputOf(kByte, 3, rank, kMessages));
+    Upload(team.streams[rank], team.inputs[rank].data(), inputs.back());
+  }
+  std::mt19937 random(7);
+  std::vector<Batch> batches(kRanks);
+  std::vector<std::tuple<int, int, size_t>> receives;
+  std::vector<Bytes> expected(kRanks);
+  for (size_t message = 0; message < kMessages; ++message) {
+    const int choices = message % 8 == 0 ? kRanks : 2;
+    const int from = static_cast<int>(random() % choices);
+    const int to = static_cast<int>(random() % choices);
+    batches[from].Send(At(team.inputs[from], message), 1, kByte, to);
+    receives.emplace_back(from, to, expected[to].size());
+    expected[to].push_back(inputs[from][message]);
+  }
+  for (const auto& [from, to, at] : receives)
+    batches[to].Receive(At(team.outputs[to], at), 1, kByte, from);
+  for (int rank = 0; rank < kRanks; ++rank)
+    batches[rank].Launch(team.groups[rank], team.streams[rank].get());
+  for (int rank = 0; rank < kRanks; ++rank) {
+    team.groups[rank].Synchronize(team.streams[rank].get());
+    EXPECT_EQ(Download(team.streams[rank], At(team.outputs[rank]), expected[rank].size()),
+              expected[rank]);
+  }
+}
+
+// Rank 0 takes rank 1's message only after its own has landed on that message's memory.
+TEST_P(Transfers, ASendGivesWhatItsMemoryHadBeforeTheBatch) {
+  constexpr size_t kBytes = 12 << 20;
+  constexpr size_t kShift = 1001;
+  const Team team(client_, Options(2), kBytes + kShift);
+  const Bytes first = InputOf(kByte, 4, 0, kBytes);
+  const Bytes second = InputOf(kByte, 4, 1, kBytes);
+  Upload(team.streams[0], At(team.inputs[0]), first);
+  Upload(team.streams[1], At(team.inputs[1], kShift), second);
+  Batch()
+      .Send(At(team.inputs[1], kShift), kBytes, kByte, 0)
+      .Receive(At(team.inputs[1]), kBytes, kByte, 0)
+      .Launch(team.groups[1], team.streams[1].get());
+  Send(team.groups[0], At(team.inputs[0]), kBytes, kByte, 1, team.streams[0].get());
+  Receive(team.groups[0], At(team.outputs[0]), kBytes, kByte, 1, team.streams[0].get());
+  team.groups[0].Synchronize(team.streams[0].get());
+  EXPECT_EQ(Difference(kByte, Download(team.streams[0], At(team.outputs[0]), kBytes), second), "");
+  EXPECT_EQ(Difference(kByte, Download(team.streams[1], At(team.inputs[1]), kBytes), first), "");
+}
+
+// As torch.distributed.pipelining warms up: one tensor takes a message from each neighbour.
+TEST_P(Transfers, ReceivesMayOverlapEachOther) {
+  const Team team(client_, Options(3), 8);
+  const Bytes message = InputOf(kByte, 6, 0, 8);
+  Batch middle;
+  for (const int neighbour : {0, 2}) {
+    Upload(team.streams[neighbour], At(team.inputs[neighbour]), message);
+    Send(team.groups[neighbour], At(team.inputs[neighbour]), 8, kByte, 1,
+         team.streams[neighbour].get());
+    middle.Receive(At(team.outputs[1]), 8, kByte, neighbour);
+  }
+  middle.Launch(team.groups[1], team.streams[1].get());
+  team.groups[1].Synchronize(team.streams[1].get());
+  EXPECT_EQ(Download(team.streams[1], At(team.outputs[1]), 8), message);
+}
+
 TEST_P(Transfers, ASenderMayLeaveBeforeASmallMessageIsTaken) {
   Team team(client_, Options(2), 4096);
   const Bytes message = InputOf(kByte, 2, 0, 100);
@@ -176,9 +245,6 @@ TEST_P(Transfers, BadOnesAreRefused) {
   EXPECT_THAT(
       launch({{SYMM_SEND, 0, data, 8, SYMM_INT32}, {SYMM_RECEIVE, 0, data + 64, 7, SYMM_INT32}}),
       refused("with its count and type"));
-  EXPECT_THAT(launch({good, good, {SYMM_RECEIVE, 1, data + 28, 1, SYMM_INT32}}),
-              refused("and 2 overlap"));
-  EXPECT_THAT(launch(std::vector(SYMM_MAX_TRANSFERS + 1, good)), refused("use 0 to 256"));
   EXPECT_THAT(Said(symm_send_receive(team.groups[0].get(), nullptr, 1, nullptr)),
               refused("is NULL"));
 }

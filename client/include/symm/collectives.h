@@ -220,6 +220,7 @@ SYMM_API symm_result_t symm_send(symm_group_t* group, const void* data, uint64_t
 SYMM_API symm_result_t symm_receive(symm_group_t* group, void* data, uint64_t count,
                                     symm_dtype_t dtype, int32_t peer, symm_stream_t stream);
 
+/* In one launch. A batch may have more. */
 #define SYMM_MAX_TRANSFERS 256
 
 enum { SYMM_SEND = 1, SYMM_RECEIVE = 2 };
@@ -232,8 +233,10 @@ typedef struct symm_transfer {
   symm_dtype_t dtype;
 } symm_transfer_t;
 
-/* The transfers make progress together, in whatever order they are listed. What one receives must
- * not overlap any other. */
+/* The transfers make progress together, in whatever order they are listed. More than
+ * SYMM_MAX_TRANSFERS go in rounds, as in NCCL: a pair's n-th messages in the batch are not held up
+ * by later ones. A send gives what its memory had before the batch. Where receives overlap each
+ * other, each byte comes from one of them. */
 SYMM_API symm_result_t symm_send_receive(symm_group_t* group, const symm_transfer_t* transfers,
                                          size_t count, symm_stream_t stream);
 

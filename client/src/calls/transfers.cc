@@ -1,6 +1,8 @@
 // The C entry points for sends and receives.
 
-#include <array>
+#include <absl/container/inlined_vector.h>
+
+#include <map>
 
 #include "client/src/calls/checks.h"
 
@@ -8,6 +10,10 @@ namespace symm::client {
 namespace {
 
 static_assert(kernels::kMaxTransfers == SYMM_MAX_TRANSFERS);
+static_assert(kernels::kMaxTransfers >= size_t{2} * abi::kMaxRanks, "a round must fit one launch");
+
+template <typename T>
+using BatchVector = absl::InlinedVector<T, 32>;
 
 absl::StatusOr<kernels::TransferRequest> ReadTransfer(const Member& member,
                                                       const symm_transfer_t& given,
@@ -43,33 +49,82 @@ absl::Status CheckOwnPairs(std::span<const kernels::TransferRequest> requests, i
       "batch");
 }
 
+// Points the sends that a receive may overwrite at copies, which `steps` then makes. Transfers that
+// overlap share one copy. The result keeps the copies, until the batch has been launched.
+absl::StatusOr<std::vector<std::shared_ptr<std::byte>>> StageSends(
+    std::span<kernels::TransferRequest> requests, const Device& device, symm_stream_t stream,
+    std::vector<kernels::Step>& steps) {
+  BatchVector<kernels::TransferRequest*> sorted;
+  for (kernels::TransferRequest& request : requests) {
+    if (request.count != 0) sorted.push_back(&request);
+  }
+  std::ranges::sort(sorted, {}, &kernels::TransferRequest::address);
+  std::vector<std::shared_ptr<std::byte>> copies;
+  for (std::span<kernels::TransferRequest*> rest = sorted; !rest.empty();) {
+    const std::byte* start = rest[0]->address;
+    uint64_t bytes = 1;
+    size_t length = 0;
+    for (; length < rest.size() && rest[length]->address < start + bytes; ++length) {
+      const kernels::TransferRequest& next = *rest[length];
+      bytes = std::max(bytes, (next.address - start) + (next.count * ElementBytes(next.type)));
+    }
+    const auto overlapping = rest.first(length);
+    rest = rest.subspan(length);
+    const size_t sends = std::ranges::count_if(overlapping, &kernels::TransferRequest::sends);
+    if (sends == 0 || sends == length) continue;
+    SYMM_ASSIGN_OR_RETURN(copies.emplace_back(), device.executor->AllocateOnStream(bytes, stream));
+    steps.emplace_back(kernels::EngineCopy{copies.back().get(), start, bytes});
+    for (kernels::TransferRequest* request : overlapping) {
+      if (request->sends) request->address = copies.back().get() + (request->address - start);
+    }
+  }
+  return copies;
+}
+
+// Round n has the batch's n-th message to each peer, and its n-th from each. A launch takes whole
+// rounds, in order. So the lowest unfinished round is running on both ranks of each of its
+// messages, however they have cut their batches.
+void PlanInRounds(std::span<const kernels::TransferRequest> requests,
+                  const kernels::Planner& planner, std::vector<kernels::Step>& steps) {
+  std::map<std::pair<int, bool>, size_t> counts;
+  std::vector<std::vector<kernels::TransferRequest>> rounds;
+  for (const kernels::TransferRequest& request : requests) {
+    const size_t round = counts[{request.peer, request.sends}]++;
+    if (round == rounds.size()) rounds.emplace_back();
+    rounds[round].push_back(request);
+  }
+  std::vector<kernels::TransferRequest> together;
+  for (const auto& round : rounds) {
+    if (together.size() + round.size() > kernels::kMaxTransfers)
+      steps.emplace_back(planner.Transfers(std::exchange(together, {})));
+    together.insert(together.end(), round.begin(), round.end());
+  }
+  steps.emplace_back(planner.Transfers(together));
+}
+
 absl::Status LaunchBatch(symm_group_t* group, const symm_transfer_t* transfers, size_t count,
                          symm_stream_t stream) {
   SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
   if (count == 0) return member->Check().status;
-  if (count > SYMM_MAX_TRANSFERS) {
-    return Invalid("a batch of %d transfers is too long: use 0 to %d", count, SYMM_MAX_TRANSFERS);
-  }
   SYMM_RETURN_IF_ERROR(CheckNotNull(transfers, "the array of transfers"));
 
-  std::array<kernels::TransferRequest, SYMM_MAX_TRANSFERS> requests;
-  std::array<Access, SYMM_MAX_TRANSFERS> accesses;
+  BatchVector<kernels::TransferRequest> requests;
   for (size_t i = 0; i < count; ++i) {
     const auto request = ReadTransfer(*member, transfers[i], stream);
     if (!request.ok())
       return count == 1 ? request.status()
                         : Annotate(request.status(), absl::StrFormat("transfer %d", i));
-    requests[i] = *request;
-    accesses[i] = {kernels::BitsOf(request->address), request->count * ElementBytes(request->type),
-                   !request->sends, static_cast<int>(i)};
+    requests.push_back(*request);
   }
-  SYMM_RETURN_IF_ERROR(CheckOwnPairs({requests.data(), count}, member->seat().id.rank()));
-  if (const auto conflict = FindConflict({accesses.data(), count})) {
-    return Invalid("transfers %d and %d overlap: keep what is received apart from the rest",
-                   conflict->first.label, conflict->second.label);
-  }
+  SYMM_RETURN_IF_ERROR(CheckOwnPairs(requests, member->seat().id.rank()));
+  std::vector<kernels::Step> steps;
+  const auto copies = StageSends(requests, *member->seat().device, stream, steps);
+  SYMM_RETURN_IF_ERROR(Annotate(copies.status(), "copy a send that a receive overlaps"));
   return member->Submit([&](Queue& queue) {
-    return queue.Launch(member->planner().Transfers({requests.data(), count}), stream);
+    if (steps.empty() && count <= kernels::kMaxTransfers)
+      return queue.Launch(member->planner().Transfers(requests), stream);
+    PlanInRounds(requests, member->planner(), steps);
+    return queue.Run(steps, Order::kInGroup, stream);
   });
 }
 

@@ -83,6 +83,9 @@ class Executor {
   virtual absl::Status DestroyStream(StreamHandle stream) = 0;
   virtual absl::Status Synchronize(StreamHandle stream) = 0;
   virtual absl::Status Copy(void* to, const void* from, uint64_t bytes, StreamHandle stream) = 0;
+  // Memory for the work that the stream is given from now until the result is dropped.
+  virtual absl::StatusOr<std::shared_ptr<std::byte>> AllocateOnStream(uint64_t bytes,
+                                                                      StreamHandle stream) = 0;
   // The host's only.
   virtual absl::Status Call(const std::function<void()>& /*task*/, StreamHandle /*stream*/) {
     return absl::UnimplementedError("only the host runs functions");

@@ -56,6 +56,19 @@ class GpuExecutor final : public Executor {
                    reinterpret_cast<CUdeviceptr>(from), bytes, static_cast<CUstream>(stream));
   }
 
+  absl::StatusOr<std::shared_ptr<std::byte>> AllocateOnStream(uint64_t bytes,
+                                                              StreamHandle handle) override {
+    const ScopedContext context(cuda_, gpu_.context);
+    auto* const stream = static_cast<CUstream>(handle);
+    CUdeviceptr address = 0;
+    SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuMemAllocAsync, &address, bytes, stream));
+    const auto free = [this, address, stream](std::byte*) {
+      const ScopedContext freeing(cuda_, gpu_.context);
+      cuda_.cuMemFreeAsync(address, stream);
+    };
+    return std::shared_ptr<std::byte>(reinterpret_cast<std::byte*>(address), free);
+  }
+
   absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) override {
     return RecordFence(gpu_, static_cast<CUstream>(stream), nullptr);
   }

@@ -184,6 +184,14 @@ class HostExecutor final : public Executor {
     return streams_.Run([=] { std::memmove(to, from, bytes); }, handle);
   }
 
+  absl::StatusOr<std::shared_ptr<std::byte>> AllocateOnStream(uint64_t bytes,
+                                                              StreamHandle stream) override {
+    const auto memory = std::make_shared<std::vector<std::byte>>(bytes);
+    return std::shared_ptr<std::byte>(memory->data(), [this, memory, stream](std::byte*) {
+      streams_.Run([memory] {}, stream).IgnoreError();
+    });
+  }
+
   absl::Status Call(const std::function<void()>& task, StreamHandle stream) override {
     return streams_.Run(task, stream);
   }
