@@ -13,13 +13,25 @@ struct Operands {
   symm_operand_t output;
 };
 
+// NCCL has symmetric kernels for these calls alone, so only in these do its programs keep the same
+// offsets on every rank.
+bool IsSymmetric(const Call& call) {
+  if (!call.config.symmetric) return false;
+  if (call.kind == Kind::kAllGather) return true;
+  constexpr symm_dtype_t kTypes[] = {SYMM_FLOAT32, SYMM_FLOAT16, SYMM_BFLOAT16, SYMM_FLOAT8_E4M3,
+                                     SYMM_FLOAT8_E5M2};
+  return (call.kind == Kind::kAllReduce || call.kind == Kind::kReduceScatter) &&
+         (call.reduction == SYMM_SUM || call.reduction == SYMM_AVERAGE) &&
+         std::ranges::count(kTypes, call.type) != 0;
+}
+
 // Every rank must come to the same choice. NCCL's rule ensures that only when both buffers are in
-// symmetric windows, and not for a rooted call, where most ranks pass only one.
+// symmetric windows.
 Operands OperandsOf(const Call& call) {
   const Operands plain{symm_in_memory(call.input), symm_in_memory(call.output)};
-  const bool splits = call.kind == Kind::kReduceScatter || call.kind == Kind::kAllToAll;
-  const bool joins = call.kind == Kind::kAllGather || call.kind == Kind::kAllToAll;
-  if (!splits && !joins && call.kind != Kind::kAllReduce) return plain;
+  if (!IsSymmetric(call)) return plain;
+  const bool splits = call.kind == Kind::kReduceScatter;
+  const bool joins = call.kind == Kind::kAllGather;
   const Communicator& communicator = *call.communicator;
   const size_t whole = call.bytes * communicator.info().size;
   const auto input = communicator.InWindow(call.input, splits ? whole : call.bytes);
@@ -43,7 +55,7 @@ symm_result_t LaunchCollective(const Call& call, symm_stream_t stream) {
         staged.emplace(info.device, call.input, call.bytes * info.size, stream).data());
   }
   const symm_call_options_t options{sizeof(options), SYMM_ALGORITHM_AUTO,
-                                    std::min(call.max_blocks, call.communicator->info().max_blocks),
+                                    std::min(call.config.max_blocks, call.communicator->info().max_blocks),
                                     0};
   switch (call.kind) {
     case Kind::kAllReduce:

@@ -35,7 +35,7 @@ struct Call {
   symm_dtype_t type = SYMM_UINT8;
   symm_reduction_t reduction = 0;
   std::optional<Weight> weight = std::nullopt;
-  uint32_t max_blocks = 0;
+  CallConfig config = {};
 
   bool reduces() const { return kind <= Kind::kReduce; }
   bool transfers() const { return kind >= Kind::kSend; }

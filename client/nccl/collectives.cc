@@ -65,10 +65,11 @@ NcclResult Issue(Call call, const void* comm, size_t count, int type, int op, co
     call.type = element.type;
     ReadReduction(op, call);
   }
-  call.max_blocks = ReadCallConfig(config);
-  // In NCCL an empty call involves no other rank, so a program may make it on only some.
-  if (count == 0) return kNcclSuccess;
-  CheckBuffers(call);
+  call.config = ReadCallConfig(config);
+  // In NCCL an empty collective involves no other rank, so a program may make it on only some. An
+  // empty message is still matched, and programs order their ranks by one.
+  if (count == 0 && !call.transfers()) return kNcclSuccess;
+  if (count != 0) CheckBuffers(call);
   return Batch::OfThisThread().Add(std::move(call));
 }
 

@@ -1,5 +1,7 @@
 #include "client/nccl/config.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 
 #include <algorithm>
@@ -83,16 +85,16 @@ Config ReadConfig(const void* given, Config otherwise) {
           Variable(env::kNcclTrap, 0, 1, 0) != 0};
 }
 
-uint32_t ReadCallConfig(const void* given) {
-  if (given == nullptr) return 0;
+CallConfig ReadCallConfig(const void* given) {
+  if (given == nullptr) return {};
   const auto fields = Read<CallFields>(given, "NCCL_COLLCONFIG_INITIALIZER");
-  if (fields.algorithms != nullptr && *fields.algorithms != '\0' && fields.forces_algorithms != 0) {
-    Throw(kNcclInvalidUsage, "symm has none of NCCL's algorithms, so it cannot force %s",
-          Quote(fields.algorithms));
-  }
   if (fields.launch_event != nullptr)
     Throw(kNcclInvalidUsage, "symm records no launchCompletionEvent");
-  return std::max(fields.max_blocks, 0);
+  // The algorithms to choose from or, after a caret, to avoid.
+  const std::string listed =
+      absl::AsciiStrToLower(fields.algorithms != nullptr ? fields.algorithms : "");
+  return {static_cast<uint32_t>(std::max(fields.max_blocks, 0)),
+          listed.empty() || absl::StrContains(listed, '^') != absl::StrContains(listed, "symk")};
 }
 
 }  // namespace symm::nccl

@@ -14,7 +14,12 @@ struct Config {
 // Of an ncclConfig_t, or `otherwise` for NULL. The environment overrides both, as in NCCL.
 Config ReadConfig(const void* given, Config otherwise = {});
 
-// The cap on blocks in an ncclCollConfig_t, or 0.
-uint32_t ReadCallConfig(const void* given);
+struct CallConfig {
+  uint32_t max_blocks = 0;
+  bool symmetric = true;  // Whether NCCL could use its symmetric kernels.
+};
+
+// Of an ncclCollConfig_t, which may be NULL.
+CallConfig ReadCallConfig(const void* given);
 
 }  // namespace symm::nccl

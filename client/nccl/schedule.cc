@@ -10,6 +10,7 @@ namespace {
 struct Lane {
   const Communicator* communicator;
   std::vector<symm_stream_t> given = {};
+  std::vector<const Call*> collectives = {};
   std::vector<Call> transfers = {};
   bool apart = false;  // From a rank of its group on the same GPU, which it would otherwise block.
 
@@ -19,7 +20,7 @@ struct Lane {
 struct Step {
   std::span<const Call> calls;
   const Lane* lane;
-  std::pair<size_t, size_t> place;  // Its turn, and then the order of issue.
+  std::pair<size_t, size_t> place;  // Its turn, and then the order of the lanes.
 };
 
 Lane& LaneOf(const Call& call, std::vector<Lane>& lanes) {
@@ -32,8 +33,14 @@ std::vector<Lane> LanesOf(const std::vector<Call>& calls) {
   for (const Call& call : calls) {
     Lane& lane = LaneOf(call, lanes);
     if (std::ranges::count(lane.given, call.stream) == 0) lane.given.push_back(call.stream);
-    if (call.transfers()) lane.transfers.push_back(call);
+    if (call.transfers()) {
+      lane.transfers.push_back(call);
+    } else {
+      lane.collectives.push_back(&call);
+    }
   }
+  std::ranges::stable_sort(lanes, {},
+                           [](const Lane& lane) { return lane.communicator->info().id; });
   for (Lane& lane : lanes) {
     const symm_group_info_t& own = lane.communicator->info();
     lane.apart = std::ranges::any_of(lanes, [&](const Lane& other) {
@@ -44,7 +51,7 @@ std::vector<Lane> LanesOf(const std::vector<Call>& calls) {
   return lanes;
 }
 
-std::vector<Step> StepsOf(const std::vector<Call>& calls, std::vector<Lane>& lanes) {
+std::vector<Step> StepsOf(const std::vector<Lane>& lanes) {
   std::vector<Step> steps;
   std::map<std::pair<int, const Lane*>, size_t> turns;
   const auto add = [&](std::span<const Call> together, const Lane& lane) {
@@ -53,10 +60,8 @@ std::vector<Step> StepsOf(const std::vector<Call>& calls, std::vector<Lane>& lan
          &lane,
          {turns[{lane.communicator->device(), lane.apart ? &lane : nullptr}]++, steps.size()}});
   };
-  for (const Call& call : calls) {
-    if (!call.transfers()) add({&call, 1}, LaneOf(call, lanes));
-  }
   for (const Lane& lane : lanes) {
+    for (const Call* call : lane.collectives) add({call, 1}, lane);
     if (!lane.transfers.empty()) add(lane.transfers, lane);
   }
   std::ranges::sort(steps, {}, &Step::place);
@@ -86,8 +91,8 @@ Failure GiveUp(std::span<const Step> rest, const Failure& cause) {
 }  // namespace
 
 void LaunchTogether(const std::vector<Call>& calls) {
-  std::vector<Lane> lanes = LanesOf(calls);
-  const std::vector<Step> steps = StepsOf(calls, lanes);
+  const std::vector<Lane> lanes = LanesOf(calls);
+  const std::vector<Step> steps = StepsOf(lanes);
   OrderStreams(lanes, true);
   std::optional<Failure> failure;
   for (size_t i = 0; i < steps.size() && !failure.has_value(); ++i) {

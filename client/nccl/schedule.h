@@ -1,8 +1,9 @@
 // In what order, and on which streams, the calls of an NCCL group are launched.
 //
-// Collectives keep their order. After them each communicator's sends and receives go together. A
-// communicator's calls all run on one stream, between the earlier and the later work of every
-// stream that they named. Ranks take turns, so that a full queue never keeps a peer from starting.
+// Communicators go in the order of their groups' IDs, which every rank sees alike. Each one's
+// collectives keep their order, and after them its sends and receives go together. A communicator's
+// calls all run on one stream, between the earlier and the later work of every stream that they
+// named. Ranks take turns, so that a full queue never keeps a peer from starting.
 #pragma once
 
 #include <vector>

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <bit>
 #include <numeric>
 #include <random>
 
@@ -113,6 +114,36 @@ TEST_P(Nccl, AGroupTakesAnyNumberOfTransfersInAnyOrder) {
     Check(ncclRecv(ranks[2].input, 9, ncclFloat, 2, ranks[2].comm, ranks[2].stream));
   }));
   for (const Driven& me : ranks) EXPECT_EQ(me.Output(expected[me.rank].size()), expected[me.rank]);
+}
+
+// The last receive has no send, so it must wait until its peer has gone.
+TEST_P(Nccl, AnEmptyMessageIsMatched) {
+  const std::vector<Driven> ranks = Start(2);
+  Check(ncclRecv(nullptr, 0, ncclFloat, 0, ranks[1].comm, ranks[1].stream));
+  Check(ncclRecv(ranks[1].output, 1, ncclFloat, 0, ranks[1].comm, ranks[1].stream));
+  Check(ncclSend(ranks[0].input, 0, ncclChar, 1, ranks[0].comm, ranks[0].stream));
+  Check(ncclSend(ranks[0].input, 1, ncclFloat, 1, ranks[0].comm, ranks[0].stream));
+  EXPECT_THAT(ranks[1].Output(2), ElementsAre(1, 0));
+  Check(ncclRecv(nullptr, 0, ncclFloat, 0, ranks[1].comm, ranks[1].stream));
+  Check(ncclCommDestroy(ranks[0].comm));
+  EXPECT_TRUE(Gave(FailureOf(ranks[1].comm), ncclRemoteError, "rank 0 left"));
+}
+
+// Each rank has one stream, so the two sums can only meet if both ranks launch them in one order.
+TEST_P(Nccl, RanksMayIssueAGroupsCommunicatorsInAnyOrder) {
+  const std::vector<Driven> teams[] = {Start(2), Start(2)};
+  for (int rank = 0; rank < 2; ++rank) {
+    Check(InGroup([&] {
+      for (const int team : {rank, 1 - rank}) {
+        const Driven& me = teams[team][rank];
+        Check(ncclAllReduce(me.input, me.output, 1, ncclFloat, ncclSum, me.comm,
+                            teams[0][rank].stream));
+      }
+    }));
+  }
+  for (const std::vector<Driven>& team : teams) {
+    for (const Driven& me : team) EXPECT_THAT(me.Output(2), ElementsAre(3, 0));
+  }
 }
 
 TEST_P(Nccl, ACallMayOverwriteWhatItSends) {
@@ -289,6 +320,46 @@ TEST_P(Nccl, SymmetricWindowsGoWithoutACopy) {
   }
 }
 
+// NCCL runs these without its symmetric kernels.
+TEST_P(Nccl, OnlySymmetricCallsNeedEqualOffsets) {
+  const std::vector<Driven> ranks = Start(2);
+  ncclWindow_t windows[2] = {};
+  Check(InGroup([&] {
+    for (const Driven& me : ranks) {
+      Check(ncclCommWindowRegister(me.comm, me.input, 2 * kCount * sizeof(float), &windows[me.rank],
+                                   NCCL_WIN_COLL_SYMMETRIC));
+    }
+  }));
+  const auto results = [&](const std::function<ncclResult_t(const Driven&, float*, float*)>& call) {
+    for (const Driven& me : ranks) {
+      const int offset = 64 * me.rank;
+      Check(call(me, me.input + offset, me.output + offset));
+    }
+    return ranks[0].Output(2);
+  };
+  EXPECT_THAT(results([](const Driven& me, float* in, float* out) {
+                return ncclAllReduce(in, out, 2, ncclFloat, ncclMax, me.comm, me.stream);
+              }),
+              Each(2));
+  EXPECT_THAT(results([](const Driven& me, float* in, float* out) {
+                return ncclAllReduce(in, out, 2, ncclInt, ncclSum, me.comm, me.stream);
+              }),
+              Each(std::bit_cast<float>(std::bit_cast<int>(1.0F) + std::bit_cast<int>(2.0F))));
+  EXPECT_THAT(results([](const Driven& me, float* in, float* out) {
+                return ncclAlltoAll(in, out, 1, ncclFloat, me.comm, me.stream);
+              }),
+              ElementsAre(1, 2));
+#if NCCL_VERSION_CODE >= 23200
+  EXPECT_THAT(results([](const Driven& me, float* in, float* out) {
+                ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
+                config.algSelection = "^symk";
+                return ncclAllReduceConfig(in, out, 2, ncclFloat, ncclSum, me.comm, me.stream,
+                                           &config);
+              }),
+              Each(3));
+#endif
+}
+
 TEST_P(Nccl, RegistrationIsLocalAndAWindowNeedsEqualSizes) {
   const std::vector<Driven> ranks = Start(2);
   void* handle = nullptr;
@@ -325,7 +396,7 @@ TEST_P(Nccl, WhatSymmLacksSaysSo) {
   Check(sum());
   EXPECT_THAT(me.Output(), Each(1));
   config.algSelection = "ring";
-  EXPECT_TRUE(Gave(sum(), ncclInvalidUsage, "cannot force \"ring\""));
+  Check(sum());
 #endif
 }
 

@@ -54,6 +54,11 @@ ncclResult_t OutcomeOf(ncclComm_t comm) {
   return StateOf(comm);
 }
 
+ncclResult_t FailureOf(ncclComm_t comm) {
+  Eventually([&] { return OutcomeOf(comm) != ncclSuccess; });
+  return StateOf(comm);
+}
+
 ncclResult_t InGroup(const std::function<void()>& calls) {
   Check(ncclGroupStart());
   calls();

@@ -27,6 +27,8 @@ ncclUniqueId NewId();
 ncclResult_t StateOf(ncclComm_t comm);
 // Once it is no longer in progress.
 ncclResult_t OutcomeOf(ncclComm_t comm);
+// Once it is an error.
+ncclResult_t FailureOf(ncclComm_t comm);
 // Gives the result of the group's end.
 ncclResult_t InGroup(const std::function<void()>& calls);
 
