@@ -41,6 +41,8 @@ inline constexpr const char* kNcclDebug = "NCCL_DEBUG";
 inline constexpr const char* kNcclBlocking = "NCCL_COMM_BLOCKING";
 inline constexpr const char* kNcclMaxBlocks = "NCCL_MAX_CTAS";
 inline constexpr const char* kNcclHostId = "NCCL_HOSTID";
+inline constexpr const char* kNcclCommId = "NCCL_COMM_ID";
+inline constexpr const char* kNcclGraphMixing = "NCCL_GRAPH_MIXING_SUPPORT";
 // Where each launcher gives the processes of the job, and those on this node. One that may be
 // started by another comes first.
 inline constexpr const char* kLauncherCounts[][2] = {

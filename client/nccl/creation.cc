@@ -84,7 +84,7 @@ std::set<int> ReadExclusions(const int* ranks, int count, const symm_group_info_
 }  // namespace
 
 NcclResult GetUniqueId(NcclId* id) {
-  Out(id) = IdFor(NewGroupName());
+  Out(id) = IdFor(NameForUniqueId());
   return kNcclSuccess;
 }
 

@@ -9,6 +9,7 @@
 #include "client/nccl/errors.h"
 #include "platform/environment.h"
 #include "platform/random.h"
+#include "platform/text.h"
 
 namespace symm::nccl {
 namespace {
@@ -37,9 +38,36 @@ int CountIn(const char* variable) {
   return absl::SimpleAtoi(text.substr(0, text.find('(')), &count) ? count : 0;
 }
 
+// The processes of a job, and the variables that gave them.
+struct JobSize {
+  int all = 0;
+  int here = 0;
+  std::string source = {};
+};
+
+JobSize ReadJobSize() {
+  for (const auto& [in_job, on_node] : env::kLauncherCounts) {
+    const int all = CountIn(in_job);
+    if (const int here = CountIn(on_node); here > 0)
+      return {all, here, absl::StrFormat("%s is %d and %s is %d", in_job, all, on_node, here)};
+  }
+  return {};
+}
+
 }  // namespace
 
 std::string NewGroupName() { return absl::StrFormat("nccl-%016x", RandomKey()); }
+
+std::string NameForUniqueId() {
+  const std::optional<std::string> address = env::Get(env::kNcclCommId);
+  if (!address.has_value()) return NewGroupName();
+  const size_t colon = address->rfind(':');
+  int port = 0;
+  Require(colon != std::string::npos && colon > 0 &&
+              absl::SimpleAtoi(address->substr(colon + 1), &port),
+          "%s is %s: use HOST:PORT", env::kNcclCommId, Quote(*address));
+  return absl::StrFormat("nccl-%016x", std::hash<std::string>()(*address));
+}
 
 NcclId IdFor(const std::string& name) {
   Contents contents{kMagic, ThisNode(), {}};
@@ -58,20 +86,18 @@ std::string NameIn(const NcclId& id) {
   return contents.name.data();
 }
 
+bool MaySpanNodes(int size) {
+  const JobSize job = ReadJobSize();
+  return job.all > job.here && size > job.here;
+}
+
 void CheckFitsOneNode(int size) {
   if (size > SYMM_MAX_RANKS)
     Throw(kNcclInvalidUsage, "%d ranks are more than %d; %s", size, SYMM_MAX_RANKS, kOneNode);
-  for (const auto& [in_job, on_node] : env::kLauncherCounts) {
-    const int all = CountIn(in_job);
-    const int here = CountIn(on_node);
-    if (here <= 0) continue;
-    // A process may drive several GPUs.
-    if (all > here && size > here && (size == all || size > symm_gpu_count())) {
-      Throw(kNcclInvalidUsage, "%d ranks span nodes, since %s is %d and %s is %d; %s", size, in_job,
-            all, on_node, here, kOneNode);
-    }
-    return;
-  }
+  // A node's only process may start any number of ranks itself, and any may drive every GPU.
+  const JobSize job = ReadJobSize();
+  if (MaySpanNodes(size) && job.here > 1 && size > symm_gpu_count())
+    Throw(kNcclInvalidUsage, "%d ranks span nodes, since %s; %s", size, job.source, kOneNode);
 }
 
 }  // namespace symm::nccl

@@ -11,18 +11,6 @@ namespace symm::test {
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-// Sets an environment variable that is otherwise unset.
-class ScopedVariable {
- public:
-  ScopedVariable(const char* name, const char* value) : name_(name) { setenv(name, value, 1); }
-  ScopedVariable(const ScopedVariable&) = delete;
-  ScopedVariable& operator=(const ScopedVariable&) = delete;
-  ~ScopedVariable() { unsetenv(name_); }
-
- private:
-  const char* name_;
-};
-
 // A daemon, and a client of it.
 class WithDaemon {
  protected:

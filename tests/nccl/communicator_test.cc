@@ -89,12 +89,38 @@ TEST_P(Nccl, WhatSpansNodesIsRefused) {
   EXPECT_TRUE(
       Gave(ncclCommInitRank(&comm, 2, remote, 1), ncclInvalidUsage, "made on another node"));
   EXPECT_TRUE(Gave(ncclCommInitRank(&comm, 73, NewId(), 0), ncclInvalidUsage, "serves one node"));
-  setenv("SLURM_STEP_NUM_TASKS", "4", 1);
-  setenv("SLURM_STEP_TASKS_PER_NODE", "2(x2)", 1);
-  EXPECT_TRUE(Gave(ncclCommInitRank(&comm, 4, NewId(), 0), ncclInvalidUsage, "4 ranks span nodes"));
+  const ScopedVariable tasks("SLURM_STEP_NUM_TASKS", "16");
+  const ScopedVariable placement("SLURM_STEP_TASKS_PER_NODE", "8(x2)");
+  EXPECT_TRUE(
+      Gave(ncclCommInitRank(&comm, 16, NewId(), 0), ncclInvalidUsage, "16 ranks span nodes"));
   EXPECT_EQ(ncclCommInitRank(Kept(), 1, NewId(), 0), ncclSuccess);
-  unsetenv("SLURM_STEP_NUM_TASKS");
-  unsetenv("SLURM_STEP_TASKS_PER_NODE");
+}
+
+TEST_P(Nccl, ANodesOnlyTaskMayHaveAsManyRanksAsTheJobHasNodes) {
+  const ScopedVariable tasks("SLURM_STEP_NUM_TASKS", "3");
+  const ScopedVariable placement("SLURM_STEP_TASKS_PER_NODE", "1(x3)");
+  const ncclUniqueId id = NewId();
+  EXPECT_EQ(InGroup([&] {
+              for (int rank = 0; rank < 3; ++rank) ncclCommInitRank(Kept(), 3, id, rank);
+            }),
+            ncclSuccess);
+}
+
+TEST_P(Nccl, WithACommIdEveryRankMakesTheSameId) {
+  ncclUniqueId id{};
+  {
+    const ScopedVariable address("NCCL_COMM_ID", "head");
+    EXPECT_TRUE(Refused(ncclGetUniqueId(&id), "NCCL_COMM_ID is \"head\": use HOST:PORT"));
+  }
+  const ScopedVariable address("NCCL_COMM_ID", "head:29500");
+  // The address serves again while its first communicator lives.
+  for (int round = 0; round < 2; ++round) {
+    ncclComm_t* comms[] = {Kept(), Kept()};
+    Check(InGroup([&] {
+      for (int rank = 0; rank < 2; ++rank) Check(ncclCommInitRank(comms[rank], 2, NewId(), rank));
+    }));
+    EXPECT_EQ(PlaceIn(*comms[1]), std::pair(1, 2));
+  }
 }
 
 TEST_P(Nccl, ANonBlockingOneIsInProgressUntilAllHaveCome) {

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <cstdlib>
 #include <functional>
 #include <map>
 #include <memory>
@@ -25,6 +26,18 @@ std::string ReadFile(const std::string& path);
 size_t CountDescriptors(pid_t pid);
 // How many of the process's mappings have `label` in their name.
 size_t CountMappings(pid_t pid, const std::string& label);
+
+// Sets an environment variable that is otherwise unset.
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const char* value) : name_(name) { setenv(name, value, 1); }
+  ScopedVariable(const ScopedVariable&) = delete;
+  ScopedVariable& operator=(const ScopedVariable&) = delete;
+  ~ScopedVariable() { unsetenv(name_); }
+
+ private:
+  const char* name_;
+};
 
 class TempDir {
  public:
