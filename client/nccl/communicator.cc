@@ -9,8 +9,7 @@
 namespace symm::nccl {
 namespace {
 
-// NCCL's own waits never end, and its programs have watchdogs that must get their turn first.
-constexpr std::chrono::minutes kDefaultTimeout{30};
+constexpr std::chrono::microseconds kPollInterval{100};
 constexpr int kFirstOwnOp = 5;
 
 // Differs between communicators, so that one does not take another's.
@@ -28,7 +27,8 @@ void Communicator::EndSetUp(const std::optional<Failure>& failure) {
 }
 
 void Communicator::Adopt(Group group) {
-  if (!env::Get(env::kTimeout).has_value()) group.SetTimeout(kDefaultTimeout);
+  if (!env::Get(env::kTimeout).has_value())
+    ThrowIfFailed(symm_group_set_timeout(group.get(), SYMM_NO_DEADLINE));
   const std::scoped_lock lock(mutex_);
   if (left_) return group.Abort();
   info_ = group.info();
@@ -43,7 +43,7 @@ NcclResult Communicator::State() const {
   if (set_ups_ > 0) return kNcclInProgress;
   if (!created_ || left_ || revoked_) return kNcclSuccess;
   try {
-    ThrowIfFailed((expects_losses_ ? symm_group_check : symm_group_check_ranks)(group_, nullptr));
+    ThrowIfFailed(symm_group_check(group_, nullptr));
     return kNcclSuccess;
   } catch (const Exception&) {
     return Report(Caught());
@@ -71,33 +71,48 @@ bool Communicator::Idle() const {
   return idle != 0;
 }
 
+bool Communicator::HasFailed() const {
+  int32_t failed = 0;
+  if (created_) symm_group_has_failed(group_, &failed);
+  return failed != 0;
+}
+
+// Nothing shows whether an unordered replay has ended.
+bool Communicator::MayBeRunning() const { return !config_.orders_replays || HasFailed() || !Idle(); }
+
 void Communicator::Finalize() {
-  closed_ = expects_losses_ = true;
-  while (!Idle()) std::this_thread::sleep_for(std::chrono::microseconds(100));
-  if (!revoked_) ThrowIfFailed(symm_group_check(group_, nullptr));
+  closed_ = true;
+  while (!Idle() && !HasFailed()) std::this_thread::sleep_for(kPollInterval);
+  if (config_.blocking && !revoked_) ThrowIfFailed(symm_group_check(group_, nullptr));
 }
 
 void Communicator::Revoke() {
   revoked_ = closed_ = true;
-  if (!Idle()) symm_group_abort(group_);
-  while (!Idle()) std::this_thread::sleep_for(std::chrono::microseconds(100));
+  if (MayBeRunning()) symm_group_abort(group_);
+  while (!Idle()) std::this_thread::sleep_for(kPollInterval);
 }
 
 void Communicator::Interrupt() {
-  if (created_ && (set_ups_ > 0 || !Idle())) symm_group_abort(group_);
+  if (created_ && (set_ups_ > 0 || MayBeRunning())) symm_group_abort(group_);
 }
 
-void Communicator::Leave() {
+std::optional<Failure> Communicator::Leave() {
   std::unique_lock lock(mutex_);
-  if (std::exchange(left_, true) || !created_) return;
+  if (std::exchange(left_, true) || !created_) return std::nullopt;
   closed_ = true;
   symmetric_windows_.clear();
   auto registrations = std::exchange(registrations_, {});
   lock.unlock();
   registrations.clear();
-  // The rank is given up whatever the result, and a daemon that has gone needs no telling.
-  symm_group_leave(group_);
+  std::optional<Failure> unheard;
+  try {
+    ThrowIfFailed(symm_group_leave(group_));
+  } catch (const Exception& error) {
+    // The rank is given up whatever the result, and a daemon that has gone needs no telling.
+    if (error.result() != SYMM_ERROR_UNAVAILABLE) unheard = Caught();
+  }
   symm_stream_destroy(device_, own_stream_);
+  return unheard;
 }
 
 std::string Communicator::NameOfNext(const std::string& purpose) const {

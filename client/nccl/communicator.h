@@ -44,7 +44,8 @@ class Communicator {
   void EndSetUp(const std::optional<Failure>& failure);
   void Adopt(Group group);
 
-  // For ncclCommGetAsyncError. A failure becomes the last error.
+  // For ncclCommGetAsyncError. A failure becomes the last error. A rank that has gone is one only
+  // once a call needs it: it may have finished.
   NcclResult State() const;
   // Throws unless it has been created. The next three need that.
   void CheckCreated() const;
@@ -55,19 +56,20 @@ class Communicator {
   // Also throws once it has been finalised or revoked.
   void CheckOpen() const;
 
-  // Refuses new calls, and waits for those issued.
+  // Refuses new calls, and waits for those issued, or for one to fail. If the communicator blocks,
+  // that failure is thrown.
   void Finalize();
   // Refuses new calls, and ends those issued. Their failure is no longer reported.
   void Revoke();
-  // From now on the death of a rank that no call needs is no error.
-  void ExpectLosses() { expects_losses_ = true; }
-  bool expects_losses() const { return expects_losses_; }
   bool Idle() const;
-  // Ends its waits at once. That fails the group, so it is not done to an idle rank: many programs
-  // abort where others would destroy.
+  // Unlike State, this does not count as telling the program.
+  bool HasFailed() const;
+  // Ends its waits at once, and lets the stream of a failed call go on. That fails the group, so it
+  // is not done to an idle rank: many programs abort where others would destroy.
   void Interrupt();
-  // Waits for its calls, and gives up the rank and its windows.
-  void Leave();
+  // Waits for its calls, and gives up the rank and its windows. Gives a failure that the program
+  // has not heard of.
+  std::optional<Failure> Leave();
 
   // A name on which the ranks agree if they have made as many communicators for that purpose.
   std::string NameOfNext(const std::string& purpose) const;
@@ -86,6 +88,8 @@ class Communicator {
   std::optional<symm_operand_t> InWindow(const void* data, size_t bytes) const;
 
  private:
+  bool MayBeRunning() const;
+
   const int device_;
   const Config config_;
   // Constant once created_. Leave gives up the two handles, whoever still holds this object.
@@ -96,7 +100,6 @@ class Communicator {
   std::atomic<bool> created_{false};
   std::atomic<bool> closed_{false};
   std::atomic<bool> revoked_{false};
-  std::atomic<bool> expects_losses_{false};
   std::atomic<int> set_ups_{0};
 
   mutable std::mutex mutex_;  // Guards the rest.

@@ -82,7 +82,7 @@ Config ReadConfig(const void* given, Config otherwise) {
   return {Variable(env::kNcclBlocking, 0, 1, config.blocking ? 1 : 0) != 0,
           static_cast<uint32_t>(
               Variable(env::kNcclMaxBlocks, 1, INT_MAX, static_cast<int>(config.max_blocks))),
-          Variable(env::kNcclTrap, 0, 1, 0) != 0};
+          Variable(env::kNcclTrap, 0, 1, 0) != 0, Variable(env::kNcclGraphMixing, 0, 1, 1) != 0};
 }
 
 CallConfig ReadCallConfig(const void* given) {

@@ -9,6 +9,7 @@ struct Config {
   bool blocking = true;
   uint32_t max_blocks = 0;
   bool traps = false;
+  bool orders_replays = true;
 };
 
 // Of an ncclConfig_t, or `otherwise` for NULL. The environment overrides both, as in NCCL.

@@ -8,6 +8,7 @@
 #include "client/nccl/entries.h"
 #include "client/nccl/process.h"
 #include "client/nccl/unique_id.h"
+#include "platform/environment.h"
 
 namespace symm::nccl {
 namespace {
@@ -45,13 +46,17 @@ struct Seat {
 
 NcclResult Join(void** made, const Seat& seat, const Config& config,
                 const std::shared_ptr<Communicator>& parent = nullptr) {
-  const GroupOptions options{.name = seat.name,
-                             .rank = seat.rank,
-                             .size = seat.size,
-                             .device = seat.device,
-                             .max_blocks = config.max_blocks,
-                             .flags = uint32_t{SYMM_GROUP_ORDER_REPLAYS} |
-                                      (config.traps ? SYMM_GROUP_TRAP_ON_FAILURE : 0)};
+  GroupOptions options{.name = seat.name,
+                       .rank = seat.rank,
+                       .size = seat.size,
+                       .device = seat.device,
+                       .max_blocks = config.max_blocks};
+  options.flags |= SYMM_GROUP_HOLD_UNTIL_ABORT;
+  if (config.traps) options.flags |= SYMM_GROUP_TRAP_ON_FAILURE;
+  if (!config.orders_replays) options.flags |= SYMM_GROUP_UNORDERED_REPLAYS;
+  // NCCL waits for a late rank however long it takes. One on another node would never come, though.
+  if (!env::Get(env::kTimeout).has_value() && !MaySpanNodes(seat.size))
+    options.timeout = std::chrono::days(365);
   return Create(made, seat.device, config, parent,
                 [options] { return TheClient().StartJoin(options); });
 }
@@ -164,8 +169,7 @@ NcclResult CommShrink(void* comm, const int* ranks, int count, void** made, cons
       !excluded.contains(culprit)) {
     Throw(kNcclRemoteError, "%s: exclude it too", symm_last_error());
   }
-  parent->ExpectLosses();
-  if (flags == kAbort) parent->Revoke();
+  if (flags == kAbort || parent->HasFailed()) parent->Revoke();
   const auto before =
       static_cast<int>(std::distance(excluded.begin(), excluded.lower_bound(info.rank)));
   return Join(made,

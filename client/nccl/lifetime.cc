@@ -53,8 +53,8 @@ NcclResult CommGetAsyncError(void* comm, NcclResult* state) {
 NcclResult CommFinalize(void* comm) {
   if (comm == nullptr) return kNcclSuccess;
   const auto communicator = FindCommunicator(comm);
-  // PyTorch finalises the parent of a shrink, even one that the shrink has aborted.
-  if (!communicator->expects_losses()) communicator->CheckOpen();
+  // PyTorch finalises the parent of a shrink, even one that the shrink has revoked.
+  communicator->CheckCreated();
   return Defer(communicator, [communicator] { communicator->Finalize(); });
 }
 
@@ -67,25 +67,32 @@ NcclResult CommRevoke(void* comm, int flags) {
 
 namespace {
 
+enum class Ending : uint8_t { kDestroy, kAbort };
+
 // The handle lasts while it waits, so that another thread can abort it.
-NcclResult Destroy(void* comm, const std::shared_ptr<Communicator>& communicator) {
-  const auto destroy = [=] {
-    communicator->Leave();
+NcclResult End(void* comm, const std::shared_ptr<Communicator>& communicator, Ending ending) {
+  const auto leave = [=] {
+    std::optional<Failure> unheard = communicator->Leave();
     Withdraw(comm);
+    return unheard;
+  };
+  const auto finish = [=] {
+    const std::optional<Failure> unheard = leave();
+    if (unheard.has_value() && ending == Ending::kDestroy) throw *unheard;
   };
   // An error handler may never end the group that failed.
   if (Batch::OfThisThread().spoiled()) {
-    destroy();
+    finish();
     return kNcclSuccess;
   }
   return Batch::OfThisThread().Add(
-      SetUp{{communicator}, true, [=] { return SetUp::Finish(destroy); }, destroy});
+      SetUp{{communicator}, true, [=] { return SetUp::Finish(finish); }, leave});
 }
 
 }  // namespace
 
 NcclResult CommDestroy(void* comm) {
-  return comm == nullptr ? kNcclSuccess : Destroy(comm, FindCommunicator(comm));
+  return comm == nullptr ? kNcclSuccess : End(comm, FindCommunicator(comm), Ending::kDestroy);
 }
 
 // Once interrupted, another thread's destroy may withdraw the handle: so it is looked up only once.
@@ -93,7 +100,7 @@ NcclResult CommAbort(void* comm) {
   if (comm == nullptr) return kNcclSuccess;
   const auto communicator = FindCommunicator(comm);
   communicator->Interrupt();
-  return Destroy(comm, communicator);
+  return End(comm, communicator, Ending::kAbort);
 }
 
 }  // namespace symm::nccl

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 
 #include "platform/cuda_driver.h"
@@ -15,11 +17,21 @@ HandleTable<Communicator>& Communicators() {
   return *table;
 }
 
-// Many programs destroy nothing, and their peers must not take a clean exit for a death.
+// Many programs destroy nothing. Their peers must not take a clean exit for a death, and a failed
+// call must not go unmentioned, or keep its kernel running into the driver's own clean-up.
 void LeaveAtExit(int status, void* pid) {
-  if (status != 0 || getpid() != reinterpret_cast<intptr_t>(pid)) return;
-  for (const auto& communicator : Communicators().All()) {
-    if (communicator->Idle()) communicator->Leave();
+  if (getpid() != reinterpret_cast<intptr_t>(pid)) return;
+  const auto communicators = Communicators().All();
+  bool failed = false;
+  for (const auto& communicator : communicators) {
+    if (!communicator->HasFailed() || communicator->State() == kNcclSuccess) continue;
+    absl::FPrintF(stderr, "%s\n", LastError());
+    failed = true;
+  }
+  // The others' calls may wait for ranks that the failure has stopped, and leaving for those calls.
+  if (failed) std::ranges::for_each(communicators, &Communicator::Interrupt);
+  for (const auto& communicator : communicators) {
+    if (communicator->HasFailed() || (status == 0 && communicator->Idle())) communicator->Leave();
   }
 }
 
