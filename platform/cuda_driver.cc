@@ -103,4 +103,22 @@ std::optional<CUdevice> CudaDriver::FindDevice(const std::string& uuid) const {
   return std::nullopt;
 }
 
+absl::StatusOr<PrimaryContext> PrimaryContext::Retain(const CudaDriver& cuda, CUdevice device) {
+  PrimaryContext primary{cuda, device};
+  SYMM_RETURN_IF_ERROR(SYMM_CU(cuda, cuDevicePrimaryCtxRetain, &primary.context, device));
+  SYMM_RETURN_IF_ERROR(SYMM_CU(cuda, cuCtxGetId, primary.context, &primary.id));
+  return primary;
+}
+
+// A context that has faulted may refuse to answer, and still has its objects.
+bool PrimaryContext::WasReset() const {
+  unsigned flags = 0;
+  int active = 1;
+  cuda.cuDevicePrimaryCtxGetState(device, &flags, &active);
+  if (active == 0) return true;
+  auto now = id;
+  const CUresult result = cuda.cuCtxGetId(context, &now);
+  return result == CUDA_ERROR_CONTEXT_IS_DESTROYED || (result == CUDA_SUCCESS && now != id);
+}
+
 }  // namespace symm

@@ -16,6 +16,7 @@
   X(cuDeviceGetUuid) X(cuDeviceCanAccessPeer) X(cuDeviceGetP2PAttribute) X(cuCtxEnablePeerAccess) \
   X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxGetState)          \
   X(cuCtxGetCurrent) X(cuCtxSetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent)                    \
+  X(cuDevicePrimaryCtxReset)                                                                      \
   X(cuModuleLoadData) X(cuModuleGetFunction) X(cuFuncLoad) X(cuLaunchKernelEx)                    \
   X(cuMemGetAllocationGranularity) X(cuMemCreate) X(cuMemRelease)                                 \
   X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle)                               \
@@ -32,7 +33,7 @@
   X(cuStreamGetId) X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuStreamGetCaptureInfo)        \
   X(cuStreamUpdateCaptureDependencies) X(cuThreadExchangeStreamCaptureMode)                       \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize)       \
-  X(cuEventElapsedTime) X(cuStreamIsCapturing) X(cuCtxGetDevice)                                  \
+  X(cuEventElapsedTime) X(cuStreamIsCapturing) X(cuCtxGetDevice) X(cuCtxGetId)                    \
   X(cuGraphAddEventRecordNode) X(cuGraphAddDependencies) X(cuGraphRemoveDependencies)             \
   X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)
 // clang-format on
@@ -61,6 +62,21 @@ struct CudaDriver {
 #define SYMM_DECLARE(name) decltype(&::name) name = nullptr;
   SYMM_CUDA_FUNCTIONS(SYMM_DECLARE)
 #undef SYMM_DECLARE
+};
+
+// One life of a device's primary context. cudaDeviceReset ends it, and with it the context's
+// streams, events and modules, whose handles then crash the driver. The next life has the same
+// CUcontext, and another ID.
+struct PrimaryContext {
+  // It is never released.
+  static absl::StatusOr<PrimaryContext> Retain(const CudaDriver& cuda, CUdevice device);
+
+  bool WasReset() const;
+
+  const CudaDriver& cuda;
+  CUdevice device = 0;
+  CUcontext context = nullptr;
+  unsigned long long id = 0;  // NOLINT(google-runtime-int): the driver's type.
 };
 
 // Makes a context current for a scope. A failure shows in the driver call that follows.

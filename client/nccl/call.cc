@@ -50,13 +50,13 @@ symm_result_t LaunchCollective(const Call& call, symm_stream_t stream) {
   std::optional<StagedCopy> staged;
   auto [in, out] = OperandsOf(call);
   if (call.kind == Kind::kAllToAll && call.input == call.output) {
-    const symm_group_info_t& info = call.communicator->info();
-    in = symm_in_memory(
-        staged.emplace(info.device, call.input, call.bytes * info.size, stream).data());
+    staged.emplace(call.communicator->context().primary(), call.input,
+                   call.bytes * call.communicator->info().size, stream);
+    in = symm_in_memory(staged->data());
   }
-  const symm_call_options_t options{sizeof(options), SYMM_ALGORITHM_AUTO,
-                                    std::min(call.config.max_blocks, call.communicator->info().max_blocks),
-                                    0};
+  const symm_call_options_t options{
+      sizeof(options), SYMM_ALGORITHM_AUTO,
+      std::min(call.config.max_blocks, call.communicator->info().max_blocks), 0};
   switch (call.kind) {
     case Kind::kAllReduce:
       return symm_all_reduce_operands(group, in, out, call.count, call.type, call.reduction,

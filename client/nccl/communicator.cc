@@ -32,6 +32,7 @@ void Communicator::Adopt(Group group) {
   const std::scoped_lock lock(mutex_);
   if (left_) return group.Abort();
   info_ = group.info();
+  context_.emplace(device_);
   ThrowIfFailed(symm_stream_create(device_, &own_stream_));
   group_ = group.release();
   created_ = true;
@@ -78,7 +79,9 @@ bool Communicator::HasFailed() const {
 }
 
 // Nothing shows whether an unordered replay has ended.
-bool Communicator::MayBeRunning() const { return !config_.orders_replays || HasFailed() || !Idle(); }
+bool Communicator::MayBeRunning() const {
+  return !config_.orders_replays || HasFailed() || !Idle();
+}
 
 void Communicator::Finalize() {
   closed_ = true;
@@ -111,7 +114,7 @@ std::optional<Failure> Communicator::Leave() {
     // The rank is given up whatever the result, and a daemon that has gone needs no telling.
     if (error.result() != SYMM_ERROR_UNAVAILABLE) unheard = Caught();
   }
-  symm_stream_destroy(device_, own_stream_);
+  if (!context_->primary().WasReset()) symm_stream_destroy(device_, own_stream_);
   return unheard;
 }
 
@@ -164,14 +167,14 @@ std::shared_ptr<Registration> Communicator::Find(const void* handle) const {
   return found->second;
 }
 
-void Communicator::SetWindow(const void* handle, Window window) {
+void Communicator::SetWindow(const void* handle, std::shared_ptr<Window> window) {
   const std::scoped_lock lock(mutex_);
   const auto found = registrations_.find(handle);
   if (found == registrations_.end()) return;
   found->second->window = std::move(window);
   if (!found->second->symmetric) return;
   // Rendezvous may end in any order, and every rank must find the same one of two that overlap.
-  const auto number = [](const Registration* each) { return each->window.info().number; };
+  const auto number = [](const Registration* each) { return each->window->info().number; };
   const Registration* added = found->second.get();
   symmetric_windows_.insert(std::ranges::upper_bound(symmetric_windows_, number(added), {}, number),
                             added);
@@ -191,7 +194,7 @@ std::optional<symm_operand_t> Communicator::InWindow(const void* data, size_t by
     const uint64_t offset =
         reinterpret_cast<uint64_t>(data) - reinterpret_cast<uint64_t>(each->data);
     if (offset < each->bytes && bytes <= each->bytes - offset)
-      return symm_in_window(each->window.get(), offset);
+      return symm_in_window(each->window->get(), offset);
   }
   return std::nullopt;
 }

@@ -10,6 +10,7 @@
 
 #include "client/nccl/config.h"
 #include "client/nccl/errors.h"
+#include "client/nccl/gpu_context.h"
 
 namespace symm::nccl {
 
@@ -26,8 +27,8 @@ struct Registration {
   bool symmetric = false;  // Whether the program promises the same offsets on every rank.
   // These are a window's. The first is from ncclMemAlloc; the second is for any other range.
   std::shared_ptr<const Buffer> allocation = nullptr;
-  Buffer registered{nullptr};
-  Window window{nullptr};
+  std::shared_ptr<Buffer> registered = nullptr;
+  std::shared_ptr<Window> window = nullptr;  // Null if calls on the range are staged.
 };
 
 // One rank of a group. It exists before the group does, so that a program can ask how its creation
@@ -47,10 +48,11 @@ class Communicator {
   // For ncclCommGetAsyncError. A failure becomes the last error. A rank that has gone is one only
   // once a call needs it: it may have finished.
   NcclResult State() const;
-  // Throws unless it has been created. The next three need that.
+  // Throws unless it has been created. The next four need that.
   void CheckCreated() const;
   const symm_group_info_t& info() const { return info_; }
   symm_group_t* group() const { return group_; }
+  const GpuContext& context() const { return *context_; }
   // For when ranks that share a GPU must not share a stream.
   symm_stream_t own_stream() const { return own_stream_; }
   // Also throws once it has been finalised or revoked.
@@ -81,7 +83,7 @@ class Communicator {
 
   void* Add(Registration registration);
   std::shared_ptr<Registration> Find(const void* handle) const;
-  void SetWindow(const void* handle, Window window);
+  void SetWindow(const void* handle, std::shared_ptr<Window> window);
   // Null if there is none.
   std::shared_ptr<Registration> Take(const void* handle);
   // The range's place in a symmetric window, if it is within one.
@@ -96,6 +98,7 @@ class Communicator {
   symm_group_info_t info_{};
   symm_group_t* group_ = nullptr;
   symm_stream_t own_stream_ = nullptr;
+  std::optional<GpuContext> context_;
 
   std::atomic<bool> created_{false};
   std::atomic<bool> closed_{false};

@@ -78,6 +78,7 @@ NcclResult End(void* comm, const std::shared_ptr<Communicator>& communicator, En
   };
   const auto finish = [=] {
     const std::optional<Failure> unheard = leave();
+    SettleIfUnused();
     if (unheard.has_value() && ending == Ending::kDestroy) throw *unheard;
   };
   // An error handler may never end the group that failed.

@@ -15,10 +15,10 @@ class Allocations {
     return *allocations;
   }
 
-  void* Add(Buffer buffer) {
-    void* data = buffer.data();
+  void* Add(std::shared_ptr<const Buffer> buffer) {
+    void* data = buffer->data();
     const std::scoped_lock lock(mutex_);
-    buffers_.emplace(data, std::make_shared<Buffer>(std::move(buffer)));
+    buffers_.emplace(data, std::move(buffer));
     return data;
   }
 
@@ -48,13 +48,44 @@ Registration RangeOf(void* data, size_t bytes) {
   return {static_cast<std::byte*>(data), bytes};
 }
 
+// A range that spans several mappings cannot be one of symm's windows. Its rank still has to meet
+// the others, and does so with an empty buffer.
+std::shared_ptr<Buffer> BufferToOffer(const Communicator& communicator, const Registration& range) {
+  constexpr size_t kAlignment = 16;
+  const auto part = [&](size_t offset, size_t bytes) {
+    return communicator.context().Own(
+        TheClient().Register(communicator.device(), range.data + offset, bytes));
+  };
+  try {
+    return part(0, range.bytes);
+  } catch (const Exception& error) {
+    if (error.result() != SYMM_ERROR_INVALID_ARGUMENT) throw;
+  }
+  // These throw unless the range starts and ends in the device's memory.
+  part(0, 1);
+  part((range.bytes - 1) / kAlignment * kAlignment, 1);
+  return communicator.context().Own(TheClient().Allocate(communicator.device(), 0));
+}
+
+// NCCL lets ranks register different sizes. symm's windows do not, so every rank then gets null,
+// and stages the calls on its range as on any memory.
+std::shared_ptr<Window> WindowIfAlike(const Communicator& communicator, PendingWindow& pending) {
+  try {
+    std::shared_ptr<Window> window = communicator.context().Own(pending.Finish());
+    return window->info().bytes != 0 ? window : nullptr;
+  } catch (const Exception& error) {
+    if (error.result() != SYMM_ERROR_MISMATCH || communicator.HasFailed()) throw;
+    return nullptr;
+  }
+}
+
 // Peers should have closed cudaMalloc memory before the program frees it. But in NCCL they need not
 // deregister at the same time, so they get only a moment.
-void LetPeersClose(Buffer& registered) {
+void LetPeersClose(Buffer* registered) {
   constexpr std::chrono::milliseconds kPatience{250};
-  if (registered.get() == nullptr || registered.info().handle != SYMM_HANDLE_LEGACY_IPC) return;
+  if (registered == nullptr || registered->info().handle != SYMM_HANDLE_LEGACY_IPC) return;
   try {
-    registered.Unregister(kPatience);
+    registered->Unregister(kPatience);
   } catch (const Exception& error) {
     if (error.result() != SYMM_ERROR_TIMEOUT) throw;
   }
@@ -66,12 +97,15 @@ NcclResult MemAlloc(void** data, size_t bytes) {
   Out(data) = nullptr;
   if (bytes == 0) return kNcclSuccess;
   const int device = CurrentDevice();
-  *data = Allocations::Get().Add(TheClient().Allocate(device, bytes, SYMM_BUFFER_MULTICAST));
+  *data = Allocations::Get().Add(
+      GpuContext(device).Own(TheClient().Allocate(device, bytes, SYMM_BUFFER_MULTICAST)));
   return kNcclSuccess;
 }
 
 NcclResult MemFree(void* data) {
-  if (data != nullptr) Allocations::Get().Take(data);
+  if (data == nullptr) return kNcclSuccess;
+  Allocations::Get().Take(data);
+  SettleIfUnused();
   return kNcclSuccess;
 }
 
@@ -107,14 +141,17 @@ NcclResult CommWindowRegister(void* comm, void* data, size_t bytes, void** made,
   // Only a whole allocation can have multicast.
   const bool whole = range.allocation != nullptr && range.allocation->data() == data &&
                      range.allocation->info().bytes == bytes;
-  if (!whole) range.registered = TheClient().Register(communicator->device(), data, bytes);
-  symm_buffer_t* buffer = whole ? range.allocation->get() : range.registered.get();
+  if (!whole) range.registered = BufferToOffer(*communicator, range);
+  symm_buffer_t* buffer = whole ? range.allocation->get() : range.registered->get();
 
   void* handle = *made = communicator->Add(std::move(range));
-  const auto start = [=] {
-    return Finishing(PendingWindow(detail::Make<symm_pending_window_t>(
-                         symm_window_rendezvous_start, communicator->group(), buffer, "nccl")),
-                     [=](Window window) { communicator->SetWindow(handle, std::move(window)); });
+  const auto start = [=]() -> SetUp::Finish {
+    const auto pending = std::make_shared<PendingWindow>(detail::Make<symm_pending_window_t>(
+        symm_window_rendezvous_start, communicator->group(), buffer, "nccl"));
+    return [=] {
+      if (auto window = WindowIfAlike(*communicator, *pending))
+        communicator->SetWindow(handle, std::move(window));
+    };
   };
   const auto undo = [=] {
     *made = nullptr;
@@ -131,8 +168,10 @@ NcclResult CommWindowDeregister(void* comm, void* window) {
   const auto start = [=]() -> SetUp::Finish {
     const std::shared_ptr<Registration> range = communicator->Take(window);
     Require(range != nullptr, "the window is deregistered twice");
-    range->window = Window(nullptr);
-    return [range] { LetPeersClose(range->registered); };
+    range->window = nullptr;
+    return [=] {
+      if (!communicator->HasFailed()) LetPeersClose(range->registered.get());
+    };
   };
   return Batch::OfThisThread().Add(SetUp{{}, true, start});
 }

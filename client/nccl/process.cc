@@ -65,4 +65,8 @@ std::shared_ptr<Communicator> FindCommunicator(const void* handle) {
 
 void Withdraw(const void* handle) { Communicators().Take(handle).IgnoreError(); }
 
+void SettleIfUnused() {
+  if (Communicators().All().empty()) symm_client_synchronize(TheClient().get());
+}
+
 }  // namespace symm::nccl

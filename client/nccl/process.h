@@ -15,5 +15,9 @@ int CurrentDevice();
 void* Publish(std::shared_ptr<Communicator> communicator);
 std::shared_ptr<Communicator> FindCommunicator(const void* handle);
 void Withdraw(const void* handle);
+// Once no communicator is left, waits until symm's threads have given back what was freed. The
+// program's next call may be cudaDeviceReset, which no other thread's use of the device may
+// overlap.
+void SettleIfUnused();
 
 }  // namespace symm::nccl

@@ -81,7 +81,10 @@ void OrderStreams(const std::vector<Lane>& lanes, bool before) {
 
 // Once part of a group has gone, peers would wait for the rest.
 Failure GiveUp(std::span<const Step> rest, const Failure& cause) {
-  for (const Step& step : rest) symm_group_abort(step.lane->communicator->group());
+  for (const Step& step : rest) {
+    const Communicator& communicator = *step.lane->communicator;
+    if (!communicator.HasFailed()) symm_group_abort(communicator.group());
+  }
   return {cause.result() == kNcclInvalidArgument ? kNcclInvalidUsage : cause.result(),
           absl::StrFormat("%s; earlier calls of the group had been launched, so its communicators "
                           "have been aborted",

@@ -4,11 +4,9 @@
 
 namespace symm::nccl {
 
-// The communicator has loaded the driver, and keeps the context retained.
-StagedCopy::StagedCopy(int device, const void* from, size_t bytes, symm_stream_t stream)
-    : cuda_(**CudaDriver::Load()), stream_(static_cast<CUstream>(stream)) {
-  if (cuda_.cuDevicePrimaryCtxRetain(&context_, device) == CUDA_SUCCESS)
-    cuda_.cuDevicePrimaryCtxRelease(device);
+StagedCopy::StagedCopy(const PrimaryContext& primary, const void* from, size_t bytes,
+                       symm_stream_t stream)
+    : cuda_(primary.cuda), context_(primary.context), stream_(static_cast<CUstream>(stream)) {
   const ScopedContext scope(cuda_, context_);
   absl::Status status = SYMM_CU(cuda_, cuMemAllocAsync, &address_, bytes, stream_);
   if (status.ok())

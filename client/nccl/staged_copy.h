@@ -10,7 +10,7 @@ namespace symm::nccl {
 // result for such a call, but accepts it, and its benchmarks make some.
 class StagedCopy {
  public:
-  StagedCopy(int device, const void* from, size_t bytes, symm_stream_t stream);
+  StagedCopy(const PrimaryContext& primary, const void* from, size_t bytes, symm_stream_t stream);
   StagedCopy(const StagedCopy&) = delete;
   StagedCopy& operator=(const StagedCopy&) = delete;
   ~StagedCopy() { Free(); }
@@ -21,8 +21,8 @@ class StagedCopy {
   void Free() const;
 
   const CudaDriver& cuda_;
+  CUcontext context_;
   CUstream stream_;
-  CUcontext context_ = nullptr;
   CUdeviceptr address_ = 0;
 };
 

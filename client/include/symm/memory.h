@@ -51,6 +51,10 @@ SYMM_API symm_result_t symm_buffer_allocate(symm_client_t* client, int device, u
                                             uint32_t flags, symm_buffer_t** buffer);
 /* The memory stays until `stream` has passed this point and every rank has released its windows. */
 SYMM_API symm_result_t symm_buffer_free(symm_buffer_t* buffer, symm_stream_t stream);
+/* Waits for the streams on which the client's memory has been freed, and gives that memory back
+ * now, as a thread of symm's otherwise does soon. Call it after leaving the client's groups and
+ * before cudaDeviceReset, which no other thread's use of the device may overlap. */
+SYMM_API symm_result_t symm_client_synchronize(symm_client_t* client);
 SYMM_API symm_result_t symm_buffer_get_info(symm_buffer_t* buffer, symm_buffer_info_t* info);
 
 /* The first call with an `id`, for this client and device, allocates. Freeing the buffer keeps the

@@ -156,6 +156,14 @@ SYMM_API symm_result_t symm_buffer_free(symm_buffer_t* buffer, symm_stream_t str
   });
 }
 
+SYMM_API symm_result_t symm_client_synchronize(symm_client_t* client) {
+  return Enter([&] {
+    SYMM_ASSIGN_OR_RETURN(const auto session, AllHandles().clients.Find(client));
+    session->janitor().Settle();
+    return absl::OkStatus();
+  });
+}
+
 SYMM_API symm_result_t symm_buffer_get_info(symm_buffer_t* buffer, symm_buffer_info_t* info) {
   return Enter([&] {
     SYMM_ASSIGN_OR_RETURN(const auto object, AllHandles().buffers.Find(buffer));

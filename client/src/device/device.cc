@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <list>
 #include <map>
 #include <mutex>
 
@@ -23,20 +24,23 @@ absl::StatusOr<Device> OpenGpu(int ordinal) {
     return Invalid("device %d is out of range: use 0 to %d, or -1 for the host", ordinal,
                    count - 1);
   }
-  Gpu gpu{.cuda = **CudaDriver::Load()};
-  SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuDeviceGet, &gpu.device, ordinal));
-  SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuDeviceGetAttribute, &gpu.architecture,
-                               CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu.device));
-  if (gpu.architecture < 8) {
+  const CudaDriver& cuda = **CudaDriver::Load();
+  CUdevice device = 0;
+  int architecture = 0;
+  SYMM_RETURN_IF_ERROR(SYMM_CU(cuda, cuDeviceGet, &device, ordinal));
+  SYMM_RETURN_IF_ERROR(SYMM_CU(cuda, cuDeviceGetAttribute, &architecture,
+                               CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device));
+  if (architecture < 8) {
     return Error(absl::StatusCode::kUnimplemented,
                  "GPU %d has compute capability %d; symm needs 8.0 or later", ordinal,
-                 gpu.architecture);
+                 architecture);
   }
+  SYMM_ASSIGN_OR_RETURN(const PrimaryContext primary, PrimaryContext::Retain(cuda, device));
+  const Gpu gpu{primary, architecture};
   int multiprocessors = 0;
   SYMM_ASSIGN_OR_RETURN(std::string uuid, gpu.cuda.UuidOf(gpu.device));
   SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuDeviceGetAttribute, &multiprocessors,
                                CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu.device));
-  SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuDevicePrimaryCtxRetain, &gpu.context, gpu.device));
   int mps = 0;
   SYMM_RETURN_IF_ERROR(
       SYMM_CU(gpu.cuda, cuDeviceGetAttribute, &mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, gpu.device));
@@ -53,14 +57,14 @@ absl::StatusOr<Device*> Device::Open(int ordinal) {
   }
   // Never destroyed: the driver may be gone by the time static destructors run.
   static auto* const mutex = new std::mutex;
-  static auto* const devices = new std::map<int, Device>;
+  static auto* const devices = new std::map<int, std::list<Device>>;
   const std::scoped_lock lock(*mutex);
-  auto found = devices->find(ordinal);
-  if (found == devices->end()) {
+  std::list<Device>& lives = (*devices)[ordinal];
+  if (lives.empty() || lives.back().executor->WasReset()) {
     SYMM_ASSIGN_OR_RETURN(Device device, ordinal == kHost ? OpenHost() : OpenGpu(ordinal));
-    found = devices->emplace(ordinal, std::move(device)).first;
+    lives.push_back(std::move(device));
   }
-  return &found->second;
+  return &lives.back();
 }
 
 absl::StatusOr<int> Device::CountGpus() {

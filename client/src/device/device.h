@@ -12,8 +12,8 @@ namespace symm::client {
 struct Device {
   static constexpr int kHost = -1;
 
-  // The same object for the same ordinal, until the process ends. Opening a GPU retains its primary
-  // context and touches no other GPU.
+  // The same object for the same ordinal, until the GPU is reset. It lasts until the process ends.
+  // Opening a GPU retains its primary context and touches no other GPU.
   static absl::StatusOr<Device*> Open(int ordinal);
   // At least 1, or an error that says why there is none.
   static absl::StatusOr<int> CountGpus();

@@ -73,6 +73,8 @@ class Executor {
  public:
   virtual ~Executor() = default;
 
+  // Whether the program has reset the device, which has ended its streams and queues.
+  virtual bool WasReset() const { return false; }
   // Loads the kernels, so that a launch only launches.
   virtual absl::StatusOr<std::shared_ptr<Queue>> OpenQueue(std::shared_ptr<SharedMapping> status,
                                                            uint32_t max_blocks) = 0;

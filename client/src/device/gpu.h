@@ -7,11 +7,14 @@
 
 namespace symm::client {
 
-struct Gpu {
-  const CudaDriver& cuda;
-  CUdevice device = 0;
-  CUcontext context = nullptr;
+struct Gpu : PrimaryContext {
   int architecture = 0;  // The major compute capability.
+
+  // Like a fault, a reset leaves nothing running.
+  absl::Status CheckNotReset() const {
+    return WasReset() ? absl::DataLossError("the GPU has been reset: join a new group")
+                      : absl::OkStatus();
+  }
 };
 
 absl::StatusOr<std::unique_ptr<Memory>> NewGpuMemory(const Gpu& gpu);

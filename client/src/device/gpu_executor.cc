@@ -12,6 +12,8 @@ class GpuExecutor final : public Executor {
  public:
   explicit GpuExecutor(const Gpu& gpu) : gpu_(gpu), cuda_(gpu.cuda) {}
 
+  bool WasReset() const override { return gpu_.WasReset(); }
+
   absl::StatusOr<std::shared_ptr<Queue>> OpenQueue(std::shared_ptr<SharedMapping> status,
                                                    uint32_t /*max_blocks*/) override {
     SYMM_RETURN_IF_ERROR(Annotate(LoadKernels(), "load symm's kernels"));

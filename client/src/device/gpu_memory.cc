@@ -16,6 +16,9 @@ class GpuMemory final : public Memory {
 
   absl::Status Initialise() {
     const ScopedSetUp scope(cuda_, gpu_.context);
+    SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuDeviceGetAttribute, &has_rdma_,
+                                 CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+                                 gpu_.device));
     const CUmemAllocationProp properties = Properties(HandleChoice::kDescriptor);
     SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuMemGetAllocationGranularity, &granularity_, &properties,
                                  CU_MEM_ALLOC_GRANULARITY_RECOMMENDED));
@@ -90,6 +93,7 @@ class GpuMemory final : public Memory {
   }
 
   absl::Status Zero(uint64_t address, uint64_t bytes) override {
+    SYMM_RETURN_IF_ERROR(gpu_.CheckNotReset());
     const ScopedSetUp scope(cuda_, gpu_.context);
     SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuMemsetD8Async, address, 0, bytes, stream_));
     return SYMM_CU(cuda_, cuStreamSynchronize, stream_);
@@ -110,10 +114,12 @@ class GpuMemory final : public Memory {
             ? static_cast<CUmemAllocationHandleType>(HandleType(false) | HandleType(true))
             : HandleType(handles == HandleChoice::kFabric);
     properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, gpu_.device};
+    properties.allocFlags.gpuDirectRDMACapable = has_rdma_ != 0 ? 1 : 0;
     return properties;
   }
 
   absl::Status Copy(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+    SYMM_RETURN_IF_ERROR(gpu_.CheckNotReset());
     const ScopedSetUp scope(cuda_, gpu_.context);
     SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuMemcpyAsync, to, from, bytes, stream_));
     return SYMM_CU(cuda_, cuStreamSynchronize, stream_);
@@ -123,6 +129,7 @@ class GpuMemory final : public Memory {
   const CudaDriver& cuda_;
   size_t granularity_ = 0;
   int has_multicast_ = 0;
+  int has_rdma_ = 0;
   CUstream stream_ = nullptr;
   std::atomic<bool> fabric_works_{false};
 };

@@ -12,6 +12,7 @@ class EventFence final : public Fence {
   EventFence(const EventFence&) = delete;
   EventFence& operator=(const EventFence&) = delete;
   ~EventFence() override {
+    if (gpu_.WasReset()) return;
     const ScopedSetUp scope(gpu_.cuda, gpu_.context);
     gpu_.cuda.cuEventDestroy(event_);
   }
@@ -19,10 +20,12 @@ class EventFence final : public Fence {
   CUevent event() const { return event_; }
 
   bool Passed() override {
+    if (gpu_.WasReset()) return true;
     const ScopedSetUp scope(gpu_.cuda, gpu_.context);
     return gpu_.cuda.cuEventQuery(event_) != CUDA_ERROR_NOT_READY;
   }
   void Wait() override {
+    if (gpu_.WasReset()) return;
     const ScopedSetUp scope(gpu_.cuda, gpu_.context);
     gpu_.cuda.cuEventSynchronize(event_);
   }
@@ -68,8 +71,11 @@ absl::StatusOr<CaptureState> CaptureOf(const CudaDriver& cuda, CUstream stream) 
   const CUgraphNode* nodes = nullptr;
   const CUgraphEdgeData* edges = nullptr;
   size_t count = 0;
-  SYMM_RETURN_IF_ERROR(
-      SYMM_CU(cuda, cuStreamGetCaptureInfo, stream, &status, &id, &graph, &nodes, &edges, &count));
+  const CUresult result =
+      cuda.cuStreamGetCaptureInfo(stream, &status, &id, &graph, &nodes, &edges, &count);
+  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+    return Invalid("a blocking stream is being captured, which the null stream would break");
+  SYMM_RETURN_IF_ERROR(cuda.Check(result, "cuStreamGetCaptureInfo"));
   if (status == CU_STREAM_CAPTURE_STATUS_INVALIDATED) return Invalidated();
   if (status == CU_STREAM_CAPTURE_STATUS_NONE) return CaptureState();
   return CaptureState{true, id, graph, {nodes, count}};
@@ -78,6 +84,7 @@ absl::StatusOr<CaptureState> CaptureOf(const CudaDriver& cuda, CUstream stream) 
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Fence>> RecordFence(const Gpu& gpu, CUstream stream, CUevent also) {
+  SYMM_RETURN_IF_ERROR(gpu.CheckNotReset());
   const ScopedSetUp scope(gpu.cuda, gpu.context);
   const absl::StatusOr<CaptureState> capture = CaptureOf(gpu.cuda, stream);
   if (absl::IsInvalidArgument(capture.status())) return capture.status();
@@ -107,6 +114,7 @@ absl::StatusOr<std::shared_ptr<Queue>> GpuQueue::Open(const Gpu& gpu, const Kern
 }
 
 GpuQueue::~GpuQueue() {
+  if (gpu_.WasReset()) return;
   const ScopedSetUp scope(gpu_.cuda, gpu_.context);
   if (status_ != nullptr) gpu_.cuda.cuMemHostUnregister(status_->data());
   if (last_launch_ != nullptr) gpu_.cuda.cuEventDestroy(last_launch_);
@@ -280,6 +288,7 @@ void GpuQueue::LeaveReplaysUnordered() {
 }
 
 bool GpuQueue::Idle() {
+  if (gpu_.WasReset()) return true;
   // A launch may hold the lock for as long as the device's queue is full.
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock.owns_lock()) return false;
@@ -293,6 +302,7 @@ void GpuQueue::Close() {
     const std::scoped_lock lock(mutex_);
     closed_ = true;
   }
+  if (gpu_.WasReset()) return;
   const ScopedSetUp scope(gpu_.cuda, gpu_.context);
   gpu_.cuda.cuEventSynchronize(last_launch_);
   for (const auto& [id, fence] : unordered_) fence->Wait();

@@ -42,6 +42,13 @@ void Janitor::Sweep() {
   DropGarbage();
 }
 
+void Janitor::Settle() {
+  AwaitFences([](const Chore&) { return true; });
+  const std::scoped_lock lock(dropping_mutex_);
+  CollectPassed();
+  if (!paused()) DropGarbage();
+}
+
 void Janitor::Hurry() {
   const std::scoped_lock lock(mutex_);
   fresh_ = true;
@@ -49,13 +56,15 @@ void Janitor::Hurry() {
 }
 
 void Janitor::Drain(const Membership& membership) {
+  AwaitFences([&](const Chore& chore) { return chore.membership.get() == &membership; });
+}
+
+void Janitor::AwaitFences(absl::FunctionRef<bool(const Chore&)> wanted) {
   std::vector<std::shared_ptr<Fence>> fences;
   {
     const std::scoped_lock lock(mutex_);
     for (const Chore& chore : fenced_) {
-      if (chore.fence != nullptr && chore.membership.get() == &membership) {
-        fences.push_back(chore.fence);
-      }
+      if (chore.fence != nullptr && wanted(chore)) fences.push_back(chore.fence);
     }
   }
   for (const auto& fence : fences) fence->Wait();
@@ -99,7 +108,7 @@ void Janitor::Work(const std::stop_token& stop) {
     lock.unlock();
     CollectPassed();
     CollectRetired();
-    if (!paused()) DropGarbage();
+    if (const std::scoped_lock dropping(dropping_mutex_); !paused()) DropGarbage();
     lock.lock();
     // A round visits every chore that waits, so a round for each new one would be quadratic.
     changed_.wait_for(lock, stop, kRestPerChore * (fenced_.size() + retiring_.size()),

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <condition_variable>
 #include <list>
 #include <memory>
@@ -39,6 +41,9 @@ class Janitor {
   void Add(Chore chore);
   // Drops, on this thread, what needs no word from the daemon. For set-up calls.
   void Sweep();
+  // Waits for every fence, and then sweeps. Its own thread has nothing left to do on a device, but
+  // for windows that peers still hold.
+  void Settle();
   // Has its thread ask the daemon again now.
   void Hurry();
   // Waits for the fences of one member's released windows.
@@ -55,6 +60,7 @@ class Janitor {
   enum class Standing : uint8_t { kHeld, kAbandoned, kRetired };
 
   void Work(const std::stop_token& stop);
+  void AwaitFences(absl::FunctionRef<bool(const Chore&)> wanted);
   // Stops after `patience` fences that have not passed.
   void CollectPassed(size_t patience = SIZE_MAX);
   void CollectRetired();
@@ -63,7 +69,8 @@ class Janitor {
   void DropGarbage();
 
   Connection& connection_;
-  mutable std::mutex mutex_;  // Guards all but the thread.
+  std::mutex dropping_mutex_;  // Held by its thread while that drops garbage. Taken first.
+  mutable std::mutex mutex_;   // Guards all but the thread.
   std::condition_variable_any changed_;
   std::list<Chore> fenced_;
   std::list<Chore> dropping_;

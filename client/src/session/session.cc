@@ -18,7 +18,7 @@ absl::StatusOr<std::shared_ptr<const Allocation>> Session::Allocate(Device& devi
   std::shared_ptr<Pool> pool;
   {
     const std::scoped_lock lock(mutex_);
-    std::shared_ptr<Pool>& known = pools_[device.ordinal];
+    std::shared_ptr<Pool>& known = pools_[&device];
     if (known == nullptr) known = std::make_shared<Pool>(device, handles_);
     pool = known;
   }

@@ -47,7 +47,7 @@ class Session {
   const std::unique_ptr<Connection> connection_;
   const HandleChoice handles_;
   std::mutex mutex_;
-  std::map<int, std::shared_ptr<Pool>> pools_;  // Guarded by mutex_.
+  std::map<const Device*, std::shared_ptr<Pool>> pools_;  // Guarded by mutex_.
   PeerMappings mappings_;
   PersistentAllocations persistent_;
   RetainedBuffers retained_;

@@ -73,6 +73,9 @@ CUresult Describe(const Region* region, CUdeviceptr address, CUpointer_attribute
       return Answer(result, is(Kind::kManaged));
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
       return Answer(result, is(Kind::kAllocated));
+    case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
+      return Answer(result,
+                    is(Kind::kAllocated) || (on_gpu && region->object->header().rdma_capable));
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
       return Answer<const void*>(result, is(Kind::kPooled) ? region : nullptr);
     default:

@@ -8,18 +8,20 @@
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
+#include <cstdio>
 #include <cstring>
 #include <mutex>
 #include <thread>
 #include <vector>
 
 #include "platform/environment.h"
-#include "tests/support/simulated/driver.h"
+#include "tests/support/simulated/address_space.h"
 
 struct CUctx_st {  // NOLINT(readability-identifier-naming): cuda.h's name.
   int references = 0;
   std::atomic<uint8_t> peers{0};
   std::atomic<CUresult> state{CUDA_SUCCESS};
+  std::atomic<uint64_t> id{1};
 };
 
 namespace symm::simulated {
@@ -141,6 +143,15 @@ int CurrentGpu() {
 void EndContext(int gpu) { contexts[gpu].state = CUDA_ERROR_LAUNCH_FAILED; }
 CUresult ContextState(int gpu) { return contexts[gpu].state; }
 
+uint64_t ContextId(int gpu) { return contexts[gpu].id; }
+
+void CrashIfStale(int gpu, uint64_t context_id) {
+  if (context_id == ContextId(gpu)) return;
+  std::ignore =
+      std::fputs("simulated driver: a handle was used after its device's reset\n", stderr);
+  std::abort();
+}
+
 bool PeerAccessEnabled(int from, int to) {
   return from == to || ((contexts[from].peers >> to) & 1) != 0;
 }
@@ -195,6 +206,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED:
       *value = TheNode().state().no_switch ? 0 : 1;
       break;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED:  // Whether or not they are permitted.
       *value = 1;
       break;
@@ -247,6 +259,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   const std::scoped_lock lock(context_mutex);
   *context = &contexts[*gpu];
   ++contexts[*gpu].references;
+  if (contexts[*gpu].state == CUDA_ERROR_CONTEXT_IS_DESTROYED) contexts[*gpu].state = CUDA_SUCCESS;
   TheNode().state().contexts[Who()] |= Bit(*gpu);
   TheNode().state().contexts_ever[Who()] |= Bit(*gpu);
   return CUDA_SUCCESS;
@@ -268,8 +281,31 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* activ
   if (!gpu.has_value()) return CUDA_ERROR_INVALID_DEVICE;
   const std::scoped_lock lock(context_mutex);
   *flags = 0;
-  *active = contexts[*gpu].references > 0 ? 1 : 0;
+  *active = contexts[*gpu].references > 0 && ContextState(*gpu) != CUDA_ERROR_CONTEXT_IS_DESTROYED
+                ? 1
+                : 0;
   return CUDA_SUCCESS;
+}
+
+// Memory from cuMemCreate belongs to no context, and stays.
+CUresult cuDevicePrimaryCtxReset(CUdevice device) {
+  SYMM_ENTER();
+  const std::optional<int> gpu = GpuOf(device);
+  if (!gpu.has_value()) return CUDA_ERROR_INVALID_DEVICE;
+  contexts[*gpu].state = CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  ++contexts[*gpu].id;
+  AddressSpace& space = AddressSpace::Get();
+  const std::scoped_lock lock(space.mutex);
+  std::erase_if(space.regions, [](const auto& entry) {
+    return entry.second.kind == Region::Kind::kRegisteredHost;
+  });
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
+  SYMM_ENTER();
+  *id = context->id;
+  return context->state;
 }
 
 CUresult cuCtxGetCurrent(CUcontext* context) {

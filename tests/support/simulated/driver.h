@@ -48,6 +48,11 @@ bool PeerAccessEnabled(int from, int to);
 void EndContext(int gpu);
 CUresult ContextState(int gpu);
 
+// A reset gives the context a new ID. As with the real driver, using a stream, event or function
+// that was made under an older one crashes the process.
+uint64_t ContextId(int gpu);
+void CrashIfStale(int gpu, uint64_t context_id);
+
 // Waits for the work so far on the current GPU's streams, as several calls may on a real one.
 void DrainCurrentGpu();
 

@@ -32,6 +32,7 @@ class Object {
     int tray;
     int gpu;  // -1 for a multicast object.
     std::atomic<int> ipc_opens;
+    bool rdma_capable;
     // Of a multicast object.
     uint32_t devices;
     std::atomic<uint32_t> added;

@@ -14,12 +14,15 @@ struct CUevent_st {
     std::shared_ptr<symm::simulated::Capture> capture = {};
   };
 
+  void CrashIfStale() const { symm::simulated::CrashIfStale(gpu, context_id); }
   Record Last() {
+    CrashIfStale();
     const std::scoped_lock lock(mutex);
     return last;
   }
 
   int gpu;
+  uint64_t context_id;
   std::mutex mutex = {};
   Record last = {};
 };
@@ -45,18 +48,33 @@ struct Streams {
 
 }  // namespace
 
-Stream::Stream(int gpu) : gpu_(gpu), id_(++last_id) {}
+Stream::Stream(int gpu, bool blocking)
+    : gpu_(gpu), id_(++last_id), context_id_(ContextId(gpu)), blocking_(blocking) {}
 
 std::shared_ptr<Stream> Stream::Find(CUstream handle) {
   Streams& streams = Streams::Get();
   const std::scoped_lock lock(streams.mutex);
   if (handle == nullptr || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) {
     std::shared_ptr<Stream>& stream = streams.live[&streams.default_keys[CurrentGpu()]];
-    if (stream == nullptr) stream = std::make_shared<Stream>(CurrentGpu());
+    if (stream == nullptr) stream = std::make_shared<Stream>(CurrentGpu(), false);
     return stream;
   }
   const auto found = streams.live.find(handle);
-  return found == streams.live.end() ? nullptr : found->second;
+  if (found == streams.live.end()) return nullptr;
+  CrashIfStale(found->second->gpu_, found->second->context_id_);
+  return found->second;
+}
+
+CUresult Stream::CheckLegacyUse(CUstream handle, std::string_view call) {
+  if (handle != nullptr && handle != CU_STREAM_LEGACY) return CUDA_SUCCESS;
+  const std::scoped_lock lock(Streams::Get().mutex);
+  for (const auto& [key, stream] : Streams::Get().live) {
+    const std::shared_ptr<Capture> open = stream->capture();
+    if (open == nullptr || !stream->blocking_ || stream->gpu_ != CurrentGpu()) continue;
+    if (!call.starts_with("cuStreamGetCaptureInfo")) open->invalidated = true;
+    return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+  }
+  return CUDA_SUCCESS;
 }
 
 void Stream::Submit(Task task) {
@@ -93,9 +111,9 @@ void DrainCurrentGpu() {
 
 extern "C" {
 
-CUresult cuStreamCreate(CUstream* handle, unsigned /*flags*/) {
+CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
   SYMM_ENTER_WITH_CONTEXT();
-  const auto stream = std::make_shared<Stream>(CurrentGpu());
+  const auto stream = std::make_shared<Stream>(CurrentGpu(), flags != CU_STREAM_NON_BLOCKING);
   *handle = reinterpret_cast<CUstream>(stream.get());
   const std::scoped_lock lock(Streams::Get().mutex);
   Streams::Get().live.emplace(*handle, stream);
@@ -104,6 +122,7 @@ CUresult cuStreamCreate(CUstream* handle, unsigned /*flags*/) {
 
 CUresult cuStreamDestroy(CUstream handle) {
   SYMM_ENTER();
+  if (handle == nullptr || Stream::Find(handle) == nullptr) return CUDA_ERROR_INVALID_HANDLE;
   const std::scoped_lock lock(Streams::Get().mutex);
   return Streams::Get().live.erase(handle) != 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
@@ -142,18 +161,20 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags) {
 
 CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
   SYMM_ENTER_WITH_CONTEXT();
-  *event = new CUevent_st{CurrentGpu()};
+  *event = new CUevent_st{CurrentGpu(), ContextId(CurrentGpu())};
   return CUDA_SUCCESS;
 }
 
 CUresult cuEventDestroy(CUevent event) {
   SYMM_ENTER();
+  event->CrashIfStale();
   delete event;
   return CUDA_SUCCESS;
 }
 
 CUresult cuEventRecord(CUevent event, CUstream handle) {
   SYMM_ENTER_WITH_STREAM(handle);
+  event->CrashIfStale();
   if (event->gpu != stream->gpu()) return CUDA_ERROR_INVALID_HANDLE;
   CUevent_st::Record record{.capture = stream->capture()};
   if (record.capture == nullptr) {
@@ -208,6 +229,7 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
   const std::shared_ptr<Capture> capture = stream->capture();
   if (capture == nullptr) return CUDA_ERROR_ILLEGAL_STATE;
   capture->open = false;
+  if (capture->invalidated) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
   const std::scoped_lock lock(capture->mutex);
   *graph = new CUgraph_st{std::move(capture->graph)};
   return CUDA_SUCCESS;

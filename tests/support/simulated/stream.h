@@ -39,6 +39,7 @@ struct Graph {
 struct Capture {
   uint64_t id = 0;
   std::atomic<bool> open{true};
+  std::atomic<bool> invalidated{false};
   std::mutex mutex;
   Graph graph;  // Guarded by mutex.
 };
@@ -49,7 +50,11 @@ class Stream {
   // synchronise with the others.
   static std::shared_ptr<Stream> Find(CUstream handle);
 
-  explicit Stream(int gpu);
+  // The legacy stream cannot be used while a blocking stream of its GPU is being captured. Trying
+  // invalidates that capture, unless the call only asks about captures.
+  static CUresult CheckLegacyUse(CUstream handle, std::string_view call);
+
+  Stream(int gpu, bool blocking);
 
   int gpu() const { return gpu_; }
   uint64_t id() const { return id_; }
@@ -63,6 +68,8 @@ class Stream {
  private:
   const int gpu_;
   const uint64_t id_;
+  const uint64_t context_id_;
+  const bool blocking_;
   client::HostStream thread_;
   const std::shared_ptr<Processors> processors_ = std::make_shared<Processors>();
   mutable std::mutex mutex_;
@@ -72,8 +79,9 @@ class Stream {
 }  // namespace symm::simulated
 
 // Opens an entry point that takes a stream, and declares `stream`.
-#define SYMM_ENTER_WITH_STREAM(handle)                         \
-  SYMM_ENTER_WITH_CONTEXT();                                   \
-  const auto stream = ::symm::simulated::Stream::Find(handle); \
-  if (stream == nullptr) return CUDA_ERROR_INVALID_HANDLE;     \
+#define SYMM_ENTER_WITH_STREAM(handle)                                        \
+  SYMM_ENTER_WITH_CONTEXT();                                                  \
+  const auto stream = ::symm::simulated::Stream::Find(handle);                \
+  if (stream == nullptr) return CUDA_ERROR_INVALID_HANDLE;                    \
+  SYMM_CHECK_CU(::symm::simulated::Stream::CheckLegacyUse(handle, __func__)); \
   SYMM_CHECK_CU(::symm::simulated::ContextState(stream->gpu()))

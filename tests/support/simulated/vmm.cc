@@ -89,6 +89,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
   if (bytes > kGpuMemoryBytes) return CUDA_ERROR_OUT_OF_MEMORY;
   std::shared_ptr<Object> object = Object::Create(*gpu, bytes, properties->requestedHandleTypes);
   if (object == nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
+  object->header().rdma_capable = properties->allocFlags.gpuDirectRDMACapable != 0;
   *handle = AddressSpace::Get().Add(std::move(object));
   return CUDA_SUCCESS;
 }

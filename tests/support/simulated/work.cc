@@ -43,7 +43,7 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/, const ch
   SYMM_ENTER_WITH_CONTEXT();
   for (size_t index = 0; index < kernels::kKernelCount; ++index) {
     if (std::string_view(kernels::kKernels[index].symbol) != name) continue;
-    *function = reinterpret_cast<CUfunction>(index + 1);
+    *function = reinterpret_cast<CUfunction>((ContextId(CurrentGpu()) << 32) | index);
     return CUDA_SUCCESS;
   }
   return CUDA_ERROR_NOT_FOUND;
@@ -57,7 +57,9 @@ CUresult cuFuncLoad(CUfunction /*function*/) {
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters,
                           void** /*extra*/) {
   SYMM_ENTER_WITH_STREAM(config->hStream);
-  const size_t index = reinterpret_cast<size_t>(function) - 1;
+  if (function == nullptr) return CUDA_ERROR_INVALID_HANDLE;
+  CrashIfStale(CurrentGpu(), reinterpret_cast<uint64_t>(function) >> 32);
+  const size_t index = reinterpret_cast<uint64_t>(function) & 0xffff'ffff;
   if (index >= kernels::kKernelCount || stream->gpu() != CurrentGpu()) {
     return CUDA_ERROR_INVALID_HANDLE;
   }
