@@ -30,7 +30,8 @@ Element ElementOf(int type) {
 
 void ReadReduction(int op, Call& call) {
   if (op >= 0 && op < std::ssize(kReductions)) {
-    call.reduction = kReductions[op];
+    const bool wraps = kReductions[op] == SYMM_AVERAGE && call.type >= SYMM_INT8;
+    call.reduction = wraps ? SYMM_WRAPPING_AVERAGE : kReductions[op];
     return;
   }
   const Weight weight = call.communicator->FindWeight(op);

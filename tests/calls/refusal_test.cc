@@ -27,7 +27,7 @@ TEST_P(CallArguments, AreRefusedBeforeAnyLaunch) {
   };
   EXPECT_THAT(reduce(data, data, 1, 0), Refused("dtype 0 is not known: use SYMM_FLOAT32"));
   EXPECT_THAT(reduce(data, data, 1, 14), Refused("(1 to 13)"));
-  EXPECT_THAT(reduce(data, data, 1, 1, 11), Refused("reduction 11 is not known: use SYMM_SUM"));
+  EXPECT_THAT(reduce(data, data, 1, 1, 12), Refused("reduction 12 is not known: use SYMM_SUM"));
   EXPECT_THAT(reduce(data, data, 1, 1, 1, {Algorithm{8}}), Refused("algorithm 8 is not known"));
   EXPECT_THAT(reduce(data, data, 1, 1, 1, {.blocks = 999}), Refused("blocks 999 is out of range"));
   EXPECT_THAT(reduce(data, data, 1ULL << 62), Refused("use 0 to 4398046511103"));

@@ -21,6 +21,30 @@ TEST_P(Nccl, EveryCollectiveTypeAndReductionIsRight) {
   EXPECT_THAT(outcome.output, HasSubstr("reduce_scatter e5m2 device_premul graph"));
 }
 
+template <typename T>
+void ExpectAverage(const std::vector<Driven>& ranks, ncclDataType_t type, T each, T expected) {
+  for (const Driven& me : ranks) {
+    SetDevice(me.device);
+    Write(me.input, std::vector<T>(5, each), me.stream);
+  }
+  for (const Driven& me : ranks)
+    Check(ncclAllReduce(me.input, me.output, 5, type, ncclAvg, me.comm, me.stream));
+  for (const Driven& me : ranks) {
+    SetDevice(me.device);
+    EXPECT_THAT(Read<T>(me.output, 5, me.stream), Each(expected)) << "type " << type;
+  }
+}
+
+TEST_P(Nccl, TheSumOfAnIntegerAverageWraps) {
+  const std::vector<Driven> ranks = Start(3);
+  ExpectAverage<int8_t>(ranks, ncclInt8, 50, -35);
+  ExpectAverage<uint8_t>(ranks, ncclUint8, 200, 29);
+  ExpectAverage<int32_t>(ranks, ncclInt32, 1 << 30, -(1 << 30) / 3);
+  ExpectAverage<uint32_t>(ranks, ncclUint32, 1U << 31, (1U << 31) / 3);
+  ExpectAverage<int64_t>(ranks, ncclInt64, 1LL << 62, -(1LL << 62) / 3);
+  ExpectAverage<float>(ranks, ncclFloat, 1.5, 1.5);
+}
+
 // As torch.cuda.nccl does it: every rank from one thread, on the current stream.
 TEST_P(Nccl, RanksMayShareAGpuAndAStream) {
   const std::vector<Driven> ranks = Start(3, true);

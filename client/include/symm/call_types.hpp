@@ -35,6 +35,7 @@ enum class Reduction : symm_reduction_t {
   kOr = SYMM_OR,
   kXor = SYMM_XOR,
   kWeightedSum = SYMM_WEIGHTED_SUM,
+  kWrappingAverage = SYMM_WRAPPING_AVERAGE,
 };
 enum class Algorithm : symm_algorithm_t {
   kAuto = SYMM_ALGORITHM_AUTO,

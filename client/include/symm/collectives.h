@@ -10,8 +10,8 @@ extern "C" {
 #endif
 
 /* Each call only launches, and may be captured in a CUDA graph. A group's calls run in the order
- * issued, even from different streams; the caller orders a graph replay against the group's other
- * work. A call that fails after its launch shows in symm_group_check.
+ * issued, even from different streams, and a graph's replay takes its turn among them. A
+ * call that fails after its launch shows in symm_group_check.
  *
  * Every rank passes the same counts, type, reduction, root and options. Counts are of elements, to
  * which memory must be aligned; multiples of 16 bytes are fastest. `options` may be NULL. */
@@ -49,7 +49,9 @@ enum {
   SYMM_AND = 7, /* These three take only integers. */
   SYMM_OR = 8,
   SYMM_XOR = 9,
-  SYMM_WEIGHTED_SUM = 10 /* Each element is first multiplied by its own rank's weight. */
+  SYMM_WEIGHTED_SUM = 10, /* Each element is first multiplied by its own rank's weight. */
+  /* NCCL's average of integers: their sum wraps before it is divided. Takes only integers. */
+  SYMM_WRAPPING_AVERAGE = 11
 };
 
 /* All give the same bits, but for multimem sums, which have no fixed order. */

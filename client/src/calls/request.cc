@@ -25,20 +25,21 @@ constexpr bool Same(Enum internal, int external) {
 }
 static_assert(Same(abi::DataType::kBfloat16, SYMM_BFLOAT16) &&
               Same(abi::DataType::kInt8, SYMM_INT8) && Same(abi::DataType::kUint64, SYMM_UINT64) &&
-              Same(abi::Reduction::kWeightedSum, SYMM_WEIGHTED_SUM) &&
+              Same(abi::Reduction::kWrappingAverage, SYMM_WRAPPING_AVERAGE) &&
               Same(Algorithm::kCopyEngine, SYMM_ALGORITHM_COPY_ENGINE));
 
 absl::Status ReadReduction(const Member& member, symm_reduction_t reduction, Request& request) {
-  if (reduction < SYMM_SUM || reduction > SYMM_WEIGHTED_SUM) {
-    return Invalid("reduction %d is not known: use SYMM_SUM to SYMM_WEIGHTED_SUM (1 to %d)",
-                   reduction, int{SYMM_WEIGHTED_SUM});
+  if (reduction < SYMM_SUM || reduction > SYMM_WRAPPING_AVERAGE) {
+    return Invalid("reduction %d is not known: use SYMM_SUM to SYMM_WRAPPING_AVERAGE (1 to %d)",
+                   reduction, int{SYMM_WRAPPING_AVERAGE});
   }
   request.reduction = static_cast<abi::Reduction>(reduction);
   if (reduction == SYMM_WEIGHTED_SUM && member.weights_type() != request.type) {
     return Invalid("the group has no weights of %s: call symm_share_weight first",
                    NameOf(request.type));
   }
-  if (!IsBitwise(request.reduction) || IsInteger(request.type)) return absl::OkStatus();
+  const bool on_integers = IsBitwise(request.reduction) || reduction == SYMM_WRAPPING_AVERAGE;
+  if (!on_integers || IsInteger(request.type)) return absl::OkStatus();
   return Invalid("the reduction \"%s\" takes integers, not %s", NameOf(request.reduction),
                  NameOf(request.type));
 }
