@@ -235,8 +235,7 @@ TEST_P(Nccl, AGroupThatFailsHalfWayLeavesNoRankWaiting) {
                                          ncclSum, ranks[1].comm, ranks[1].stream));
                    }),
                    ncclInvalidUsage, "overlap"));
-  ranks[0].Output();
-  EXPECT_TRUE(Gave(StateOf(ranks[0].comm), ncclRemoteError, "aborted"));
+  EXPECT_TRUE(Gave(FailureOf(ranks[0].comm), ncclRemoteError, "aborted"));
 }
 
 TEST_P(Nccl, BadCallsAreRefusedAndChangeNothing) {
@@ -273,8 +272,7 @@ TEST_P(Nccl, RanksThatDisagreeOnACallAreAnInvalidUsage) {
   const std::vector<Driven> ranks = Start(2);
   for (const Driven& me : ranks)
     ncclAllReduce(me.input, me.output, 1 + me.rank, ncclFloat, ncclSum, me.comm, me.stream);
-  ranks[0].Output();
-  EXPECT_TRUE(Gave(StateOf(ranks[0].comm), ncclInvalidUsage, "ranks disagree"));
+  EXPECT_TRUE(Gave(FailureOf(ranks[0].comm), ncclInvalidUsage, "ranks disagree"));
 }
 
 // Rank 1 starts late, so all of rank 0's calls are waiting at once, on two streams.
@@ -328,13 +326,14 @@ TEST_P(Nccl, SymmetricWindowsGoWithoutACopy) {
         float* at = data[me.rank] + (ptrdiff_t{me.rank} * stagger);
         ncclAllReduce(at, at, count, ncclFloat, ncclSum, me.comm, me.stream);
       }
-      for (const Driven& me : ranks) me.Output();
     };
     sum(kBytes / 4, 0);
+    for (const Driven& me : ranks) me.Output();
     EXPECT_THAT(Read<float>(data[1], kBytes / 4, ranks[1].stream), Each(4)) << memory;
     // Only that path cares about offsets.
     sum(kBytes / 8, 64);
-    EXPECT_TRUE(Gave(StateOf(ranks[0].comm), ncclInvalidUsage, "from window 1")) << memory;
+    EXPECT_TRUE(Gave(FailureOf(ranks[0].comm), ncclInvalidUsage, "from window 1")) << memory;
+    for (const Driven& me : ranks) Check(ncclCommRevoke(me.comm, NCCL_REVOKE_DEFAULT));
     EXPECT_TRUE(Refused(ncclCommWindowDeregister(ranks[0].comm, windows[1]), "not registered"));
     for (const Driven& me : ranks) {
       Check(ncclCommWindowDeregister(me.comm, windows[me.rank]));
@@ -384,20 +383,12 @@ TEST_P(Nccl, OnlySymmetricCallsNeedEqualOffsets) {
 #endif
 }
 
-TEST_P(Nccl, RegistrationIsLocalAndAWindowNeedsEqualSizes) {
+TEST_P(Nccl, RegistrationIsLocal) {
   const std::vector<Driven> ranks = Start(2);
   void* handle = nullptr;
   Check(ncclCommRegister(ranks[0].comm, ranks[0].input, 64, &handle));
   Check(ncclCommDeregister(ranks[0].comm, handle));
   EXPECT_TRUE(Refused(ncclCommDeregister(ranks[0].comm, handle), "not registered"));
-  ncclWindow_t windows[2] = {};
-  EXPECT_TRUE(Gave(InGroup([&] {
-                     for (const Driven& me : ranks)
-                       Check(ncclCommWindowRegister(me.comm, me.input, 4096 << me.rank,
-                                                    &windows[me.rank], 0));
-                   }),
-                   ncclInvalidUsage, "same size"));
-  EXPECT_THAT(windows, Each(nullptr));
 }
 
 TEST_P(Nccl, WhatSymmLacksSaysSo) {

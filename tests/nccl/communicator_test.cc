@@ -1,7 +1,5 @@
 // Making communicators, and ending them.
 
-#include <csignal>
-#include <fstream>
 #include <future>
 
 #include "tests/nccl/fixture.h"
@@ -237,34 +235,6 @@ TEST_P(Nccl, AbortingAnIdleRankSparesASlowerPeer) {
   Check(ncclRecv(ranks[1].output, 4, ncclFloat, 0, ranks[1].comm, ranks[1].stream));
   EXPECT_THAT(ranks[1].Output(4), Each(1));
   EXPECT_EQ(StateOf(ranks[1].comm), ncclSuccess);
-}
-
-TEST_P(Nccl, ADeadRankShowsWithNoCallButACleanExitDoesNot) {
-  for (const bool dies : {true, false}) {
-    const TempDir dir;
-    const ncclUniqueId id = NewId();
-    std::ofstream(dir.path() + "/id").write(id.internal, sizeof(id));
-    Child peer({Program("nccl_peer"), dir.path() + "/id", dies ? "stay" : "return"},
-               {{"RANK", "1"}, {"WORLD_SIZE", "2"}});
-    ncclComm_t* comm = Kept();
-    Check(ncclCommInitRank(comm, 2, id, 0));
-    if (dies) {
-      peer.Signal(SIGKILL);
-      EXPECT_TRUE(Eventually([&] { return StateOf(*comm) != ncclSuccess; }));
-      EXPECT_TRUE(Gave(StateOf(*comm), ncclRemoteError, "rank 1 died"));
-      int dead = 1;
-      Check(ncclCommShrink(*comm, &dead, 1, Kept(), nullptr, NCCL_SHRINK_DEFAULT));
-      EXPECT_EQ(StateOf(*comm), ncclSuccess);
-      continue;
-    }
-    EXPECT_EQ(peer.Wait(), 0) << peer.errors();
-    Ctl({"status"});
-    EXPECT_EQ(StateOf(*comm), ncclSuccess);
-    const Driven me(*comm, 0);
-    me.Sum();
-    me.Output();
-    EXPECT_TRUE(Gave(StateOf(*comm), ncclRemoteError, "rank 1 left"));
-  }
 }
 
 #if NCCL_VERSION_CODE >= 23200

@@ -12,12 +12,16 @@ target_include_directories(symm_nccl_program SYSTEM PUBLIC ${SYMM_NCCL_INCLUDE} 
 
 add_executable(nccl_peer nccl/peer.cc)
 add_executable(nccl_results nccl/results.cc)
+add_executable(nccl_scenario nccl/scenario.cc)
 add_executable(nccl_time bench/nccl_time.cc)
-add_executable(nccl_tests nccl/call_test.cc nccl/communicator_test.cc nccl/fixture.cc)
+add_executable(nccl_tests nccl/call_test.cc nccl/communicator_test.cc nccl/failure_test.cc
+  nccl/fixture.cc nccl/memory_test.cc)
 target_link_libraries(nccl_tests PRIVATE symm_test_support)
 target_compile_options(nccl_tests PRIVATE -O0)
-add_dependencies(nccl_tests nccl_peer nccl_results simulated_driver symmctl symmd)
-foreach(program nccl_peer nccl_results nccl_tests nccl_time)
+add_dependencies(nccl_tests nccl_peer nccl_results nccl_scenario simulated_driver symmctl symmd)
+foreach(program nccl_peer nccl_results nccl_scenario nccl_tests nccl_time)
+  # The CUDA toolkit may have an older nccl.h.
+  target_include_directories(${program} SYSTEM BEFORE PRIVATE ${SYMM_NCCL_INCLUDE})
   target_link_libraries(${program} PRIVATE symm_nccl_program symm_warnings)
   set_property(TARGET ${program} APPEND PROPERTY BUILD_RPATH "$ORIGIN/../lib/nccl")
 endforeach()
