@@ -13,6 +13,12 @@
 namespace symm::nccl {
 namespace {
 
+// Ranks that have met at an address move to a group of their own, which frees it for the next.
+Group LeaveAddress(Group group) {
+  return IsAddress(group.info().name) && group.info().previous_ranks[0] < 0 ? group.Split(0, 0)
+                                                                            : std::move(group);
+}
+
 // `start` gives the pending group. The parent, if there is one, decides whether the call blocks.
 NcclResult Create(void** made, int device, const Config& config,
                   const std::shared_ptr<Communicator>& parent,
@@ -23,8 +29,9 @@ NcclResult Create(void** made, int device, const Config& config,
                .blocking = (parent != nullptr ? parent : child)->config().blocking,
                .start =
                    [child, start = std::move(start)] {
-                     return Finishing(start(),
-                                      [child](Group group) { child->Adopt(std::move(group)); });
+                     return Finishing(start(), [child](Group group) {
+                       child->Adopt(LeaveAddress(std::move(group)));
+                     });
                    },
                .undo =
                    [=] {

@@ -15,6 +15,7 @@ namespace symm::nccl {
 namespace {
 
 constexpr uint64_t kMagic = 0x3164'692d'6d6d'7973;  // "symm-id1"
+constexpr std::string_view kAddressPrefix = "nccl-at-";
 constexpr const char* kOneNode =
     "symm's libnccl serves one node: use NCCL for a job that spans several";
 
@@ -66,8 +67,11 @@ std::string NameForUniqueId() {
   Require(colon != std::string::npos && colon > 0 &&
               absl::SimpleAtoi(address->substr(colon + 1), &port),
           "%s is %s: use HOST:PORT", env::kNcclCommId, Quote(*address));
-  return absl::StrFormat("nccl-%016x", std::hash<std::string>()(*address));
+  return absl::StrFormat("%s%016x", std::string(kAddressPrefix),
+                         std::hash<std::string>()(*address));
 }
+
+bool IsAddress(const std::string& name) { return name.starts_with(kAddressPrefix); }
 
 NcclId IdFor(const std::string& name) {
   Contents contents{kMagic, ThisNode(), {}};

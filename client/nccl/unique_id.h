@@ -11,6 +11,8 @@ namespace symm::nccl {
 std::string NewGroupName();
 // The same, but with NCCL_COMM_ID set it is the name that every process derives from that.
 std::string NameForUniqueId();
+// Whether a name is of that kind, and so serves one communicator after another.
+bool IsAddress(const std::string& name);
 NcclId IdFor(const std::string& name);
 // Refuses one from another library or node.
 std::string NameIn(const NcclId& id);
