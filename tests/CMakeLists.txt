@@ -48,6 +48,7 @@ include(cluster/targets.cmake)
 include(data_plane.cmake)
 include(isolation.cmake)
 include(nccl/targets.cmake)
+include(failures/targets.cmake)
 include(recovery.cmake)
 include(service.cmake)
 

@@ -202,7 +202,7 @@ TEST_P(Transfers, ADifferentCountOrTypeIsAnErrorOnBothSides) {
     Said([&] {
       Receive(team.groups[1], At(team.outputs[1]), count, type, 0, team.streams[1].get());
     });
-    team.streams[1].Synchronize();
+    Said([&] { team.streams[1].Synchronize(); });
     Said([&] { team.groups[0].Barrier(team.streams[0].get()); });
     EXPECT_EQ(sent, "SYMM_OK");
     for (const int rank : {0, 1}) {

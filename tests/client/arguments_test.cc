@@ -25,8 +25,8 @@ TEST_F(Arguments, OfJoin) {
   EXPECT_THAT(join([&](auto& o) { o.name = long_name.c_str(); }), Refused("1 to 255"));
   EXPECT_THAT(join([](auto& o) { o.name = "a\x1b[2J\n"; }), Refused(R"("a\x1b[2J\x0a")"));
   EXPECT_THAT(join([](auto& o) { o.device = -2; }), Refused("device -2 is out of range"));
-  EXPECT_THAT(join([](auto& o) { o.flags = 18; }),
-              Refused("0x12 are not known: the valid bits are 0xf"));
+  EXPECT_THAT(join([](auto& o) { o.flags = 0x10002; }),
+              Refused("0x10002 are not known: the valid bits are 0x"));
   EXPECT_THAT(join([](auto& o) { o.flags = SYMM_GROUP_TRAP_ON_FAILURE; }), Refused("is for GPUs"));
   EXPECT_THAT(join([](auto& o) { o.timeout_ms = ~0ULL; }), Refused("use 1 to 31536000000"));
   EXPECT_THAT(join([](auto& o) { o.reserved = 1; }), Refused("must be 0"));

@@ -128,9 +128,10 @@ TEST_P(GroupFailures, EquallySizedWindowsAreNotPairedSilently) {
       AllReduce(window, window, 8, DataType::kFloat16, Reduction::kSum, team.streams[rank].get());
     });
   }
-  EXPECT_THAT(
-      Said([&] { team.groups[0].Synchronize(team.streams[0].get()); }),
-      ::testing::AllOf(IsError(SYMM_ERROR_MISMATCH, "from window 1"), HasSubstr("from window 2")));
+  for (const int rank : {0, 1}) {
+    EXPECT_THAT(Verdict(team, rank), ::testing::AllOf(IsError(SYMM_ERROR_MISMATCH, "from window 1"),
+                                                      HasSubstr("from window 2")));
+  }
 }
 
 TEST_P(GroupFailures, ALateRankIsWaitedForUntilTheDeadlineAndThenCalledLate) {

@@ -37,6 +37,18 @@ TEST_P(Heaps, OneTableServesEveryTensor) {
   EXPECT_THAT(Download(stream, heaps[1].At(offsets[2]), 1024), Each(std::byte{3}));
 }
 
+TEST_P(Heaps, AWindowHasOneAtATime) {
+  const Group group = client_.Join(Options(1));
+  const Window window = group.Allocate(4096);
+  symm_heap_t* first = nullptr;
+  symm_heap_t* second = nullptr;
+  ThrowIfFailed(symm_heap_create(window.get(), &first));
+  EXPECT_THAT(Said(symm_heap_create(window.get(), &second)), Refused("has a heap already"));
+  ThrowIfFailed(symm_heap_destroy(first));
+  EXPECT_EQ(Said(symm_heap_create(window.get(), &second)), "SYMM_OK");
+  ThrowIfFailed(symm_heap_destroy(second));
+}
+
 TEST_P(Heaps, TheSameCallsGiveTheSameDisjointOffsets) {
   constexpr uint64_t kBytes = 1 << 20;
   const std::vector<Group> groups = JoinAll(client_, Options(2));

@@ -104,8 +104,8 @@ TEST_F(Splitting, RefusesBadArgumentsAndADisagreementWithoutLosingStep) {
   const std::vector<Group> parent = JoinAll(client_, Options(3));
   EXPECT_THAT(Said([&] { parent[0].Split(-2, 0); }),
               IsError(SYMM_ERROR_INVALID_ARGUMENT, "color -2 is out of range"));
-  EXPECT_THAT(Said([&] { parent[0].Split(0, 0, {.flags = 64}); }),
-              IsError(SYMM_ERROR_INVALID_ARGUMENT, "flags 0x40"));
+  EXPECT_THAT(Said([&] { parent[0].Split(0, 0, {.flags = 0x10000}); }),
+              IsError(SYMM_ERROR_INVALID_ARGUMENT, "flags 0x10000"));
   const auto disagree = IsError(SYMM_ERROR_MISMATCH, "SYMM_GROUP_DETERMINISTIC");
   EXPECT_THAT(SaidBy(StartAll(parent, {{0, 0, {SYMM_GROUP_DETERMINISTIC}}, {0}, {1}})),
               ::testing::ElementsAre(disagree, disagree, "SYMM_OK"));

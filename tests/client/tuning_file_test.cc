@@ -137,6 +137,7 @@ TEST_F(TunedGroups, FollowTheRulesThatFitAndTheBuiltInTableOtherwise) {
     ASSERT_EQ(team.Run(call), "");
     team[0].Launch(call, team.streams[0].get());
     EXPECT_THAT(Said([&] { team.groups[1].Barrier(nullptr); }), IsError(SYMM_ERROR_MISMATCH, plan));
+    EXPECT_THAT(Verdict(team, 0), IsError(SYMM_ERROR_MISMATCH, plan));
   }
 }
 

@@ -44,6 +44,12 @@ class Stage {
     }
   }
 
+  // A kernel that has failed ends only after this.
+  std::string AwaitFailure(int rank) {
+    EXPECT_TRUE(Eventually([&] { return team_.groups[rank].HasFailed(); }));
+    return Said([&] { team_.groups[rank].Check(); });
+  }
+
   std::vector<int> Verdicts(int rank) {
     threads_.clear();
     const Bytes bytes =
@@ -82,8 +88,9 @@ class InKernels : public DeviceTest {
     Stage stage(client_, Options(2));
     stage.Start(0, scenario, 2, timeout_ns);
     end(stage.team());
+    std::string said = stage.AwaitFailure(0);
     EXPECT_THAT(stage.Verdicts(0), ::testing::Each(::testing::Ne(0)));
-    return Said([&] { stage.team().groups[0].Check(); });
+    return said;
   }
 };
 SYMM_ON_BOTH_BACKENDS(InKernels);
@@ -120,6 +127,7 @@ TEST_P(InKernels, NothingIsSignalledOnceTheGroupHasFailed) {
   Stage stage(client_, Options(2));
   const auto* pad = reinterpret_cast<const void*>(stage.team().inputs[1].info().pads[1]);
   stage.Start(0, Scenario::kSignalAfterFailure, 2, 1'000'000);
+  EXPECT_THAT(stage.AwaitFailure(0), IsError(SYMM_ERROR_TIMEOUT, "rank 1 is late"));
   EXPECT_THAT(stage.Verdicts(0), ::testing::Each(0));
   EXPECT_THAT(Download(stage.team().streams[1], pad, 64), ::testing::Each(std::byte{0}));
 }

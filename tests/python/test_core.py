@@ -2,6 +2,7 @@
 
 import gc
 import math
+import weakref
 
 import numpy as np
 import pytest
@@ -132,6 +133,89 @@ def test_arrays_of_a_window_go_without_a_copy():
             group.all_reduce(array[group.rank :][:4])
 
     on_threads(2, body)
+
+
+def test_views_of_a_window_go_as_its_arrays_do():
+    def body(group):
+        buffer = client.allocate(64)
+        window = group.rendezvous(buffer)
+        kinds = [window.array("int32"), buffer.array("int32")]
+        kinds.append(np.from_dlpack(kinds[0]))
+        kinds[2][:] = 1
+        group.all_reduce(kinds[group.rank][2:6], algorithm="two_shot")
+        assert kinds[2][:8].tolist() == [1, 1, 3, 3, 3, 3, 1, 1]
+        with pytest.raises(symm.MismatchError, match="from window 1 at"):
+            group.all_reduce(kinds[2][group.rank :][:4])
+
+    client = symm.Client()
+    on_threads(3, lambda whole: body(client.join("views of a window", whole.rank, 3)))
+
+
+def test_a_freed_array_is_refused_and_its_range_stays_with_the_next_owner(alone):
+    heap = alone.allocate_heap(1024)
+    stale = heap.allocate(4, "int32")
+    part = stale[:2]
+    heap.free(stale)
+    owner = heap.allocate(4, "int32")
+    assert owner.offset == stale.offset
+    for use in (heap.free, alone.all_reduce, np.from_dlpack, lambda to: alone.put(to, owner)):
+        for array in (stale, part):
+            with pytest.raises(symm.InvalidArgumentError, match="has been freed"):
+                use(array)
+    with pytest.raises(symm.InvalidArgumentError, match="not of this heap"):
+        heap.free(heap.window.array())
+    assert heap.used == 256
+
+
+def test_arrays_are_dropped_once_their_call_has_ended(alone):
+    stream, gate, data = symm.Stream(), alone.allocate(8).pad()[:1], np.ones(4)
+    alive = weakref.ref(data)
+    alone.wait_until(gate, "==", 1, stream=stream)
+    alone.all_reduce(data, stream=stream)
+    del data
+    alone.signal(gate, 0, stream=symm.Stream(), op="add")
+    assert alive() is not None
+    alone.signal(gate, 1)
+    stream.synchronize()
+    assert alive() is None
+
+
+def test_a_gpu_call_runs_on_the_current_stream_and_keeps_its_operands(device):
+    if device == "cpu":
+        pytest.skip("the CPU has no current stream")
+    import torch
+
+    with symm.Client().join("current", 0, 1, "cuda:0") as group:
+        data, out = torch.zeros(2, 4096, device="cuda:0")
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for value in range(1, 11):
+                torch.cuda._sleep(1_000_000)
+                group.all_reduce(data.fill_(value), out)
+                assert out[0].item() == value
+
+        stream = symm.Stream("cuda:0")
+        with torch.cuda.stream(torch.cuda.ExternalStream(stream.handle)):
+            torch.cuda._sleep(200_000_000)
+        group.all_reduce(torch.full_like(out, -1.0), out, stream=stream)
+        other = torch.full_like(out, 100.0)
+        stream.synchronize()
+        assert (out[0].item(), other[0].item()) == (-1, 100)
+
+
+def test_leaving_raises_a_failure_that_nobody_has_heard_of():
+    stream = symm.Stream()
+    with (
+        symm.Client().join("gate", 0, 1) as gatekeeper,
+        pytest.raises(symm.PeerGoneError, match="rank 1 left"),
+    ):
+        first, second = on_threads(2, lambda whole: whole.split(0))
+        gate = gatekeeper.allocate(8).pad()[:1]
+        with first:
+            gatekeeper.wait_until(gate, "==", 1, stream=stream)
+            first.barrier(stream=stream)
+            second.leave()
+            gatekeeper.signal(gate, 1)
 
 
 def test_a_heap_gives_every_rank_the_same_offsets():

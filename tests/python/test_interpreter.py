@@ -41,6 +41,7 @@ def test_it_needs_no_torch_and_coexists_with_grpcio_and_protobuf(first):
         "group.allocate(8)",
         "group.split(0)",
         "s = symm.Stream(); group.barrier(stream=s); group.synchronize(s)",
+        "s = symm.Stream(); group.barrier(stream=s); s.synchronize()",
     ],
 )
 def test_ctrl_c_ends_a_wait_and_aborts_the_group(call):
@@ -88,6 +89,40 @@ def test_exit_is_clean_with_calls_under_way():
     """)
     with symm.Client().join("exit", 1, 2) as group:
         group.allocate(64)
+        finish(process)
+
+
+@pytest.mark.parametrize(("ending", "status"), [("", 1), ("del group", -signal.SIGABRT)])
+def test_a_failure_that_nobody_has_heard_of_is_not_a_clean_exit(ending, status):
+    process = start_python(f"""
+        import symm
+        group, stream = symm.Client().join("unheard", 0, 2), symm.Stream()
+        gatekeeper = symm.Client().join("unheard gate", 0, 1)
+        gate = gatekeeper.allocate(8).pad()[:1]
+        gatekeeper.wait_until(gate, "==", 1, stream=stream)
+        group.set_timeout(0.01)
+        group.barrier(stream=stream)
+        gatekeeper.signal(gate, 1)
+        {ending}
+    """)
+    with symm.Client().join("unheard", 1, 2):
+        assert "rank 1 is late for barrier" in finish(process, status)[1]
+
+
+def test_a_job_that_is_suspended_past_its_timeout_goes_on():
+    process = start_python("""
+        import symm
+        group = symm.Client().join("suspended", 0, 2)
+        group.set_timeout(4)
+        group.barrier()
+    """)
+    with symm.Client().join("suspended", 1, 2) as group:
+        wait_until_listed("suspended", "for rank 1")
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(4.5)
+        process.send_signal(signal.SIGCONT)
+        time.sleep(0.1)
+        group.barrier()
         finish(process)
 
 

@@ -1,8 +1,11 @@
 """symm.triton: under the interpreter on the CPU, and compiled on a GPU."""
 
 import os
+import re
 import signal
 import threading
+import time
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -152,6 +155,24 @@ def waits_end(me):
 
     import symm.torch
 
+    def ends(check, error, cause, launch):
+        """The kernel holds until the check, which on the CPU takes another thread."""
+        heard = []
+
+        def listen():
+            while not heard:
+                try:
+                    check()
+                    time.sleep(0.005)
+                except error as raised:
+                    heard.append(str(raised))
+
+        listener = threading.Thread(target=listen)
+        listener.start()
+        launch()
+        listener.join()
+        assert re.search(cause, heard[0])
+
     def gives_up(tables, source):
         word, verdict = torch.ones(2, dtype=torch.int64, device=me.device).split(1)
         compare[(1,)](tables.group, word, 0, 9, source, verdict)
@@ -161,31 +182,32 @@ def waits_end(me):
     handle = symm_mem.rendezvous(symm_mem.empty(1, device=me.device), aborted)
     if me.rank == 0:
         threading.Timer(0.3, symm.torch.abort, [aborted]).start()
-    gives_up(st.tables(handle), -1)
-    with pytest.raises(dist.DistBackendError, match="rank 0 aborted"):
-        symm.torch.check(aborted)
+    waiting = partial(gives_up, st.tables(handle), -1)
+    ends(partial(symm.torch.check, aborted), dist.DistBackendError, "rank 0 aborted", waiting)
 
     tables, plain = st.tables(shared(me, 1, torch.int32)[1]), torch.ones(1, device=me.device)
-    if me.rank == 1:
-        put_one[(1,)](plain, plain * 2, 0)
-        assert plain.item() == 1
-    gives_up(tables, -1)
+
+    def misuse():
+        if me.rank == 1:
+            put_one[(1,)](plain, plain * 2, 0)
+            assert plain.item() == 1
+        gives_up(tables, -1)
+
+    ends(symm.torch.check, dist.DistBackendError, "kernel on rank 1 .* not symmetric", misuse)
     with pytest.raises(dist.DistBackendError, match=r"kernel on rank 1 .* not symmetric"):
         put_one[(1,)](plain, plain, 0)
 
     window = core_group(me).allocate(8)
     other = window.group.split(0).allocate(8)
     flag = torch.from_dlpack(other.pad("int64"))
-    pass_on[(1,)](*st.tables(other), plain, plain, 1, flag, 2, plain)
+    straying = partial(pass_on[(1,)], *st.tables(other), plain, plain, 1, flag, 2, plain)
+    ends(other.group.check, symm.MismatchError, "not symmetric", straying)
     assert plain.item() == 1
-    with pytest.raises(symm.MismatchError, match="not symmetric"):
-        other.group.check()
     dist.barrier(me.gloo)
     if me.rank == 1:
         os.kill(os.getpid(), signal.SIGKILL)
-    gives_up(st.tables(window), 1)
-    with pytest.raises(symm.PeerGoneError, match=r"rank 1 died.* wait_until"):
-        window.group.check()
+    waiting = partial(gives_up, st.tables(window), 1)
+    ends(window.group.check, symm.PeerGoneError, "rank 1 died.* wait_until", waiting)
 
 
 def test_waits_end_on_an_abort_a_misuse_and_a_death(new_job):

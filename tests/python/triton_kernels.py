@@ -67,3 +67,9 @@ def collectives(source, exchanged, sent, reduced, part, op: tl.constexpr):
 def put_one(to, source, peer):
     nvshmem.put(to, source, 1, peer)
     nvshmem.fence()
+
+
+@triton.jit(do_not_specialize=["channel"])
+def count_ranks(group, out, channel):
+    if st.barrier(group, channel):
+        tl.store(out, st.size(group).to(out.dtype.element_ty))

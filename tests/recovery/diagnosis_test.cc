@@ -75,6 +75,7 @@ TEST_P(Diagnosis, ShowsSignalsAndGroupsThatWaitForEachOther) {
   groups[0].SetTimeout(std::chrono::milliseconds(1));
   EXPECT_TRUE(
       Shows({"groups", "tp"}, ": failed,.*rank 0 gave up waiting for rank 1 in barrier #1"));
+  EXPECT_THAT(Said([&] { groups[0].Check(); }), IsError(SYMM_ERROR_TIMEOUT, "rank 1 is late"));
   groups[3].Abort();
 }
 

@@ -131,8 +131,8 @@ class Rank {
     if (options_.rank != 0) return Hold();
     group_.SetTimeout(std::chrono::milliseconds(50));
     group_.Barrier(stream_.get());
-    Say("stream: " + Said([&] { stream_.Synchronize(); }));
     Say("group: " + Said([&] { group_.Synchronize(stream_.get()); }));
+    Say("stream: " + Said([&] { stream_.Synchronize(); }));
   }
 
   // What a fused product does, with a copy in its place.

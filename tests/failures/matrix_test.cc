@@ -1,0 +1,159 @@
+// Each fault, in each way of issuing a call, for a program that only reads and for one that checks.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <csignal>
+#include <list>
+#include <optional>
+#include <regex>
+
+#include "tests/support/backends.h"
+#include "tests/support/simulated_node.h"
+
+namespace symm::test {
+namespace {
+
+using ::testing::ContainsRegex;
+using ::testing::EndsWith;
+
+struct Setting {
+  const char* name;
+  bool nccl;
+  int device;
+  bool simulated;
+};
+
+struct FaultKind {
+  const char* name;
+  const char* cause;
+};
+
+constexpr FaultKind kFaults[] = {{"dies", "rank 1 died"},
+                                 {"late", "rank 1 is late"},
+                                 {"disagrees", "ranks disagree on call #4"}};
+
+struct Cell {
+  FaultKind fault;
+  std::string name;
+  std::vector<Child*> ranks = {};
+};
+
+double TimeOf(const std::string& what, const Child& rank) {
+  std::smatch match;
+  const std::string output = rank.output();
+  return std::regex_search(output, match, std::regex(what + " at (.*)")) ? std::stod(match[1]) : 0;
+}
+
+class FailureMatrix : public ::testing::TestWithParam<Setting> {
+ protected:
+  void SetUp() override {
+    if (GetParam().simulated) {
+      node_.emplace();
+      environment_ = node_->environment();
+      return;
+    }
+    if (GetParam().device >= 0) {
+      SYMM_REQUIRE_GPU();
+    }
+    environment_ = daemon_.emplace().environment();
+  }
+
+  static std::vector<std::string> Modes() {
+    if (GetParam().device < 0) return {"eager", "async"};
+    return {"eager", "async", "graph"};
+  }
+
+  // Returns when its ranks have made three good steps.
+  Cell Start(const FaultKind& fault, const std::string& mode, const char* role, int size) {
+    Cell cell{fault, std::string(fault.name) + "-" + mode};
+    const bool nccl = GetParam().nccl;
+    Environment environment = environment_;
+    environment.insert({{"SYMM_GROUP", cell.name}, {"WORLD_SIZE", std::to_string(size)}});
+    if (nccl && fault.name == std::string("late")) environment["SYMM_TIMEOUT"] = "5s";
+    for (int rank = 0; rank < size; ++rank) {
+      environment["RANK"] = std::to_string(rank);
+      if (GetParam().simulated) environment["CUDA_VISIBLE_DEVICES"] = std::to_string(rank);
+      cell.ranks.push_back(&children_.emplace_back(
+          std::vector<std::string>{
+              Program(nccl ? "failing_nccl_rank" : "failing_rank"), fault.name, mode, role,
+              nccl ? ids_.path() + "/" + cell.name : std::to_string(GetParam().device)},
+          environment));
+    }
+    for (const Child* rank : cell.ranks) EXPECT_TRUE(rank->Prints("ready")) << rank->errors();
+    return cell;
+  }
+
+  static void Go(const Cell& cell) {
+    for (const Child* rank : cell.ranks) rank->Signal(SIGUSR1);
+  }
+
+ private:
+  std::optional<SimulatedNode> node_;
+  std::optional<Daemon> daemon_;
+  Environment environment_;
+  TempDir ids_;
+  std::list<Child> children_;
+};
+
+INSTANTIATE_TEST_SUITE_P(On, FailureMatrix,
+                         ::testing::Values(Setting{"Host", false, -1, false},
+                                           Setting{"Simulated", false, 0, true},
+                                           Setting{"SimulatedNccl", true, 0, true},
+                                           Setting{"Gpu", false, 0, false},
+                                           Setting{"GpuNccl", true, 0, false}),
+                         [](const auto& each) { return each.param.name; });
+
+TEST_P(FailureMatrix, AProgramThatOnlyReadsGetsNoWrongSumAndStopsWithTheCause) {
+  std::vector<Cell> cells;
+  for (const FaultKind& fault : kFaults) {
+    for (const std::string& mode : Modes()) cells.push_back(Start(fault, mode, "reads", 2));
+  }
+  std::ranges::stable_partition(cells, [](const Cell& cell) { return cell.name[0] != 'l'; });
+  std::ranges::for_each(cells, Go);
+  for (const Cell& cell : cells) {
+    SCOPED_TRACE(cell.name);
+    Child& reader = *cell.ranks[0];
+    EXPECT_EQ(reader.Wait(), 1);
+    const std::chrono::duration<double> now = std::chrono::steady_clock::now().time_since_epoch();
+    std::cout << cell.name << ": stopped within " << now.count() - TimeOf("fault", *cell.ranks[1])
+              << " s of the fault\n";
+    EXPECT_EQ(reader.output(), "sum 2\nsum 2\nsum 2\nready\n");
+    EXPECT_THAT(reader.errors(), ContainsRegex(cell.fault.cause));
+  }
+}
+
+TEST_P(FailureMatrix, AProgramThatChecksKeepsItsContextAndRegroups) {
+  std::vector<Cell> cells;
+  for (const FaultKind& fault : kFaults) {
+    for (const std::string& mode : Modes()) {
+      const Cell& cell = cells.emplace_back(Start(fault, mode, "checks", 3));
+      Go(cell);
+      if (fault.name != std::string("dies")) continue;
+      ASSERT_TRUE(cell.ranks[0]->Prints("waiting")) << cell.ranks[0]->errors();
+      std::cout << cell.name << ": heard after "
+                << TimeOf("heard", *cell.ranks[0]) - TimeOf("fault", *cell.ranks[1]) << " s\n";
+      ASSERT_TRUE(cell.ranks[2]->Prints("waiting")) << cell.ranks[2]->errors();
+      for (const int rank : {0, 2}) cell.ranks[rank]->Signal(SIGUSR1);
+      for (const int rank : {0, 2}) cell.ranks[rank]->Wait();
+    }
+  }
+  for (const Cell& cell : cells) {
+    SCOPED_TRACE(cell.name);
+    if (cell.fault.name != std::string("dies")) {
+      for (const int rank : {0, 2})
+        ASSERT_TRUE(cell.ranks[rank]->Prints("waiting")) << cell.ranks[rank]->errors();
+      for (const int rank : {0, 2}) cell.ranks[rank]->Signal(SIGUSR1);
+    }
+    for (const int rank : {0, 2}) {
+      Child& survivor = *cell.ranks[rank];
+      EXPECT_EQ(survivor.Wait(), 0) << survivor.errors();
+      EXPECT_THAT(survivor.output(), ContainsRegex("^sum 3\nsum 3\nsum 3\nready\nheard at"));
+      EXPECT_THAT(survivor.output(), EndsWith("regrouped 2\n"));
+      EXPECT_THAT(survivor.errors(), ContainsRegex(cell.fault.cause));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace symm::test
