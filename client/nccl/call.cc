@@ -40,8 +40,19 @@ Operands OperandsOf(const Call& call) {
   return output.has_value() ? Operands{*input, *output} : plain;
 }
 
+// Just before the launch, as NCCL does where the driver cannot record it when the kernel starts.
+void RecordLaunchEvent(const Call& call, symm_stream_t stream) {
+  const PrimaryContext& primary = call.communicator->context().primary();
+  const ScopedContext scope(primary.cuda, primary.context);
+  const absl::Status status =
+      SYMM_CU(primary.cuda, cuEventRecord, static_cast<CUevent>(call.config.launch_event),
+              static_cast<CUstream>(stream));
+  if (!status.ok()) Throw(kNcclCudaError, "launchCompletionEvent: %s", status.message());
+}
+
 symm_result_t LaunchCollective(const Call& call, symm_stream_t stream) {
   symm_group_t* group = call.communicator->group();
+  if (call.config.launch_event != nullptr) RecordLaunchEvent(call, stream);
   if (const std::optional<Weight>& weight = call.weight) {
     const bool on_device = weight->on_device != nullptr;
     ThrowIfFailed(symm_share_weight(group, on_device ? weight->on_device : &weight->bits, call.type,

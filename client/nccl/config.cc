@@ -42,7 +42,7 @@ struct CallFields {
   int forces_algorithms = 1;
   int policy = kUnset;
   uint64_t tag = 0;
-  const void* launch_event = nullptr;
+  void* launch_event = nullptr;
 };
 
 // An older program's struct is shorter, and a newer one's longer.
@@ -88,13 +88,12 @@ Config ReadConfig(const void* given, Config otherwise) {
 CallConfig ReadCallConfig(const void* given) {
   if (given == nullptr) return {};
   const auto fields = Read<CallFields>(given, "NCCL_COLLCONFIG_INITIALIZER");
-  if (fields.launch_event != nullptr)
-    Throw(kNcclInvalidUsage, "symm records no launchCompletionEvent");
   // The algorithms to choose from or, after a caret, to avoid.
   const std::string listed =
       absl::AsciiStrToLower(fields.algorithms != nullptr ? fields.algorithms : "");
   return {static_cast<uint32_t>(std::max(fields.max_blocks, 0)),
-          listed.empty() || absl::StrContains(listed, '^') != absl::StrContains(listed, "symk")};
+          listed.empty() || absl::StrContains(listed, '^') != absl::StrContains(listed, "symk"),
+          fields.launch_event};
 }
 
 }  // namespace symm::nccl

@@ -18,6 +18,7 @@ Config ReadConfig(const void* given, Config otherwise = {});
 struct CallConfig {
   uint32_t max_blocks = 0;
   bool symmetric = true;  // Whether NCCL could use its symmetric kernels.
+  void* launch_event = nullptr;
 };
 
 // Of an ncclCollConfig_t, which may be NULL.

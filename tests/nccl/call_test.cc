@@ -400,20 +400,27 @@ TEST_P(Nccl, WhatSymmLacksSaysSo) {
   EXPECT_THAT(ncclGetErrorString(ncclInvalidUsage), HasSubstr("suspension"));
   EXPECT_STREQ(ncclGetErrorString(ncclInvalidArgument), "invalid argument");
   EXPECT_STREQ(ncclGetErrorString(ncclSuccess), "no error");
+}
+
 #if NCCL_VERSION_CODE >= 23200
+TEST_P(Nccl, ACallTakesAConfiguration) {
   const Driven me = Start(1)[0];
+  CUevent events[2] = {};
+  for (CUevent& event : events) Check(Cuda().cuEventCreate(&event, CU_EVENT_DEFAULT));
+  Check(Cuda().cuEventRecord(events[0], me.stream));
   ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
   config.maxCTAs = 1000;
-  const auto sum = [&] {
-    return ncclAllReduceConfig(me.input, me.output, kCount, ncclFloat, ncclSum, me.comm, me.stream,
-                               &config);
-  };
-  Check(sum());
-  EXPECT_THAT(me.Output(), Each(1));
   config.algSelection = "ring";
-  Check(sum());
-#endif
+  config.launchCompletionEvent = events[1];
+  Check(ncclAllReduceConfig(me.input, me.output, kCount, ncclFloat, ncclSum, me.comm, me.stream,
+                            &config));
+  EXPECT_THAT(me.Output(), Each(1));
+  // Only an event that has been recorded has a time.
+  float elapsed = 0;
+  EXPECT_EQ(Cuda().cuEventElapsedTime(&elapsed, events[0], events[1]), CUDA_SUCCESS);
+  for (CUevent event : events) Check(Cuda().cuEventDestroy(event));
 }
+#endif
 
 }  // namespace
 }  // namespace symm::test

@@ -35,7 +35,7 @@ class GpuExecutor final : public Executor {
   }
 
   absl::StatusOr<StreamHandle> CreateStream() override {
-    const ScopedContext context(cuda_, gpu_.context);
+    const ScopedSetUp scope(cuda_, gpu_.context);
     CUstream stream = nullptr;
     SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
     return stream;
@@ -43,7 +43,7 @@ class GpuExecutor final : public Executor {
 
   absl::Status DestroyStream(StreamHandle stream) override {
     if (stream == nullptr) return Invalid("the stream is NULL");
-    const ScopedContext context(cuda_, gpu_.context);
+    const ScopedSetUp scope(cuda_, gpu_.context);
     return SYMM_CU(cuda_, cuStreamDestroy, static_cast<CUstream>(stream));
   }
 
