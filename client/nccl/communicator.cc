@@ -32,7 +32,7 @@ void Communicator::Adopt(Group group) {
   const std::scoped_lock lock(mutex_);
   if (left_) return group.Abort();
   info_ = group.info();
-  context_.emplace(device_);
+  context_ = std::make_unique<GpuContext>(device_);
   ThrowIfFailed(symm_stream_create(device_, &own_stream_));
   group_ = group.release();
   created_ = true;

@@ -98,7 +98,7 @@ class Communicator {
   symm_group_info_t info_{};
   symm_group_t* group_ = nullptr;
   symm_stream_t own_stream_ = nullptr;
-  std::optional<GpuContext> context_;
+  std::unique_ptr<const GpuContext> context_;
 
   std::atomic<bool> created_{false};
   std::atomic<bool> closed_{false};

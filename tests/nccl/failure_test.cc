@@ -4,6 +4,7 @@
 #include <fstream>
 #include <thread>
 
+#include "proto/abi/status_page.h"
 #include "tests/nccl/fixture.h"
 
 namespace symm::test {
@@ -94,8 +95,27 @@ TEST_P(Nccl, ARankThatHasGoneFailsOnlyACallThatNeedsIt) {
   }
 }
 
+// No test can wait for ever, so this one reads what the kernels read.
+TEST_P(Nccl, ACallHasNoDeadlineUnlessAskedFor) {
+  const auto deadlines = [] {
+    std::vector<uint64_t> found;
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; std::getline(maps, line);) {
+      if (line.find("symm-status") == std::string::npos) continue;
+      const auto* page = reinterpret_cast<const abi::StatusPage*>(std::stoull(line, nullptr, 16));
+      found.push_back(page->timeout_ns);
+    }
+    return found;
+  };
+  Start(1);
+  EXPECT_THAT(deadlines(), Contains(UINT64_MAX));
+  const ScopedVariable timeout("SYMM_TIMEOUT", "600s");
+  Start(1);
+  EXPECT_THAT(deadlines(), Contains(600'000'000'000));
+}
+
 #if NCCL_VERSION_CODE >= 23200
-TEST_P(Nccl, AWaitHasTheDeadlineThatIsAskedFor) {
+TEST_P(Nccl, AJoinHasTheDeadlineThatIsAskedFor) {
   const ncclUniqueId id = NewId();
   ncclComm_t* comm = Kept();
   const ScopedVariable timeout("SYMM_TIMEOUT", "50ms");

@@ -81,6 +81,7 @@ Floats Driven::Output(size_t count) const {
 }
 
 void Nccl::SetUp() {
+  unsetenv("SYMM_TIMEOUT");  // libnccl has defaults of its own.
   if (!Node::Get().Claim(GetParam())) GTEST_SKIP() << "this process has the other driver";
   if (const auto driver = CudaDriver::Load(); !driver.ok() && GetParam()) {
     ASSERT_EQ(std::getenv("SYMM_TEST_REQUIRE_GPU"), nullptr) << driver.status();

@@ -10,6 +10,7 @@
 
 namespace symm::test {
 
+using ::testing::Contains;
 using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <map>
+#include <set>
 
 // NOLINTBEGIN(readability-identifier-naming): cuda.h's names.
 struct CUevent_st {
@@ -44,6 +45,7 @@ struct Streams {
   std::mutex mutex;
   std::map<const void*, std::shared_ptr<Stream>> live;
   std::array<char, kGpus> default_keys{};
+  std::set<CUevent> events;  // Those that a reset has ended stay, so that using one shows.
 };
 
 }  // namespace
@@ -162,12 +164,16 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags) {
 CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
   SYMM_ENTER_WITH_CONTEXT();
   *event = new CUevent_st{CurrentGpu(), ContextId(CurrentGpu())};
+  const std::scoped_lock lock(Streams::Get().mutex);
+  Streams::Get().events.insert(*event);
   return CUDA_SUCCESS;
 }
 
 CUresult cuEventDestroy(CUevent event) {
   SYMM_ENTER();
   event->CrashIfStale();
+  const std::scoped_lock lock(Streams::Get().mutex);
+  Streams::Get().events.erase(event);
   delete event;
   return CUDA_SUCCESS;
 }
