@@ -8,7 +8,8 @@ symm_library(symm_devices
   USES symm_kernels symm_platform absl::flat_hash_map)
 
 symm_library(symm_session
-  SOURCES src/session/connection.cc src/session/discovery.cc src/session/enrolment.cc
+  SOURCES src/session/cancellation.cc src/session/grpc_runtime.cc
+          src/session/connection.cc src/session/discovery.cc src/session/enrolment.cc
           src/session/failure.cc src/session/heap.cc src/session/holdings.cc src/session/janitor.cc
           src/session/known_answer.cc src/session/link.cc src/session/member.cc
           src/session/multicast.cc src/session/peer_mappings.cc src/session/persistent.cc

@@ -1,10 +1,11 @@
 symm_library(symm_daemon_core
   SOURCES core/activity.cc core/diagnosis.cc core/formation.cc core/group.cc core/group_nodes.cc
-          core/group_restart.cc core/group_share.cc core/listing.cc core/multicast.cc
+          core/group_restart.cc core/group_share.cc core/group_withdrawal.cc
+          core/launches.cc core/listing.cc core/multicast.cc
           core/numbers.cc core/quotas.cc core/registry.cc core/registry_groups.cc
           core/registry_nodes.cc core/registry_restart.cc core/registry_retained.cc
-          core/registry_windows.cc core/rendezvous.cc core/shrink.cc core/split.cc
-          core/validation.cc core/vault.cc core/watchers.cc
+          core/registry_windows.cc core/registry_withdrawal.cc core/rendezvous.cc core/shrink.cc
+          core/split.cc core/validation.cc core/vault.cc core/watchers.cc
   FOLDERS core
   USES symm_cluster_messages symm_proto)
 

@@ -27,8 +27,25 @@ inline constexpr const char* kLocalRank = "LOCAL_RANK";
 inline constexpr const char* kWorldSize = "WORLD_SIZE";
 inline constexpr const char* kLocalWorldSize = "LOCAL_WORLD_SIZE";
 inline constexpr const char* kGroup = "SYMM_GROUP";
+inline constexpr const char* kLaunch = "SYMM_LAUNCH";
 inline constexpr const char* kMpsPipeDir = "CUDA_MPS_PIPE_DIRECTORY";
 inline constexpr const char* kMpsLogDir = "CUDA_MPS_LOG_DIRECTORY";
+
+// Set by other launchers, and read by the library to tell launches apart.
+inline constexpr const char* kTorchRunId = "TORCHELASTIC_RUN_ID";
+inline constexpr const char* kTorchRestarts = "TORCHELASTIC_RESTART_COUNT";
+inline constexpr const char* kTorchErrorFile = "TORCHELASTIC_ERROR_FILE";
+inline constexpr const char* kTorchStoreHost = "MASTER_ADDR";
+inline constexpr const char* kTorchStorePort = "MASTER_PORT";
+inline constexpr const char* kTorchAgents = "GROUP_WORLD_SIZE";
+inline constexpr const char* kTorchProcesses = "ROLE_WORLD_SIZE";
+inline constexpr const char* kOpenMpiProcesses = "OMPI_COMM_WORLD_SIZE";
+inline constexpr const char* kPmixNamespace = "PMIX_NAMESPACE";
+inline constexpr const char* kHydraProcesses = "PMI_SIZE";
+inline constexpr const char* kSlurmJob = "SLURM_JOB_ID";
+inline constexpr const char* kSlurmStep = "SLURM_STEP_ID";
+inline constexpr const char* kSlurmRestarts = "SLURM_RESTART_COUNT";
+inline constexpr const char* kSlurmProcesses = "SLURM_STEP_NUM_TASKS";
 
 // Set by `symmctl run --nccl`.
 inline constexpr const char* kPreload = "LD_PRELOAD";

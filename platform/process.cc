@@ -3,6 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/auxv.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -11,6 +12,7 @@
 #include <cinttypes>
 #include <csignal>
 #include <fstream>
+#include <optional>
 #include <sstream>
 
 #include "platform/text.h"
@@ -36,6 +38,26 @@ std::vector<std::string> EnvironmentWith(const std::map<std::string, std::string
     entries.push_back(absl::StrFormat("%s=%s", name, value));
   }
   return entries;
+}
+
+// From /proc/PID/stat, as proc(5) lays it out.
+struct ProcessFacts {
+  std::string name;
+  pid_t parent = 0;
+  uint64_t flags = 0;
+};
+
+std::optional<ProcessFacts> ReadFacts(pid_t pid) {
+  std::string line;
+  std::getline(std::ifstream(absl::StrFormat("/proc/%d/stat", pid)), line, '\0');
+  const size_t open = line.find('(');
+  const size_t close = line.rfind(')');
+  if (open == std::string::npos || close == std::string::npos) return std::nullopt;
+  ProcessFacts facts{line.substr(open + 1, close - open - 1)};
+  std::string unused;
+  std::istringstream(line.substr(close + 1)) >> unused >> facts.parent >> unused >> unused >>
+      unused >> unused >> facts.flags;
+  return facts;
 }
 
 }  // namespace
@@ -88,6 +110,36 @@ bool IsStopped(pid_t pid) {
     if (line.starts_with("State:\t")) return line[7] == 'T' || line[7] == 't';
   }
   return false;
+}
+
+// SIGKILL stays pending for the process as a whole until it has gone.
+bool IsExiting(pid_t pid) {
+  std::ifstream status(absl::StrFormat("/proc/%d/status", pid));
+  for (std::string line; std::getline(status, line);) {
+    if (!line.starts_with("SigPnd:") && !line.starts_with("ShdPnd:")) continue;
+    uint64_t pending = 0;
+    std::istringstream(line.substr(line.find(':') + 1)) >> std::hex >> pending;
+    if ((pending & (1U << (SIGKILL - 1))) != 0) return true;
+  }
+  constexpr uint64_t kExitingOrSignalled = 0x4 | 0x400;  // PF_EXITING and PF_SIGNALED.
+  const std::optional<ProcessFacts> facts = ReadFacts(pid);
+  return !facts.has_value() || (facts->flags & kExitingOrSignalled) != 0;
+}
+
+// The kernel gives each new program 16 random bytes.
+uint32_t ImageId() {
+  const std::string random(reinterpret_cast<const char*>(getauxval(AT_RANDOM)), 16);
+  return static_cast<uint32_t>(std::hash<std::string>()(random + std::to_string(getpid()))) | 1U;
+}
+
+pid_t FindAncestor(const std::string& name) {
+  for (pid_t pid = getppid(); pid != 0;) {
+    const std::optional<ProcessFacts> facts = ReadFacts(pid);
+    if (!facts.has_value()) break;
+    if (facts->name == name) return pid;
+    pid = facts->parent;
+  }
+  return 0;
 }
 
 int ExitCode(int wait_status) {

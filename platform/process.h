@@ -38,6 +38,15 @@ UniqueFd OpenPidFd(pid_t pid);
 // Whether a signal or a debugger has stopped it. False if this process cannot see it.
 bool IsStopped(pid_t pid);
 
+// Whether it has been killed, is exiting or has gone. True if this process cannot see it.
+bool IsExiting(pid_t pid);
+
+// Never 0. It is the same throughout this process, until it execs.
+uint32_t ImageId();
+
+// The nearest ancestor of this process whose program has that name, cut at 15 characters; or 0.
+pid_t FindAncestor(const std::string& name);
+
 // The shell's convention: the exit code, or 128 plus the signal.
 int ExitCode(int wait_status);
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
 
@@ -19,6 +20,13 @@ absl::StatusOr<UniqueFd> CreateSealedMemory(const char* label, size_t bytes) {
       return Error(absl::StatusCode::kResourceExhausted, "this machine has only %s of memory",
                    HumanBytes(total));
     }
+  }
+  // It also counts as a file, and the penalty for one that is too large is SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
+    return Error(absl::StatusCode::kResourceExhausted,
+                 "%s of shared memory is over this process's limit of %s on a file; raise it "
+                 "(ulimit -f)",
+                 HumanBytes(bytes), HumanBytes(limit.rlim_cur));
   }
   UniqueFd fd(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!fd.valid() || ftruncate(fd.get(), static_cast<off_t>(bytes)) != 0 ||

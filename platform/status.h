@@ -11,6 +11,7 @@
 #include <absl/status/statusor.h>
 #include <absl/strings/str_format.h>
 
+#include <exception>
 #include <string>
 #include <utility>
 
@@ -47,6 +48,9 @@ template <typename... Args>
 
 // "`what`: <text of `error_number`>", with the closest code.
 absl::Status SystemError(int error_number, const std::string& what);
+
+// The same for an exception of the standard library, such as from a thread that cannot start.
+absl::Status FromException(const std::exception& error);
 
 // "`context`: <message>", with the same code. An OK status stays OK.
 absl::Status Annotate(const absl::Status& status, const std::string& context);

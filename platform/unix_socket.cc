@@ -2,7 +2,9 @@
 
 #include <absl/time/clock.h>
 #include <fcntl.h>
+#include <linux/sockios.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
@@ -99,9 +101,16 @@ absl::Status SendPacket(int socket, const std::string& bytes, std::span<const in
     std::memcpy(CMSG_DATA(header), descriptors.data(), descriptors.size_bytes());
   }
   if (TEMP_FAILURE_RETRY(sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT)) < 0) {
-    return SystemError(errno, "send a packet");
+    return errno == EAGAIN ? NoRoomForPacket() : SystemError(errno, "send a packet");
   }
   return absl::OkStatus();
+}
+
+absl::Status NoRoomForPacket() { return SystemError(EAGAIN, "send a packet"); }
+
+bool HasUnreadPackets(int socket) {
+  int bytes = 0;
+  return ioctl(socket, SIOCOUTQ, &bytes) == 0 && bytes > 1;  // 1 while the last is being freed.
 }
 
 absl::StatusOr<std::optional<Packet>> ReceivePacket(int socket) {

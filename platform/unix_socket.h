@@ -32,8 +32,11 @@ absl::StatusOr<UniqueFd> Connect(const std::string& directory, const std::string
 
 absl::StatusOr<ucred> PeerCredentials(int socket);
 
-// Fails rather than wait for room.
+// Fails with NoRoomForPacket rather than wait.
 absl::Status SendPacket(int socket, const std::string& bytes, std::span<const int> descriptors);
+absl::Status NoRoomForPacket();
+// Whether the peer has yet to read something that was sent to it.
+bool HasUnreadPackets(int socket);
 // Empty if no packet is waiting; kUnavailable once the peer has closed.
 absl::StatusOr<std::optional<Packet>> ReceivePacket(int socket);
 

@@ -1,6 +1,7 @@
 #include "proto/rules.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 
 #include <algorithm>
 
@@ -10,6 +11,8 @@
 
 namespace symm {
 namespace {
+
+constexpr const char* kOutOfStep = "the ranks are out of step, and must join again to make windows";
 
 bool IsPlainText(std::string_view text) {
   return text.size() <= kMaxNameBytes && std::ranges::all_of(text, [](char c) {
@@ -108,6 +111,14 @@ AbortReason ExplainAbort(uint64_t word) {
   return {
       Error(kCancelled, "rank %d ended the generation, to regroup without rank %d", by, without),
       without};
+}
+
+absl::Status OutOfStep(const absl::Status& cause) {
+  return IsOutOfStep(cause) ? cause : Error(cause.code(), "%s; %s", cause.message(), kOutOfStep);
+}
+
+bool IsOutOfStep(const absl::Status& status) {
+  return absl::StrContains(status.message(), kOutOfStep);
 }
 
 void ToProto(const absl::Status& status, v1::Error* error) {

@@ -18,11 +18,13 @@ class Offer;
 enum HandleKind : int;
 }  // namespace v1
 
-inline constexpr uint32_t kProtocolVersion = 3;
+inline constexpr uint32_t kProtocolVersion = 4;
 
 inline constexpr const char* kSystemRuntimeDir = "/run/symm";
 inline constexpr const char* kChannelSocket = "handles.sock";
 inline constexpr const char* kGrpcSocket = "grpc.sock";
+// A daemon locks it, and keeps its modification time current.
+inline constexpr const char* kLockFile = "symmd.lock";
 inline constexpr const char* kSystemAdminDir = "/run/symm-admin";
 inline constexpr const char* kAdminSocket = "admin.sock";
 inline constexpr const char* kTokenMetadata = "symm-token";
@@ -81,6 +83,11 @@ struct AbortReason {
   int culprit;  // -1 for none.
 };
 AbortReason ExplainAbort(uint64_t word);
+
+// Adds to a set-up's error that its group can make no more. The message is the only mark that
+// passes through every daemon to every rank.
+absl::Status OutOfStep(const absl::Status& cause);
+bool IsOutOfStep(const absl::Status& status);
 
 void ToProto(const absl::Status& status, v1::Error* error);
 // Always an error, with a message that is safe to show.

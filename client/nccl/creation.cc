@@ -58,7 +58,7 @@ NcclResult Join(void** made, const Seat& seat, const Config& config,
                        .size = seat.size,
                        .device = seat.device,
                        .max_blocks = config.max_blocks};
-  options.flags |= SYMM_GROUP_HOLD_UNTIL_ABORT;
+  options.flags |= SYMM_GROUP_HOLD_UNTIL_ABORT | SYMM_GROUP_ACROSS_LAUNCHES;
   if (config.traps) options.flags |= SYMM_GROUP_TRAP_ON_FAILURE;
   if (!config.orders_replays) options.flags |= SYMM_GROUP_UNORDERED_REPLAYS;
   // NCCL waits for a late rank however long it takes. One on another node would never come, though.

@@ -43,6 +43,7 @@ void AddMember(const State& state, const Member& member, bool in_detail, v1::Gro
 void SetName(const QualifiedName& name, absl::Duration age, v1::GroupInfo& info) {
   info.set_name(name.name);
   info.set_uid(name.space.uid);
+  info.set_launch(name.launch);
   info.set_has_job_key(!name.space.job_key.empty());
   info.set_age_seconds(absl::ToInt64Seconds(age));
 }

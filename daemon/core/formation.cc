@@ -16,7 +16,7 @@ std::string SettingOf(const v1::JoinRequest& request, const std::string& key) {
 
 std::optional<Arrival> TakeRepeat(std::vector<Arrival>& arrivals, const v1::Seat& seat) {
   const auto found = std::ranges::find_if(arrivals, [&](const Arrival& arrival) {
-    return arrival.member.present() && !arrival.member.remote &&
+    return arrival.reply && arrival.member.present() &&
            arrival.member.seat.instance() == seat.instance() &&
            arrival.member.seat.key() == seat.key();
   });
@@ -60,6 +60,8 @@ absl::Status Formation::CheckAgreement(const Arrival& arrival) const {
 }
 
 void Formation::Add(Arrival arrival, absl::Time now) {
+  withdrawn_ |= !arrival.withdrawal.ok();
+  verdict_.Update(arrival.withdrawal);
   verdict_.Update(CheckAgreement(arrival));
   // Each node keeps its own ranks' time.
   if (!arrival.member.remote) {
@@ -82,10 +84,31 @@ bool Formation::has_local_ranks() const {
   });
 }
 
-std::optional<Arrival> Formation::Withdraw(const v1::Seat& seat) {
-  std::optional<Arrival> repeat = TakeRepeat(arrivals_, seat);
+bool Formation::Has(int rank) const {
+  return std::ranges::any_of(arrivals_,
+                             [&](const Arrival& arrival) { return arrival.member.rank == rank; });
+}
+
+std::optional<Arrival> Formation::TakeRepeat(const v1::Seat& seat) {
+  std::optional<Arrival> repeat = daemon::TakeRepeat(arrivals_, seat);
   if (repeat.has_value() && verdict_.ok()) settled_ = false;
   return repeat;
+}
+
+void Formation::Withdraw(Arrival& arrival, const absl::Status& cause, absl::Time now) {
+  arrival.withdrawal = cause;
+  withdrawn_ = true;
+  // A join that no other rank has begun leaves no trace: a peer that comes next is for its retry.
+  if (arrivals_.size() == 1 && !arrival.request.has_succession() && origin_.ranks.empty()) {
+    Cancel(cause);
+  } else {
+    Doom(cause, now);
+  }
+}
+
+void Formation::AnswerIfWithdrawn(Outbox& outbox) {
+  if (!withdrawn_) return;
+  for (Arrival& arrival : arrivals_) outbox.Send(arrival.reply, verdict_);
 }
 
 void Formation::Lose(ClientId client, absl::Time now) {
@@ -127,8 +150,7 @@ void Formation::Review(absl::Time now) {
 std::vector<int> Formation::Missing() const {
   std::vector<int> missing;
   for (int rank = 0; rank < expected_; ++rank) {
-    const auto is_it = [&](const Arrival& arrival) { return arrival.member.rank == rank; };
-    if (std::ranges::none_of(arrivals_, is_it)) missing.push_back(rank);
+    if (!Has(rank)) missing.push_back(rank);
   }
   return missing;
 }
@@ -139,8 +161,12 @@ void Formation::Expire(absl::Time now) {
       Missing().empty()
           ? "every rank arrived, but their nodes did not found the group"
           : absl::StrFormat("%s of %d did not arrive", RankList(Missing()), expected_);
-  verdict_.Update(
-      absl::DeadlineExceededError(what + " within " + HumanDuration(deadline_ - started_)));
+  verdict_.Update(Error(
+      absl::StatusCode::kDeadlineExceeded, "%s within %s%s", what,
+      HumanDuration(deadline_ - started_),
+      saw_other_launch_
+          ? "; ranks of another launch asked for this name, and launches meet only under a job key"
+          : ""));
   settled_ = true;
 }
 

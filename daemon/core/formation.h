@@ -16,7 +16,13 @@ namespace symm::daemon {
 struct Arrival {
   Member member;
   v1::JoinRequest request;
-  Reply<v1::JoinReply> reply;
+  Reply<v1::JoinReply> reply;    // Null once it has been answered.
+  absl::Status withdrawal = {};  // Why it has given up, if it has.
+
+  // Whether it still waits for the answer to that request.
+  bool Waits(ClientId client, uint64_t key) const {
+    return reply && member.client == client && member.seat.key() == key;
+  }
 };
 
 // Removes the one that is repeating the join which gave `seat`, if it is there.
@@ -43,7 +49,11 @@ class Formation {
   // Replaces the ranks that wait on other nodes. With any, it is complete without being settled.
   void SetRemote(std::vector<Arrival> remote, absl::Time now);
   // As TakeRepeat. A formation that was complete then waits for that rank again.
-  std::optional<Arrival> Withdraw(const v1::Seat& seat);
+  std::optional<Arrival> TakeRepeat(const v1::Seat& seat);
+  // Fails it on behalf of one of its arrivals.
+  void Withdraw(Arrival& arrival, const absl::Status& cause, absl::Time now);
+  // Once a rank has withdrawn, the others are answered as they come, and not after the grace.
+  void AnswerIfWithdrawn(Outbox& outbox);
   // Fails the formation if `client` is in it.
   void Lose(ClientId client, absl::Time now);
   // Fails the formation if its deadline has passed.
@@ -52,11 +62,18 @@ class Formation {
   void Doom(const absl::Status& cause, absl::Time now);
   // Fails it at once.
   void Cancel(const absl::Status& cause);
+  void NoteOverdue(absl::Time now) { overdue_at_ = now; }
+  void NoteOtherLaunch() { saw_other_launch_ = true; }
 
   // Whether the outcome is known: verdict(), or the group of arrivals() if that is OK.
   bool settled() const { return settled_; }
   bool complete() const { return verdict_.ok() && Missing().empty(); }
   bool has_local_ranks() const;
+  bool Has(int rank) const;
+  // Whether it is kept only to tell stragglers of a withdrawal.
+  bool withdrawn() const { return withdrawn_; }
+  // When a rank last said that it had waited for its whole timeout.
+  absl::Time overdue_at() const { return overdue_at_; }
   const absl::Status& verdict() const { return verdict_; }
   std::vector<Arrival>& arrivals() { return arrivals_; }
   const std::vector<Arrival>& arrivals() const { return arrivals_; }
@@ -77,10 +94,13 @@ class Formation {
   Origin origin_;
   uint64_t attempt_ = RandomKey();
   absl::Time deadline_ = absl::InfiniteFuture();
+  absl::Time overdue_at_ = absl::InfinitePast();
   std::vector<Arrival> arrivals_;
   int expected_ = 0;  // The largest size that anyone gave.
   absl::Status verdict_;
   bool settled_ = false;
+  bool withdrawn_ = false;
+  bool saw_other_launch_ = false;
 };
 
 }  // namespace symm::daemon

@@ -9,6 +9,7 @@
 #include "daemon/core/member.h"
 #include "daemon/core/reply.h"
 #include "platform/text.h"
+#include "proto/rules.h"
 
 namespace symm::daemon {
 
@@ -54,7 +55,7 @@ class Gathering {
     if (now < deadline_) return absl::OkStatus();
     absl::Status late = Error(absl::StatusCode::kDeadlineExceeded, "%s did not %s within %s",
                               RankList(stall("").missing), act, HumanDuration(patience_));
-    Answer(late, outbox);
+    Answer(OutOfStep(late), outbox);
     return late;
   }
 

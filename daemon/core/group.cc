@@ -34,6 +34,7 @@ v1::JoinReply Group::ReplyTo(int rank) const {
   reply.set_rank(rank);
   reply.set_secret(identity_.secret);
   reply.set_scope(identity_.scope);
+  reply.set_launch(identity_.launch);
   reply.set_ledger(identity_.ledger);
   reply.set_formed_at_ms(absl::ToUnixMillis(identity_.created));
   for (const Member& member : members_) {
@@ -45,7 +46,7 @@ v1::JoinReply Group::ReplyTo(int rank) const {
 
 void Group::Offer(PendingOffer offer, const Obstacle& obstacle, absl::Time now, Outbox& outbox) {
   held_back_.push_back(std::move(offer));
-  ResumeOffers(obstacle, now, outbox);
+  ResumeOffers(obstacle, now, absl::InfinitePast(), outbox);
 }
 
 absl::Status Group::CheckRoomToOffer(uint64_t number) const {
@@ -55,7 +56,8 @@ absl::Status Group::CheckRoomToOffer(uint64_t number) const {
                "%d rendezvous are already waiting for other ranks", open);
 }
 
-void Group::ResumeOffers(const Obstacle& obstacle, absl::Time now, Outbox& outbox) {
+void Group::ResumeOffers(const Obstacle& obstacle, absl::Time now, absl::Time waited_until,
+                         Outbox& outbox) {
   held_back_.remove_if([&](PendingOffer& offer) {
     // One that was confirmed before a restart has been past this.
     const absl::StatusOr<std::string> found =
@@ -63,7 +65,7 @@ void Group::ResumeOffers(const Obstacle& obstacle, absl::Time now, Outbox& outbo
     if (!found.ok()) ToProto(found.status(), offer.request.mutable_error());
     offer.obstacle = found.value_or("");
     if (!offer.obstacle.empty()) {
-      if (now < offer.deadline()) return false;
+      if (waited_until < offer.deadline()) return false;
       ToProto(absl::DeadlineExceededError(offer.obstacle + "; end it, or use a new buffer"),
               offer.request.mutable_error());
     }
@@ -87,8 +89,8 @@ void Group::MakeOffer(PendingOffer& offer, absl::Time now, Outbox& outbox) {
   }
   auto open = rendezvous_.find(number);
   if (open == rendezvous_.end()) {
-    if (!broken_.ok()) {
-      outbox.Send(offer.reply, broken_);
+    if (!broken_.ok() || refused_rendezvous_.numbers.Contains(number)) {
+      outbox.Send(offer.reply, broken_.ok() ? refused_rendezvous_.cause : broken_);
       return;
     }
     open = rendezvous_.try_emplace(number, ++last_window_id_, members_).first;
@@ -195,15 +197,18 @@ std::vector<Formation> Group::Split(SplitWish wish, absl::Time now, Reply<v1::Jo
   if (span_ != nullptr && MissedSplit(number)) FallOutOfStep(SplitCutShort(), outbox);
   absl::Status refusal =
       Concluded(&Testimony::splits, number).has_value() ? SplitCutShort() : broken_;
-  if (!splits_.contains(number) && splits_.size() >= kMaxOpenRendezvous) {
-    refusal.Update(Error(absl::StatusCode::kResourceExhausted,
-                         "%d splits are already waiting for other ranks", splits_.size()));
-  }
+  if (refused_splits_.numbers.Contains(number)) refusal.Update(refused_splits_.cause);
   if (!refusal.ok()) {
     outbox.Send(reply, refusal);
     return {};
   }
   return AddWish(std::move(wish), now, std::move(reply), outbox);
+}
+
+absl::Status Group::CheckRoomToSplit(uint64_t number) const {
+  if (splits_.contains(number) || splits_.size() < kMaxOpenRendezvous) return absl::OkStatus();
+  return Error(absl::StatusCode::kResourceExhausted,
+               "%d splits are already waiting for other ranks", splits_.size());
 }
 
 std::vector<Formation> Group::AddWish(SplitWish wish, absl::Time now, Reply<v1::JoinReply> reply,
@@ -212,7 +217,9 @@ std::vector<Formation> Group::AddWish(SplitWish wish, absl::Time now, Reply<v1::
   SplitGathering& split = splits_.try_emplace(number, members_.size()).first->second;
   const int rank = wish.request.member().rank();
   const absl::Duration timeout = absl::Milliseconds(wish.request.join().timeout_ms());
-  if (!split.Add(rank, std::move(wish), std::move(reply), now, timeout, outbox)) return {};
+  const bool last = split.Add(rank, std::move(wish), std::move(reply), now, timeout, outbox);
+  AnswerIfFailed(members_, split, outbox);
+  if (!last) return {};
   if (span_ != nullptr) {
     span_->splits_done.Insert(number);
     span_->wishes[number] = WishesIn(number, split);
@@ -283,6 +290,18 @@ void Group::Detach(int rank) {
   std::erase_if(windows_, [](const auto& entry) { return entry.second.holders.none(); });
 }
 
+void Group::Leave(int rank, bool keeps_windows, Outbox& outbox) {
+  Depart(rank, MemberState::kLeft, keeps_windows, outbox);
+  Release(rank, kScratchNumber);
+  DetachIfDone(rank);
+}
+
+void Group::DetachIfDone(int rank) {
+  const auto holds = [&](const auto& entry) { return entry.second.holders[rank]; };
+  if (members_[rank].state == MemberState::kLeft && std::ranges::none_of(windows_, holds))
+    Detach(rank);
+}
+
 void Group::Abort(uint64_t word, Outbox& outbox) {
   if (abort_word_ != 0) return;
   abort_word_ = word;
@@ -338,14 +357,15 @@ void Group::Break(const absl::Status& cause, Outbox& outbox) {
 
 // A rank that missed a rendezvous may be late for it or may have skipped it. Nobody can tell which,
 // so nobody can tell which of its later offers belong with the others'.
-void Group::Expire(absl::Time now, Outbox& outbox) {
+void Group::Expire(absl::Time now, absl::Time waited_until, Outbox& outbox) {
   absl::Status missed;
-  for (auto& [number, rendezvous] : rendezvous_) missed.Update(rendezvous.Expire(now, outbox));
-  for (auto& [number, set_up] : multicasts_) missed.Update(set_up.Expire(now, outbox));
-  for (auto& [number, split] : splits_) missed.Update(split.Expire(now, "ask to split", outbox));
+  for (auto& [number, open] : rendezvous_) missed.Update(open.Expire(waited_until, outbox));
+  for (auto& [number, open] : multicasts_) missed.Update(open.Expire(now, waited_until, outbox));
+  for (auto& [number, open] : splits_)
+    missed.Update(open.Expire(waited_until, "ask to split", outbox));
   ConcludeMulticasts();
-  shrink_.Expire(now, outbox);
-  if (!missed.ok()) FallOutOfStep(Annotate(missed, kOutOfStep), outbox);
+  shrink_.Expire(waited_until, outbox);
+  if (!missed.ok()) FallOutOfStep(OutOfStep(missed), outbox);
 }
 
 void Group::ForgetFailures() {
@@ -384,9 +404,12 @@ std::vector<Stall> Group::Stalls() const {
     if (!rendezvous.failed()) stalls.push_back(rendezvous.stall());
   }
   for (const auto& [number, set_up] : multicasts_) stalls.push_back(set_up.stall());
-  for (const auto& [number, split] : splits_)
-    stalls.push_back(split.stall(absl::StrFormat("split #%d", number)));
-  stalls.push_back(shrink_.stall());
+  for (const auto& [number, split] : splits_) {
+    const auto failed = [](const auto& entry) { return entry.second.request.request.has_error(); };
+    if (std::ranges::none_of(split.arrivals(), failed))
+      stalls.push_back(split.stall(absl::StrFormat("split #%d", number)));
+  }
+  if (shrink_.waiting() > 0) stalls.push_back(shrink_.stall());
   std::erase_if(stalls, [](const Stall& stall) { return stall.waiting.empty(); });
   return stalls;
 }

@@ -35,6 +35,7 @@ class Group {
     uint64_t ledger = 0;
     std::string scope = {};
     bool recovered = false;  // From an earlier daemon.
+    std::string launch = {};
   };
 
   // Why an offer must wait, or nothing if it need not. An error if waiting would be no use.
@@ -52,7 +53,8 @@ class Group {
   // Whether one more rendezvous could wait for other ranks.
   absl::Status CheckRoomToOffer(uint64_t number) const;
   // Makes the offers that need wait no longer, and fails those that are overdue.
-  void ResumeOffers(const Obstacle& obstacle, absl::Time now, Outbox& outbox);
+  void ResumeOffers(const Obstacle& obstacle, absl::Time now, absl::Time waited_until,
+                    Outbox& outbox);
   void Confirm(const v1::ConfirmRequest& request, Reply<v1::Empty> reply, Outbox& outbox);
 
   // Returns the object to make, when every rank has asked for it.
@@ -65,6 +67,7 @@ class Group {
   // Returns the new groups' ranks, when the last of this group's has asked.
   std::vector<Formation> Split(SplitWish wish, absl::Time now, Reply<v1::JoinReply> reply,
                                Outbox& outbox);
+  absl::Status CheckRoomToSplit(uint64_t number) const;
 
   void Release(int rank, uint64_t number);
   // Whether no member can still touch the memory offered in that rendezvous.
@@ -76,6 +79,10 @@ class Group {
   // that lingers holds its windows until Detach.
   void Depart(int rank, MemberState how, bool lingers, Outbox& outbox);
   void Detach(int rank);
+  // A rank that keeps its windows can still reach its peers' memory through them.
+  void Leave(int rank, bool keeps_windows, Outbox& outbox);
+  // Detaches a rank that has left, if it has no window any more.
+  void DetachIfDone(int rank);
   // `word` is an abi::AbortWord. Only the first counts.
   void Abort(uint64_t word, Outbox& outbox);
   // Fails the set-ups under way, and all later ones.
@@ -84,6 +91,21 @@ class Group {
   // Excludes ranks and ends every wait, so that the survivors can regroup.
   absl::Status End(const v1::Succession& succession, Outbox& outbox);
   Shrink& shrink() { return shrink_; }
+
+  // ---- When a rank gives up a set-up: group_withdrawal.cc ----
+
+  struct Withdrawal {
+    int rank;
+    uint64_t number;
+    v1::Error cause;
+    bool requested;  // Whether its request has been taken.
+    bool has_room;   // Whether the quotas allow one more set-up.
+  };
+
+  void WithdrawFromRendezvous(const Withdrawal& withdrawal, absl::Time now, Outbox& outbox);
+  void WithdrawFromSplit(const Withdrawal& withdrawal, absl::Time now, Outbox& outbox);
+  // For a rank that has its seat, but will not finish joining.
+  void WithdrawFromSeat(int rank, const absl::Status& cause, Outbox& outbox);
 
   // ---- After a restart: group_restart.cc ----
 
@@ -118,7 +140,11 @@ class Group {
   bool Attached(const Span::Peer& peer) const;
   bool FinishedHere() const;
 
-  void Expire(absl::Time now, Outbox& outbox);
+  // Ranks are late only if their deadline is before `waited_until`: the time up to which those that
+  // wait for them are known to have run for their whole timeout.
+  void Expire(absl::Time now, absl::Time waited_until, Outbox& outbox);
+  void NoteOverdue(absl::Time now) { overdue_at_ = now; }
+  absl::Time overdue_at() const { return overdue_at_; }
   absl::Time deadline() const;
   std::vector<Stall> Stalls() const;
   // `what` follows the group's name in the event's text.
@@ -130,7 +156,7 @@ class Group {
   size_t CountDescriptors() const;
 
   const Identity& identity() const { return identity_; }
-  QualifiedName name() const { return {identity_.space, identity_.name}; }
+  QualifiedName name() const { return {identity_.space, identity_.name, {}, identity_.launch}; }
   const std::vector<Member>& members() const { return members_; }
   const std::map<uint64_t, Window>& windows() const { return windows_; }  // By number.
   const std::map<uint64_t, Rendezvous>& rendezvous() const { return rendezvous_; }
@@ -139,9 +165,14 @@ class Group {
   const absl::Status& broken() const { return broken_; }
 
  private:
-  static constexpr const char* kOutOfStep =
-      "the ranks are out of step, and must join again to make windows";
+  // Set-ups that a rank withdrew from when there was no room to open them.
+  struct Refusals {
+    Numbers numbers;
+    absl::Status cause;  // The latest.
+  };
 
+  void Refuse(Refusals& refusals, const Withdrawal& withdrawal, Outbox& outbox);
+  absl::Status CauseOf(const Withdrawal& withdrawal) const;
   static absl::Status SplitCutShort();
   void MakeOffer(PendingOffer& offer, absl::Time now, Outbox& outbox);
   void Inform(const Member& member) const;
@@ -187,7 +218,10 @@ class Group {
   std::map<uint64_t, Rendezvous> rendezvous_;
   std::map<uint64_t, MulticastSetUp> multicasts_;
   std::map<uint64_t, SplitGathering> splits_;
+  Refusals refused_rendezvous_;
+  Refusals refused_splits_;
   Shrink shrink_{members_};
+  absl::Time overdue_at_ = absl::InfinitePast();
   std::map<uint64_t, Window> windows_;
   abi::RankSet left_{};
   abi::RankSet lost_{};

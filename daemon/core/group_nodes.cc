@@ -125,7 +125,7 @@ void Group::FailMissedSetUps(Outbox& outbox) {
       }
     }
   }
-  if (!missed.ok()) FallOutOfStep(Annotate(missed, kOutOfStep), outbox);
+  if (!missed.ok()) FallOutOfStep(OutOfStep(missed), outbox);
 }
 
 void Group::HearFates(const std::string& node, const v1::Share& share, Outbox& outbox) {

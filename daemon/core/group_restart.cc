@@ -38,7 +38,9 @@ absl::Status Group::Hear(const v1::AnnounceRequest::Membership& membership, uint
     other.said_to_have_left |= std::ranges::count(membership.known_to_have_left(), other.rank) > 0;
   }
   if (membership.abort() != 0) Abort(membership.abort(), outbox);
-  if (membership.out_of_step()) FallOutOfStep(absl::DeadlineExceededError(kOutOfStep), outbox);
+  if (membership.out_of_step())
+    FallOutOfStep(OutOfStep(absl::DeadlineExceededError("an earlier set-up was not finished")),
+                  outbox);
   return absl::OkStatus();
 }
 
@@ -75,7 +77,7 @@ void Group::Believe(int rank, Outbox& outbox) {
     split->second.Answer(SplitCutShort(), outbox);
     splits_.erase(split);
   }
-  if (member.testimony->left) Depart(rank, MemberState::kLeft, /*lingers=*/false, outbox);
+  if (member.testimony->left) Leave(rank, /*keeps_windows=*/true, outbox);
 }
 
 void Group::Disbelieve(int rank) {

@@ -21,6 +21,8 @@ struct Hooks {
   std::function<void()> changed = [] {};  // Perhaps in a way that other nodes must hear of.
   std::function<void(const v1::Event&)> journal = [](const v1::Event&) {};
   std::function<bool(pid_t)> is_stopped = [](pid_t) { return false; };
+  // Also for a process that has gone.
+  std::function<bool(pid_t)> is_exiting = [](pid_t) { return false; };
   // Takes a slot for an object that an earlier daemon made.
   std::function<std::shared_ptr<const MulticastObject>()> count_multicast = [] {
     return std::make_shared<MulticastObject>();

@@ -24,8 +24,10 @@ struct QualifiedName {
   std::string name;
   // Sets apart a join across nodes that only the ranks of one split or shrink may enter.
   std::string scope = {};
+  std::string launch = {};  // Empty under a job key, and for processes started by hand.
 
-  QualifiedName Unscoped() const { return {space, name}; }
+  QualifiedName Unscoped() const { return {space, name, {}, launch}; }
+  QualifiedName InAnyLaunch() const { return {space, name}; }
   auto operator<=>(const QualifiedName&) const = default;
 };
 

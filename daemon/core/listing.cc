@@ -61,7 +61,8 @@ v1::StatusReply Summarise(const State& state, ClientId viewer, absl::Time /*now*
     }
   });
   for (const auto& [name, formation] : state.formations) {
-    if (state.Sees(viewer, name.space)) reply.set_groups(reply.groups() + 1);
+    if (state.Sees(viewer, name.space) && !formation.withdrawn())
+      reply.set_groups(reply.groups() + 1);
   }
   for (const auto& [name, buffer] : state.vault.buffers()) {
     if (!state.Sees(viewer, name.space)) continue;
@@ -90,7 +91,7 @@ v1::GroupsReply ListGroupsNamed(const State& state, ClientId viewer, absl::Time 
   });
   for (const auto& [key, formation] : state.formations) {
     if (!state.Sees(viewer, key.space) || (!name.empty() && key.name != name)) continue;
-    *reply.add_groups() = Examine(state, key, formation, now);
+    if (!formation.withdrawn()) *reply.add_groups() = Examine(state, key, formation, now);
   }
   return reply;
 }

@@ -34,7 +34,7 @@ struct Member {
   v1::Seat seat = {};  // Its pid is for people to read, and identifies nothing.
   v1::Device device = {};
   MemberState state = MemberState::kPresent;
-  bool lingering = false;  // Lost, but its process has not finished exiting.
+  bool lingering = false;  // Lost but still exiting, or left but still holding windows.
   bool excluded = false;
   bool said_to_have_left = false;
   bool remote = false;  // On another node, so it has no client and no page here.

@@ -115,7 +115,7 @@ void MulticastSetUp::Deliver(const MulticastResult& result, Outbox& outbox) {
   Advance(reply, outbox);
 }
 
-absl::Status MulticastSetUp::Expire(absl::Time now, Outbox& outbox) {
+absl::Status MulticastSetUp::Expire(absl::Time now, absl::Time waited_until, Outbox& outbox) {
   if (now >= delivery_deadline_ && members_.front().remote) {
     return absl::DeadlineExceededError("the multicast object did not come from node " +
                                        members_.front().seat.node());
@@ -125,7 +125,7 @@ absl::Status MulticastSetUp::Expire(absl::Time now, Outbox& outbox) {
                  HumanDuration(kMulticastPatience),
              outbox);
   }
-  return reports_.Expire(now, kActs[step_], outbox);
+  return reports_.Expire(waited_until, kActs[step_], outbox);
 }
 
 Stall MulticastSetUp::stall() const {

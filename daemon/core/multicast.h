@@ -52,7 +52,8 @@ class MulticastSetUp {
   void Deliver(const MulticastResult& result, Outbox& outbox);
   void Fail(const absl::Status& cause, Outbox& outbox) { reports_.Answer(cause, outbox); }
   // Returns the failure, if a rank is late. A driver that is late only costs the multicast.
-  absl::Status Expire(absl::Time now, Outbox& outbox);
+  // `waited_until` is as for Group::Expire.
+  absl::Status Expire(absl::Time now, absl::Time waited_until, Outbox& outbox);
 
   // Whether every rank has been told the outcome: object(), or no_multicast() if that is null.
   bool concluded() const { return concluded_; }

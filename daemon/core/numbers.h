@@ -17,6 +17,7 @@ class Numbers {
   // Returns whether any was new.
   bool InsertAll(const v1::Share::Numbers& numbers);
 
+  size_t runs() const { return runs_.size(); }
   v1::Share::Numbers ToProto() const;
 
  private:

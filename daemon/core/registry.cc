@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "daemon/core/launches.h"
 #include "daemon/core/transaction.h"
 #include "platform/text.h"
 #include "proto/rules.h"
@@ -215,13 +216,20 @@ void Registry::Tidy(absl::Time now, Outbox& outbox) {
   for (auto& [key, group] : state_.groups) Reconcile(group, outbox);
   for (auto& [key, group] : state_.groups) {
     if (auto next = group.shrink().Conclude(now)) Descend(group, *std::move(next), now, outbox);
-    if (group.holds_offers_back()) group.ResumeOffers(ObstacleIn(key.space), now, outbox);
+    if (group.holds_offers_back())
+      group.ResumeOffers(ObstacleIn(key.space), now, WaitedUntil(group, now), outbox);
   }
+  PlaceReplacements(state_, now);
   for (auto& [name, formation] : state_.formations) {
     CheckOrigin(name.space, formation);
+    formation.AnswerIfWithdrawn(outbox);
     if (formation.settled()) Settle(name, formation, now, outbox);
   }
   std::erase_if(state_.formations, [](const auto& entry) { return entry.second.settled(); });
+  ForgetGroups(outbox);
+}
+
+void Registry::ForgetGroups(Outbox& outbox) {
   std::erase_if(state_.groups, [&](const auto& entry) {
     const bool over = IsOver(entry.second);
     if (over) entry.second.Tell("ended", "ended", outbox);
@@ -232,15 +240,17 @@ void Registry::Tidy(absl::Time now, Outbox& outbox) {
 absl::Time Registry::Expire(absl::Time now) {
   Transaction transaction(*this);
   Outbox& outbox = transaction.outbox();
-  for (auto& [name, formation] : state_.formations) formation.Expire(now);
+  for (auto& [name, formation] : state_.formations) formation.Expire(WaitedUntil(formation, now));
   Tidy(now, outbox);
   absl::Time next = std::min(state_.vault.Expire(now, outbox), watchers_.Expire(now, outbox));
-  for (const auto& [name, formation] : state_.formations) {
-    next = std::min(next, formation.deadline());
-  }
+  // A deadline that has passed already waits for a client's word.
+  const auto note = [&](absl::Time deadline) {
+    if (deadline > now) next = std::min(next, deadline);
+  };
+  for (const auto& [name, formation] : state_.formations) note(formation.deadline());
   for (auto& [key, group] : state_.groups) {
-    group.Expire(now, outbox);
-    next = std::min(next, group.deadline());
+    group.Expire(now, WaitedUntil(group, now), outbox);
+    note(group.deadline());
   }
   return next;
 }

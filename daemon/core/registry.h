@@ -63,6 +63,8 @@ class Registry {
   // disturbed, and neither is what Hooks::keep has stored.
   void Close();
   static absl::Status Stopping();
+  // Nothing changes, and no ID is given out, while the result lives.
+  std::unique_lock<std::mutex> Pause() const { return std::unique_lock(mutex_); }
 
   // `list` is one of daemon/core/listing.h. The viewer may be kDaemon.
   template <typename Message, typename... Parameters, typename... Arguments>
@@ -82,9 +84,17 @@ class Registry {
               Reply<v1::JoinReply> reply);
   void Split(ClientId client, const v1::SplitRequest& request, absl::Time now,
              Reply<v1::JoinReply> reply);
-  absl::Status Leave(ClientId client, const v1::MemberId& member, absl::Time now);
+  absl::Status Leave(ClientId client, const v1::MemberId& member, absl::Time now,
+                     bool keeps_windows = false);
   absl::Status Abort(ClientId client, const v1::MemberId& member, absl::Time now);
   absl::Status AbortGroup(ClientId client, const v1::Selector& selector, absl::Time now);
+
+  // ---- Giving up a set-up: registry_withdrawal.cc ----
+
+  // Both ignore what makes no sense, since nobody waits for an answer.
+  void Withdraw(ClientId client, const v1::ChannelRequest::Withdraw& withdrawal, absl::Time now);
+  // Lets the next Expire fail that set-up, if the client keeps time.
+  void NoteOverdue(ClientId client, const v1::ChannelRequest::Overdue& overdue, absl::Time now);
 
   // ---- Windows: registry_windows.cc ----
 
@@ -138,8 +148,14 @@ class Registry {
   // Does whatever has become possible since a rank came or went.
   void Tidy(absl::Time now, Outbox& outbox);
   bool IsOver(const Group& group) const;
+  void ForgetGroups(Outbox& outbox);
 
+  // The name that a join, or a regrouping, asks for. The client must exist.
+  QualifiedName NameOf(ClientId client, const v1::JoinRequest& request) const;
   absl::StatusOr<Member> NewMember(ClientId client, const v1::JoinRequest& request, Outbox& outbox);
+  absl::Status CheckVacant(const QualifiedName& name, int rank) const;
+  // A new one, if that rank has already heard of a withdrawal from the one that is there.
+  Formation& OpenFormation(const QualifiedName& name, int rank, absl::Time now, Outbox& outbox);
   absl::StatusOr<Member> Admit(ClientId client, const v1::JoinRequest& request, absl::Time now,
                                Outbox& outbox);
   absl::StatusOr<Group*> EndGeneration(ClientId client, const v1::JoinRequest& request,
@@ -156,6 +172,16 @@ class Registry {
   void CheckOrigin(const Namespace& space, Formation& formation) const;
   // Adds what may have kept the ranks of other nodes away.
   absl::Status Explained(const absl::Status& verdict, const Namespace& space) const;
+
+  // Returns whether the rank was waiting for a new group, or had its seat in one.
+  bool WithdrawFromNewGroup(ClientId client, const v1::ChannelRequest::Withdraw& withdrawal,
+                            absl::Time now, Outbox& outbox);
+  // For a join, or a regrouping of `old`, whose request never came.
+  void Decline(ClientId client, const v1::ChannelRequest::Withdraw& withdrawal, Group* old,
+               absl::Time now, Outbox& outbox);
+  // Up to when its deadline may count as passed.
+  absl::Time WaitedUntil(const Formation& formation, absl::Time now) const;
+  absl::Time WaitedUntil(const Group& group, absl::Time now) const;
 
   Group::Obstacle ObstacleIn(const Namespace& space) const;
 

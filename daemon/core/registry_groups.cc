@@ -18,18 +18,28 @@ absl::Status ShrinkOrReplace() {
 
 }  // namespace
 
+QualifiedName Registry::NameOf(ClientId client, const v1::JoinRequest& request) const {
+  const Client& caller = state_.clients.at(client);
+  const auto old = state_.groups.find({request.succession().member().group_id(), caller.space});
+  return caller.Qualify(request.name(), old != state_.groups.end() ? old->second.identity().launch
+                                                                   : request.launch());
+}
+
 absl::StatusOr<Member> Registry::NewMember(ClientId client, const v1::JoinRequest& request,
                                            Outbox& outbox) {
-  SYMM_ASSIGN_OR_RETURN(auto page, RedeemPage(client, request.status_page_ticket(), outbox));
+  SYMM_RETURN_IF_ERROR(CheckClient(client));
+  auto page = RedeemPage(client, request.status_page_ticket(), outbox);
   const Client& caller = state_.clients.at(client);
+  SYMM_RETURN_IF_ERROR(caller.set_ups.CheckNew(request.key()));
+  SYMM_RETURN_IF_ERROR(page.status());
   SYMM_RETURN_IF_ERROR(CheckRoom(state_, caller.space.uid, Resource::kRanks));
-  if (!state_.formations.contains({caller.space, request.name()})) {
+  if (!state_.formations.contains(NameOf(client, request))) {
     SYMM_RETURN_IF_ERROR(CheckRoom(state_, caller.space.uid, Resource::kGroups));
   }
   Member member{.rank = request.rank(),
                 .client = client,
                 .device = request.device(),
-                .mapping = std::move(page)};
+                .mapping = *std::move(page)};
   member.seat.set_instance(caller.instance);
   member.seat.set_key(request.key());
   member.seat.set_pid(caller.pid);
@@ -40,7 +50,10 @@ absl::StatusOr<Member> Registry::NewMember(ClientId client, const v1::JoinReques
 const Group* Registry::Latest(const QualifiedName& name) const {
   const Group* latest = nullptr;
   for (const auto& [key, group] : state_.groups) {
-    if (group.identity().name != name.name || key.space != name.space) continue;
+    if (group.identity().name != name.name || key.space != name.space ||
+        group.identity().launch != name.launch) {
+      continue;
+    }
     if (latest == nullptr || group.identity().generation > latest->identity().generation)
       latest = &group;
   }
@@ -56,6 +69,7 @@ absl::StatusOr<Group*> Registry::EndGeneration(ClientId client, const v1::JoinRe
     return Invalid("a succession needs the old generation's name, size and rank");
   }
   SYMM_RETURN_IF_ERROR(group->End(request.succession(), outbox));
+  state_.clients.at(client).NoteSetUp(request.key());
   return group;
 }
 
@@ -72,15 +86,31 @@ absl::StatusOr<Member> Registry::Admit(ClientId client, const v1::JoinRequest& r
     }
     return ShrinkOrReplace();
   }
-  const Group* latest = Latest({state_.clients.at(client).space, request.name()});
-  if (latest == nullptr || std::cmp_greater_equal(request.rank(), latest->members().size()))
-    return member;
-  const Member& holder = latest->members()[request.rank()];
-  if (!holder.present() || holder.excluded || holder.remote) return member;
+  SYMM_RETURN_IF_ERROR(CheckVacant(NameOf(client, request), request.rank()));
+  state_.clients.at(client).NoteSetUp(request.key());
+  return member;
+}
+
+absl::Status Registry::CheckVacant(const QualifiedName& name, int rank) const {
+  const Group* latest = Latest(name);
+  if (latest == nullptr || std::cmp_greater_equal(rank, latest->members().size()))
+    return absl::OkStatus();
+  const Member& holder = latest->members()[rank];
+  if (!holder.present() || holder.excluded || holder.remote) return absl::OkStatus();
   return Error(absl::StatusCode::kAlreadyExists,
                "rank %d is held by pid %d in generation %d; that rank must leave first, or use "
                "another name",
                holder.rank, holder.seat.pid(), latest->identity().generation);
+}
+
+Formation& Registry::OpenFormation(const QualifiedName& name, int rank, absl::Time now,
+                                   Outbox& outbox) {
+  const auto open = state_.formations.find(name);
+  if (open != state_.formations.end() && open->second.withdrawn() && open->second.Has(rank)) {
+    Settle(name, open->second, now, outbox);
+    state_.formations.erase(open);
+  }
+  return state_.formations.try_emplace(name, now).first->second;
 }
 
 void Registry::Join(ClientId client, const v1::JoinRequest& request, absl::Time now,
@@ -88,9 +118,8 @@ void Registry::Join(ClientId client, const v1::JoinRequest& request, absl::Time 
   Transaction transaction(*this);
   if (absl::StatusOr<Member> member = Admit(client, request, now, transaction.outbox());
       member.ok()) {
-    const QualifiedName name{state_.clients.at(client).space, request.name()};
-    Formation& formation = state_.formations.try_emplace(name, now).first->second;
-    formation.Add({*std::move(member), request, std::move(reply)}, now);
+    OpenFormation(NameOf(client, request), request.rank(), now, transaction.outbox())
+        .Add({*std::move(member), request, std::move(reply)}, now);
   } else {
     transaction.outbox().Send(reply, member.status());
   }
@@ -107,7 +136,8 @@ void Registry::Shrink(ClientId client, const v1::JoinRequest& request, absl::Tim
     SYMM_ASSIGN_OR_RETURN(Group* const old, EndGeneration(client, request, outbox));
     const auto open = state_.formations.find(old->name());
     const auto replaces = [&](const Arrival& arrival) {
-      return arrival.request.succession().member().group_id() == old->identity().id;
+      return arrival.reply &&
+             arrival.request.succession().member().group_id() == old->identity().id;
     };
     if (open != state_.formations.end() && std::ranges::any_of(open->second.arrivals(), replaces)) {
       open->second.Doom(ShrinkOrReplace(), now);
@@ -129,6 +159,8 @@ void Registry::Split(ClientId client, const v1::SplitRequest& request, absl::Tim
   const absl::StatusOr<Group*> group = FindGroup(client, request.member());
   absl::Status status = group.status();
   status.Update(Validate(request));
+  if (status.ok()) status = state_.clients.at(client).set_ups.CheckNew(request.join().key());
+  if (status.ok()) status = (*group)->CheckRoomToSplit(request.number());
   if (status.ok()) status = CheckRoom(state_, (*group)->identity().space.uid, Resource::kWindows);
   SplitWish wish{request};
   if (!request.has_error() && request.color() != kNoColor) {
@@ -144,6 +176,7 @@ void Registry::Split(ClientId client, const v1::SplitRequest& request, absl::Tim
     outbox.Send(reply, status);
     return;
   }
+  state_.clients.at(client).NoteSetUp(request.join().key());
   for (Formation& part : (*group)->Split(std::move(wish), now, std::move(reply), outbox)) {
     Descend(**group, std::move(part), now, outbox);
   }
@@ -169,7 +202,7 @@ void Registry::Settle(const QualifiedName& name, Formation& formation, absl::Tim
 uint64_t Registry::LastGeneration(const QualifiedName& name) const {
   // The name may have been forgotten while still in use.
   const Group* latest = Latest(name);
-  return std::max(generations_.Of(name.Unscoped()),
+  return std::max(generations_.Of(name.InAnyLaunch()),
                   latest != nullptr ? latest->identity().generation : 0);
 }
 
@@ -181,11 +214,12 @@ void Registry::Found(const QualifiedName& name, Group::Identity identity,
   }
   GroupKey key{++counters_.group, name.space};
   while (state_.groups.contains(key)) key.id = ++counters_.group;
-  generations_.Note(name.Unscoped(), identity.generation);
+  generations_.Note(name.InAnyLaunch(), identity.generation);
   identity.id = key.id;
   identity.space = name.space;
   identity.name = name.name;
   identity.scope = name.scope;
+  identity.launch = name.launch;
   identity.created = now;
   identity.ledger = ledger_;
   const Group& group =
@@ -195,10 +229,11 @@ void Registry::Found(const QualifiedName& name, Group::Identity identity,
     outbox.Send(arrival.reply, group.ReplyTo(arrival.request.rank()));
 }
 
-absl::Status Registry::Leave(ClientId client, const v1::MemberId& member, absl::Time now) {
+absl::Status Registry::Leave(ClientId client, const v1::MemberId& member, absl::Time now,
+                             bool keeps_windows) {
   Transaction transaction(*this);
   SYMM_ASSIGN_OR_RETURN(Group* const group, FindGroup(client, member));
-  group->Depart(member.rank(), MemberState::kLeft, /*lingers=*/false, transaction.outbox());
+  group->Leave(member.rank(), keeps_windows, transaction.outbox());
   Tidy(now, transaction.outbox());
   return absl::OkStatus();
 }
@@ -234,7 +269,10 @@ absl::Status Registry::AbortGroup(ClientId client, const v1::Selector& selector,
     groups.push_back(&group);
   }
   for (auto& [name, formation] : state_.formations) {
-    if (!state_.Sees(client, name.space) || !Selects(selector, name.name, 0)) continue;
+    if (!state_.Sees(client, name.space) || !Selects(selector, name.name, 0) ||
+        formation.withdrawn()) {
+      continue;
+    }
     names.insert(name.Unscoped());
     formations.push_back(&formation);
   }

@@ -71,11 +71,19 @@ absl::Status Registry::Explained(const absl::Status& verdict, const Namespace& s
 }
 
 void Registry::Descend(const Group& parent, Formation formation, absl::Time now, Outbox& outbox) {
-  QualifiedName name{parent.identity().space, formation.arrivals().front().request.name()};
+  QualifiedName name{parent.identity().space,
+                     formation.arrivals().front().request.name(),
+                     {},
+                     parent.identity().launch};
   const auto remote = [&](int rank) { return parent.members()[rank].remote; };
   if (std::ranges::any_of(formation.origin().ranks, remote)) {
     name.scope = parent.identity().secret + formation.origin().how;
     formation.origin().group_id = parent.identity().id;
+    if (const auto open = state_.formations.find(name);
+        open != state_.formations.end() && open->second.withdrawn()) {
+      Settle(name, open->second, now, outbox);
+      state_.formations.erase(open);
+    }
     if (!formation.settled() && !state_.formations.contains(name)) {
       state_.formations.emplace(name, std::move(formation));
       return;

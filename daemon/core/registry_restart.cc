@@ -69,14 +69,21 @@ absl::Status Registry::Hear(ClientId client, const v1::AnnounceRequest::Membersh
   }
   const absl::Time formed =
       std::min(absl::UnixEpoch() + absl::Milliseconds(told.formed_at_ms() & INT64_MAX), now);
-  const Group::Identity identity{
-      key.id,        caller.space,  told.name(),  told.generation(), formed,
-      told.secret(), told.ledger(), told.scope(), /*recovered=*/true};
+  const Group::Identity identity{key.id,
+                                 caller.space,
+                                 told.name(),
+                                 told.generation(),
+                                 formed,
+                                 told.secret(),
+                                 told.ledger(),
+                                 told.scope(),
+                                 /*recovered=*/true,
+                                 caller.Qualify(told.name(), told.launch()).launch};
   Group& group =
       state_.groups.try_emplace(key, identity, std::move(members), counters_.window).first->second;
   absl::Status heard = group.Hear(membership, caller.instance, client, std::move(page), outbox);
   if (heard.ok()) {
-    generations_.Note(group.name(), told.generation());
+    generations_.Note(group.name().InAnyLaunch(), told.generation());
     group.Tell("recovered", "was announced after a restart", outbox);
     if (group.span() != nullptr && group.span()->node != state_.cluster.node()) {
       group.Break(absl::UnavailableError("symmd has restarted, and is no longer node " +
@@ -94,9 +101,14 @@ absl::Status Registry::Hear(ClientId client, const v1::AnnounceRequest::Windows&
   const Namespace& space = state_.clients.at(client).space;
   const auto found = state_.groups.find({windows.member().group_id(), space});
   const auto is_it = [&](const Member& member) {
-    return member.rank == windows.member().rank() && member.client == client && member.unknown() &&
-           member.mapping != nullptr;
+    return member.rank == windows.member().rank() && member.client == client && member.unknown();
   };
+  // Its client has lost only its connection, so this daemon knows its windows.
+  const auto has_left = [&](const Member& member) {
+    return member.rank == windows.member().rank() && member.state == MemberState::kLeft;
+  };
+  if (found != state_.groups.end() && std::ranges::any_of(found->second.members(), has_left))
+    return absl::OkStatus();
   if (found == state_.groups.end() || std::ranges::none_of(found->second.members(), is_it)) {
     return Invalid("rank %d of group id %d is not being announced", windows.member().rank(),
                    windows.member().group_id());
@@ -116,7 +128,9 @@ absl::Status Registry::Believe(ClientId client, const v1::AnnounceRequest::Done&
   Client& caller = state_.clients.at(client);
   if (done.joining_size() > kMaxListed)
     return Invalid("a request may list at most %d joins", kMaxListed);
-  caller.joining.emplace(done.joining().begin(), done.joining().end());
+  // Done may be repeated, and what has been taken since then is not awaited.
+  if (!caller.joining.has_value())
+    caller.joining.emplace(done.joining().begin(), done.joining().end());
   absent_.erase(caller.process());
   for (auto& [key, group] : state_.groups) {
     for (const Member& member : group.members()) {
@@ -129,11 +143,14 @@ absl::Status Registry::Believe(ClientId client, const v1::AnnounceRequest::Done&
 }
 
 std::optional<Arrival> Registry::TakeRepeatOf(const Group& group, const Member& member) {
+  // A replacement may have come from another launch.
   const QualifiedName name{group.identity().space, group.identity().name, group.identity().scope};
-  if (const auto open = state_.formations.find(name); open != state_.formations.end()) {
-    std::optional<Arrival> repeat = open->second.Withdraw(member.seat);
-    if (repeat.has_value() && !open->second.has_local_ranks()) state_.formations.erase(open);
-    if (repeat.has_value()) return repeat;
+  for (auto open = state_.formations.lower_bound(name);
+       open != state_.formations.end() && open->first.InAnyLaunch() == name.InAnyLaunch(); ++open) {
+    std::optional<Arrival> repeat = open->second.TakeRepeat(member.seat);
+    if (!repeat.has_value()) continue;
+    if (!open->second.has_local_ranks()) state_.formations.erase(open);
+    return repeat;
   }
   for (auto& [key, older] : state_.groups) {
     if (older.shrink().waiting() == 0 || older.name() != group.name()) continue;
@@ -154,10 +171,11 @@ void Registry::Reconcile(Group& group, Outbox& outbox) {
     }
     const Client& client = state_.clients.at(connected->second);
     if (!client.joining.has_value()) continue;
-    if (client.space != group.identity().space || !client.joining->contains(member.seat.key())) {
-      group.Depart(member.rank, MemberState::kLeft, /*lingers=*/false, outbox);
-    } else if (std::optional<Arrival> repeat = TakeRepeatOf(group, member)) {
+    const bool ours = client.space == group.identity().space;
+    if (std::optional<Arrival> repeat = ours ? TakeRepeatOf(group, member) : std::nullopt) {
       group.Reseat(member.rank, *std::move(repeat), outbox);
+    } else if (!ours || !client.joining->contains(member.seat.key())) {
+      group.Depart(member.rank, MemberState::kLeft, /*lingers=*/false, outbox);
     }
   }
 }

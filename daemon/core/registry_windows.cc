@@ -37,7 +37,11 @@ Group::Obstacle Registry::ObstacleIn(const Namespace& space) const {
       const auto found = state_.groups.find(key);
       if (found == state_.groups.end()) continue;
       for (const Member& member : found->second.members()) {
-        if (!member.attached() || !(member.lingering || member.excluded)) continue;
+        // One that has left has no work under way.
+        if (member.state == MemberState::kLeft || !member.attached() ||
+            !(member.lingering || member.excluded)) {
+          continue;
+        }
         const Group::Identity& identity = found->second.identity();
         if (found->second.IsStranded(member)) {
           return Error(absl::StatusCode::kUnavailable,
@@ -60,6 +64,7 @@ void Registry::Offer(ClientId client, const v1::RendezvousRequest& request, absl
   const absl::StatusOr<Group*> group = FindGroup(client, request.member());
   absl::Status status = group.status();
   status.Update(Validate(request));
+  if (status.ok()) status = state_.clients.at(client).set_ups.CheckNew(request.key());
   PendingOffer offer{request, {}, std::move(reply), now};
   for (const uint64_t ticket : request.tickets()) {
     absl::StatusOr<UniqueFd> descriptor = Redeem(client, ticket);
@@ -77,6 +82,7 @@ void Registry::Offer(ClientId client, const v1::RendezvousRequest& request, absl
       ToProto(crosses, offer.request.mutable_error());
   }
   if (status.ok()) {
+    state_.clients.at(client).NoteSetUp(request.key());
     (*group)->Offer(std::move(offer), ObstacleIn((*group)->identity().space), now,
                     transaction.outbox());
   } else {
@@ -121,17 +127,29 @@ absl::StatusOr<v1::ReleaseReply> Registry::Release(ClientId client,
   if (request.items_size() > kMaxReleaseItems) {
     return Invalid("one call may release at most %d windows", kMaxReleaseItems);
   }
-  const Transaction transaction(*this);
+  Transaction transaction(*this);
   SYMM_RETURN_IF_ERROR(CheckClient(client));
+  const Client& caller = state_.clients.at(client);
+  std::set<std::pair<Group*, int>> leavers;
   for (const auto& item : request.items()) {
-    const absl::StatusOr<Group*> group = FindGroup(client, item.member());
-    if (group.ok()) (*group)->Release(item.member().rank(), item.number());
+    const int rank = item.member().rank();
+    const auto found = state_.groups.find({item.member().group_id(), caller.space});
+    if (found == state_.groups.end() ||
+        !CheckRank(rank, static_cast<int>(found->second.members().size())).ok())
+      continue;
+    const Member& member = found->second.members()[rank];
+    const bool has_left = member.state == MemberState::kLeft && member.lingering &&
+                          !member.remote && member.seat.instance() == caller.instance;
+    if (has_left) leavers.emplace(&found->second, rank);
+    if (has_left || (member.present() && member.client == client))
+      found->second.Release(rank, item.number());
   }
-  // A rank that has left may still ask; another namespace's groups look as if they had ended.
+  for (const auto& [group, rank] : leavers) group->DetachIfDone(rank);
+  if (!leavers.empty()) ForgetGroups(transaction.outbox());
+  // Another namespace's groups look as if they had ended.
   v1::ReleaseReply reply;
   for (const auto& item : request.items()) {
-    const auto group =
-        state_.groups.find({item.member().group_id(), state_.clients.at(client).space});
+    const auto group = state_.groups.find({item.member().group_id(), caller.space});
     reply.add_retired(group == state_.groups.end() || group->second.Retired(item.number()));
     reply.add_abandoned(group == state_.groups.end() || group->second.Abandoned(item.number()));
   }

@@ -214,14 +214,19 @@ void Rendezvous::Fail(const absl::Status& cause, Outbox& outbox) {
   }
 }
 
+void Rendezvous::Withdraw(int rank, const v1::Error& cause, Outbox& outbox) {
+  Fail(Reported(rank, cause), outbox);
+  parties_[rank].told = true;
+}
+
 absl::Status Rendezvous::Expire(absl::Time now, Outbox& outbox) {
   if (now < deadline_) return absl::OkStatus();
   const bool offering = phase_ == Phase::kOffering;
-  Fail(Error(absl::StatusCode::kDeadlineExceeded, "%s did not %s within %s",
-             RankList(Lacking(offering ? &Party::offered : &Party::confirmed)),
-             offering ? "arrive" : "finish mapping", HumanDuration(patience_)),
-       outbox);
-  return Annotate(failure_, "rendezvous " + Quote(model_.name()) + " timed out");
+  const absl::Status late = Error(absl::StatusCode::kDeadlineExceeded, "%s did not %s within %s",
+                                  RankList(Lacking(offering ? &Party::offered : &Party::confirmed)),
+                                  offering ? "arrive" : "finish mapping", HumanDuration(patience_));
+  Fail(OutOfStep(late), outbox);
+  return Annotate(late, "rendezvous " + Quote(model_.name()) + " timed out");
 }
 
 Window Rendezvous::Outline() const {

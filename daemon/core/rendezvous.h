@@ -58,11 +58,14 @@ class Rendezvous {
   absl::StatusOr<UniqueFd> Fetch(uint32_t rank, uint32_t region) const;
 
   void Fail(const absl::Status& cause, Outbox& outbox);
+  // Fails it for a rank that has offered, and that will make no further request.
+  void Withdraw(int rank, const v1::Error& cause, Outbox& outbox);
   // Returns the failure, if the deadline has just passed.
   absl::Status Expire(absl::Time now, Outbox& outbox);
 
   bool published() const { return phase_ == Phase::kPublished; }
   bool failed() const { return phase_ == Phase::kFailed; }
+  bool HasOffered(int rank) const { return parties_[rank].offered; }
   bool offering() const { return phase_ == Phase::kOffering; }
   const absl::Status& failure() const { return failure_; }
   absl::Time phase_started() const { return phase_started_; }

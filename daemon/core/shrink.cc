@@ -11,7 +11,20 @@ bool Shrink::Waits(int rank) const {
                              [&](const Arrival& each) { return each.member.rank == rank; });
 }
 
+absl::Status Shrink::withdrawal() const {
+  absl::Status first;
+  for (const Arrival& arrival : arrivals_) first.Update(arrival.withdrawal);
+  return first;
+}
+
+void Shrink::AnswerIfWithdrawn(Outbox& outbox) {
+  const absl::Status cause = withdrawal();
+  if (cause.ok()) return;
+  for (Arrival& arrival : arrivals_) outbox.Send(arrival.reply, cause);
+}
+
 void Shrink::Add(Arrival arrival, absl::Time now, Outbox& outbox) {
+  if (Waits(arrival.member.rank) && !withdrawal().ok()) arrivals_.clear();
   if (Waits(arrival.member.rank)) {
     outbox.Send(arrival.reply,
                 Invalid("rank %d is already shrinking the group", arrival.member.rank));
@@ -20,6 +33,12 @@ void Shrink::Add(Arrival arrival, absl::Time now, Outbox& outbox) {
   if (arrivals_.empty()) started_ = now;
   deadline_ = std::min(deadline(), now + absl::Milliseconds(arrival.request.timeout_ms()));
   arrivals_.push_back(std::move(arrival));
+  AnswerIfWithdrawn(outbox);
+}
+
+void Shrink::Withdraw(Arrival& arrival, const absl::Status& cause, Outbox& outbox) {
+  arrival.withdrawal = cause;
+  AnswerIfWithdrawn(outbox);
 }
 
 void Shrink::Dismiss(int rank, const absl::Status& cause, Outbox& outbox) {
@@ -27,6 +46,9 @@ void Shrink::Dismiss(int rank, const absl::Status& cause, Outbox& outbox) {
     if (arrival.member.rank == rank) outbox.Send(arrival.reply, cause);
   }
   std::erase_if(arrivals_, [&](const Arrival& arrival) { return arrival.member.rank == rank; });
+  // The rest can go on without a rank that had withdrawn, but must ask again.
+  if (withdrawal().ok())
+    std::erase_if(arrivals_, [](const Arrival& arrival) { return !arrival.reply; });
 }
 
 void Shrink::Fail(const absl::Status& cause, Outbox& outbox) {

@@ -14,8 +14,11 @@ class Shrink {
   // `members` must outlive it.
   explicit Shrink(const std::vector<Member>& members) : members_(members) {}
 
-  // The arrival's rank is its old one.
+  // The arrival's rank is its old one. Once one has withdrawn, the rest are answered as they come,
+  // until any of them asks again.
   void Add(Arrival arrival, absl::Time now, Outbox& outbox);
+  // For one of its arrivals.
+  void Withdraw(Arrival& arrival, const absl::Status& cause, Outbox& outbox);
   // Answers one rank, if it is waiting.
   void Dismiss(int rank, const absl::Status& cause, Outbox& outbox);
   void Fail(const absl::Status& cause, Outbox& outbox);
@@ -25,12 +28,14 @@ class Shrink {
   std::optional<Formation> Conclude(absl::Time now);
 
   std::vector<Arrival>& arrivals() { return arrivals_; }
-  size_t waiting() const { return arrivals_.size(); }
+  size_t waiting() const { return withdrawal().ok() ? arrivals_.size() : 0; }
   absl::Time deadline() const { return arrivals_.empty() ? absl::InfiniteFuture() : deadline_; }
   Stall stall() const;
 
  private:
   bool Waits(int rank) const;
+  absl::Status withdrawal() const;
+  void AnswerIfWithdrawn(Outbox& outbox);
 
   const std::vector<Member>& members_;
   std::vector<Arrival> arrivals_;

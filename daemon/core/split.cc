@@ -4,16 +4,24 @@
 
 namespace symm::daemon {
 
+void AnswerIfFailed(const std::vector<Member>& members, SplitGathering& split, Outbox& outbox) {
+  for (const auto& [rank, failed] : split.arrivals()) {
+    const v1::SplitRequest& request = failed.request.request;
+    if (!request.has_error()) continue;
+    const absl::Status cause =
+        Annotate(FromProto(request.error()), members[rank].Label() + " failed");
+    for (auto& [other, arrival] : split.arrivals()) outbox.Send(arrival.reply, cause);
+    return;
+  }
+}
+
 std::vector<Formation> Partition(const std::string& parent, const std::vector<Member>& members,
                                  SplitGathering& split, absl::Time now, Outbox& outbox) {
   // By color, then by key and old rank.
   std::map<int, std::map<std::pair<int, int>, SplitGathering::Arrival*>> colors;
   for (auto& [rank, arrival] : split.arrivals()) {
     const v1::SplitRequest& request = arrival.request.request;
-    if (request.has_error()) {
-      split.Answer(Annotate(FromProto(request.error()), members[rank].Label() + " failed"), outbox);
-      return {};
-    }
+    if (request.has_error()) return {};
     if (request.color() != kNoColor) colors[request.color()][{request.key(), rank}] = &arrival;
   }
 

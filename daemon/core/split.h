@@ -16,9 +16,12 @@ struct SplitWish {
 
 using SplitGathering = Gathering<SplitWish, v1::JoinReply>;
 
+// Answers the ranks that have come so far, if any of them has reported an error.
+void AnswerIfFailed(const std::vector<Member>& members, SplitGathering& split, Outbox& outbox);
+
 // Turns a complete gathering into a formation for each color on this node, named
 // "PARENT/NUMBER.COLOR". It has this node's ranks, and so is settled unless it spans nodes.
-// Answers the ranks that are in none: those with no color, or all if one reported an error.
+// Answers the ranks with no color. There is none if a rank reported an error.
 std::vector<Formation> Partition(const std::string& parent, const std::vector<Member>& members,
                                  SplitGathering& split, absl::Time now, Outbox& outbox);
 

@@ -51,6 +51,10 @@ absl::Status CheckRegion(const v1::Region& region, v1::HandleKind kind) {
   return absl::OkStatus();
 }
 
+absl::Status CheckLaunch(const std::string& launch) {
+  return launch.empty() ? absl::OkStatus() : CheckName("launch", launch);
+}
+
 absl::Status CheckCount(const char* what, int count) {
   if (count <= kMaxListed) return absl::OkStatus();
   return Invalid("a request may list at most %d %s", kMaxListed, what);
@@ -62,7 +66,18 @@ absl::Status Validate(const v1::JoinRequest& request) {
   SYMM_RETURN_IF_ERROR(CheckName("group name", request.name()));
   SYMM_RETURN_IF_ERROR(CheckRank(request.rank(), request.size()));
   SYMM_RETURN_IF_ERROR(CheckTimeout(request.timeout_ms()));
+  SYMM_RETURN_IF_ERROR(CheckLaunch(request.launch()));
   return CheckDeviceAndSettings(request);
+}
+
+absl::Status Validate(const v1::ChannelRequest::Withdraw& withdrawal) {
+  using Withdraw = v1::ChannelRequest::Withdraw;
+  if (withdrawal.key() == 0 || !Withdraw::Kind_IsValid(withdrawal.kind()))
+    return Invalid("a withdrawal needs a key, and a kind that is known");
+  if (withdrawal.kind() != Withdraw::JOIN) return absl::OkStatus();
+  SYMM_RETURN_IF_ERROR(CheckName("group name", withdrawal.name()));
+  SYMM_RETURN_IF_ERROR(CheckRank(withdrawal.rank(), withdrawal.size()));
+  return CheckLaunch(withdrawal.launch());
 }
 
 absl::Status Validate(const v1::RendezvousRequest& request) {
@@ -103,7 +118,7 @@ absl::Status CheckSelection(const v1::Selector& selector, const char* what, size
       selector.id() == 0 || !selector.name().empty() ? " " + Quote(selector.name()) : "";
   if (selector.id() != 0) absl::StrAppendFormat(&which, " with id %d", selector.id());
   if (matches == 0) return Error(absl::StatusCode::kNotFound, "there is no %s%s", what, which);
-  return Invalid("%d users or jobs have a %s%s: give %s", matches, what, which,
+  return Invalid("%d users, jobs or launches have a %s%s: give %s", matches, what, which,
                  selector.id() == 0 ? "its ID" : "its name too");
 }
 
@@ -121,6 +136,7 @@ absl::Status Validate(const v1::AnnounceRequest::Membership& membership) {
   const int size = group.devices_size();
   SYMM_RETURN_IF_ERROR(CheckName("group name", group.name()));
   SYMM_RETURN_IF_ERROR(CheckRank(group.rank(), size));
+  SYMM_RETURN_IF_ERROR(CheckLaunch(group.launch()));
   if (group.seats_size() != size || group.secret().size() != kSecretBytes ||
       group.group_id() == 0) {
     return Invalid("a group needs an ID, a secret of %d bytes and a seat for each rank",

@@ -9,6 +9,7 @@
 namespace symm::daemon {
 
 absl::Status Validate(const v1::JoinRequest& request);
+absl::Status Validate(const v1::ChannelRequest::Withdraw& withdrawal);
 absl::Status Validate(const v1::RendezvousRequest& request);
 absl::Status Validate(const v1::MulticastRequest& request);
 absl::Status Validate(const v1::SplitRequest& request);

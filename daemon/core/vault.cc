@@ -49,7 +49,7 @@ absl::StatusOr<v1::ClaimReply> Vault::Claim(
   if (entry == buffers_.end()) return reply;
   Retained& buffer = entry->second;
   if (!buffer.orphaned() && buffer.record.owner() != owner.instance) {
-    if (buffer.client != 0) return Owned(buffer);
+    if (buffer.client != 0 && !hooks_.is_exiting(buffer.record.pid())) return Owned(buffer);
     reply.set_wait(std::string(Owned(buffer).message()));
     return reply;
   }

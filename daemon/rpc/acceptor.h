@@ -17,6 +17,11 @@ class Acceptor {
 
   // Call it before each poll. Returns when to call again.
   absl::Time Resume(absl::Time now);
+  // For when the listener's number has come to mean another socket.
+  void Reset() {
+    loop_.Unwatch(listener_);
+    resume_at_ = absl::InfinitePast();
+  }
 
  private:
   void Accept();

@@ -1,9 +1,8 @@
 #include "daemon/rpc/channel_server.h"
 
 #include <absl/strings/escaping.h>
-#include <linux/sockios.h>
+#include <poll.h>
 #include <spdlog/spdlog.h>
-#include <sys/ioctl.h>
 
 #include <algorithm>
 
@@ -17,13 +16,6 @@ namespace symm::daemon {
 namespace {
 
 constexpr absl::Duration kSweepInterval = absl::Seconds(1);
-
-// The kernel counts descriptors in flight against their sender, so a client that left enough of
-// them unread could stop the daemon from sending any to anyone.
-bool HasUnreadPackets(int socket) {
-  int bytes = 0;
-  return ioctl(socket, SIOCOUTQ, &bytes) == 0 && bytes > 1;  // 1 while the last is being freed.
-}
 
 absl::Status CheckKinds(const v1::ChannelRequest& request, const std::vector<UniqueFd>& given) {
   if (given.empty()) return absl::OkStatus();
@@ -88,9 +80,43 @@ void ChannelServer::OnReadable(int socket) {
     Drop(socket);
   } else if (request.has_farewell()) {
     Drop(socket, /*farewell=*/true);
-  } else {
+  } else if (!TakeNotice(connection, request)) {
     Answer(connection, request, *packet);
   }
+}
+
+// What it sent before it exited still counts. A child that has its socket could send for ever.
+void ChannelServer::OnExit(int socket) {
+  constexpr int kMostPackets = 1024;
+  for (int packets = 0; packets < kMostPackets && connections_.contains(socket) &&
+                        WaitReadable(socket, absl::InfinitePast());
+       ++packets) {
+    OnReadable(socket);
+  }
+  if (connections_.contains(socket)) Drop(socket);
+}
+
+bool ChannelServer::TakeNotice(const Connection& connection, const v1::ChannelRequest& request) {
+  if (!connection.client.has_value()) return false;
+  if (request.has_withdraw()) {
+    registry_.Withdraw(*connection.client, request.withdraw(), Now());
+  } else if (request.has_overdue()) {
+    registry_.NoteOverdue(*connection.client, request.overdue(), Now());
+  } else if (request.id() == 0 && (request.has_leave() || request.has_abort())) {
+    LeaveOrAbort(*connection.client, request).IgnoreError();
+  } else {
+    return false;
+  }
+  return true;
+}
+
+absl::Status ChannelServer::LeaveOrAbort(ClientId client, const v1::ChannelRequest& request) {
+  const v1::ChannelRequest::Rank& rank = request.has_leave() ? request.leave() : request.abort();
+  v1::MemberId member;
+  member.set_group_id(rank.group_id());
+  member.set_rank(rank.rank());
+  return request.has_leave() ? registry_.Leave(client, member, Now(), rank.keeps_windows())
+                             : registry_.Abort(client, member, Now());
 }
 
 void ChannelServer::Answer(Connection& connection, const v1::ChannelRequest& request,
@@ -117,8 +143,10 @@ void ChannelServer::Answer(Connection& connection, const v1::ChannelRequest& req
     closer_.AddSuspect(connection.peer.credentials.uid, std::move(packet.descriptors),
                        connection.peer.seat);
   }
-  // A client that does not read its replies is dropped rather than waited for.
-  if (!status.ok() && !SendError(socket, request.id(), status).ok()) Drop(socket);
+  // A client that does not read its replies is dropped rather than waited for. One that has closed
+  // its end is heard out.
+  const absl::Status sent = status.ok() ? status : SendError(socket, request.id(), status);
+  if (!sent.ok() && !WaitFor(socket, POLLRDHUP, absl::InfinitePast())) Drop(socket);
 }
 
 absl::StatusOr<std::vector<UniqueFd>> ChannelServer::Handle(Connection& connection,
@@ -136,10 +164,16 @@ absl::StatusOr<std::vector<UniqueFd>> ChannelServer::Handle(Connection& connecti
     reply.mutable_tickets()->Add(tickets.begin(), tickets.end());
     return std::vector<UniqueFd>();
   }
+  if (request.has_leave() || request.has_abort()) {
+    SYMM_RETURN_IF_ERROR(LeaveOrAbort(*connection.client, request));
+    return std::vector<UniqueFd>();
+  }
   if (!request.has_fetch() ||
       std::cmp_greater(request.fetch().items_size(), kMaxPacketDescriptors)) {
     return Invalid("expected a Deposit, or a Fetch of at most %d items", kMaxPacketDescriptors);
   }
+  // The kernel counts descriptors in flight against their sender, so a client that left enough of
+  // them unread could stop the daemon from sending any to anyone.
   if (connection.sent_descriptors) {
     return absl::ResourceExhaustedError("the descriptors of the last Fetch have not been read");
   }
@@ -163,14 +197,16 @@ absl::Status ChannelServer::Greet(Connection& connection, const v1::ChannelReque
                                            .token = token,
                                            .connected = Now(),
                                            .instance = hello.instance(),
-                                           .admin = connection.admin}));
+                                           .admin = connection.admin,
+                                           .keeps_time = hello.keeps_time()}));
   connection.client = client;
   connection.identity = {peer.uid, hello.instance()};
+  if (hello.image() != 0) NoteExec(peer, hello.image());
   ledger_.Note(connection.identity, peer.pid);
   if (!given.empty() && IsPidFd(given.front().get()).value_or(false)) {
     const int process = given.front().get();
     const auto on_exit = [this, socket, process] {
-      if (WaitReadable(process, absl::InfinitePast())) Drop(socket);
+      if (WaitReadable(process, absl::InfinitePast())) OnExit(socket);
     };
     if (loop_.Watch(process, on_exit).ok()) {
       connection.process = std::move(std::exchange(given, {}).front());
@@ -183,12 +219,27 @@ absl::Status ChannelServer::Greet(Connection& connection, const v1::ChannelReque
   return absl::OkStatus();
 }
 
+// An exec closes the sockets, but the pidfd does not fire.
+void ChannelServer::NoteExec(const ucred& process, uint32_t image) {
+  for (const Process& earlier : ledger_.ClientsOf(process.uid, process.pid)) {
+    if (earlier.instance >> 32 == image) continue;
+    const auto connected = std::ranges::find(
+        connections_, earlier, [](const auto& entry) { return entry.second.identity; });
+    if (connected != connections_.end()) {
+      connected->second.superseded = true;
+    } else {
+      registry_.Exited(earlier, Now());
+      exits_.Forget(earlier);
+    }
+  }
+}
+
 void ChannelServer::Drop(int socket, bool farewell) {
   Connection connection = std::move(connections_.extract(socket).mapped());
   loop_.Unwatch(socket);
   loop_.Unwatch(connection.process.get());
   if (connection.client.has_value()) {
-    const bool may_linger = !farewell && connection.process.valid() &&
+    const bool may_linger = !farewell && !connection.superseded && connection.process.valid() &&
                             !WaitReadable(connection.process.get(), absl::InfinitePast());
     if (registry_.Disconnect(*connection.client, Now(), may_linger)) {
       exits_.Await(connection.identity, std::move(connection.process), connection.peer.seat);

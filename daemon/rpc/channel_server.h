@@ -43,9 +43,16 @@ class ChannelServer {
     std::optional<ClientId> client = {};
     Process identity = {};
     bool sent_descriptors = false;  // And has not been seen to read them.
+    bool superseded = false;        // Its process has become another program.
   };
 
   void OnReadable(int socket);
+  void OnExit(int socket);
+  // Returns whether it was a request that gets no reply.
+  bool TakeNotice(const Connection& connection, const v1::ChannelRequest& request);
+  absl::Status LeaveOrAbort(ClientId client, const v1::ChannelRequest& request);
+  // The programs that the process ran before it became `image` touch no memory any more.
+  void NoteExec(const ucred& process, uint32_t image);
   void Answer(Connection& connection, const v1::ChannelRequest& request, Packet& packet);
   // Takes from `given` what it keeps. Returns what goes with the reply.
   absl::StatusOr<std::vector<UniqueFd>> Handle(Connection& connection,

@@ -39,8 +39,14 @@ GrpcRelay::~GrpcRelay() {
   thread_.join();
 }
 
+void GrpcRelay::ResetListener() {
+  listener_is_new_ = true;
+  loop_->Wake();
+}
+
 void GrpcRelay::Work() {
   while (!stopping_) {
+    if (listener_is_new_.exchange(false)) acceptor_.Reset();
     const absl::Time now = Now();
     loop_->Poll(acceptor_.Resume(now) - now);
   }

@@ -28,6 +28,9 @@ class GrpcRelay {
   GrpcRelay& operator=(const GrpcRelay&) = delete;
   ~GrpcRelay();
 
+  // As Acceptor::Reset, from any thread.
+  void ResetListener();
+
  private:
   struct End {
     int socket;
@@ -62,6 +65,7 @@ class GrpcRelay {
   std::list<Connection> connections_;
   std::vector<char> buffer_;
   std::atomic<bool> stopping_{false};
+  std::atomic<bool> listener_is_new_{false};
   std::thread thread_;
 };
 

@@ -147,12 +147,6 @@ class RunningServer final : public GrpcServer {
            [this](ClientId client, const auto& request, const auto& reply) {
              reply(registry_.Release(client, request));
            });
-    Accept(&Service::RequestLeave, [this](ClientId client, const auto& request, const auto& reply) {
-      reply(EmptyOr(registry_.Leave(client, request, Now())));
-    });
-    Accept(&Service::RequestAbort, [this](ClientId client, const auto& request, const auto& reply) {
-      reply(EmptyOr(registry_.Abort(client, request, Now())));
-    });
     Accept(&Service::RequestShrink,
            [this](ClientId client, const auto& request, const auto& reply) {
              registry_.Shrink(client, request, Now(), reply);

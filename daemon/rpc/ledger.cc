@@ -7,6 +7,7 @@
 #include <array>
 #include <cerrno>
 
+#include "daemon/rpc/clock.h"
 #include "platform/process.h"
 #include "platform/random.h"
 #include "platform/text.h"
@@ -68,7 +69,7 @@ absl::StatusOr<std::unique_ptr<Ledger>> Ledger::Open(const std::string& director
   if (const int error = posix_fallocate(fd.get(), 0, sizeof(File))) return SystemError(error, what);
   void* data = mmap(nullptr, sizeof(File), PROT_READ | PROT_WRITE, MAP_SHARED, fd.get(), 0);
   if (data == MAP_FAILED) return SystemError(errno, what);
-  std::unique_ptr<Ledger> ledger(new Ledger(static_cast<File*>(data)));
+  std::unique_ptr<Ledger> ledger(new Ledger(static_cast<File*>(data), path, FileId::Of(fd.get())));
   ledger->file_->preamble = {kMagic, kFormat, 0};
   if (bytes != sizeof(File)) ledger->file_->id = 0;
   ledger->TakeOver();
@@ -116,6 +117,35 @@ void Ledger::Note(const Process& process, pid_t pid) {
   entry.uid = process.uid;
   entry.pid = pid;
   __atomic_store_n(&entry.instance, process.instance, __ATOMIC_RELEASE);
+}
+
+std::vector<Process> Ledger::ClientsOf(uid_t uid, pid_t pid) const {
+  std::vector<Process> clients;
+  for (const auto& [process, slot] : slots_) {
+    if (pid != 0 && process.uid == uid && file_->entries[slot].pid == pid)
+      clients.push_back(process);
+  }
+  return clients;
+}
+
+// No daemon keeps up a group a millisecond.
+void Ledger::AvoidEarlierIds() {
+  if (file_->counters.group == 0) file_->counters.group = absl::ToUnixMillis(Now());
+}
+
+// The new file takes the old one's address, which the registry has.
+absl::Status Ledger::Restore() {
+  unlink(path_.c_str());
+  const UniqueFd fd(open(path_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  errno = ENOSPC;  // For a write that is cut short.
+  if (!fd.valid() || write(fd.get(), file_, sizeof(File)) != sizeof(File) ||
+      mmap(file_, sizeof(File), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd.get(), 0) ==
+          MAP_FAILED) {
+    const int error = errno;
+    return SystemError(error, "write " + Quote(path_));
+  }
+  file_id_ = FileId::Of(fd.get());
+  return absl::OkStatus();
 }
 
 void Ledger::Forget(const Process& process) {

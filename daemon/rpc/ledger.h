@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "daemon/core/registry.h"
+#include "platform/file_id.h"
 
 namespace symm::daemon {
 
@@ -29,14 +30,27 @@ class Ledger {
 
   void Note(const Process& process, pid_t pid);
   void Forget(const Process& process);
+  // None for pid 0, which stands for any process that the daemon cannot see.
+  std::vector<Process> ClientsOf(uid_t uid, pid_t pid) const;
+
+  // For a directory that may be cleaned: if no group has had an ID, starts them beyond those that
+  // a daemon before this one can have given out.
+  void AvoidEarlierIds();
+  // Whether its file is still in the directory.
+  bool in_place() const { return file_id_.IsAt(path_); }
+  // Writes the file again. The counters must not change meanwhile.
+  absl::Status Restore();
 
  private:
   struct File;
 
-  explicit Ledger(File* file) : file_(file) {}
+  Ledger(File* file, std::string path, FileId id)
+      : file_(file), path_(std::move(path)), file_id_(id) {}
   void TakeOver();
 
   File* file_;
+  std::string path_;
+  FileId file_id_;
   std::map<Process, size_t> slots_;
   std::vector<size_t> free_slots_;
   std::map<Process, UniqueFd> absent_;

@@ -42,6 +42,11 @@ absl::Time Transport::Tend(absl::Time now) {
   return soonest;
 }
 
+void Transport::ResetListeners() {
+  relay_->ResetListener();
+  for (const auto& acceptor : acceptors_) acceptor->Reset();
+}
+
 bool Transport::idle() const { return channel_->idle(); }
 
 }  // namespace symm::daemon

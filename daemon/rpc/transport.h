@@ -48,6 +48,8 @@ class Transport {
 
   // Call it before each poll. Returns when to call again.
   absl::Time Tend(absl::Time now);
+  // For when the listeners' numbers have come to mean other sockets.
+  void ResetListeners();
   bool idle() const;
 
  private:

@@ -1,6 +1,7 @@
 #include "daemon/service/process_setup.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <spdlog/sinks/rotating_file_sink.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
@@ -10,6 +11,7 @@
 
 #include <cerrno>
 #include <csignal>
+#include <cstring>
 
 #include "platform/environment.h"
 
@@ -60,6 +62,24 @@ void RaiseDescriptorLimit() {
     limit.rlim_cur = limit.rlim_max;
     setrlimit(RLIMIT_NOFILE, &limit);
   }
+}
+
+void ShedInheritedLimits() {
+  for (const int resource : {RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_NPROC,
+                             RLIMIT_NICE, RLIMIT_SIGPENDING}) {
+    rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+    if (setrlimit(resource, &limit) == 0 || getrlimit(resource, &limit) != 0) continue;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(resource, &limit);
+  }
+  // Under a limit on files that remains, a write fails and says so.
+  std::ignore = std::signal(SIGXFSZ, SIG_IGN);
+  const sched_param ordinary{};
+  sched_setscheduler(0, SCHED_OTHER, &ordinary);
+  setpriority(PRIO_PROCESS, 0, 0);
+  cpu_set_t all;
+  std::memset(&all, 0xff, sizeof(all));
+  sched_setaffinity(0, sizeof(all), &all);
 }
 
 }  // namespace symm::daemon

@@ -19,4 +19,8 @@ UniqueFd CatchStopSignals();
 
 void RaiseDescriptorLimit();
 
+// For a daemon that one job starts for all: undoes that job's resource limits, priority and CPU
+// affinity, as far as this user may.
+void ShedInheritedLimits();
+
 }  // namespace symm::daemon

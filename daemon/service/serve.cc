@@ -11,6 +11,7 @@
 #include "daemon/service/metrics_server.h"
 #include "daemon/service/process_setup.h"
 #include "daemon/service/sockets.h"
+#include "daemon/service/upkeep.h"
 #include "platform/environment.h"
 #include "platform/process.h"
 #include "platform/text.h"
@@ -38,7 +39,7 @@ class Daemon {
   }
 
   absl::Status Start(const Sockets& sockets, std::optional<uid_t> only_uid);
-  void RunUntil(const bool& signalled);
+  absl::Status RunUntil(const bool& signalled);
 
  private:
   Hooks MakeHooks();
@@ -57,6 +58,7 @@ class Daemon {
   Bell bell_;
   Registry registry_;
   std::unique_ptr<Transport> transport_;
+  std::unique_ptr<Upkeep> upkeep_;
   std::unique_ptr<MetricsServer> metrics_server_;
   std::unique_ptr<Cluster> cluster_;
 };
@@ -75,6 +77,7 @@ Hooks Daemon::MakeHooks() {
   };
   hooks.changed = [this] { bell_.Ring(); };
   hooks.is_stopped = IsStopped;
+  hooks.is_exiting = IsExiting;
   hooks.count_multicast = [this] { return workshop_.Count(); };
   hooks.keep = [this](const v1::RetainedRecord& record, int fd) { store_.Keep(record, fd); };
   hooks.forget = [this](uint64_t id) { store_.Forget(id); };
@@ -93,6 +96,8 @@ absl::Status Daemon::Start(const Sockets& sockets, std::optional<uid_t> only_uid
                                           .admin_listener = sockets.admin,
                                           .quotas = settings_.quotas,
                                           .only_uid = only_uid}));
+  upkeep_ = std::make_unique<Upkeep>(sockets, ledger_, registry_, *transport_,
+                                     /*on_demand=*/only_uid.has_value());
   if (sockets.admin_dir)
     spdlog::info("the admin socket is in {}", Quote(sockets.admin_dir->path()));
   if (sockets.metrics.has_value()) {
@@ -108,12 +113,16 @@ absl::Status Daemon::Start(const Sockets& sockets, std::optional<uid_t> only_uid
   return absl::OkStatus();
 }
 
-void Daemon::RunUntil(const bool& signalled) {
+absl::Status Daemon::RunUntil(const bool& signalled) {
+  absl::Status displaced;
   absl::Time last_busy = Now();
   absl::Time next_ping = last_busy + systemd_.watchdog() / 3;
   while (!signalled) {
     const absl::Time now = Now();
-    const absl::Time due = std::min(registry_.Expire(now), transport_->Tend(now));
+    const absl::StatusOr<absl::Time> upkeep_due = upkeep_->Tend(now, [&] { return Idle(now); });
+    displaced = upkeep_due.status();
+    if (!displaced.ok()) break;
+    const absl::Time due = std::min({registry_.Expire(now), transport_->Tend(now), *upkeep_due});
     // Expire has just taken the registry's lock, so a ping vouches for more than this loop.
     if (now >= next_ping) {
       Tell("WATCHDOG=1");
@@ -126,7 +135,9 @@ void Daemon::RunUntil(const bool& signalled) {
     if (!idle) last_busy = Now();
   }
   Tell("STOPPING=1\nSTATUS=Stopping");
-  spdlog::info("stopping: {}", signalled ? "asked to by a signal" : "no clients");
+  const std::string why = signalled ? "asked to by a signal" : "no clients";
+  spdlog::info("stopping: {}", displaced.ok() ? why : std::string(displaced.message()));
+  return absl::IsAlreadyExists(displaced) ? displaced : absl::OkStatus();
 }
 
 bool Daemon::Idle(absl::Time now) const {
@@ -157,14 +168,14 @@ absl::Status Run(const Settings& settings, Systemd& systemd, Ledger& ledger, con
   SYMM_RETURN_IF_ERROR(loop->Watch(signals.get(), [&] { signalled = true; }));
   Daemon daemon(settings, systemd, ledger, *loop);
   SYMM_RETURN_IF_ERROR(daemon.Start(sockets, only_uid));
-  daemon.RunUntil(signalled);
-  return absl::OkStatus();
+  return daemon.RunUntil(signalled);
 }
 
 }  // namespace
 
 absl::Status Serve(const Settings& settings, Mode mode) {
   RaiseDescriptorLimit();
+  if (mode.is_private) ShedInheritedLimits();
   // A daemon that a job starts inherits the environment of the job's service, if it is one.
   Systemd systemd;
   if (!mode.is_private && !mode.detach) {
@@ -174,8 +185,12 @@ absl::Status Serve(const Settings& settings, Mode mode) {
                         Sockets::Open(settings, mode.is_private, systemd.TakeSockets()));
   const std::string& directory = sockets.runtime_dir->path();
   SYMM_ASSIGN_OR_RETURN(const std::unique_ptr<Ledger> ledger, Ledger::Open(directory));
+  if (mode.is_private) ledger->AvoidEarlierIds();
   StartLogging(settings.log_level, mode.detach ? directory + "/symmd.log" : "");
-  if (mode.detach) SYMM_RETURN_IF_ERROR(Detach());
+  if (mode.detach) {
+    SYMM_RETURN_IF_ERROR(Detach());
+    sockets.runtime_dir->OwnListeners();
+  }
   // A private daemon inherits these from one rank, but makes multicast objects for any.
   for (const char* name : {env::kVisibleDevices, env::kMpsPipeDir}) unsetenv(name);
 

@@ -4,10 +4,12 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "platform/text.h"
 #include "platform/unix_socket.h"
+#include "proto/rules.h"
 
 namespace symm::daemon {
 namespace {
@@ -55,13 +57,10 @@ absl::StatusOr<UniqueFd> ListenForOwner(const std::string& directory, const char
   return socket;
 }
 
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<SocketDir>> SocketDir::Claim(const std::filesystem::path& path,
-                                                            Access access) {
+absl::StatusOr<UniqueFd> LockDirectory(const std::filesystem::path& path, Access access) {
   SYMM_RETURN_IF_ERROR(Prepare(path, access));
   // Not the directory itself, which any client could lock.
-  const std::string lock_file = path / "symmd.lock";
+  const std::string lock_file = path / kLockFile;
   UniqueFd lock(open(lock_file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
   if (!lock.valid() || flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
     const int error = errno;
@@ -70,26 +69,69 @@ absl::StatusOr<std::unique_ptr<SocketDir>> SocketDir::Claim(const std::filesyste
     }
     return SystemError(error, "lock " + Quote(lock_file));
   }
+  return lock;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<SocketDir>> SocketDir::Claim(const std::filesystem::path& path,
+                                                            Access access) {
+  SYMM_ASSIGN_OR_RETURN(UniqueFd lock, LockDirectory(path, access));
   return std::unique_ptr<SocketDir>(new SocketDir(path, access, std::move(lock)));
 }
 
 SocketDir::~SocketDir() {
-  for (; !made_.empty(); made_.pop_back()) unlink(made_.back().c_str());
+  for (; !made_.empty(); made_.pop_back()) {
+    const std::string file = PathOf(made_.back().name);
+    if (made_.back().file.IsAt(file)) unlink(file.c_str());
+  }
 }
 
-absl::StatusOr<int> SocketDir::Listen(const char* name, int type) {
-  const std::string file = path_ + "/" + name;
+absl::StatusOr<SocketDir::Made> SocketDir::Make(const char* name, int type) const {
   // systemd listens without the lock while its service is stopped.
   if (Connect(path_, name, type, absl::InfinitePast()).ok()) {
     return Error(absl::StatusCode::kAlreadyExists,
                  "something already listens on %s; if it is systemd, use `systemctl start symmd`",
-                 Quote(file));
+                 Quote(PathOf(name)));
   }
   SYMM_ASSIGN_OR_RETURN(UniqueFd socket, access_ == Access::kGuarded
                                              ? ListenForOwner(path_, name, type)
                                              : symm::Listen(path_, name, type));
-  made_.push_back(file);
-  return listeners_.emplace_back(std::move(socket)).get();
+  return Made{name, type, std::move(socket), FileId::At(PathOf(name))};
+}
+
+absl::StatusOr<int> SocketDir::Listen(const char* name, int type) {
+  SYMM_ASSIGN_OR_RETURN(Made made, Make(name, type));
+  return made_.emplace_back(std::move(made)).socket.get();
+}
+
+void SocketDir::OwnListeners() const {
+  for (const Made& made : made_) listen(made.socket.get(), SOMAXCONN);
+}
+
+void SocketDir::Touch() const { futimens(lock_.get(), nullptr); }
+
+bool SocketDir::in_place() const {
+  return FileId::Of(lock_.get()).IsAt(PathOf(kLockFile)) &&
+         std::ranges::all_of(made_,
+                             [&](const Made& made) { return made.file.IsAt(PathOf(made.name)); });
+}
+
+absl::Status SocketDir::Restore() {
+  if (!FileId::Of(lock_.get()).IsAt(PathOf(kLockFile))) {
+    // Whoever removed the folder above meant more than to clean it.
+    const std::string above = std::filesystem::path(path_).parent_path();
+    if (access(above.c_str(), F_OK) != 0) return absl::NotFoundError(Quote(above) + " has gone");
+    SYMM_ASSIGN_OR_RETURN(lock_, LockDirectory(path_, access_));
+  }
+  for (Made& made : made_) {
+    if (made.file.IsAt(PathOf(made.name))) continue;
+    SYMM_ASSIGN_OR_RETURN(const Made again, Make(made.name, made.type));
+    if (dup3(again.socket.get(), made.socket.get(), O_CLOEXEC) < 0)
+      return SystemError(errno, made.name);
+    made.file = again.file;
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<int> SocketDir::Adopt(UniqueFd socket, const char* name, int type) {
@@ -100,7 +142,7 @@ absl::StatusOr<int> SocketDir::Adopt(UniqueFd socket, const char* name, int type
                    type == SOCK_STREAM ? "ListenStream" : "ListenSequentialPacket");
   }
   if (fcntl(socket.get(), F_SETFL, O_NONBLOCK) != 0) return SystemError(errno, name);
-  return listeners_.emplace_back(std::move(socket)).get();
+  return adopted_.emplace_back(std::move(socket)).get();
 }
 
 }  // namespace symm::daemon

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "platform/file_id.h"
 #include "platform/status.h"
 #include "platform/unique_fd.h"
 
@@ -26,7 +27,7 @@ class SocketDir {
 
   SocketDir(const SocketDir&) = delete;
   SocketDir& operator=(const SocketDir&) = delete;
-  // Removes the sockets that it made.
+  // Removes the sockets that it made, unless they have been replaced.
   ~SocketDir();
 
   const std::string& path() const { return path_; }
@@ -36,15 +37,35 @@ class SocketDir {
   // For a socket that systemd made here, and will pass to the next daemon too.
   absl::StatusOr<int> Adopt(UniqueFd socket, const char* name, int type);
 
+  // A client learns the daemon's pid from its socket, so call this in a process that has forked.
+  void OwnListeners() const;
+  // Shows clients that the directory has a daemon, and cleaners that it is in use.
+  void Touch() const;
+  // Whether the lock, and the sockets that it made, are still there.
+  bool in_place() const;
+  // Makes again what has been removed. Listeners keep their numbers. kAlreadyExists if another
+  // daemon has taken the directory.
+  absl::Status Restore();
+
  private:
+  struct Made {
+    const char* name;
+    int type;
+    UniqueFd socket;
+    FileId file;
+  };
+
   SocketDir(std::string path, Access access, UniqueFd lock)
       : path_(std::move(path)), access_(access), lock_(std::move(lock)) {}
+
+  std::string PathOf(const char* name) const { return path_ + "/" + name; }
+  absl::StatusOr<Made> Make(const char* name, int type) const;
 
   std::string path_;
   Access access_;
   UniqueFd lock_;
-  std::vector<UniqueFd> listeners_;
-  std::vector<std::string> made_;
+  std::vector<UniqueFd> adopted_;
+  std::vector<Made> made_;
 };
 
 }  // namespace symm::daemon

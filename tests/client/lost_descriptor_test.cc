@@ -1,5 +1,7 @@
 // A handle channel that loses what it should carry.
 
+#include <poll.h>
+
 #include <atomic>
 #include <filesystem>
 #include <thread>
@@ -33,13 +35,14 @@ class Relay {
   void Work() {
     WaitReadable(listener_.get(), absl::InfiniteFuture());
     const UniqueFd client(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-    while (Forward(client.get(), daemon_.get(), false) &&
-           Forward(daemon_.get(), client.get(), true)) {
+    std::array<pollfd, 2> ends = {{{client.get(), POLLIN, 0}, {daemon_.get(), POLLIN, 0}}};
+    while (TEMP_FAILURE_RETRY(poll(ends.data(), ends.size(), -1)) > 0 &&
+           (ends[0].revents == 0 || Forward(client.get(), daemon_.get(), false)) &&
+           (ends[1].revents == 0 || Forward(daemon_.get(), client.get(), true))) {
     }
   }
 
   bool Forward(int from, int to, bool is_reply) {
-    WaitReadable(from, absl::InfiniteFuture());
     const std::optional<Packet> packet = ReceivePacket(from).value_or(std::nullopt);
     if (!packet.has_value()) return false;
     std::vector<int> descriptors;

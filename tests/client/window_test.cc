@@ -159,7 +159,7 @@ TEST_P(Windows, ARankThatMissesARendezvousIsNamedAndNoLaterOneIsMispaired) {
     EXPECT_THAT(Said([&] { groups_[rank].Allocate(64, "b"); }), missed);
   }
   EXPECT_THAT(Said([&] { groups_[1].Allocate(64, "c"); }),
-              HasSubstr("must join again to make windows: rendezvous \"a\" timed out"));
+              ::testing::ContainsRegex("rendezvous \"a\" timed out.*must join again"));
 
   const Stream second(device());
   groups_[0].Barrier(stream_->get());

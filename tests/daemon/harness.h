@@ -35,8 +35,9 @@ class Actor {
  public:
   static constexpr absl::Duration kTimeout = absl::Seconds(10);
 
-  Actor(Registry& registry, int rank, Namespace space = {})
+  Actor(Registry& registry, int rank, Namespace space = {}, bool keeps_time = false)
       : client_{std::move(space), RandomKey()},
+        keeps_time_(keeps_time),
         page_fd_(test::Must(CreateSealedMemory("page", abi::kStatusPageBytes))),
         page_(test::Must(SharedMapping::Map(page_fd_.get(), abi::kStatusPageBytes))) {
     member_.set_rank(rank);
@@ -46,8 +47,8 @@ class Actor {
   // Also to the daemon that follows the first.
   void Connect(Registry& registry) {
     registry_ = &registry;
-    id_ = test::Must(
-        registry.Connect({client_.first, 100 + member_.rank(), "test", "", {}, client_.second}));
+    id_ = test::Must(registry.Connect(
+        {client_.first, 100 + member_.rank(), "test", "", {}, client_.second, false, keeps_time_}));
   }
   Process process() const { return {client_.first.uid, client_.second}; }
 
@@ -137,6 +138,7 @@ class Actor {
 
  private:
   std::pair<Namespace, uint64_t> client_;  // With its instance.
+  bool keeps_time_;
   Registry* registry_ = nullptr;
   ClientId id_ = 0;
   v1::MemberId member_;

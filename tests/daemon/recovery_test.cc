@@ -174,6 +174,18 @@ TEST_F(Restarted, ARepeatGetsAWindowThatAPeerIsStillAnnouncing) {
   EXPECT_EQ(actors_[0].See(ListAllocations).allocations(0).holders_size(), 2);
 }
 
+TEST_F(Restarted, ASeatIsGivenUpIfTheRepeatOfItsJoinFailsBeforeTheGroupIsKnown) {
+  Crash(2);
+  Finish(actors_[1], {51});
+  v1::JoinRequest repeat = actors_[1].JoinRequest(2);
+  repeat.set_key(51);
+  const auto joining = actors_[1].Join(repeat, At(0));
+  next_->Expire(At(10));
+  EXPECT_THAT(joining.get(), Fails(kDeadlineExceeded, "did not arrive"));
+  Announce(actors_[0]);
+  EXPECT_EQ(StateOf(1), "left");
+}
+
 TEST_F(Restarted, AClientMayAnnounceOnlyItsOwnRanksWithTheSecret) {
   Crash(3);
   Announce(actors_[0]);

@@ -67,11 +67,12 @@ class World {
 
   void Step() {
     using Action = void (World::*)();
-    constexpr std::array<Action, 20> kActions = {
-        &World::Join,   &World::Join,      &World::MakeWindow, &World::Offer,   &World::Confirm,
-        &World::Fetch,  &World::Multicast, &World::Split,      &World::Regroup, &World::Release,
-        &World::Depart, &World::Die,       &World::Retain,     &World::Operate, &World::Scribble,
-        &World::List,   &World::Watch,     &World::PassTime,   &World::Restart, &World::Return};
+    constexpr std::array<Action, 21> kActions = {
+        &World::Join,    &World::Join,      &World::MakeWindow, &World::Offer,   &World::Confirm,
+        &World::Fetch,   &World::Multicast, &World::Split,      &World::Regroup, &World::Release,
+        &World::Depart,  &World::Die,       &World::Retain,     &World::Operate, &World::Scribble,
+        &World::List,    &World::Watch,     &World::PassTime,   &World::Restart, &World::Return,
+        &World::Withdraw};
     (this->*kActions[input_.Below(kActions.size())])();
     if (ranks_.size() > kMaxRanksAlive) ranks_.resize(kMaxRanksAlive);
   }
@@ -186,6 +187,8 @@ class World {
     v1::JoinRequest request;
     request.set_name(AnyName());
     request.set_size(1 + input_.Below(4));
+    if (input_.OneIn(4)) request.set_launch(AnyName());
+    request.set_may_replace(input_.OneIn(2));
     const int skipped = input_.OneIn(4) ? input_.Byte() : 0;
     for (int rank = 0; rank < request.size(); ++rank) {
       request.set_rank(rank);
@@ -327,13 +330,39 @@ class World {
   }
 
   void Depart() {
-    const auto depart = input_.OneIn(3) ? &Registry::Abort : &Registry::Leave;
+    const bool abort = input_.OneIn(3);
     for (const auto& rank : SomeRanks()) {
       v1::MemberId member = rank->id();
       input_.MaybeSpoil(member);
-      (*registry_.*depart)(Caller(*rank), member, now_).IgnoreError();
+      const ClientId caller = Caller(*rank);
+      (abort ? registry_->Abort(caller, member, now_)
+             : registry_->Leave(caller, member, now_, input_.OneIn(2)))
+          .IgnoreError();
       if (input_.OneIn(2)) std::erase(ranks_, rank);
     }
+  }
+
+  // Of a join that may be under way, or in place of a request that was never made.
+  void Withdraw() {
+    using Withdrawal = v1::ChannelRequest::Withdraw;
+    Withdrawal withdrawal;
+    withdrawal.set_kind(static_cast<Withdrawal::Kind>(input_.Below(Withdrawal::Kind_ARRAYSIZE)));
+    withdrawal.set_name(AnyName());
+    withdrawal.set_size(1 + input_.Below(4));
+    withdrawal.set_rank(input_.Below(withdrawal.size()));
+    const Actor* actor = &AnyActor();
+    if (withdrawal.kind() != Withdrawal::JOIN && !ranks_.empty()) {
+      Rank& rank = *ranks_[input_.Below(ranks_.size())];
+      actor = rank.actor;
+      withdrawal.set_group_id(rank.group.group_id());
+      withdrawal.set_rank(rank.group.rank());
+      uint64_t& count = withdrawal.kind() == Withdrawal::SPLIT ? rank.splits : rank.offers;
+      withdrawal.set_number(input_.OneIn(2) ? ++count : count);
+    }
+    const bool is_new = actor->joining.empty() || input_.OneIn(2);
+    withdrawal.set_key(is_new ? ++last_key_ : actor->joining.rbegin()->first);
+    input_.MaybeSpoil(withdrawal);
+    registry_->Withdraw(actor->client, withdrawal, now_);
   }
 
   void Die() {

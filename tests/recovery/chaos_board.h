@@ -19,6 +19,12 @@ struct ChaosBoard {
   std::atomic<bool> finish;
   // By worker: steps in a group that has them all.
   std::array<std::atomic<uint64_t>, kWorkers> whole_steps;
+  // By worker: what its next set-up is to suffer. It clears each when it has.
+  std::array<std::atomic<bool>, kWorkers> interrupt;
+  std::array<std::atomic<bool>, kWorkers> no_threads;
+  // What an idle worker holds, from before the first fault. A reconnection would be miscounted.
+  std::atomic<size_t> idle_descriptors;
+  std::atomic<size_t> idle_mappings;
   std::atomic<uint64_t> checked_sums;
   std::atomic<uint64_t> shrinks;
   std::atomic<uint64_t> replacements;

@@ -1,9 +1,11 @@
-// Kills, stops and restarts workers and the daemon at random, while an elastic job runs.
+// Kills, stops and restarts workers and the daemon at random, spoils set-ups and removes the
+// daemon's files, while an elastic job runs.
 //
 // SYMM_CHAOS_FAULTS and SYMM_CHAOS_SEED choose a longer or another run. The seed fixes the faults
 // and the pauses between them; where each lands in the job is up to the scheduler.
 
 #include <csignal>
+#include <filesystem>
 #include <random>
 #include <thread>
 
@@ -31,7 +33,7 @@ class Chaos : public ::testing::Test {
   // Worker 0 is never killed, so whatever it leaks adds up.
   void Strike(bool spare_daemon) {
     const int rank = static_cast<int>(random_() % kWorkers);
-    switch (random_() % (spare_daemon ? 4 : 8)) {
+    switch (random_() % (spare_daemon ? 8 : 12)) {
       case 0:
       case 1:
         Kill(1 + (rank % (kWorkers - 1)));
@@ -47,6 +49,18 @@ class Chaos : public ::testing::Test {
         ++faults_["group aborted"];
         break;
       case 4:
+      case 5:
+        board_.interrupt[rank] = true;
+        ++faults_["join interrupted"];
+        break;
+      case 6:
+        board_.no_threads[rank] = true;
+        ++faults_["threads refused"];
+        break;
+      case 7:
+        random_() % 3 == 0 ? CleanDirectory() : StopJob();
+        break;
+      case 8:
         ReviveDaemon();
         daemon_.process().Signal(SIGSTOP);
         ++faults_["daemon stopped"];
@@ -54,6 +68,32 @@ class Chaos : public ::testing::Test {
       default:
         EndDaemon(random_() % 3 == 0);
     }
+  }
+
+  // As Ctrl-Z does or, with the daemon, a scheduler.
+  void StopJob() {
+    Revive(4);
+    for (const auto& worker : workers_) worker->Signal(SIGSTOP);
+    if (random_() % 2 == 0) daemon_.process().Signal(SIGSTOP);
+    std::this_thread::sleep_for(std::chrono::milliseconds(random_() % 200));
+    ++faults_["job stopped"];
+  }
+
+  void CleanDirectory() {
+    AwaitFiles();
+    std::error_code ignored;
+    std::filesystem::remove_all(daemon_.dir(), ignored);
+    ++faults_["directory cleaned"];
+  }
+
+  // A daemon that has none to inherit finds a death only by the deadline.
+  void AwaitFiles() {
+    ReviveDaemon();
+    EXPECT_TRUE(Eventually([&] { return LedgerBytes() == ledger_bytes_; }));
+  }
+  uintmax_t LedgerBytes() const {
+    std::error_code ignored;
+    return std::filesystem::file_size(std::string(daemon_.dir()) + "/symmd.state", ignored);
   }
 
   void Kill(int rank) {
@@ -65,7 +105,7 @@ class Chaos : public ::testing::Test {
   }
 
   void EndDaemon(bool cleanly) {
-    ReviveDaemon();
+    AwaitFiles();
     EXPECT_EQ(daemon_.Stop(cleanly ? SIGTERM : SIGKILL), cleanly ? 0 : 128 + SIGKILL)
         << daemon_.process().errors();
     daemon_runs_ = false;
@@ -113,6 +153,7 @@ class Chaos : public ::testing::Test {
 
   Daemon daemon_;
   const std::pair<size_t, size_t> baseline_ = DaemonResources();
+  const uintmax_t ledger_bytes_ = LedgerBytes();
   bool daemon_runs_ = true;
   const TempDir dir_;
   const std::string board_path_ = dir_.path() + "/board";
@@ -135,6 +176,7 @@ TEST_F(Chaos, LeavesNoHangNoWrongResultAndNoLeak) {
     Revive(3);
   }
   ASSERT_TRUE(Recovers());
+  AwaitFiles();
 
   board_.finish = true;
   const auto done = [&] {

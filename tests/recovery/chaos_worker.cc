@@ -3,15 +3,19 @@
 // It makes windows, splits and sums, and regroups after every failure. It exits with 1 on a wrong
 // result or a leak, and on any timeout: no fault lasts that long, so a timeout is a hang.
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_format.h>
 
 #include <deque>
+#include <filesystem>
 #include <iostream>
 #include <memory>
+#include <optional>
 #include <random>
 #include <thread>
 
 #include "tests/recovery/chaos_board.h"
+#include "tests/recovery/no_threads.h"
 #include "tests/support/api.h"
 #include "tests/support/programs.h"
 
@@ -46,6 +50,8 @@ class Worker {
  public:
   Worker(ChaosBoard& board, int rank) : board_(board), rank_(rank) {
     Persist([&] { client_ = std::make_unique<Client>(); });
+    client_->Allocate(kHost, 1);  // The pool keeps one segment.
+    if (rank_ == 0) std::tie(board_.idle_descriptors, board_.idle_mappings) = Resources();
     Persist(
         [&] { retained_ = client_->AllocateRetained(kHost, name().c_str(), sizeof(Checkpoint)); });
     Require(checkpoint().whole(), "the retained buffer is torn");
@@ -53,23 +59,34 @@ class Worker {
   }
 
   void Run() {
-    client_->Allocate(kHost, 1);  // The pool keeps one segment.
-    const auto baseline = Resources();
-    while (!board_.finish)
-      Tolerate(
-          [&] { Live(client_->Join({"chaos", rank_, ChaosBoard::kWorkers, kHost, kTimeout})); });
-    Require(Eventually([&] { return Resources() == baseline; }),
-            absl::StrFormat("%d descriptors and %d mappings have become %d and %d", baseline.first,
-                            baseline.second, Resources().first, Resources().second));
+    while (!board_.finish) {
+      Tolerate([&] {
+        Live(Suffer([&] {
+          return client_->StartJoin({"chaos", rank_, ChaosBoard::kWorkers, kHost, kTimeout});
+        }));
+      });
+    }
     retained_.Free(nullptr);
     client_->DropRetained(name().c_str());
+    const std::pair<size_t, size_t> idle(board_.idle_descriptors, board_.idle_mappings);
+    std::pair<size_t, size_t> held;
+    const bool tidy = Eventually([&] { return (held = Resources()) == idle; });
+    Require(tidy, absl::StrFormat("%d descriptors and %d mappings have become %d and %d",
+                                  idle.first, idle.second, held.first, held.second));
   }
 
  private:
   std::string name() const { return "checkpoint-" + std::to_string(rank_); }
   Checkpoint& checkpoint() const { return *static_cast<Checkpoint*>(retained_.data()); }
+  // Any thread's first malloc may open a file in /sys for a moment.
   static std::pair<size_t, size_t> Resources() {
-    return {CountDescriptors(getpid()), CountMappings(getpid(), "memfd:symm")};
+    size_t descriptors = 0;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+      std::error_code closed;
+      const std::string target = std::filesystem::read_symlink(entry, closed);
+      descriptors += closed || target.starts_with("/sys/") || target.starts_with("/proc/") ? 0 : 1;
+    }
+    return {descriptors, CountMappings(getpid(), "memfd:symm")};
   }
 
   // False after an error that a fault explains.
@@ -81,7 +98,10 @@ class Worker {
       std::cout << std::string(error.what()) + "\n" << std::flush;
       constexpr std::array kExpected = {SYMM_ERROR_PEER_GONE, SYMM_ERROR_ABORTED,
                                         SYMM_ERROR_UNAVAILABLE, SYMM_ERROR_RANK_TAKEN};
-      if (std::ranges::count(kExpected, error.result()) == 0) throw std::logic_error(error.what());
+      if (std::ranges::count(kExpected, error.result()) == 0 &&
+          !absl::StrContains(error.what(), "cannot start a thread")) {
+        throw std::logic_error(error.what());
+      }
       std::this_thread::sleep_for(std::chrono::milliseconds(2));
       return false;
     }
@@ -91,10 +111,25 @@ class Worker {
     }
   }
 
+  // Runs a set-up, with the faults that the board has for it.
+  Group Suffer(const std::function<PendingGroup()>& start) {
+    // They run out before the set-up's own thread, or before those that it starts.
+    std::optional<NoThreads> no_threads;
+    const bool starved = board_.no_threads[rank_].exchange(false);
+    if (starved && own_random_() % 2 == 0) no_threads.emplace();
+    PendingGroup pending = start();
+    if (starved && !no_threads.has_value()) no_threads.emplace();
+    if (board_.interrupt[rank_].exchange(false)) {
+      std::this_thread::sleep_for(std::chrono::microseconds(own_random_() % 5000));
+      pending.Cancel("chaos");
+    }
+    return pending.Finish();
+  }
+
   void Live(Group group) {
     while (!Tolerate([&] { Work(group); }) && !board_.finish) {
       const bool replace = group.size() == ChaosBoard::kWorkers && group.info().id % 2 == 0;
-      group = replace ? group.Replace() : group.Shrink();
+      group = Suffer([&] { return replace ? group.StartReplace() : group.StartShrink(); });
       ++(replace ? board_.replacements : board_.shrinks);
     }
   }
@@ -108,7 +143,7 @@ class Worker {
     for (int step = 0; !board_.finish && step < (whole ? 60 : 3); ++step) {
       const uint64_t salt = random();
       if (salt % 8 == 0) {
-        const Group half = group.Split(group.rank() % 2, 0);
+        const Group half = Suffer([&] { return group.StartSplit(group.rank() % 2, 0); });
         Sum(half, half.Allocate(sizeof(Checkpoint)), salt);
       } else if (salt % 8 < 5) {
         windows.push_back(group.Allocate(salt % 3 == 0 ? 2 << 20 : sizeof(Checkpoint)));
@@ -137,6 +172,7 @@ class Worker {
   const int rank_;
   std::unique_ptr<Client> client_;
   Buffer retained_{nullptr};
+  std::mt19937_64 own_random_{static_cast<uint64_t>(getpid())};
 };
 
 }  // namespace

@@ -213,6 +213,14 @@ std::string Clock(int /*number*/) {
                         std::chrono::microseconds(1));
 }
 
+// The same program again, in this process, for the steps that remain.
+void Become(int device, std::vector<std::string> steps) {
+  steps.insert(steps.begin(), {"member_program", std::to_string(device)});
+  std::vector<char*> arguments(steps.size() + 1);
+  std::ranges::transform(steps, arguments.begin(), [](std::string& step) { return step.data(); });
+  execv("/proc/self/exe", arguments.data());
+}
+
 void Play(int device, const std::vector<std::string>& steps) {
   Member member(device);
   const std::map<std::string, std::function<std::string(int)>> actions = {
@@ -238,7 +246,9 @@ void Play(int device, const std::vector<std::string>& steps) {
       {"hold", Hold},
       {"clock", Clock},
   };
-  for (const std::string& step : steps) {
+  for (auto next = steps.begin(); next != steps.end();) {
+    const std::string& step = *next++;
+    if (step == "exec") Become(device, {next, steps.end()});
     const size_t equals = step.find('=');
     const int number = equals == std::string::npos ? 0 : std::stoi(step.substr(equals + 1));
     std::string outcome;

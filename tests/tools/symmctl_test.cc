@@ -20,6 +20,8 @@ class Symmctl : public HostTest {
 
 TEST_F(Symmctl, ListsInAlignedTables) {
   Team team(client_, Options(3), (3 << 20) - Case::Room(0));
+  team.inputs[1].Release(nullptr);
+  team.outputs[1].Release(nullptr);
   team.groups[1].Leave();
   EXPECT_THAT(daemon_.Ctl({"groups"}).output,
               ContainsRegex("NAME  ID  GEN  SIZE  STATE    DEVICE  MULTICAST  WINDOWS +AGE  RANKS\n"

@@ -93,6 +93,7 @@ void PrintInDetail(const v1::GroupInfo& group, bool with_uid, std::ostream& out)
   out << "group " << Quote(group.name());
   if (with_uid)
     out << " of uid " << group.uid() << (group.has_job_key() ? ", under a job key" : "");
+  if (!group.launch().empty()) out << " of launch " << Printable(group.launch());
   out << ": " << Printable(group.state()) << ", size " << group.size();
   if (group.id() != 0) {
     out << ", generation " << group.generation() << ", id " << group.id() << ", " << group.windows()

@@ -12,6 +12,7 @@
 #include <random>
 
 #include "platform/environment.h"
+#include "platform/launch.h"
 #include "platform/process.h"
 #include "platform/text.h"
 #include "proto/rules.h"
@@ -155,6 +156,8 @@ absl::StatusOr<int> Launch(const LaunchOptions& options) {
     command.environment.merge(mps->Environment());
   }
   command.environment[env::kGroup] = group;
+  // Without ranks it only wraps a program, of which another launcher may start several.
+  if (ranked) command.environment[env::kLaunch] = NewLaunch(options.ranks);
 
   Ranks ranks;
   for (int rank = 0; rank < std::max(options.ranks, 1); ++rank) {

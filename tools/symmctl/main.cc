@@ -1,4 +1,6 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <array>
 #include <functional>
 #include <iostream>
 #include <symm/symm.hpp>
@@ -52,7 +54,8 @@ void AddRun(CLI::App& app, LaunchOptions& options, Action& action) {
 }
 
 absl::StatusOr<int> Main(std::vector<std::string> arguments) {
-  // What follows `--` is the program's, and no parser should look at it.
+  // After `run`, what follows `--` is the program's, and no parser should look at it.
+  const std::vector<std::string> all = arguments;
   LaunchOptions launch;
   if (const auto dashes = std::ranges::find(arguments, "--"); dashes != arguments.end()) {
     launch.command.assign(dashes + 1, arguments.end());
@@ -90,6 +93,11 @@ absl::StatusOr<int> Main(std::vector<std::string> arguments) {
   AddBench(app, arguments, action);
   try {
     app.parse(std::vector(arguments.rbegin(), arguments.rend()));
+    const auto given = [&](const char* name) { return app.got_subcommand(name); };
+    if (std::ranges::any_of(std::array{"abort", "groups", "release"}, given)) {
+      launch.command.clear();
+      app.parse(std::vector(all.rbegin(), all.rend()));
+    }
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     return Invalid("%s\nRun with --help for more.", Printable(error.what()));

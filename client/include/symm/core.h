@@ -89,7 +89,8 @@ typedef struct symm_client_options {
   size_t struct_size;
   /* Default: $SYMM_RUNTIME_DIR, else the system daemon, else a private one, started on demand. */
   const char* runtime_dir;
-  /* Only clients with the same uid and key see each other. Default: $SYMM_JOB_KEY, else none. */
+  /* Only clients with the same uid and key see each other. Default: $SYMM_JOB_KEY, else none.
+   * With none, ranks meet only those of their own launch by symmctl run, torchrun, Slurm or MPI. */
   const char* job_key;
   uint32_t flags;
   uint32_t reserved;
@@ -136,6 +137,8 @@ enum {
    * have. You must then keep a replay from overlapping the group's other calls, or a leave. */
   SYMM_GROUP_UNORDERED_REPLAYS = 64,
   /* Every rank must agree on the rest. */
+  /* For a name that is unique already: the ranks meet whichever launches they belong to. */
+  SYMM_GROUP_ACROSS_LAUNCHES = 256,
   SYMM_GROUP_NO_MULTICAST = 2,
   /* Keeps reductions out of the switch, which promises no order. */
   SYMM_GROUP_DETERMINISTIC = 4
@@ -188,6 +191,13 @@ SYMM_API symm_result_t symm_group_join_start(symm_client_t* client,
                                              const symm_group_options_t* options,
                                              symm_pending_join_t** pending);
 SYMM_API symm_result_t symm_group_join_finish(symm_pending_join_t* pending, symm_group_t** group);
+/* Gives 1 as soon as finishing would not wait, and 0 after `timeout_ms`. */
+SYMM_API symm_result_t symm_group_join_wait(symm_pending_join_t* pending, uint64_t timeout_ms,
+                                            int32_t* done);
+/* Gives up a pending join, split or regrouping, from any thread, also while another finishes it.
+ * Unless it was complete, it then finishes with SYMM_ERROR_ABORTED and `reason` on every rank, and
+ * may be tried again. `reason` may be NULL. */
+SYMM_API symm_result_t symm_group_join_cancel(symm_pending_join_t* pending, const char* reason);
 
 #define SYMM_NO_COLOR (-1)
 

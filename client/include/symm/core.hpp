@@ -4,6 +4,8 @@
 
 #include <symm/core.h>
 
+#include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <stdexcept>
@@ -60,23 +62,43 @@ Info GetInfo(symm_result_t (*get)(Handle*, Info*), Handle* handle) {
   return Query<Info>(get, handle);
 }
 
-// Set-up that has been started. Dropping it finishes it and drops the result.
+// Set-up that has been started. Dropping it cancels it.
 template <typename Result, typename Pending, typename Handle,
-          symm_result_t (*kFinish)(Pending*, Handle**)>
+          symm_result_t (*kFinish)(Pending*, Handle**), auto kWait, auto kCancel>
 class Started {
  public:
   explicit Started(Pending* pending) : pending_(pending) {}
-  Started(Started&& other) noexcept : pending_(std::exchange(other.pending_, nullptr)) {}
+  Started(Started&& other) noexcept : pending_(other.pending_.exchange(nullptr)) {}
   Started& operator=(Started&&) = delete;
   ~Started() {
+    if (pending_ == nullptr) return;
+    Cancel();
     Handle* handle = nullptr;
-    if (pending_ != nullptr && kFinish(pending_, &handle) == SYMM_OK) const Result dropped(handle);
+    if (kFinish(pending_, &handle) == SYMM_OK) const Result dropped(handle);
   }
 
-  Result Finish() { return Result(Make<Handle>(kFinish, std::exchange(pending_, nullptr))); }
+  // Whether Finish would now return at once.
+  bool WaitFor(std::chrono::milliseconds timeout) const {
+    int32_t done = 0;
+    ThrowIfFailed(
+        kWait(pending_, timeout.count() > 0 ? static_cast<uint64_t>(timeout.count()) : 0, &done));
+    return done != 0;
+  }
+  // From any thread. It does nothing once Finish has returned.
+  void Cancel(const char* reason = nullptr) const {
+    if (Pending* const pending = pending_) kCancel(pending, reason);
+  }
+
+  Result Finish() {
+    Handle* handle = nullptr;
+    const symm_result_t result = kFinish(pending_, &handle);
+    pending_ = nullptr;
+    ThrowIfFailed(result);
+    return Result(handle);
+  }
 
  private:
-  Pending* pending_;
+  std::atomic<Pending*> pending_;
 };
 
 }  // namespace detail

@@ -19,7 +19,8 @@ namespace symm {
 
 class Group;
 using PendingGroup =
-    detail::Started<Group, symm_pending_join_t, symm_group_t, symm_group_join_finish>;
+    detail::Started<Group, symm_pending_join_t, symm_group_t, symm_group_join_finish,
+                    symm_group_join_wait, symm_group_join_cancel>;
 
 struct SplitOptions {
   uint32_t flags = 0;

@@ -114,6 +114,10 @@ SYMM_API symm_result_t symm_window_rendezvous_start(symm_group_t* group, symm_bu
                                                     symm_pending_window_t** pending);
 SYMM_API symm_result_t symm_window_rendezvous_finish(symm_pending_window_t* pending,
                                                      symm_window_t** window);
+SYMM_API symm_result_t symm_window_rendezvous_wait(symm_pending_window_t* pending,
+                                                   uint64_t timeout_ms, int32_t* done);
+SYMM_API symm_result_t symm_window_rendezvous_cancel(symm_pending_window_t* pending,
+                                                     const char* reason);
 /* Allocates a buffer that the window owns, and makes the rendezvous. If one rank cannot allocate,
  * all hear why at once. */
 SYMM_API symm_result_t symm_window_allocate(symm_group_t* group, uint64_t bytes, const char* name,

@@ -61,7 +61,8 @@ class Window {
 };
 
 using PendingWindow =
-    detail::Started<Window, symm_pending_window_t, symm_window_t, symm_window_rendezvous_finish>;
+    detail::Started<Window, symm_pending_window_t, symm_window_t, symm_window_rendezvous_finish,
+                    symm_window_rendezvous_wait, symm_window_rendezvous_cancel>;
 
 }  // namespace symm
 

@@ -9,6 +9,7 @@
 #include <condition_variable>
 #include <future>
 #include <mutex>
+#include <system_error>
 #include <thread>
 
 namespace symm::python {
@@ -61,11 +62,16 @@ class Helper {
 Helper* idle_helper = nullptr;
 pid_t idle_helper_pid = 0;
 
+// Null if no thread can be started.
 std::unique_ptr<Helper> TakeHelper() {
   Helper* const helper = std::exchange(idle_helper, nullptr);
   // A forked child has the object, but not its thread.
-  if (helper == nullptr || idle_helper_pid != getpid()) return std::make_unique<Helper>();
-  return std::unique_ptr<Helper>(helper);
+  if (helper != nullptr && idle_helper_pid == getpid()) return std::unique_ptr<Helper>(helper);
+  try {
+    return std::make_unique<Helper>();
+  } catch (const std::system_error&) {
+    return nullptr;
+  }
 }
 
 void ReturnHelper(std::unique_ptr<Helper> helper) {
@@ -76,12 +82,13 @@ void ReturnHelper(std::unique_ptr<Helper> helper) {
 }  // namespace
 
 void Block(std::function<void()> work, const std::function<void()>& cancel) {
-  if (gettid() != getpid()) {
+  // Without a helper, it is better to be deaf to signals than to leave the other ranks waiting.
+  std::unique_ptr<Helper> helper = gettid() == getpid() ? TakeHelper() : nullptr;
+  if (helper == nullptr) {
     const WithoutGil released;
     work();
     return;
   }
-  std::unique_ptr<Helper> helper = TakeHelper();
   std::future<void> done = helper->Start(std::move(work));
   const auto ends_soon = [&] {
     const WithoutGil released;

@@ -56,7 +56,12 @@ std::shared_ptr<GroupObject> Join(const ClientObject& self, const std::string& n
                                      (trap ? SYMM_GROUP_TRAP_ON_FAILURE : 0) |
                                      (continues ? SYMM_GROUP_CONTINUE_ON_FAILURE : 0) |
                                      (orders_replays ? 0 : SYMM_GROUP_UNORDERED_REPLAYS))};
-  return GroupObject::Adopt(BlockFor([self, options] { return self.client->Join(options); }));
+  PendingGroup pending = [&] {
+    const WithoutGil released;
+    return self.client->StartJoin(options);
+  }();
+  return GroupObject::Adopt(
+      BlockFor([&] { return pending.Finish(); }, [&] { pending.Cancel("it was interrupted"); }));
 }
 
 BufferObject Allocate(const ClientObject& self, uint64_t bytes, nb::handle device, bool multicast,

@@ -35,6 +35,7 @@ std::shared_ptr<const Group> Team::Join(FailureDomain& domain, const std::string
                                         GroupOptions options) const {
   const WithoutGil released;
   options.name = name_ + "/" + purpose;
+  options.flags |= SYMM_GROUP_ACROSS_LAUNCHES;
   std::shared_ptr<const Group> group = Own(new Group(ProcessClient().Join(options)));
   domain.Add(group);
   return group;

@@ -91,7 +91,8 @@ symm_result_t Enter(absl::FunctionRef<absl::Status()> body, const char* name) no
   } catch (const std::bad_alloc&) {
     return Fail(SYMM_ERROR_OUT_OF_MEMORY, "out of host memory");
   } catch (const std::exception& error) {
-    return Fail(SYMM_ERROR_SYSTEM, error.what());
+    const absl::Status status = FromException(error);
+    return Fail(ResultOf(status.code()), {status.message().data(), status.message().size()});
   }
 }
 

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <future>
 #include <memory>
 
 #include "client/src/session/heap.h"
@@ -38,7 +37,7 @@ struct HeapObject {
 class Pipeline;
 
 template <typename Object>
-using Pending = std::future<absl::StatusOr<std::shared_ptr<Object>>>;
+class Pending;
 
 struct Handles {
   HandleTable<Session> clients{"client"};
@@ -78,29 +77,6 @@ absl::Status Produce(HandleTable<Object>& table, Handle** out, Make make) {
   SYMM_ASSIGN_OR_RETURN(std::shared_ptr<Object> object, make());
   *out = object == nullptr ? nullptr : static_cast<Handle*>(table.Add(std::move(object)));
   return absl::OkStatus();
-}
-
-// Set-up whose arguments have been checked, to run now or on a thread of its own.
-template <typename Object>
-using SetUp = std::function<absl::StatusOr<std::shared_ptr<Object>>()>;
-
-template <typename Object>
-absl::StatusOr<std::shared_ptr<Object>> RunNow(const absl::StatusOr<SetUp<Object>>& set_up) {
-  SYMM_RETURN_IF_ERROR(set_up.status());
-  return (*set_up)();
-}
-
-template <typename Object>
-absl::StatusOr<std::shared_ptr<Pending<Object>>> Start(
-    const absl::StatusOr<SetUp<Object>>& set_up) {
-  SYMM_RETURN_IF_ERROR(set_up.status());
-  return std::make_shared<Pending<Object>>(std::async(std::launch::async, *set_up));
-}
-
-template <typename Object>
-absl::StatusOr<std::shared_ptr<Object>> Finish(HandleTable<Pending<Object>>& table, void* handle) {
-  SYMM_ASSIGN_OR_RETURN(const auto pending, table.Take(handle));
-  return pending->get();
 }
 
 // Structs only ever grow at the end. `first_size` is a struct's size in the release that added it.

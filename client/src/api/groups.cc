@@ -1,6 +1,7 @@
 // The C entry points for clients and groups.
 
 #include "client/src/api/boundary.h"
+#include "client/src/api/set_up.h"
 #include "platform/environment.h"
 #include "platform/process.h"
 #include "platform/text.h"
@@ -30,7 +31,8 @@ absl::StatusOr<bool> WantsFabric(uint32_t flags) {
 }
 
 absl::Status AddFlags(uint32_t flags, JoinOptions& options) {
-  SYMM_RETURN_IF_ERROR(CheckFlags(flags, (2 * SYMM_GROUP_UNORDERED_REPLAYS) - 1));
+  SYMM_RETURN_IF_ERROR(
+      CheckFlags(flags, ((2 * SYMM_GROUP_UNORDERED_REPLAYS) - 1) | SYMM_GROUP_ACROSS_LAUNCHES));
   const auto has = [&](uint32_t any) { return (flags & any) != 0; };
   if (has(SYMM_GROUP_CONTINUE_ON_FAILURE) &&
       has(SYMM_GROUP_TRAP_ON_FAILURE | SYMM_GROUP_HOLD_UNTIL_ABORT)) {
@@ -47,6 +49,7 @@ absl::Status AddFlags(uint32_t flags, JoinOptions& options) {
   }
   options.trap_on_failure |= has(SYMM_GROUP_TRAP_ON_FAILURE);
   options.no_multicast |= has(SYMM_GROUP_NO_MULTICAST);
+  options.across_launches |= has(SYMM_GROUP_ACROSS_LAUNCHES);
   options.deterministic |= has(SYMM_GROUP_DETERMINISTIC);
   if (options.trap_on_failure && options.device->is_host()) return HostCannotTrap();
   return absl::OkStatus();
@@ -57,6 +60,7 @@ uint32_t FlagsOf(const JoinOptions& options) {
          (options.hold == Hold::kNever ? SYMM_GROUP_CONTINUE_ON_FAILURE : 0) |
          (options.hold == Hold::kUntilAbort ? SYMM_GROUP_HOLD_UNTIL_ABORT : 0) |
          (options.no_multicast ? SYMM_GROUP_NO_MULTICAST : 0) |
+         (options.across_launches ? SYMM_GROUP_ACROSS_LAUNCHES : 0) |
          (options.deterministic ? SYMM_GROUP_DETERMINISTIC : 0) |
          (options.order_replays ? 0 : SYMM_GROUP_UNORDERED_REPLAYS);
 }
@@ -87,7 +91,12 @@ absl::StatusOr<SetUp<Member>> PrepareJoin(symm_client_t* client, const symm_grou
   SYMM_RETURN_IF_ERROR(CheckTimeout(options.timeout_ms));
   SYMM_ASSIGN_OR_RETURN(options.device, Device::Open(given.device));
   SYMM_RETURN_IF_ERROR(AddFlags(given.flags, options));
-  return [session, options] { return Member::Join(session, options); };
+  Cancellation::Withdrawal withdrawal;
+  withdrawal.set_name(options.name);
+  withdrawal.set_rank(options.rank);
+  withdrawal.set_size(options.size);
+  if (!options.across_launches) withdrawal.set_launch(session->launch().name);
+  return SetUp<Member>(session, withdrawal, [=] { return Member::Join(session, options); });
 }
 
 // Takes the split's number, so nothing after it may refuse the call.
@@ -99,9 +108,10 @@ absl::StatusOr<SetUp<Member>> PrepareSplit(symm_group_t* group, int color, int k
   JoinOptions options = parent->options();
   SYMM_RETURN_IF_ERROR(AddFlags(given.flags, options));
   if (given.max_blocks != 0) options.max_blocks = given.max_blocks;
-  return [=, number = parent->NextSplitNumber()] {
-    return parent->Split(number, color, key, options);
-  };
+  const uint64_t number = parent->NextSplitNumber();
+  return SetUp<Member>(parent->seat().session,
+                       WithdrawalOf(*parent, Cancellation::Withdrawal::SPLIT, number),
+                       [=] { return parent->Split(number, color, key, options); });
 }
 
 absl::StatusOr<SetUp<Member>> PrepareRegroup(symm_group_t* group, Regrouping how,
@@ -119,7 +129,10 @@ absl::StatusOr<SetUp<Member>> PrepareRegroup(symm_group_t* group, Regrouping how
   SYMM_RETURN_IF_ERROR(CheckExclusions(exclude, old->seat().id.rank(), old->seat().size));
   const uint64_t timeout_ms = given.timeout_ms != 0 ? given.timeout_ms : old->options().timeout_ms;
   SYMM_RETURN_IF_ERROR(CheckTimeout(timeout_ms));
-  return [=] { return old->Regroup(how, exclude, timeout_ms); };
+  const auto kind = how == Regrouping::kShrink ? Cancellation::Withdrawal::SHRINK
+                                               : Cancellation::Withdrawal::REPLACE;
+  return SetUp<Member>(old->seat().session, WithdrawalOf(*old, kind),
+                       [=] { return old->Regroup(how, exclude, timeout_ms); });
 }
 
 symm_result_t WithMember(symm_group_t* group, absl::FunctionRef<absl::Status(Member&)> body,
@@ -185,6 +198,15 @@ SYMM_API symm_result_t symm_group_join_finish(symm_pending_join_t* pending, symm
     return Produce(AllHandles().groups, group,
                    [&] { return Finish(AllHandles().pending_groups, pending); });
   });
+}
+
+SYMM_API symm_result_t symm_group_join_wait(symm_pending_join_t* pending, uint64_t timeout_ms,
+                                            int32_t* done) {
+  return Enter([&] { return Wait(AllHandles().pending_groups, pending, timeout_ms, done); });
+}
+
+SYMM_API symm_result_t symm_group_join_cancel(symm_pending_join_t* pending, const char* reason) {
+  return Enter([&] { return Cancel(AllHandles().pending_groups, pending, reason); });
 }
 
 SYMM_API symm_result_t symm_group_split(symm_group_t* parent, int32_t color, int32_t key,

@@ -1,6 +1,7 @@
 // The C entry points for windows.
 
 #include "client/src/api/boundary.h"
+#include "client/src/api/set_up.h"
 #include "proto/rules.h"
 
 namespace symm::client {
@@ -12,11 +13,14 @@ absl::StatusOr<SetUp<WindowObject>> PrepareWindow(const std::shared_ptr<Member>&
                                                   std::function<OfferedBuffer()> offer) {
   const std::string name = given_name != nullptr ? given_name : "window";
   SYMM_RETURN_IF_ERROR(CheckName("window name", name));
-  return [member, offer = std::move(offer),
-          terms = member->NextWindow(name)]() -> absl::StatusOr<std::shared_ptr<WindowObject>> {
+  const WindowTerms terms = member->NextWindow(name);
+  auto work = [member, terms, offer = std::move(offer)]() -> SetUp<WindowObject>::Result {
     SYMM_ASSIGN_OR_RETURN(WindowView view, member->MakeWindow(terms, offer()));
     return std::make_shared<WindowObject>(WindowObject{member, std::move(view)});
   };
+  return SetUp<WindowObject>(
+      member->seat().session,
+      WithdrawalOf(*member, Cancellation::Withdrawal::RENDEZVOUS, terms.number), std::move(work));
 }
 
 absl::StatusOr<SetUp<WindowObject>> PrepareRendezvous(symm_group_t* group, symm_buffer_t* handle,
@@ -76,6 +80,16 @@ SYMM_API symm_result_t symm_window_rendezvous_finish(symm_pending_window_t* pend
     return Produce(AllHandles().windows, window,
                    [&] { return Finish(AllHandles().pending_windows, pending); });
   });
+}
+
+SYMM_API symm_result_t symm_window_rendezvous_wait(symm_pending_window_t* pending,
+                                                   uint64_t timeout_ms, int32_t* done) {
+  return Enter([&] { return Wait(AllHandles().pending_windows, pending, timeout_ms, done); });
+}
+
+SYMM_API symm_result_t symm_window_rendezvous_cancel(symm_pending_window_t* pending,
+                                                     const char* reason) {
+  return Enter([&] { return Cancel(AllHandles().pending_windows, pending, reason); });
 }
 
 SYMM_API symm_result_t symm_window_allocate(symm_group_t* group, uint64_t bytes, const char* name,

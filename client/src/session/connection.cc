@@ -2,7 +2,9 @@
 
 #include <absl/time/clock.h>
 
+#include "client/src/session/cancellation.h"
 #include "platform/environment.h"
+#include "platform/running_time.h"
 #include "platform/text.h"
 
 namespace symm::client {
@@ -23,6 +25,7 @@ Connection::Connection(Found found)
 
 Connection::~Connection() {
   thread_.request_stop();
+  StopWaiting();
   const std::scoped_lock lock(mutex_);
   if (link_ != nullptr) link_->HangUp(/*farewell=*/!lingers_);
 }
@@ -32,15 +35,29 @@ std::shared_ptr<Link> Connection::Current() {
   return link_ != nullptr && !link_->broken() ? link_ : nullptr;
 }
 
+void Connection::Withdraw(const v1::ChannelRequest::Withdraw& withdrawal) {
+  std::unique_lock lock(mutex_);
+  if (link_ == nullptr) {
+    withdrawals_.push_back(withdrawal);
+    return;
+  }
+  const std::shared_ptr<Link> link = link_;
+  lock.unlock();
+  link->Withdraw(withdrawal).IgnoreError();
+}
+
 absl::StatusOr<std::shared_ptr<Link>> Connection::Await() {
+  SYMM_RETURN_IF_ERROR(Cancellation::CheckCurrent());
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return link_ == nullptr || !link_->broken(); });
   // A daemon of another release, or of another user, will not change its mind.
   const auto refused = [&] {
     return absl::IsUnimplemented(obstacle_) || absl::IsPermissionDenied(obstacle_);
   };
-  while (link_ == nullptr && !refused() && absl::Now() < lost_at_ + address_.patience) {
-    changed_.wait_for(lock, absl::ToChronoNanoseconds(lost_at_ + address_.patience - absl::Now()));
+  const absl::Duration left = lost_at_ + address_.patience - absl::Now();
+  for (RunningTime clock; link_ == nullptr && !refused() && clock.Elapsed() < left;) {
+    changed_.wait_for(lock, absl::ToChronoNanoseconds(RunningTime::kTick));
+    SYMM_RETURN_IF_ERROR(Cancellation::CheckCurrent());
   }
   if (link_ != nullptr) return link_;
   const std::string lost = "lost the connection to symmd in " + Quote(address_.runtime_dir);
@@ -65,6 +82,12 @@ void Connection::Keep(const std::stop_token& stop) {
     link = nullptr;
     link = Reconnect(stop);
     lock.lock();
+    while (link != nullptr && !withdrawals_.empty()) {
+      const auto withdrawals = std::exchange(withdrawals_, {});
+      lock.unlock();
+      for (const auto& withdrawal : withdrawals) link->Withdraw(withdrawal).IgnoreError();
+      lock.lock();
+    }
     link_ = std::move(link);
     changed_.notify_all();
   }
@@ -80,9 +103,10 @@ std::shared_ptr<Link> Connection::Reconnect(const std::stop_token& stop) {
       status = link.ok() ? holdings_.Announce(**link, stop) : link.status();
       if (status.ok()) return *std::move(link);
     } catch (const std::exception& error) {
-      status = absl::InternalError(error.what());
+      status = FromException(error);
     }
     std::unique_lock lock(mutex_);
+    withdrawals_.clear();
     obstacle_ = status;
     changed_.notify_all();
     changed_.wait_for(lock, stop, rest, [] { return false; });

@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 #include "client/src/session/discovery.h"
 #include "client/src/session/holdings.h"
@@ -27,11 +28,16 @@ class Connection {
   // Says that work of the client's may still be running when this is destroyed.
   void ExpectToLinger() { lingers_ = true; }
 
+  // Ends every wait for the daemon, now and later.
+  void StopWaiting() const { std::stop_source(address_.closing).request_stop(); }
+  // Tells the daemon now, or when it is back.
+  void Withdraw(const v1::ChannelRequest::Withdraw& withdrawal);
+
   // Null while the daemon is away.
   std::shared_ptr<Link> Current();
 
   // Calls attempt(link), and again on the next link if it fails with that one broken. Gives up
-  // when the daemon has been away for the patience.
+  // when the daemon has been away for the patience, or this thread's set-up is cancelled.
   template <typename Attempt>
   auto Retry(Attempt attempt) -> std::invoke_result_t<Attempt, Link&> {
     while (true) {
@@ -54,10 +60,12 @@ class Connection {
   const bool across_nodes_;
   Holdings holdings_;
   std::atomic<bool> lingers_{false};
-  std::mutex mutex_;  // Guards the next three.
+  std::mutex mutex_;  // Guards the next four.
   std::shared_ptr<Link> link_;
   absl::Time lost_at_;
   absl::Status obstacle_;  // Why the latest attempt to reconnect failed.
+  // Since the latest attempt began. Its announcement has all that went before.
+  std::vector<v1::ChannelRequest::Withdraw> withdrawals_;
   std::condition_variable_any changed_;
   std::jthread thread_;
 };

@@ -13,6 +13,7 @@
 #include "platform/environment.h"
 #include "platform/process.h"
 #include "platform/random.h"
+#include "platform/running_time.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
@@ -46,7 +47,7 @@ std::string DaemonProgram() {
 }
 
 // OK also if another daemon has the directory: a lock decides between those that race.
-absl::Status StartDaemon(const std::string& dir, absl::Time deadline) {
+absl::Status StartDaemon(const std::string& dir, RunningTime& clock) {
   SYMM_ASSIGN_OR_RETURN(Pipe errors, OpenPipe());
   const UniqueFd null(open("/dev/null", O_RDWR | O_CLOEXEC));
   const absl::StatusOr<pid_t> pid =
@@ -64,7 +65,8 @@ absl::Status StartDaemon(const std::string& dir, absl::Time deadline) {
   // If the caller's process reaps its children itself, only the next connect can tell how it went.
   int wait_status = 0;
   while (waitpid(*pid, &wait_status, WNOHANG) == 0) {
-    if (absl::Now() >= deadline) return absl::UnavailableError("symmd did not finish starting");
+    if (clock.Elapsed() >= kStartPatience)
+      return absl::UnavailableError("symmd did not finish starting");
     absl::SleepFor(absl::Milliseconds(1));
   }
   const int code = ExitCode(wait_status);
@@ -79,14 +81,17 @@ absl::Status StartDaemon(const std::string& dir, absl::Time deadline) {
 }
 
 absl::StatusOr<std::unique_ptr<Link>> ConnectPrivately(const Address& address, bool start) {
-  const absl::Time deadline = absl::Now() + kStartPatience;
+  RunningTime clock;
   // More than one turn is needed when a rival is still starting, or an idle daemon just stopping.
   for (int turn = 0;; ++turn) {
     SYMM_RETURN_IF_ERROR(CheckPrivateDir(address.runtime_dir, start));
     auto link = Link::Open(address);
-    if (!start || !absl::IsUnavailable(link.status()) || absl::Now() >= deadline) return link;
-    absl::SleepFor(absl::Milliseconds(std::min(turn * 5, 200)));
-    SYMM_RETURN_IF_ERROR(StartDaemon(address.runtime_dir, deadline));
+    if (!start || !absl::IsUnavailable(link.status()) || clock.Elapsed() >= kStartPatience ||
+        address.closing.stop_requested()) {
+      return link;
+    }
+    absl::SleepFor(absl::Milliseconds(std::min(turn * 5, 100)));
+    SYMM_RETURN_IF_ERROR(StartDaemon(address.runtime_dir, clock));
   }
 }
 
@@ -94,7 +99,7 @@ absl::StatusOr<std::unique_ptr<Link>> ConnectPrivately(const Address& address, b
 absl::StatusOr<Address> AddressFor(const DaemonChoice& choice) {
   Address address{.runtime_dir = {},
                   .job_key = choice.job_key.value_or(env::Get(env::kJobKey).value_or("")),
-                  .instance = RandomKey(),
+                  .instance = (uint64_t{ImageId()} << 32) | (RandomKey() >> 32),
                   .patience = {}};
   SYMM_RETURN_IF_ERROR(CheckJobKey(address.job_key));
   SYMM_ASSIGN_OR_RETURN(
@@ -115,12 +120,29 @@ absl::StatusOr<Found> Open(const Address& address, decltype(Found::reopen) open 
   return Found{std::move(link), address, std::move(open)};
 }
 
+// A daemon that was there a moment ago is waited for, as its clients wait. Going elsewhere would
+// part this rank from those that started just before or just after it.
+absl::StatusOr<Found> OpenAfterRestart(const Address& address) {
+  const auto served_lately = [&] {
+    struct stat lock{};
+    return stat((address.runtime_dir + "/" + kLockFile).c_str(), &lock) == 0 &&
+           absl::Now() - absl::TimeFromTimespec(lock.st_mtim) < address.patience;
+  };
+  for (RunningTime clock;; absl::SleepFor(absl::Milliseconds(10))) {
+    absl::StatusOr<Found> found = Open(address);
+    if (!absl::IsUnavailable(found.status()) || !served_lately() ||
+        clock.Elapsed() >= address.patience) {
+      return found;
+    }
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<Found> FindDaemon(const DaemonChoice& choice) {
   SYMM_ASSIGN_OR_RETURN(Address address, AddressFor(choice));
   const auto named = choice.runtime_dir ? choice.runtime_dir : env::Get(env::kRuntimeDir);
-  address.runtime_dir = named.value_or(kSystemRuntimeDir);
+  address.runtime_dir = named.value_or(choice.system_dir);
   if (address.runtime_dir.empty())
     return Invalid("the runtime directory is empty: give a path, or none");
   // The process may change its directory before it has to reconnect.
@@ -128,7 +150,7 @@ absl::StatusOr<Found> FindDaemon(const DaemonChoice& choice) {
   if (const auto whole = std::filesystem::absolute(address.runtime_dir, error); !error)
     address.runtime_dir = whole;
 
-  absl::StatusOr<Found> found = Open(address);
+  absl::StatusOr<Found> found = choice.start_private ? OpenAfterRestart(address) : Open(address);
   if (choice.admin && !found.ok()) {
     return Error(found.status().code(),
                  "%s; the admin socket is for root, and is in the directory that symmd's "
@@ -145,12 +167,13 @@ absl::StatusOr<Found> FindDaemon(const DaemonChoice& choice) {
 
   address.runtime_dir = absl::StrFormat("%s/symm-%d", env::TemporaryDirectory(), geteuid());
   address.daemon_uid = geteuid();
+  address.is_private = true;
   found = Open(address, [address, start = choice.start_private] {
     return ConnectPrivately(address, start);
   });
   if (!absl::IsUnavailable(found.status())) return found;
   const std::string nobody = absl::StrFormat("no symmd is serving %s or %s",
-                                             Quote(kSystemRuntimeDir), Quote(address.runtime_dir));
+                                             Quote(choice.system_dir), Quote(address.runtime_dir));
   if (!choice.start_private) {
     return absl::UnavailableError(nobody + "; a private one starts with the first job");
   }

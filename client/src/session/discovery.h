@@ -7,14 +7,16 @@
 #include <string>
 
 #include "client/src/session/link.h"
+#include "proto/rules.h"
 
 namespace symm::client {
 
 struct DaemonChoice {
   std::optional<std::string> runtime_dir = {};  // Unset: from the environment, as is the key.
   std::optional<std::string> job_key = {};
-  bool start_private = true;
+  bool start_private = true;  // Also whether to wait for a daemon that is restarting.
   bool admin = false;
+  std::string system_dir = kSystemRuntimeDir;
 };
 
 struct Found {

@@ -1,10 +1,11 @@
-// The ways in which a Member comes to be: joining, splitting and regrouping.
+// The ways in which a Member comes to be: joining, splitting and regrouping. Each runs within
+// Cancellation::Run.
 
 #include <absl/cleanup/cleanup.h>
 
+#include "client/src/session/cancellation.h"
 #include "client/src/session/member.h"
 #include "client/src/session/roster.h"
-#include "platform/random.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
@@ -18,9 +19,19 @@ absl::StatusOr<std::shared_ptr<Member>> Member::Join(std::shared_ptr<Session> se
   request.set_size(options.size);
   request.set_rank(options.rank);
   request.set_timeout_ms(options.timeout_ms);
+  if (!options.across_launches) {
+    const LaunchIdentity launch = member->seat_.session->launch();
+    request.set_launch(launch.name);
+    // A launch that could fill the group by itself is a job of its own.
+    request.set_may_replace(launch.processes < options.size);
+  }
   SYMM_RETURN_IF_ERROR(
       Annotate(member->Enrol(&Link::Join, request),
                absl::StrFormat("join group %s as rank %d", Quote(options.name), options.rank)));
+  if (const std::string& launch = member->seat_.membership->group.launch();
+      launch != request.launch()) {
+    member->seat_.session->EnterLaunch(launch);
+  }
   return member;
 }
 
@@ -58,7 +69,8 @@ absl::StatusOr<std::shared_ptr<Member>> Member::Regroup(Regrouping how,
       successor->emplace().set_group_id(next->seat_.membership->group.group_id());
       (*successor)->set_rank(next->seat_.membership->group.rank());
     });
-    if (!absl::IsAborted(status)) break;
+    if (!absl::IsAborted(status) || turns == 1) break;
+    Cancellation::Current()->RenewKey();
   }
   SYMM_RETURN_IF_ERROR(
       Annotate(status, (shrinks ? "shrink group " : "replace ranks of group ") + Quote(name_)));
@@ -109,6 +121,7 @@ absl::StatusOr<std::shared_ptr<Member>> Member::Split(uint64_t number, int color
   request.set_color(color);
   request.set_key(key);
   request.mutable_join()->set_timeout_ms(options.timeout_ms);
+  request.mutable_join()->set_key(Cancellation::Current()->key());
   if (color != kNoColor) {
     member.reset(new Member(seat_.session, options));
     const auto applied = member->Apply(*request.mutable_join());
@@ -128,7 +141,7 @@ absl::StatusOr<std::shared_ptr<Member>> Member::Split(uint64_t number, int color
     joined = link.Split(attempt);
     return seat_.holdings().Commit(link, [&](Holdings::Contents& held) {
       parent.splits.Close(number, joined.ok());
-      parent.out_of_step |= absl::IsDeadlineExceeded(joined.status());
+      parent.out_of_step |= IsOutOfStep(joined.status());
       if (joined.ok() && member != nullptr) member->Record(*joined, page_fd, held);
     });
   });
@@ -149,7 +162,7 @@ absl::StatusOr<std::shared_ptr<const GuardedFd>> Member::Apply(v1::JoinRequest& 
   SetTrap(options_.trap_on_failure);
 
   const Device& device = *seat_.device;
-  request.set_key(RandomKey());
+  request.set_key(Cancellation::Current()->key());
   request.mutable_device()->set_uuid(device.uuid);
   request.mutable_device()->set_processors(device.processors);
   request.mutable_device()->set_max_blocks(options_.max_blocks);

@@ -89,7 +89,7 @@ std::vector<Holdings::Part> Holdings::Snapshot() {
     if (membership == nullptr || !membership->refusal.ok()) continue;
     parts.push_back({.descriptor = membership->page_fd, .membership = membership});
     *parts.back().request.mutable_membership() = Describe(*membership);
-    if (membership->page_fd == nullptr) continue;
+    if (membership->page_fd == nullptr && membership->in_use.empty()) continue;
     v1::AnnounceRequest::Windows* batch = nullptr;
     for (const auto& [number, window] : membership->windows) {
       if (batch == nullptr || batch->windows_size() == kMaxAnnouncedWindows) {

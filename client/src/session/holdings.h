@@ -39,6 +39,9 @@ struct Membership {
   Progress splits = {};
   bool out_of_step = false;
   std::map<uint64_t, v1::AnnounceRequest::Window> windows = {};  // Not yet released, by number.
+  // Windows that the caller has, or is about to get; once it is leaving, that it had then.
+  std::set<uint64_t> in_use = {};
+  bool leaving = false;
   std::set<int> excluded = {};
   absl::Status refusal = {};  // Why a new daemon would not have it.
 

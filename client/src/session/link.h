@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/time/time.h>
 
 #include <atomic>
@@ -7,6 +8,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -25,10 +27,13 @@ struct Address {
   absl::Duration patience;  // For what needs no other rank, and for a daemon that is away.
   std::optional<uid_t> daemon_uid = {};  // Unset: see CheckDaemon.
   std::optional<std::string> admin_dir = {};
+  bool is_private = false;        // Whether some job of this user's started the daemon.
+  std::stop_source closing = {};  // Ends every wait on its links. Copies share it.
 };
 
 // Both sockets to one run of one daemon. Tickets, and set-ups under way, last only as long.
-// Thread-safe, and no call waits for ever. daemon.proto and channel.proto describe the calls.
+// Thread-safe. No call waits for ever, or counts the time for which this process is suspended.
+// daemon.proto and channel.proto describe the calls.
 class Link {
  public:
   // kUnavailable if no daemon serves that directory.
@@ -49,11 +54,16 @@ class Link {
   absl::StatusOr<uint64_t> Deposit(int descriptor);
   absl::StatusOr<std::vector<UniqueFd>> Fetch(const v1::ChannelRequest::Fetch& fetch);
 
+  // These two do not wait for a daemon that is stopped, which will act on them when it runs.
+  absl::Status Leave(const v1::MemberId& member, bool keeps_windows = false);
+  absl::Status Abort(const v1::MemberId& member);
+  absl::Status Withdraw(const v1::ChannelRequest::Withdraw& withdrawal);
+  // By its return, the daemon has seen every hang-up that came before the call.
+  absl::Status Synchronize();
+
   absl::StatusOr<v1::JoinReply> Join(const v1::JoinRequest& request);
   absl::StatusOr<v1::JoinReply> Shrink(const v1::JoinRequest& request);
   absl::StatusOr<v1::JoinReply> Split(const v1::SplitRequest& request);
-  absl::Status Leave(const v1::MemberId& member);
-  absl::Status Abort(const v1::MemberId& member);
   absl::StatusOr<v1::RendezvousReply> Rendezvous(const v1::RendezvousRequest& request);
   absl::Status Confirm(const v1::ConfirmRequest& request, absl::Duration timeout);
   absl::StatusOr<v1::MulticastReply> Multicast(const v1::MulticastRequest& request);
@@ -74,28 +84,45 @@ class Link {
 
  private:
   struct Rpc;
+  struct OpenCall;
+  class Wait;
   struct Answer {
     v1::ChannelReply reply;
     std::vector<UniqueFd> descriptors;
   };
+  // How long the daemon may rightly hold a call for other ranks.
+  struct Hold {
+    absl::Duration timeout;
+    absl::Duration more;  // After the timeout.
+    uint64_t group_id;    // With the key, as in ChannelRequest.Overdue.
+    uint64_t key;
+  };
 
   Link(Address address, UniqueFd channel);
 
-  absl::StatusOr<Answer> Ask(v1::ChannelRequest request, std::span<const int> descriptors);
-  // `wait` is how long the daemon may rightly hold the call for other ranks.
+  absl::Status Send(const v1::ChannelRequest& request, std::span<const int> descriptors = {});
+  absl::StatusOr<Answer> Ask(v1::ChannelRequest request, std::span<const int> descriptors = {});
+  absl::Status GiveUp(const v1::ChannelRequest& request);
+  // The gRPC connection, which is made again if it is still `dropped`.
+  absl::StatusOr<std::shared_ptr<Rpc>> Dial(const Rpc* dropped = nullptr);
   template <typename Reply, typename Method, typename Request>
-  absl::StatusOr<Reply> Call(Method method, const Request& request,
-                             absl::Duration wait = absl::ZeroDuration());
+  absl::StatusOr<Reply> Call(Method method, const Request& request, const Hold& hold = {});
+  // Makes the call that `start` starts, and again if only the gRPC connection has gone.
+  absl::Status Exchange(absl::FunctionRef<void(Rpc&, OpenCall&)> start, const Hold& hold);
+  absl::Status Await(OpenCall& call, const Hold& hold);
   absl::Status OfTransport(const absl::Status& cause);
-  absl::Status Silent() const;
+  absl::Status Silent();
 
   const Address address_;
   const GuardedFd channel_;
   std::string token_;
   bool across_nodes_ = false;
-  std::unique_ptr<Rpc> rpc_;
+  std::atomic<pid_t> daemon_pid_{0};  // 0 if this process cannot see it.
   std::atomic<bool> broken_{false};
-  std::mutex channel_mutex_;  // One request at a time.
+  std::atomic<bool> silent_{false};  // Whether the latest wait for an answer was in vain.
+  std::mutex rpc_mutex_;
+  std::shared_ptr<Rpc> rpc_;
+  std::timed_mutex channel_mutex_;  // One request with a reply at a time.
   uint64_t last_request_ = 0;
 };
 

@@ -97,6 +97,11 @@ absl::Status Member::ShareScratch(const v1::JoinReply& joined, uint64_t timeout_
 absl::Status Member::Leave() {
   if (leaving_.exchange(true)) return Queue::Closed();
   Janitor& janitor = seat_.session->janitor();
+  bool keeps_windows = false;
+  seat_.holdings().Update([&](Holdings::Contents&) {
+    seat_.membership->leaving = true;
+    keeps_windows = !seat_.membership->in_use.empty();
+  });
   {
     const FailureReporter::Listener listener(*reporter_);
     if (queue_ != nullptr) queue_->Close();
@@ -104,12 +109,12 @@ absl::Status Member::Leave() {
   }
   absl::Status failure = reporter_->ReportIfNew();
   reporter_->Release();
-  // Leaving releases every window, and the owner of registered memory may then free it.
+  // Leaving may release every window, and the owner of registered memory may then free it.
   if (!janitor.paused() || janitor.OwesDrops()) janitor.Sweep();
   seat_.holdings().Update([&](Holdings::Contents&) { seat_.membership->page_fd = nullptr; });
   const absl::Status left = seat_.session->connection().Retry([&](Link& link) {
     // A new daemon has heard of it already, in the announcement.
-    absl::Status status = link.Leave(seat_.id);
+    absl::Status status = link.Leave(seat_.id, keeps_windows);
     return absl::IsNotFound(status) ? absl::OkStatus() : status;
   });
   {

@@ -26,6 +26,7 @@ struct JoinOptions {
   bool trap_on_failure = false;
   bool no_multicast = false;
   bool deterministic = false;
+  bool across_launches = false;
   bool order_replays = true;
   Hold hold = Hold::kUntilReported;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/src/session/cancellation.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
@@ -90,8 +91,11 @@ class Meeting {
     request_.set_number(terms.number);
     request_.set_name(terms.name);
     request_.set_timeout_ms(timeout_ms);
-    if (!buffer.ok()) return;
+    // The scratch is part of a join, which has used the key.
+    if (terms.number != kScratchNumber) request_.set_key(Cancellation::Current()->key());
     seat.holdings().Update([&](const Holdings::Contents& held) {
+      if (terms.number != kScratchNumber) seat.membership->in_use.insert(terms.number);
+      if (!buffer.ok()) return;
       for (const uint64_t id : held.Offer(*buffer, *seat.membership))
         request_.add_earlier_groups(id);
     });
@@ -108,6 +112,8 @@ class Meeting {
       seat_.holdings().Update([&](Holdings::Contents&) { Record(outcome); });
     }
     if (outcome.ok()) return std::move(view_);
+    // Before this rank leaves, or releases the window, so that its peers hear the cause.
+    Cancellation::Current()->Withdraw(outcome);
     // If only our reply was lost, the peers have the window and may write to it.
     if (view_.id != 0) Retire(seat_, view_, nullptr);
     return outcome;
@@ -149,9 +155,11 @@ class Meeting {
   void Record(const absl::Status& outcome) const {
     Membership& membership = *seat_.membership;
     membership.rendezvous.Close(view_.number, outcome.ok());
-    membership.out_of_step |=
-        absl::IsDeadlineExceeded(outcome) && request_.earlier_groups().empty();
-    if (!outcome.ok()) return;
+    membership.out_of_step |= IsOutOfStep(outcome);
+    if (!outcome.ok()) {
+      membership.in_use.erase(view_.number);
+      return;
+    }
     v1::AnnounceRequest::Window& window = membership.windows[view_.number];
     window.set_number(view_.number);
     window.set_id(view_.id);
@@ -211,6 +219,10 @@ void Retire(const Seat& seat, const WindowView& view, std::shared_ptr<Fence> fen
         .push_back(view.buffer);
   }
   seat.session->janitor().Add(std::move(chore));
+  // Leaving waits for the fences of the windows that are released by then, and for no others.
+  seat.holdings().Update([&](Holdings::Contents&) {
+    if (!seat.membership->leaving) seat.membership->in_use.erase(view.number);
+  });
 }
 
 }  // namespace symm::client

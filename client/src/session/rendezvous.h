@@ -62,7 +62,8 @@ struct WindowTerms {
 };
 
 // Offers, maps, zeroes the pad, confirms, and calls `set_up_multicast`. An error in `buffer`, or on
-// the way, goes to all ranks. If the daemon restarts, it starts again from the offer.
+// the way, goes to all ranks. If the daemon restarts, it starts again from the offer. Call it
+// within Cancellation::Run.
 absl::StatusOr<WindowView> Rendezvous(
     const Seat& seat, const WindowTerms& terms, const OfferedBuffer& buffer, uint64_t timeout_ms,
     absl::FunctionRef<absl::Status(Link&, WindowView&)> set_up_multicast);

@@ -3,12 +3,25 @@
 #include <absl/time/clock.h>
 
 #include "platform/random.h"
+#include "platform/running_time.h"
 #include "platform/text.h"
 
 namespace symm::client {
 namespace {
 
 absl::Status StillLive() { return Invalid("this client has a buffer of it: free that first"); }
+
+absl::Status StatusOf(const absl::Status& status) { return status; }
+absl::Status StatusOf(const absl::StatusOr<v1::ClaimReply>& reply) { return reply.status(); }
+
+// The owner may have hung up already, on a socket that another of the daemon's threads reads.
+template <typename Request>
+std::invoke_result_t<Request> UnlessOwned(Link& link, Request request) {
+  auto result = request();
+  if (!absl::IsAlreadyExists(StatusOf(result))) return result;
+  SYMM_RETURN_IF_ERROR(link.Synchronize());
+  return request();
+}
 
 std::shared_ptr<const Allocation> AllocationOf(const RetainedRequest& request,
                                                std::shared_ptr<Mapping> mapping,
@@ -52,12 +65,14 @@ absl::StatusOr<std::shared_ptr<const Allocation>> Import(Link& link, const Retai
 // A GPU process takes a moment to finish exiting, and its kernels may write until it has.
 absl::StatusOr<v1::ClaimReply> RetainedBuffers::AwaitClaim(Link& link,
                                                            const v1::RetainedBuffer& wanted) const {
-  const absl::Time deadline = absl::Now() + connection_.patience();
+  RunningTime clock;
   for (absl::Duration rest = absl::Milliseconds(1);;
        rest = std::min(2 * rest, absl::Milliseconds(10))) {
-    SYMM_ASSIGN_OR_RETURN(v1::ClaimReply reply, link.ClaimRetained(wanted));
+    SYMM_ASSIGN_OR_RETURN(v1::ClaimReply reply,
+                          UnlessOwned(link, [&] { return link.ClaimRetained(wanted); }));
     if (reply.wait().empty()) return reply;
-    if (absl::Now() >= deadline) return absl::AlreadyExistsError(Printable(reply.wait()));
+    if (clock.Elapsed() >= connection_.patience())
+      return absl::AlreadyExistsError(Printable(reply.wait()));
     absl::SleepFor(rest);
   }
 }
@@ -133,7 +148,7 @@ absl::StatusOr<std::shared_ptr<const Allocation>> RetainedBuffers::Drop(const st
   selector.set_name(name);
   bool may_be_gone = known != entries_.end();
   const auto drop = [&](Link& link) {
-    const absl::Status dropped = link.DropRetained(selector);
+    const absl::Status dropped = UnlessOwned(link, [&] { return link.DropRetained(selector); });
     if (!std::exchange(may_be_gone, true) || !absl::IsNotFound(dropped))
       SYMM_RETURN_IF_ERROR(dropped);
     return connection_.holdings().Commit(

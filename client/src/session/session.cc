@@ -12,6 +12,16 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(const DaemonChoice& choic
   return std::shared_ptr<Session>(new Session(std::move(connection), handles));
 }
 
+LaunchIdentity Session::launch() {
+  const std::scoped_lock lock(mutex_);
+  return launch_;
+}
+
+void Session::EnterLaunch(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  launch_.name = name;
+}
+
 absl::StatusOr<std::shared_ptr<const Allocation>> Session::Allocate(Device& device, uint64_t bytes,
                                                                     Placement placement) {
   janitor_.Sweep();

@@ -10,6 +10,7 @@
 #include "client/src/session/persistent.h"
 #include "client/src/session/pool.h"
 #include "client/src/session/retained.h"
+#include "platform/launch.h"
 
 namespace symm::client {
 
@@ -21,12 +22,20 @@ class Session {
   static absl::StatusOr<std::shared_ptr<Session>> Open(const DaemonChoice& choice,
                                                        bool fabric = false);
 
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  // The janitor may be waiting for a daemon that is stopped.
+  ~Session() { connection_->StopWaiting(); }
+
   Connection& connection() { return *connection_; }
   Janitor& janitor() { return janitor_; }
   PeerMappings& mappings() { return mappings_; }
   PersistentAllocations& persistent() { return persistent_; }
   RetainedBuffers& retained() { return retained_; }
   HandleChoice handles() const { return handles_; }
+  LaunchIdentity launch();
+  // A client that has replaced a rank of another launch is part of that one from then on.
+  void EnterLaunch(const std::string& name);
 
   absl::StatusOr<std::shared_ptr<const Allocation>> Allocate(Device& device, uint64_t bytes,
                                                              Placement placement);
@@ -48,6 +57,7 @@ class Session {
   const HandleChoice handles_;
   std::mutex mutex_;
   std::map<const Device*, std::shared_ptr<Pool>> pools_;  // Guarded by mutex_.
+  LaunchIdentity launch_ = IdentifyLaunch();              // Guarded by mutex_.
   PeerMappings mappings_;
   PersistentAllocations persistent_;
   RetainedBuffers retained_;

@@ -1,0 +1,42 @@
+#include "daemon/service/upkeep.h"
+
+#include <spdlog/spdlog.h>
+
+#include "platform/text.h"
+
+namespace symm::daemon {
+
+absl::StatusOr<absl::Time> Upkeep::Tend(absl::Time now, const std::function<bool()>& is_idle) {
+  constexpr absl::Duration kInterval = absl::Milliseconds(250);
+  if (now < due_) return due_;
+  due_ = now + kInterval;
+  sockets_.runtime_dir->Touch();
+  const bool missing = !sockets_.runtime_dir->in_place() || !ledger_.in_place() ||
+                       (sockets_.admin_dir != nullptr && !sockets_.admin_dir->in_place());
+  // The first look may fall in the middle of a removal, which a new file would make fail.
+  if (!std::exchange(was_missing_, missing) || !missing) return due_;
+  if (on_demand_ && is_idle()) return absl::NotFoundError("its files have been removed");
+
+  const absl::Status restored = Restore();
+  transport_.ResetListeners();
+  if (absl::IsAlreadyExists(restored)) return restored;
+  if (restored.ok()) {
+    was_missing_ = false;
+    spdlog::warn("restored files that were removed from {}", Quote(sockets_.runtime_dir->path()));
+  } else if (restored != obstacle_) {
+    spdlog::error("cannot restore files that were removed: {}", std::string(restored.message()));
+  }
+  obstacle_ = restored;
+  return due_;
+}
+
+absl::Status Upkeep::Restore() {
+  SYMM_RETURN_IF_ERROR(sockets_.runtime_dir->Restore());
+  if (!ledger_.in_place()) {
+    const auto paused = registry_.Pause();
+    SYMM_RETURN_IF_ERROR(ledger_.Restore());
+  }
+  return sockets_.admin_dir != nullptr ? sockets_.admin_dir->Restore() : absl::OkStatus();
+}
+
+}  // namespace symm::daemon

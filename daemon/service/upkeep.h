@@ -1,0 +1,38 @@
+#pragma once
+
+#include "daemon/rpc/transport.h"
+#include "daemon/service/sockets.h"
+
+namespace symm::daemon {
+
+// Keeps the daemon's files in their directories, which may be cleaned while it runs. Otherwise the
+// next rank to start would find no daemon, or start a second one. For the event loop's thread.
+class Upkeep {
+ public:
+  // All must outlive it. With `on_demand`, a client starts another daemon whenever there is none.
+  Upkeep(const Sockets& sockets, Ledger& ledger, const Registry& registry, Transport& transport,
+         bool on_demand)
+      : sockets_(sockets),
+        ledger_(ledger),
+        registry_(registry),
+        transport_(transport),
+        on_demand_(on_demand) {}
+
+  // Returns when to call again, or why the daemon should stop. Its clients then go to the one that
+  // has the directory. `is_idle` says whether stopping would lose nothing.
+  absl::StatusOr<absl::Time> Tend(absl::Time now, const std::function<bool()>& is_idle);
+
+ private:
+  absl::Status Restore();
+
+  const Sockets& sockets_;
+  Ledger& ledger_;
+  const Registry& registry_;
+  Transport& transport_;
+  const bool on_demand_;
+  absl::Time due_ = absl::InfinitePast();
+  bool was_missing_ = false;
+  absl::Status obstacle_;  // As last logged.
+};
+
+}  // namespace symm::daemon
