@@ -10,6 +10,7 @@ namespace symm::nccl {
 namespace {
 
 constexpr std::chrono::microseconds kPollInterval{100};
+constexpr const char* kGivenUp = "its communicator was aborted or destroyed";
 constexpr int kFirstOwnOp = 5;
 
 // Differs between communicators, so that one does not take another's.
@@ -24,6 +25,12 @@ void Communicator::EndSetUp(const std::optional<Failure>& failure) {
   const std::scoped_lock lock(mutex_);
   if (!failure_.has_value()) failure_ = failure;
   --set_ups_;
+}
+
+void Communicator::SetPendingJoin(const std::shared_ptr<PendingGroup>& pending) {
+  const std::scoped_lock lock(mutex_);
+  pending_join_ = pending;
+  if (left_) pending->Cancel(kGivenUp);
 }
 
 void Communicator::Adopt(Group group) {
@@ -101,7 +108,11 @@ void Communicator::Interrupt() {
 
 std::optional<Failure> Communicator::Leave() {
   std::unique_lock lock(mutex_);
-  if (std::exchange(left_, true) || !created_) return std::nullopt;
+  if (std::exchange(left_, true)) return std::nullopt;
+  if (!created_) {
+    if (const auto pending = pending_join_.lock()) pending->Cancel(kGivenUp);
+    return std::nullopt;
+  }
   closed_ = true;
   symmetric_windows_.clear();
   auto registrations = std::exchange(registrations_, {});

@@ -43,6 +43,8 @@ class Communicator {
   // Set-up is under way between these two. A failure given to the second sticks.
   void BeginSetUp() { ++set_ups_; }
   void EndSetUp(const std::optional<Failure>& failure);
+  // Leaving withdraws from it, so that the other ranks hear at once.
+  void SetPendingJoin(const std::shared_ptr<PendingGroup>& pending);
   void Adopt(Group group);
 
   // For ncclCommGetAsyncError. A failure becomes the last error. A rank that has gone is one only
@@ -107,6 +109,7 @@ class Communicator {
 
   mutable std::mutex mutex_;  // Guards the rest.
   bool left_ = false;
+  std::weak_ptr<PendingGroup> pending_join_;
   std::optional<Failure> failure_;
   std::map<std::string, int> successors_;
   std::map<int, Weight> weights_;

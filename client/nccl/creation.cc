@@ -27,12 +27,11 @@ NcclResult Create(void** made, int device, const Config& config,
   void* handle = *made = Publish(child);
   SetUp set_up{.subjects = {child},
                .blocking = (parent != nullptr ? parent : child)->config().blocking,
-               .start =
-                   [child, start = std::move(start)] {
-                     return Finishing(start(), [child](Group group) {
-                       child->Adopt(LeaveAddress(std::move(group)));
-                     });
-                   },
+               .start = [child, start = std::move(start)]() -> SetUp::Finish {
+                 const auto pending = std::make_shared<PendingGroup>(start());
+                 child->SetPendingJoin(pending);
+                 return [child, pending] { child->Adopt(LeaveAddress(pending->Finish())); };
+               },
                .undo =
                    [=] {
                      child->Interrupt();
@@ -154,9 +153,10 @@ NcclResult CommSplit(void* comm, int color, int key, void** made, const void* co
                                                           color, key, &options));
   };
   if (color != SYMM_NO_COLOR) return Create(made, parent->device(), read, parent, start);
-  return Batch::OfThisThread().Add(SetUp{{parent}, parent->config().blocking, [start] {
-                                           return Finishing(start(), [](const Group&) {});
-                                         }});
+  const auto take_part = [start]() -> SetUp::Finish {
+    return [pending = std::make_shared<PendingGroup>(start())] { pending->Finish(); };
+  };
+  return Batch::OfThisThread().Add(SetUp{{parent}, parent->config().blocking, take_part});
 }
 
 // symm's own shrink always fails the parent, and also leaves out ranks that the program did not

@@ -21,12 +21,6 @@ struct SetUp {
   std::function<void()> undo = [] {};
 };
 
-// The Finish that passes the result of one of symm's pending calls to `use`.
-template <typename Pending, typename Use>
-SetUp::Finish Finishing(Pending pending, const Use& use) {
-  return [held = std::make_shared<Pending>(std::move(pending)), use] { use(held->Finish()); };
-}
-
 // Starts them in order. Waits until those that block have ended, or one has failed.
 NcclResult RunTogether(const std::vector<SetUp>& set_ups);
 

@@ -150,13 +150,15 @@ TEST_P(Nccl, ANonBlockingOneReportsItsFailureAndCanBeAbortedEarly) {
     ncclCommInitRankConfig(comms[rank], 2 + rank, id, rank, &config);
   for (ncclComm_t* comm : comms) EXPECT_TRUE(Gave(OutcomeOf(*comm), ncclInvalidUsage, "size"));
 
+  // The third rank never comes.
   const ncclUniqueId next = NewId();
-  ncclComm_t early = nullptr;
-  ncclCommInitRankConfig(&early, 2, next, 0, &config);
-  EXPECT_EQ(ncclCommAbort(early), ncclSuccess);
-  ncclComm_t* late = Kept();
-  ncclCommInitRankConfig(late, 2, next, 1, &config);
-  EXPECT_TRUE(Eventually([&] { return StateOf(*late) == ncclRemoteError; }));
+  ncclComm_t* waiting[] = {Kept(), Kept()};
+  for (int rank = 0; rank < 2; ++rank)
+    ncclCommInitRankConfig(waiting[rank], 3, next, rank, &config);
+  ASSERT_TRUE(
+      Eventually([] { return Ctl({"groups"}).output.find("joining 0, 1") != std::string::npos; }));
+  EXPECT_EQ(ncclCommAbort(*waiting[0]), ncclSuccess);
+  EXPECT_TRUE(Gave(OutcomeOf(*waiting[1]), ncclRemoteError, "its communicator was aborted"));
 }
 
 TEST_P(Nccl, SplitsGoByColorAndKey) {
