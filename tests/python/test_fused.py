@@ -291,6 +291,7 @@ def test_failures_on_the_device(me):
         name = dist.new_group().group_name
         whole = symm_mem.empty(32, 8, device=me.device)
         symm_mem.rendezvous(whole, name)
+        dist.barrier()
         with pytest.raises(RuntimeError, match=message):
             call(whole[:8], name)
             symm.torch.synchronize(name)

@@ -494,7 +494,7 @@ def test_a_late_rank_a_mismatch_and_an_abort_are_named(me):
         dist.barrier(group)
     dist.distributed_c10d._set_pg_timeout(timedelta(milliseconds=200), late)
     if me.rank != 2:
-        fails(late, 1, "rank 2 is late for all_reduce")
+        fails(late, 1, "2 (is|are) late for all_reduce")
     fails(mismatched, 1 + me.rank // 2, r"ranks disagree.*all_reduce\(2 x float32")
     if me.rank == 0:
         dist.distributed_c10d._abort_process_group(groups.pop())

@@ -80,7 +80,7 @@ def test_synchronize_waits_for_every_kind_of_call(me):
         assert got.all()
 
 
-@pytest.mark.parametrize("fault", ["is late", "disagree"])
+@pytest.mark.parametrize("fault", ["late", "disagree"])
 @on_ranks
 def test_synchronize_and_barrier_raise_the_cause_and_keep_the_context(me, fault):
     import symm.torch
@@ -90,9 +90,9 @@ def test_synchronize_and_barrier_raise_the_cause_and_keep_the_context(me, fault)
             with own_group(me) as group:
                 call = caller(me, how, group, ones(me, 1 + me.rank // 2))
                 meet(me)
-                if fault == "is late" and me.rank == 2:
+                if fault == "late" and me.rank == 2:
                     continue
-                if fault == "is late":
+                if fault == "late":
                     group.set_timeout(SOON)
                 with pytest.raises(dist.DistBackendError, match=fault):
                     call()
@@ -105,7 +105,7 @@ def test_synchronize_and_barrier_raise_the_cause_and_keep_the_context(me, fault)
 def test_a_failure_ends_the_other_waits_of_its_process_group_with_the_same_cause(me):
     import symm.torch
 
-    with own_group(me) as group, pytest.raises(dist.DistBackendError, match="rank 2 is late"):
+    with own_group(me) as group, pytest.raises(dist.DistBackendError, match=r"2 (is|are) late"):
         if me.rank == 2:
             dist.recv(torch.ones(1), 0, group)
         else:
@@ -120,31 +120,37 @@ def test_a_wait_raises_for_another_group_whose_call_holds_its_stream(me):
 
     for wait in (symm.torch.synchronize, dist.barrier):
         with own_group(me) as group, pytest.raises(dist.DistBackendError, match="disagree"):
-            dist.all_reduce(ones(me, 1 + me.rank), group=group)
-            wait()
+            try:
+                dist.all_reduce(ones(me, 1 + me.rank), group=group)
+            finally:
+                wait()
 
 
 @on_ranks
 def test_work_raises_when_it_is_polled_or_outlasts_its_wait(me):
-    with own_group(me) as group:
+    with own_group(me) as group, pytest.raises(dist.DistBackendError, match="disagree"):
         work = dist.all_reduce(ones(me, 1 + me.rank), group=group, async_op=True)
-        with pytest.raises(dist.DistBackendError, match="disagree"):
-            while not work.is_completed():
-                time.sleep(0.001)
+        while not work.is_completed():
+            time.sleep(0.001)
     with own_group(me) as group:
         message = "rank 0 gave up: .* did not finish within 200 ms"
         if me.rank == 0:
             with pytest.raises(dist.DistBackendError, match=message):
                 dist.all_reduce(ones(me), group=group, async_op=True).wait(SOON)
         with pytest.raises(dist.DistBackendError, match=message):
-            dist.barrier(group)
+            dist.recv(torch.ones(1), (me.rank + 1) % me.size, group)
 
 
 @on_ranks
 def test_destroy_raises_a_failure_that_nobody_has_heard_of(me):
-    group = dist.new_group()
+    group = dist.new_group([0, 1])
+    if me.rank == 2:
+        return
     dist.all_reduce(ones(me), group=group)
-    dist.all_reduce(ones(me, 1 + me.rank), group=group, async_op=True)
+    tensor = ones(me, 1 + me.rank)
+    if me.device.type == "cuda":  # Or the call could fail before it returns, and raise.
+        torch.cuda._sleep(10**9)
+    dist.all_reduce(tensor, group=group, async_op=True)
     with pytest.raises(dist.DistBackendError, match=r"an earlier call has failed.*disagree"):
         dist.destroy_process_group(group)
     with pytest.raises(ValueError, match="Invalid process group"):
@@ -170,20 +176,24 @@ def test_a_job_starts_again_after_a_failure_and_its_exit_delivers_and_reports(
     shim, device, tmp_path
 ):
     code = f"""
+        def fail_unheard(count):
+            groups = [dist.new_group() for _ in range(count)]
+            tensor = torch.ones(1 + rank, device=device)
+            for group in groups:
+                dist.all_reduce(tensor[:1], group=group)
+            if device.type == "cuda":  # Or a call could fail before it returns, and raise.
+                torch.cuda._sleep(10**9)
+            for group in groups:
+                dist.all_reduce(tensor, group=group, async_op=True)
+            return groups[0].group_name
         start()
-        groups = [dist.new_group() for _ in range(2)]
-        for group in groups:
-            dist.all_reduce(torch.ones(1, device=device), group=group)
-        for group in groups:
-            dist.all_reduce(torch.ones(1 + rank, device=device), group=group, async_op=True)
+        fail_unheard(2)
         try:
             destroy_process_group()
         except dist.DistBackendError as error:
             print(str(error).count("ranks disagree"), dist.is_initialized())
         start()
-        group = dist.new_group()
-        print(group.group_name)
-        dist.all_reduce(torch.ones(1 + rank, device=device), group=group, async_op=True)
+        print(fail_unheard(1))
         if rank == 0:
             dist.isend(torch.ones({LARGE}), 1)
             store.set("sent", "")
@@ -242,6 +252,24 @@ def test_destroy_delivers_cpu_messages_or_says_that_it_could_not(me):
     dist.irecv(torch.ones(1), (me.rank + 1) % me.size, group)
     dist.isend(torch.ones(LARGE), (me.rank + 1) % me.size, group)
     with pytest.raises(dist.DistBackendError, match="left the group before its side of a send"):
+        dist.destroy_process_group(group)
+
+
+@on_ranks
+def test_a_rank_that_destroys_with_a_message_unsent_keeps_no_peer_waiting(me):
+    group = dist.new_group()
+    others = dist.new_group([1, 2], backend="gloo")
+    if me.rank == 2:
+        with pytest.raises(dist.DistBackendError, match="rank 0 left the group"):
+            dist.recv(torch.ones(1), 0, group)
+    with pytest.raises(dist.DistBackendError, match="rank 0 closed it with messages unsent"):
+        if me.rank == 0:
+            dist.isend(torch.ones(LARGE), 1, group)
+            dist.destroy_process_group(group)
+        else:
+            dist.barrier(others)
+            dist.barrier(group)
+    if me.rank != 0:
         dist.destroy_process_group(group)
 
 
@@ -317,14 +345,30 @@ def test_ctrl_c_in_a_receive_or_a_synchronize_leaves_the_group_working(me):
 
 
 @on_ranks
+def test_ctrl_c_withdraws_from_a_rendezvous(me):
+    with own_group(me) as group:
+        tensor = symm_mem.empty(1, device=me.device)
+        if me.rank == 0:
+            with interrupted():
+                symm_mem.rendezvous(tensor, group)
+        meet(me)
+        if me.rank != 0:
+            with pytest.raises(dist.DistBackendError, match="rank 0 was interrupted"):
+                symm_mem.rendezvous(tensor, group)
+        dist.all_reduce(total := ones(me), group=group)
+        assert total.item() == me.size
+
+
+@on_ranks
 def test_ctrl_c_cuts_a_destroy_short(me):
     group = dist.new_group()
     if me.rank == 0:
         dist.all_reduce(torch.ones(1), group=group, async_op=True)
         with interrupted():
             dist.destroy_process_group(group)
+    meet(me)
     with pytest.raises(dist.DistBackendError, match="rank 0 closed it before its calls"):
-        dist.recv(torch.ones(1), 0, group) if me.rank else dist.destroy_process_group(group)
+        dist.barrier(group) if me.rank else dist.destroy_process_group(group)
     if me.rank != 0:
         dist.destroy_process_group(group)
 
@@ -444,6 +488,7 @@ def replay_until_killed(me):
 
     dist.all_reduce(tensor := ones(me))
     call = caller(me, "graph" if me.device.type == "cuda" else "async", dist.group.WORLD, tensor)
+    unused = dist.new_group(), dist.new_group()
     dist.barrier()
     meet(me)
     if me.rank == 1:
@@ -451,6 +496,11 @@ def replay_until_killed(me):
     with pytest.raises(dist.DistBackendError, match="rank 1 died"):
         call()
         symm.torch.synchronize()
+    # These would be the first calls of their kind, which must set up a group.
+    with pytest.raises(dist.DistBackendError, match="rank 1 died"):
+        dist.all_reduce(tensor, group=unused[0])
+    with pytest.raises(dist.DistBackendError, match="rank 1 died"):
+        torch.ops.symm.all_reduce(tensor, "sum", unused[1].group_name)
     dist.destroy_process_group()
     dist.init_process_group("symm", store=dist.HashStore(), rank=0, world_size=1)
     dist.all_reduce(tensor.fill_(5))

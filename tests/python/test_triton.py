@@ -31,7 +31,7 @@ def shared(me, count, dtype):
 def core_group(me):
     from symm.iris import Provider
 
-    return Provider(device=me.device).group
+    return Provider(me.gloo, me.device).group
 
 
 @on_ranks
@@ -186,6 +186,7 @@ def waits_end(me):
     ends(partial(symm.torch.check, aborted), dist.DistBackendError, "rank 0 aborted", waiting)
 
     tables, plain = st.tables(shared(me, 1, torch.int32)[1]), torch.ones(1, device=me.device)
+    dist.barrier(me.gloo)
 
     def misuse():
         if me.rank == 1:

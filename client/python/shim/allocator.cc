@@ -133,9 +133,9 @@ class Blocks {
     if (block.device.is_cuda() && !IsCapturing(CurrentStream(block.device)))
       AwaitStream(*group->domain(), block.device);
     group->get().SetPadBytes((torch_memory::get_signal_pad_size() + 7) / 8 * 8);
-    return std::make_shared<SharedWindow>(
-        group, detail::Make<symm_window_t>(symm_window_rendezvous, group->get().get(), block.buffer,
-                                           "tensor"));
+    PendingWindow pending(detail::Make<symm_pending_window_t>(
+        symm_window_rendezvous_start, group->get().get(), block.buffer, "tensor"));
+    return std::make_shared<SharedWindow>(group, group->domain()->Finish(std::move(pending)));
   }
 
   std::mutex mutex_;  // Guards the rest.

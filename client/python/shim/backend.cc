@@ -23,8 +23,8 @@ c10::intrusive_ptr<Backend> Backend::Create(const c10::intrusive_ptr<c10d::Store
                                             int size, Options options) {
   options.Validate();
   options.domain = std::make_shared<FailureDomain>(options.group_name, rank);
-  const Layout layout =
-      Layout::Exchange(*store, options.group_name, rank, size, UsableTimeout(options.timeout));
+  const Layout layout = Layout::Exchange(*store, *options.domain, options.group_name, rank, size,
+                                         UsableTimeout(options.timeout));
   if (layout.spans_nodes()) return SpanningBackend::Open(store, layout.Evened(), options);
   return c10::make_intrusive<Backend>(layout, options, std::make_shared<Route>());
 }

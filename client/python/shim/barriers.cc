@@ -23,8 +23,7 @@ WorkPtr Barriers::Start(std::optional<c10::Device> device, milliseconds timeout)
     // Otherwise this thread would make a context on the first GPU.
     if (gpu.ordinal != kHost) c10::impl::VirtualGuardImpl(c10::kCUDA).setDevice(DeviceOf(gpu));
     Poll([&] { return backlog->Ended() || domain.HasFailed(); });
-    if (domain.HasFailed())
-      throw domain.Blame(SYMM_ERROR_ABORTED, "found before a barrier that the group has failed");
+    domain.Check();
     if (self->Meet(group, number, gpu)) self->Connect(gpu);
   };
   return lane().Start({c10d::OpType::BARRIER, {}, /*async=*/true, timeout, launch});

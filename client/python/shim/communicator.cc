@@ -27,7 +27,7 @@ std::shared_ptr<Communicator> Communicator::Open(const DomainPtr& domain, const 
   const auto for_barriers = domain->Run([&] { return team.Join(*domain, "barriers", options); });
   std::shared_ptr<Progress> progress;
   domain->Block([&] {
-    domain->ShareCausesIn(*host);
+    domain->WatchRanksOf(host);
     progress = Own(new Progress(*host));
     opened->mailbox_ = std::make_shared<Mailbox>(domain, host);
   });
@@ -39,6 +39,7 @@ std::shared_ptr<Communicator> Communicator::Open(const DomainPtr& domain, const 
   opened->barriers_ = std::make_shared<Barriers>(
       Barriers::Parts{domain, lane(for_barriers, Progress::kBarrier), opened->host_lane_,
                       opened->gpu_lanes_, progress, std::move(route)});
+  opened->progress_ = progress;
   Register(domain, opened);
   return opened;
 }
@@ -118,6 +119,18 @@ std::vector<Condition> Communicator::Mark() {
     marks.push_back(MarkStream(lane.side));
   }
   return marks;
+}
+
+// A peer that waits for this rank in a call would keep both waiting until the timeout.
+bool Communicator::IsDelivering() {
+  if (!mailbox_->HasUnsentMessages()) return false;
+  const std::shared_ptr<Progress> progress = progress_.lock();
+  const std::optional<int> ahead = progress != nullptr ? progress->RankAhead() : std::nullopt;
+  if (!ahead.has_value()) return true;
+  domain_->Fail(
+      domain_->Blame(SYMM_ERROR_PEER_GONE, c10::str("closed it with messages unsent, and rank ",
+                                                    *ahead, " has gone on to another call")));
+  return false;
 }
 
 void Communicator::Close(bool /*orderly*/) {

@@ -43,7 +43,7 @@ class Communicator final : public Participant {
   std::vector<Condition> Mark() override;
   std::optional<c10::Device> gpu() override { return gpu_lanes_->device(); }
   void StopReceiving() override { mailbox_->StopReceiving(); }
-  bool HasUnsentMessages() override { return mailbox_->HasUnsentMessages(); }
+  bool IsDelivering() override;
   void Close(bool orderly) override;
 
  private:
@@ -61,6 +61,7 @@ class Communicator final : public Participant {
   std::shared_ptr<GpuLanes> gpu_lanes_;
   std::shared_ptr<Barriers> barriers_;
   std::shared_ptr<Mailbox> mailbox_;
+  std::weak_ptr<Progress> progress_;  // The host lanes keep it.
 };
 
 }  // namespace symm::shim

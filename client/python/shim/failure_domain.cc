@@ -22,9 +22,10 @@ void FailureDomain::Add(std::shared_ptr<const Group> group) {
   groups_.push_back(std::move(group));
 }
 
-void FailureDomain::ShareCausesIn(const Group& group) {
-  auto board = Own(new CauseBoard(group));
+void FailureDomain::WatchRanksOf(std::shared_ptr<const Group> group) {
+  auto board = Own(new CauseBoard(*group));
   const std::scoped_lock lock(mutex_);
+  watched_ = std::move(group);
   board_ = std::move(board);
 }
 
@@ -48,6 +49,7 @@ void FailureDomain::Leave() {
 
 void FailureDomain::Check() {
   if (!HasFailed()) return;
+  if (InternalScope::active()) throw Blame(SYMM_ERROR_ABORTED, "found that the group has failed");
   std::unique_lock lock(mutex_);
   const Exception cause = Settle();
   told_ = true;
@@ -65,7 +67,12 @@ void FailureDomain::Refuse() {
 
 void FailureDomain::Block(c10::function_ref<void()> body) {
   Run([&] {
-    RunInterruptibly(body, [&] { Fail(Blame(SYMM_ERROR_ABORTED, "was interrupted in a call")); });
+    RunInterruptibly(
+        [&] {
+          const InternalScope internal;
+          body();
+        },
+        [&] { Fail(Blame(SYMM_ERROR_ABORTED, "was interrupted in a call")); });
   });
 }
 
@@ -101,6 +108,19 @@ void FailureDomain::Await(const Wait& wait) {
   if (!withdraws(BlameForWait(wait.what, wait.timeout))) Check();
 }
 
+void FailureDomain::CheckAlive(int peer) {
+  Check();
+  std::unique_lock lock(mutex_);
+  const GroupPtr group = watched_;
+  lock.unlock();
+  int32_t culprit = -1;
+  if (group == nullptr) return;
+  const symm_result_t result = symm_group_check_ranks(group->get(), &culprit);
+  if (result != SYMM_ERROR_PEER_GONE || (peer != kEveryRank && peer != culprit)) return;
+  Fail({result, symm_last_error()});
+  Check();
+}
+
 void FailureDomain::Abort() {
   if (Inert()) return;
   const WithoutGil released;
@@ -115,7 +135,8 @@ void FailureDomain::Abort() {
 
 bool FailureDomain::HasFailed() {
   const std::scoped_lock lock(mutex_);
-  return cause_.has_value() || std::ranges::any_of(groups_, &Group::HasFailed);
+  return cause_.has_value() || (board_ != nullptr && board_->Read().has_value()) ||
+         std::ranges::any_of(groups_, &Group::HasFailed);
 }
 
 bool FailureDomain::IsHeld() {

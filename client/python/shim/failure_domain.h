@@ -16,6 +16,8 @@ namespace symm::shim {
 // peers will get no more calls from this rank, and none of them may hold a stream later.
 class FailureDomain {
  public:
+  static constexpr int kEveryRank = -1;
+
   struct Wait {
     std::string_view what;
     milliseconds timeout;  // None, if it is not positive.
@@ -25,11 +27,26 @@ class FailureDomain {
     std::function<bool(const Exception& why)> withdraw = nullptr;
   };
 
+  // For code whose errors do not go straight to the program. Within one, a check releases nothing,
+  // and throws an Exception for a thread of the program's to pass to Raise.
+  class InternalScope {
+   public:
+    InternalScope() { ++count_; }
+    InternalScope(const InternalScope&) = delete;
+    InternalScope& operator=(const InternalScope&) = delete;
+    ~InternalScope() { --count_; }
+
+    static bool active() { return count_ > 0; }
+
+   private:
+    static inline thread_local int count_ = 0;
+  };
+
   FailureDomain(std::string name, int rank) : name_(std::move(name)), rank_(rank) {}
 
   void Add(std::shared_ptr<const Group> group);
-  // Every rank of that host group calls it together.
-  void ShareCausesIn(const Group& group);
+  // Every rank of that host group calls it together. It then carries causes, and shows deaths.
+  void WatchRanksOf(std::shared_ptr<const Group> group);
   void Leave();
 
   // ---- For a thread of the program's. These raise the failure. ----
@@ -51,6 +68,22 @@ class FailureDomain {
   [[noreturn]] void Raise(const Exception& error);
   // Returns when the wait is done or withdrawn.
   void Await(const Wait& wait);
+  // For a join or a rendezvous that needs `peer`. Ctrl-C withdraws this rank from it.
+  template <typename Pending>
+  auto Finish(Pending pending, int peer = kEveryRank) {
+    Await({.what = "its peers",
+           .timeout = {},
+           .done = [&] { return pending.WaitFor(milliseconds(5)); },
+           .rest = [&](microseconds) { CheckAlive(peer); },
+           .withdraw =
+               [&](const Exception& why) {
+                 pending.Cancel(why.what());
+                 return true;
+               }});
+    return pending.Finish();
+  }
+  // A set-up cannot tell that a rank has died before coming to it.
+  void CheckAlive(int peer);
   // The program gives up, and so needs to hear of nothing more.
   void Abort();
 
@@ -89,6 +122,7 @@ class FailureDomain {
   std::atomic<bool> left_{false};
   std::mutex mutex_;  // Guards the rest.
   std::vector<std::shared_ptr<const Group>> groups_;
+  std::shared_ptr<const Group> watched_;
   std::shared_ptr<CauseBoard> board_;
   std::optional<Exception> cause_;
   std::vector<std::string> unheard_;

@@ -34,7 +34,7 @@ GpuLanes::Lane GpuLanes::Join(c10::Device device, int peer) {
       options.max_blocks = kPairBlocks;
     options.flags |= SYMM_GROUP_NO_MULTICAST;
   }
-  const Lane lane{team_.Join(*domain_, purpose, options), SideStream(device)};
+  const Lane lane{team_.Join(*domain_, purpose, options, peer), SideStream(device)};
   const std::scoped_lock lock(mutex_);
   return lanes_.emplace(peer, lane).first->second;
 }

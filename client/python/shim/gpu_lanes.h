@@ -12,7 +12,7 @@ namespace symm::shim {
 // two ranks for sends and receives. Thread-safe.
 class GpuLanes {
  public:
-  static constexpr int kEveryRank = -1;
+  static constexpr int kEveryRank = FailureDomain::kEveryRank;
 
   struct Lane {
     std::shared_ptr<const Group> group;

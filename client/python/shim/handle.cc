@@ -27,14 +27,21 @@ void GiveUp(c10::Device device, std::optional<c10::Stream> stream,
   postponed->insert(postponed->end(), chores.begin(), chores.end());
 }
 
-SharedWindow::SharedWindow(std::shared_ptr<MemoryGroup> members, symm_window_t* adopted)
+SharedWindow::SharedWindow(std::shared_ptr<MemoryGroup> members, Window shared)
     : group(std::move(members)),
-      handle(adopted),
-      info(detail::GetInfo(symm_window_get_info, adopted)) {}
+      window(Own(new Window(std::move(shared)))),
+      handle(window->get()),
+      info(window->info()) {}
 
 SharedWindow::~SharedWindow() {
-  GiveUp(group->device(), std::nullopt,
-         [window = handle](symm_stream_t stream) { return symm_window_release(window, stream); });
+  GiveUp(group->device(), std::nullopt, [released = window](symm_stream_t stream) -> symm_result_t {
+    try {
+      released->Release(stream);
+      return SYMM_OK;
+    } catch (const Exception& error) {
+      return error.result();
+    }
+  });
 }
 
 Handle::Handle(std::shared_ptr<SharedWindow> window, size_t offset, size_t bytes)

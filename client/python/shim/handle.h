@@ -13,12 +13,13 @@ void GiveUp(c10::Device device, std::optional<c10::Stream> stream,
 
 // One allocation's window in one group.
 struct SharedWindow {
-  SharedWindow(std::shared_ptr<MemoryGroup> members, symm_window_t* adopted);
+  SharedWindow(std::shared_ptr<MemoryGroup> members, Window shared);
   SharedWindow(const SharedWindow&) = delete;
   SharedWindow& operator=(const SharedWindow&) = delete;
   ~SharedWindow();
 
   const std::shared_ptr<MemoryGroup> group;
+  const std::shared_ptr<Window> window;
   symm_window_t* const handle;
   const symm_window_info_t info;
 };

@@ -57,6 +57,7 @@ void HostLane::Perform(Job job) {  // NOLINT(performance-unnecessary-value-param
   std::exception_ptr error;
   job.progress->Start(kind_, job.number);
   try {
+    const FailureDomain::InternalScope internal;
     const at::AutoDispatchBelowADInplaceOrView no_autograd;
     const bool limited = job.call.timeout.count() > 0;
     if (limited) group_->SetTimeout(UsableTimeout(job.call.timeout));

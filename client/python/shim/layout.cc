@@ -7,8 +7,6 @@
 #include <sstream>
 #include <thread>
 
-#include "client/python/shim/waiting.h"
-
 namespace symm::shim {
 
 namespace {
@@ -37,7 +35,7 @@ std::string Lateness(const std::vector<int>& ranks, milliseconds timeout) {
 //
 // Returns a line for each rank, of its node's ID; or if some did not answer, their absence.
 std::string CallRoll(c10d::Store& store, const std::string& token, const std::string& node,
-                     int size, milliseconds timeout) {
+                     int size, milliseconds timeout, const Rest& rest) {
   std::vector<std::string> nodes(size);
   std::vector<std::string> hellos(size);
   std::vector<int> missing(size - 1);
@@ -58,12 +56,13 @@ std::string CallRoll(c10d::Store& store, const std::string& token, const std::st
         std::erase_if(missing, answered);
         return missing.empty() || watch.Elapsed() >= timeout || store.check({KeyOf("roll", token)});
       },
-      SpareTheStore);
+      rest);
   return missing.empty() ? c10::Join("\n", nodes) : Lateness(missing, timeout);
 }
 
 // Empty if it does not come.
-std::string AwaitKey(c10d::Store& store, const std::string& key, milliseconds timeout) {
+std::string AwaitKey(c10d::Store& store, const std::string& key, milliseconds timeout,
+                     const Rest& rest) {
   Stopwatch watch;
   bool present = false;
   Poll(
@@ -71,7 +70,7 @@ std::string AwaitKey(c10d::Store& store, const std::string& key, milliseconds ti
         present = store.check({key});
         return present || watch.Elapsed() >= timeout;
       },
-      SpareTheStore);
+      rest);
   return present ? store.get_to_str(key) : "";
 }
 
@@ -83,8 +82,8 @@ Layout::Layout(std::string token, int rank, int size, std::vector<std::vector<in
   while (nodes_[node_][place_] != rank) ++place_;
 }
 
-Layout Layout::Exchange(c10d::Store& store, const std::string& group_name, int rank, int size,
-                        milliseconds timeout) {
+Layout Layout::Exchange(c10d::Store& store, FailureDomain& domain, const std::string& group_name,
+                        int rank, int size, milliseconds timeout) {
   RefuseIfInert();
   const WithoutGil released;
   const std::string node = Translated([] { return ProcessClient().info(); }).node_id;
@@ -95,16 +94,20 @@ Layout Layout::Exchange(c10d::Store& store, const std::string& group_name, int r
   const auto publish = [&](const std::string& roll) {
     return store.compareSet(KeyOf("roll", token), "", roll);
   };
+  const Rest rest = [&](microseconds waited) {
+    domain.CheckAlive(FailureDomain::kEveryRank);
+    SpareTheStore(waited);
+  };
   std::string roll;
   try {
     if (rank == 0) {
-      roll = publish(CallRoll(store, token, node, size, timeout));
+      roll = publish(CallRoll(store, token, node, size, timeout, rest));
     } else {
       store.set(KeyOf("hello", std::to_string(rank)), own + " " + node);
-      token = AwaitKey(store, KeyOf("call", own), timeout);
+      token = AwaitKey(store, KeyOf("call", own), timeout, rest);
       if (!token.empty()) {
         store.set(KeyOf("answer", token + own), "1");
-        roll = AwaitKey(store, KeyOf("roll", token), timeout + std::chrono::seconds(1));
+        roll = AwaitKey(store, KeyOf("roll", token), timeout + std::chrono::seconds(1), rest);
       }
       if (roll.empty()) roll = Lateness({0}, timeout);
     }

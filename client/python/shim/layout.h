@@ -2,16 +2,16 @@
 
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
-#include "client/python/shim/process.h"
+#include "client/python/shim/failure_domain.h"
 
 namespace symm::shim {
 
 // Which ranks of one of torch's groups share a node, and so a daemon.
 class Layout {
  public:
-  // Returns when every rank has asked.
-  static Layout Exchange(c10d::Store& store, const std::string& group_name, int rank, int size,
-                         milliseconds timeout);
+  // Returns when every rank has asked, and raises if `domain` fails or loses a rank first.
+  static Layout Exchange(c10d::Store& store, FailureDomain& domain, const std::string& group_name,
+                         int rank, int size, milliseconds timeout);
 
   // The same if all nodes have equally many ranks. Otherwise each rank counts as a node.
   Layout Evened() const;

@@ -45,6 +45,7 @@ struct Mailbox::Ring {
   }
 
   alignas(128) std::atomic<uint64_t> written;
+  std::atomic<bool> ended;  // Its source will write no more.
   alignas(128) std::atomic<uint64_t> read;
   std::atomic<bool> closed;  // Its owner will read no more.
   alignas(128) std::byte data[kBytes];
@@ -196,13 +197,19 @@ void Mailbox::WithdrawReceives() {
     receive.error = Failure(SYMM_ERROR_ABORTED, "the process group ended before the message came");
     finished_.push_back(std::move(receive));
   }
-  if (!stopped_) CloseUnwantedRings();
 }
 
-void Mailbox::CloseUnwantedRings() {
+void Mailbox::CloseRings() {
   for (int peer = 0; peer < size_; ++peer) {
     if (!Wants(peer)) RingOf(rank_, peer).closed = true;
+    if (sending_[peer].empty()) RingOf(peer, rank_).ended = true;
   }
+}
+
+bool Mailbox::HasClosed(int peer, bool to_sends) const {
+  if (to_sends) return RingOf(peer, rank_).closed;
+  const Ring& ring = RingOf(rank_, peer);
+  return ring.ended && ring.read == ring.written;
 }
 
 void Mailbox::FailIf(const std::function<std::exception_ptr(int, bool)>& cause) {
@@ -261,14 +268,14 @@ void Mailbox::Serve() {
           return Failure(result, symm_last_error());
         if (peer == kAnySource) peer = lost.First();
         if (peer < 0) return nullptr;
-        const bool gone =
-            lost.Contains(peer) || left.Contains(peer) || (sends && RingOf(peer, rank_).closed);
+        const bool gone = lost.Contains(peer) || left.Contains(peer) || HasClosed(peer, sends);
         if (!gone) return nullptr;
         return Failure(SYMM_ERROR_PEER_GONE, "rank ", peer,
                        lost.Contains(peer) ? " died" : " left the group",
                        " before its side of a send or receive");
       });
     }
+    if (!receiving_ && !stopped_) CloseRings();
     const std::vector<Message> finished = std::exchange(finished_, {});
     completing_ = !finished.empty();
     fruitless = moved || !finished.empty() ? 0 : fruitless + 1;
@@ -309,7 +316,7 @@ bool Mailbox::HasUnsentMessages() {
 void Mailbox::StopReceiving() {
   const std::scoped_lock lock(mutex_);
   receiving_ = false;
-  CloseUnwantedRings();
+  CloseRings();
 }
 
 void Mailbox::Stop() {

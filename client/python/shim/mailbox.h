@@ -27,8 +27,8 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
   // The messages so far. They have no deadline of their own, so `timeout` fails the process group.
   Condition Mark(milliseconds timeout);
   bool HasUnsentMessages();
-  // Withdraws the receives for which nothing has come. Sends to this rank then fail where they
-  // would have to wait.
+  // Withdraws the receives for which nothing has come. Peers' messages then fail where they would
+  // have to wait for this rank.
   void StopReceiving();
   // Fails what is under way. The group may then be left.
   void Stop();
@@ -60,7 +60,9 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
   void MatchEarlyArrivals();
   bool Wants(int peer) const;
   void WithdrawReceives();
-  void CloseUnwantedRings();
+  // Those that this rank has finished with.
+  void CloseRings();
+  bool HasClosed(int peer, bool to_sends) const;
   void FailIf(const std::function<std::exception_ptr(int peer, bool sends)>& cause);
   // Of any message that is under way.
   const HostWork* FindWork(const std::function<bool(const HostWork&)>& matches) const;

@@ -146,7 +146,7 @@ MemoryGroup::MemoryGroup(std::string name, c10::Device device,
       domain_(options.domain),
       timeout_(
           UsableTimeout(options.timeout.count() != 0 ? options.timeout : store_->getTimeout())) {
-  const Layout layout = Layout::Exchange(*store_, name_, rank, size, timeout_);
+  const Layout layout = Layout::Exchange(*store_, *domain_, name_, rank, size, timeout_);
   TORCH_CHECK_WITH(
       DistBackendError,
       !layout.spans_nodes() || (device.is_cuda() && ProcessClient().info().across_nodes != 0),

@@ -36,13 +36,24 @@ bool Progress::AllHaveStarted(Kind kind, uint64_t number) const {
   return std::ranges::all_of(slots_, [&](Slot* slot) { return slot->started[kind] >= number; });
 }
 
-std::optional<int> Progress::RankThatSkippedBarrier() const {
-  const auto found = std::ranges::find_if(slots_, [&](Slot* slot) {
-    const uint64_t collective = slot->main_collective;
-    return collective > own_->issued[kCollective] && slot->barriers_before < own_->issued[kBarrier];
-  });
+std::optional<int> Progress::FirstRank(const std::function<bool(const Slot&)>& matches) const {
+  const auto found = std::ranges::find_if(slots_, [&](Slot* slot) { return matches(*slot); });
   if (found == slots_.end()) return std::nullopt;
   return found - slots_.begin();
+}
+
+std::optional<int> Progress::RankThatSkippedBarrier() const {
+  return FirstRank([&](const Slot& slot) {
+    const uint64_t collective = slot.main_collective;
+    return collective > own_->issued[kCollective] && slot.barriers_before < own_->issued[kBarrier];
+  });
+}
+
+std::optional<int> Progress::RankAhead() const {
+  return FirstRank([&](const Slot& slot) {
+    return slot.issued[kCollective] > own_->issued[kCollective] ||
+           slot.issued[kBarrier] > own_->issued[kBarrier];
+  });
 }
 
 void Progress::OfferGpu(uint64_t barrier, Gpu gpu) { own_->gpus[barrier % 2] = gpu; }

@@ -28,6 +28,8 @@ class Progress {
   bool AllHaveStarted(Kind kind, uint64_t number) const;
   // A rank whose main thread has made a collective in place of this rank's latest barrier.
   std::optional<int> RankThatSkippedBarrier() const;
+  // A rank that has made a call which this one has not.
+  std::optional<int> RankAhead() const;
 
   // Before that barrier.
   void OfferGpu(uint64_t barrier, Gpu gpu);
@@ -36,6 +38,8 @@ class Progress {
 
  private:
   struct Slot;
+
+  std::optional<int> FirstRank(const std::function<bool(const Slot&)>& matches) const;
 
   const Window window_;
   std::vector<Slot*> slots_;  // Each in its rank's pad.

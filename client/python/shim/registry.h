@@ -18,7 +18,8 @@ class Participant {
 
   // Closing starts with this, and then waits for the calls so far.
   virtual void StopReceiving() {}
-  virtual bool HasUnsentMessages() { return false; }
+  // Whether it has messages that their receivers may yet take. Called until closing ends.
+  virtual bool IsDelivering() { return false; }
   // Ends the waits that aborting the domain's groups does not.
   virtual void Abort() {}
   // Gives everything back. Only if it is `orderly` may it wait for a peer.

@@ -32,11 +32,12 @@ Team Team::OfThisNode(const std::string& group_name, const Layout& layout) {
 }
 
 std::shared_ptr<const Group> Team::Join(FailureDomain& domain, const std::string& purpose,
-                                        GroupOptions options) const {
+                                        GroupOptions options, int peer) const {
   const WithoutGil released;
   options.name = name_ + "/" + purpose;
   options.flags |= SYMM_GROUP_ACROSS_LAUNCHES;
-  std::shared_ptr<const Group> group = Own(new Group(ProcessClient().Join(options)));
+  std::shared_ptr<const Group> group =
+      Own(new Group(domain.Finish(ProcessClient().StartJoin(options), peer)));
   domain.Add(group);
   return group;
 }

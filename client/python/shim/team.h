@@ -17,9 +17,10 @@ class Team {
   bool spans_nodes() const { return spans_nodes_; }
 
   // Joins the team's group for that purpose, and adds it to `domain`. `options` has all but the
-  // name.
+  // name. A group of two names its `peer`.
   std::shared_ptr<const Group> Join(FailureDomain& domain, const std::string& purpose,
-                                    GroupOptions options) const;
+                                    GroupOptions options,
+                                    int peer = FailureDomain::kEveryRank) const;
 
  private:
   Team(const std::string& group_name, const Layout& layout, int rank, int size);

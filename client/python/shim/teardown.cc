@@ -52,7 +52,7 @@ class Closing {
     if (backlog_.Ended()) return true;
     if (cancelled_at_.has_value()) return waited - *cancelled_at_ >= kTimeToEnd;
     const bool sending =
-        delivers_ && std::ranges::any_of(participants_, &Participant::HasUnsentMessages);
+        delivers_ && std::ranges::any_of(participants_, &Participant::IsDelivering);
     if (domain_->HasFailed() || (waited >= grace_ && !sending)) Cancel();
     ReleaseHeldStreams(domain_.get());
     return false;
