@@ -3,6 +3,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "platform/process.h"
 #include "tests/client/fixture.h"
 
 namespace symm::test {
@@ -17,6 +18,20 @@ class Symmctl : public HostTest {
     return daemon_.Ctl({"run", "-n", ranks, "--", "sh", "-c", script});
   }
 };
+
+TEST_F(Symmctl, RunTakesItsRanksAlongWhenItIsKilled) {
+  // Rank 0 is known to the launcher by the time that rank 1 runs.
+  const TempDir dir;
+  const Child run(
+      {Program("symmctl"), "run", "-n", "2", "--", "sh", "-c",
+       R"([ $RANK = 1 ] && exec echo ready; sleep 600 & echo $! >"$0"; echo waiting; wait)",
+       dir.path() + "/pid"});
+  ASSERT_TRUE(run.Prints("ready") && run.Prints("waiting"));
+  const pid_t grandchild = std::stoi(ReadFile(dir.path() + "/pid"));
+  EXPECT_FALSE(IsExiting(grandchild));
+  run.Signal(SIGKILL);
+  EXPECT_TRUE(Eventually([&] { return IsExiting(grandchild); }));
+}
 
 TEST_F(Symmctl, ListsInAlignedTables) {
   Team team(client_, Options(3), (3 << 20) - Case::Room(0));

@@ -3,7 +3,8 @@ symm_library(symm_ctl
           bench/runner.cc bench/stopwatch.cc bench/tune.cc bench/workload.cc
           doctor/checks.cc doctor/command.cc doctor/examination.cc doctor/examiner.cc
           doctor/finding.cc doctor/job.cc doctor/node_checks.cc doctor/path_checks.cc
-          control.cc group_tables.cc json.cc launcher.cc listings.cc mps.cc table.cc topology.cc
+          control.cc group_tables.cc json.cc launcher.cc listings.cc mps.cc
+          orphan_guard.cc table.cc topology.cc
   USES symm_static CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 add_executable(symmctl main.cc)

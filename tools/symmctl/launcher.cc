@@ -17,6 +17,7 @@
 #include "platform/text.h"
 #include "proto/rules.h"
 #include "tools/symmctl/mps.h"
+#include "tools/symmctl/orphan_guard.h"
 
 namespace symm::ctl {
 namespace {
@@ -28,7 +29,12 @@ constexpr absl::Duration kTimeToStop = absl::Seconds(5);
 // Each rank leads a process group, so that a signal also reaches what a wrapper script started.
 class Ranks {
  public:
-  void Add(int rank, pid_t pid) { running_.emplace(pid, rank); }
+  explicit Ranks(OrphanGuard& guard) : guard_(guard) {}
+
+  void Add(int rank, pid_t pid) {
+    running_.emplace(pid, rank);
+    guard_.Set(rank, pid);
+  }
 
   void Signal(int signal) const {
     for (const auto& [pid, rank] : running_) kill(-pid, signal);
@@ -66,6 +72,7 @@ class Ranks {
     int wait_status = 0;
     if (!running_.contains(pid) || waitpid(pid, &wait_status, WNOHANG) != pid) return;
     const int rank = running_.extract(pid).mapped();
+    guard_.Set(rank, 0);
     if (ExitCode(wait_status) == 0) return;
     kill(-pid, SIGTERM);  // Whatever it left behind.
     if (exit_code_ != 0) return;
@@ -78,6 +85,7 @@ class Ranks {
     Fail(ExitCode(wait_status));
   }
 
+  OrphanGuard& guard_;
   std::map<pid_t, int> running_;
   int exit_code_ = 0;
   int next_signal_ = SIGTERM;
@@ -150,6 +158,7 @@ absl::StatusOr<int> Launch(const LaunchOptions& options) {
   if (!ranked && !options.mps) return Become(command);
 
   const sigset_t signals = BlockSignals();
+  SYMM_ASSIGN_OR_RETURN(const std::unique_ptr<OrphanGuard> guard, OrphanGuard::Start());
   std::unique_ptr<MpsServer> mps;
   if (options.mps) {
     SYMM_ASSIGN_OR_RETURN(mps, MpsServer::Start());
@@ -159,7 +168,7 @@ absl::StatusOr<int> Launch(const LaunchOptions& options) {
   // Without ranks it only wraps a program, of which another launcher may start several.
   if (ranked) command.environment[env::kLaunch] = NewLaunch(options.ranks);
 
-  Ranks ranks;
+  Ranks ranks(*guard);
   for (int rank = 0; rank < std::max(options.ranks, 1); ++rank) {
     if (ranked) {
       command.environment[env::kRank] = command.environment[env::kLocalRank] = std::to_string(rank);
