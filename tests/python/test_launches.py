@@ -137,3 +137,5 @@ def test_another_protobuf_in_the_global_scope_is_named(tmp_path):
             print(error)
     """
     assert 'libother.so" puts its own Protobuf' in finish(start_python(code))[0]
+    later = f"import ctypes, symm; ctypes.CDLL('{library}', ctypes.RTLD_GLOBAL); symm.Client()"
+    finish(start_python(later))

@@ -1,6 +1,7 @@
 #include "client/src/session/grpc_runtime.h"
 
 #include <dlfcn.h>
+#include <google/protobuf/message_lite.h>
 #include <grpc/grpc.h>
 #include <sys/eventfd.h>
 
@@ -27,7 +28,8 @@ absl::Status FindOtherProtobuf() {
   if (self == nullptr) return absl::OkStatus();  // This is a program, with what it was built for.
   const void* const ours = dlsym(self, kSymbol);
   dlclose(self);
-  const void* const used = dlsym(RTLD_DEFAULT, kSymbol);
+  // As it was bound when this library was loaded. A copy that comes later does no harm.
+  const auto* used = reinterpret_cast<const void*>(&google::protobuf::ShutdownProtobufLibrary);
   Dl_info other{};
   if (used == ours || dladdr(used, &other) == 0) return absl::OkStatus();
   return Error(absl::StatusCode::kUnimplemented,
