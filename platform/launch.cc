@@ -54,7 +54,8 @@ std::optional<LaunchIdentity> FromOpenMpi() {
 // The launcher of MPICH and of what derives from it names no job, but has one proxy on each node.
 std::optional<LaunchIdentity> FromHydra() {
   const std::optional<std::string> size = env::Get(env::kHydraProcesses);
-  const pid_t proxy = size.has_value() ? FindAncestor("hydra_pmi_proxy") : 0;
+  if (!size.has_value()) return std::nullopt;
+  const pid_t proxy = FindAncestor("hydra_pmi_proxy");
   if (proxy == 0) return std::nullopt;
   return LaunchIdentity{absl::StrFormat("mpi-proxy-%d", proxy), CountIn(*size)};
 }

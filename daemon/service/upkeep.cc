@@ -17,7 +17,7 @@ absl::StatusOr<absl::Time> Upkeep::Tend(absl::Time now, const std::function<bool
   if (!std::exchange(was_missing_, missing) || !missing) return due_;
   if (on_demand_ && is_idle()) return absl::NotFoundError("its files have been removed");
 
-  const absl::Status restored = Restore();
+  absl::Status restored = Restore();
   transport_.ResetListeners();
   if (absl::IsAlreadyExists(restored)) return restored;
   if (restored.ok()) {

@@ -55,6 +55,27 @@ TEST_F(Nodes, KeepNoHandleInEtcdAfterSetUpAndNothingReadableEver) {
   job.Finish();
 }
 
+TEST_F(Nodes, HearWhyARankWithdrewFromAJoin) {
+  Child& quitter = rack_.StartRank(0, 0, 0, 3, {"cancel-join", "hold=1"});
+  Child& peer = rack_.StartRank(1, 0, 1, 3, {"join"});
+  for (const int node : {0, 1}) ASSERT_TRUE(ComesToList(rack_, node, {"groups"}, "joining 0, 1"));
+  quitter.Signal(SIGUSR1);
+  for (const Child* rank : {&quitter, &peer})
+    EXPECT_TRUE(rank->Prints("the set-up was cancelled: enough")) << rank->output();
+}
+
+TEST_F(Nodes, KeepAWindowForARankThatHasLeftWithoutReleasingIt) {
+  const Ranks job = rack_.Start({0, 1}, {"join", "window", "leave", "hold=1", "release", "hold=2"});
+  job.Held(1);
+  job[0].Signal(SIGUSR1);
+  ASSERT_TRUE(ComesToList(rack_, 0, {"groups"}, "left 0, 1"));
+  const auto holders = [&] { return rack_.Ctl(0, {"allocations"}).output; };
+  EXPECT_TRUE(ComesToSay(holders, "releasing  1\n"));
+  job[1].Signal(SIGUSR1);
+  job.Held(2);
+  EXPECT_TRUE(Eventually([&] { return rack_.Listing(0, "groups")["groups"].empty(); }));
+}
+
 TEST_F(Nodes, SplitWithinAndAcrossThem) {
   EXPECT_THAT(rack_.Start({0, 1, 0, 2}, {"join", "split=2", "window=2", "sum=2"}).Finish(),
               Each("join: multicast\nsplit=2: multicast\nwindow=2: multicast\nsum=2: ok\n"));

@@ -27,11 +27,10 @@ TEST(Discovery, ADaemonRestoresItsFilesAndItsSuccessorCanUseThem) {
   const fs::path dir = daemon.dir();
   for (const fs::path& removed : {dir / kChannelSocket, dir / kLockFile, dir}) {
     const size_t logged = daemon.process().errors().size();
-    ASSERT_TRUE(Eventually([&] {
-      std::error_code error;
-      fs::remove_all(removed, error);
-      return !error;
-    }));
+    daemon.process().Signal(SIGSTOP);
+    ASSERT_TRUE(Eventually([&] { return IsStopped(daemon.process().pid()); }));
+    fs::remove_all(removed);
+    daemon.process().Signal(SIGCONT);
     ASSERT_TRUE(Eventually(
         [&] { return daemon.process().errors().find("restored", logged) != std::string::npos; }));
     EXPECT_EQ(RunToEnd({Program("symmd"), "--runtime-dir", dir}).exit_code, kExitDirectoryTaken);

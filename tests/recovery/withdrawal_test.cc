@@ -120,6 +120,9 @@ TEST_P(GivingUp, UnderALimitOnFilesIsToldAndKillsNobody) {
 }
 
 TEST_P(GivingUp, ForWantOfDescriptorsKillsNobody) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "the sanitizers need descriptors of their own";
+#endif
   std::string output;
   for (int limit = 5; limit < 40 && output.find("unicast") == std::string::npos; ++limit) {
     const Outcome outcome = RunToEnd({"sh", "-c", R"(ulimit -n "$1"; exec "$0" -1 join)",
@@ -127,8 +130,7 @@ TEST_P(GivingUp, ForWantOfDescriptorsKillsNobody) {
                                      {{"SYMM_RUNTIME_DIR", daemon_.dir()},
                                       {"RANK", "0"},
                                       {"WORLD_SIZE", "1"},
-                                      {"SYMM_GROUP", "tp"},
-                                      {"ASAN_OPTIONS", "detect_leaks=0:intercept_tls_get_addr=0"}});
+                                      {"SYMM_GROUP", "tp"}});
     output = outcome.output + outcome.errors;
     EXPECT_LE(outcome.exit_code, 1) << limit << ": " << output;
     EXPECT_THAT(output, ::testing::ContainsRegex("open files|unicast")) << limit;

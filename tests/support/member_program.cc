@@ -48,6 +48,19 @@ class Member {
     return MulticastOf(group_.info());
   }
 
+  std::string CancelJoin(const std::function<void()>& first) const {
+    PendingGroup pending = client_.StartJoin(options_);
+    first();
+    pending.Cancel("enough");
+    pending.Finish();
+    return "ok";
+  }
+
+  std::string Leave() {
+    group_.Leave();
+    return "ok";
+  }
+
   std::string SetTimeout(int milliseconds) const {
     group_.SetTimeout(std::chrono::milliseconds(milliseconds));
     return "ok";
@@ -225,6 +238,8 @@ void Play(int device, const std::vector<std::string>& steps) {
   Member member(device);
   const std::map<std::string, std::function<std::string(int)>> actions = {
       {"join", [&](int flags) { return member.Join(flags); }},
+      {"cancel-join", [&](int number) { return member.CancelJoin([=] { Hold(number); }); }},
+      {"leave", [&](int) { return member.Leave(); }},
       {"timeout", [&](int milliseconds) { return member.SetTimeout(milliseconds); }},
       {"split", [&](int modulus) { return member.Split(modulus); }},
       {"window", [&](int flags) { return member.Allocate(flags); }},

@@ -25,7 +25,7 @@ struct SetUp {
 
   Result operator()() const {
     std::shared_ptr<Object> made;
-    const absl::Status status = cancellation->Run([&]() -> absl::Status {
+    absl::Status status = cancellation->Run([&]() -> absl::Status {
       SYMM_ASSIGN_OR_RETURN(made, work());
       return absl::OkStatus();
     });
