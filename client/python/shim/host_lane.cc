@@ -41,16 +41,7 @@ c10::intrusive_ptr<HostWork> HostLane::Start(Call call) {
 }
 
 bool HostLane::MayRunHere(const Job& job) const {
-  constexpr milliseconds kLongestSpin(2);
-  if (!OnMainThread()) return true;
-  if (spans_nodes_) return false;
-  job.progress->Start(kind_, job.number);
-  for (Stopwatch watch; !job.progress->AllHaveStarted(kind_, job.number);) {
-    const microseconds waited = watch.Elapsed();
-    if (waited >= kLongestSpin) return false;
-    if (waited >= microseconds(20)) std::this_thread::yield();
-  }
-  return true;
+  return !OnMainThread() || (!spans_nodes_ && job.progress->StartsEverywhere(kind_, job.number));
 }
 
 void HostLane::Perform(Job job) {  // NOLINT(performance-unnecessary-value-param): it owns the job.

@@ -160,6 +160,7 @@ MemoryGroup::MemoryGroup(std::string name, c10::Device device,
   if (MulticastDisabled()) terms.flags |= SYMM_GROUP_NO_MULTICAST;
   group_ =
       Team::OfAllRanks(name_, layout).Join(*domain_, c10::str(device.type(), "-memory"), terms);
+  if (device.is_cpu()) domain_->Block([&] { progress_ = Own(new Progress(*group_)); });
 }
 
 void MemoryGroup::SetTimeout(milliseconds timeout) {
@@ -186,6 +187,20 @@ void MemoryGroup::Launch(c10::function_ref<void(symm_stream_t)> launch) const {
   domain_->Run([&] { launch(CurrentHandle(device_)); });
 }
 
+// As in HostLane, a call that cannot block long is spared the way through another thread.
+void MemoryGroup::LaunchCollective(c10::function_ref<void(symm_stream_t)> launch) {
+  if (device_.is_cuda()) return Launch(launch);
+  RefuseIfInert();
+  const WithoutGil released;
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Progress> progress = progress_;
+  lock.unlock();
+  constexpr Progress::Kind kKind = Progress::kCollective;
+  if (progress == nullptr || !progress->StartsEverywhere(kKind, progress->Issue(kKind)))
+    return Launch(launch);
+  domain_->Run([&] { launch(nullptr); });
+}
+
 std::vector<Condition> MemoryGroup::Mark() {
   std::vector<Condition> marks{MarkGroup(group_)};
   const std::scoped_lock lock(mutex_);
@@ -207,6 +222,8 @@ void MemoryGroup::Close(bool /*orderly*/) {
   workspace_.Free();
   stand_in_.Free();
   ForgetWindows(*this);
+  const std::scoped_lock lock(mutex_);
+  progress_.reset();
 }
 
 DomainPtr FindDomain(const std::string& name) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "client/python/shim/options.h"
+#include "client/python/shim/progress.h"
 #include "client/python/shim/registry.h"
 #include "client/python/shim/team.h"
 #include "client/python/shim/workspace.h"
@@ -40,6 +41,8 @@ class MemoryGroup final : public Participant {
 
   // Calls launch(stream), for the current stream. On the CPU that runs the call to its end.
   void Launch(c10::function_ref<void(symm_stream_t)> launch) const;
+  // The same, for a call that every rank makes.
+  void LaunchCollective(c10::function_ref<void(symm_stream_t)> launch);
   // For the fused products.
   std::shared_ptr<const Gemm> ReserveWorkspace(uint64_t bytes) {
     return domain_->Run([&] { return workspace_.Reserve(*domain_, *group_, device_, bytes); });
@@ -64,8 +67,9 @@ class MemoryGroup final : public Participant {
   std::shared_ptr<const Group> group_;
   Workspace<Gemm> workspace_;
   Workspace<Window> stand_in_;
-  std::mutex mutex_;
-  std::optional<c10::Stream> side_stream_;  // Guarded by mutex_.
+  std::mutex mutex_;  // Guards the rest.
+  std::optional<c10::Stream> side_stream_;
+  std::shared_ptr<Progress> progress_;  // On the CPU.
 };
 
 // Of the process group of that name. Null if it has no use for symm yet.

@@ -21,7 +21,8 @@ class Operation {
   // Calls launch(group, input, stream).
   template <typename Launch>
   void Run(Launch launch) const {
-    group_->Launch([&](symm_stream_t stream) { launch(group_->get(), OperandOf(input_), stream); });
+    group_->LaunchCollective(
+        [&](symm_stream_t stream) { launch(group_->get(), OperandOf(input_), stream); });
   }
 
   // Room for the results.

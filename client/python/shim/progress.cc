@@ -1,6 +1,7 @@
 #include "client/python/shim/progress.h"
 
 #include <atomic>
+#include <thread>
 
 #include "client/python/shim/waiting.h"
 
@@ -32,8 +33,16 @@ uint64_t Progress::Issue(Kind kind) {
 
 void Progress::Start(Kind kind, uint64_t number) { own_->started[kind] = number; }
 
-bool Progress::AllHaveStarted(Kind kind, uint64_t number) const {
-  return std::ranges::all_of(slots_, [&](Slot* slot) { return slot->started[kind] >= number; });
+bool Progress::StartsEverywhere(Kind kind, uint64_t number) {
+  constexpr milliseconds kLongestSpin(2);
+  Start(kind, number);
+  const auto has_started = [&](Slot* slot) { return slot->started[kind] >= number; };
+  for (Stopwatch watch; !std::ranges::all_of(slots_, has_started);) {
+    const microseconds waited = watch.Elapsed();
+    if (waited >= kLongestSpin) return false;
+    if (waited >= microseconds(20)) std::this_thread::yield();
+  }
+  return true;
 }
 
 std::optional<int> Progress::FirstRank(const std::function<bool(const Slot&)>& matches) const {

@@ -25,7 +25,9 @@ class Progress {
   // Gives the call's number.
   uint64_t Issue(Kind kind);
   void Start(Kind kind, uint64_t number);
-  bool AllHaveStarted(Kind kind, uint64_t number) const;
+  // Starts it too. Returns whether every rank has within a short spin, so that it cannot block
+  // long.
+  bool StartsEverywhere(Kind kind, uint64_t number);
   // A rank whose main thread has made a collective in place of this rank's latest barrier.
   std::optional<int> RankThatSkippedBarrier() const;
   // A rank that has made a call which this one has not.
