@@ -51,6 +51,7 @@ inline constexpr const char* kSlurmProcesses = "SLURM_STEP_NUM_TASKS";
 inline constexpr const char* kPreload = "LD_PRELOAD";
 inline constexpr const char* kLibraryPath = "LD_LIBRARY_PATH";
 inline constexpr const char* kVllmNccl = "VLLM_NCCL_SO_PATH";
+inline constexpr const char* kTorchDumpWait = "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC";
 
 // Read by libnccl.
 inline constexpr const char* kNcclTrap = "SYMM_NCCL_TRAP";

@@ -24,6 +24,8 @@ inline constexpr uint32_t kBarrierChannels = abi::Board::kChannels;
 template <typename Scope>
 [[nodiscard]] SYMM_DEVICE bool Sync(Scope /*scope*/, const Group& group, uint32_t channel = 0) {
   using detail::Primitives;
+  if (channel >= kBarrierChannels)
+    return Scope::All(Scope::index() != 0 || detail::FailForMisuse(group));
   abi::Board* board = detail::BoardOf(group, group.rank);
   const uint64_t turn = Primitives::LoadRelaxed(&board->barriers[channel]) + 1;
   bool passed = Scope::All(!detail::HasFailed(group));

@@ -103,6 +103,15 @@ SYMM_DEVICE void Fail(const Group& group, const abi::Failure& failure) {
   Hold(*StatusOf(group));
 }
 
+// Gives false, for the caller to return.
+SYMM_DEVICE_COLD bool FailForMisuse(const Group& group) {
+  abi::Failure failure{};
+  failure.cause = abi::Cause::kMisuse;
+  failure.culprit = failure.reporter = group.rank;
+  Fail(group, failure);
+  return false;
+}
+
 }  // namespace detail
 }  // namespace symm::device
 

@@ -43,6 +43,8 @@ template <typename Scope, typename T>
 [[nodiscard]] SYMM_DEVICE bool WaitUntil(Scope /*scope*/, const Group& group, const T* word,
                                          Comparison comparison, detail::Value<T> value,
                                          int source = SYMM_ANY_RANK) {
+  if (source < SYMM_ANY_RANK || source >= group.size)
+    return Scope::All(Scope::index() != 0 || detail::FailForMisuse(group));
   const auto holds = [=] {
     const auto now = static_cast<T>(
         detail::Primitives::LoadAcquire(reinterpret_cast<const detail::Word<T>*>(word)));
@@ -78,8 +80,12 @@ namespace detail {
 // Turns `owner`'s slot for `source` from `from` to its opposite, waiting until it is `from`.
 SYMM_DEVICE bool Flip(const Window& window, uint32_t channel, int source, int owner, uint32_t from,
                       abi::Activity activity) {
-  uint32_t* slot = static_cast<uint32_t*>(window.pad) + (size_t{channel} * Size(window) + source);
   const int peer = owner == Rank(window) ? source : owner;
+  const size_t first = size_t{channel} * Size(window);
+  if (peer < 0 || peer >= Size(window) ||
+      first + Size(window) > window.pad_bytes / sizeof(uint32_t))
+    return FailForMisuse(window.group);
+  uint32_t* slot = static_cast<uint32_t*>(window.pad) + (first + source);
   return Await(window.group, AwaitingRank(activity, channel, peer),
                [&] { return AtomicCompareExchange(window, slot, from, 1 - from, owner) == from; });
 }

@@ -108,6 +108,14 @@ TEST_P(InKernels, AnAbortEndsAWait) {
       IsError(SYMM_ERROR_ABORTED, "rank 1 aborted"));
 }
 
+TEST_P(InKernels, AChannelOrARankThatDoesNotExistFailsTheGroup) {
+  for (const Scenario scenario : {Scenario::kBarrierOffTheChannels, Scenario::kSignalOffThePad,
+                                  Scenario::kWaitForNoSuchRank}) {
+    EXPECT_THAT(Stuck(scenario, 0, [](Team&) {}),
+                IsError(SYMM_ERROR_MISMATCH, "a kernel on rank 0 passed a rank, team, channel"));
+  }
+}
+
 TEST_P(InKernels, ADeadlineEndsAWaitAndFailsThePeersToo) {
   EXPECT_THAT(Stuck(Scenario::kBarrierAlone, 20'000'000,
                     [](Team& team) {

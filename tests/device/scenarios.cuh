@@ -29,6 +29,9 @@ enum class Scenario : uint8_t {
   kCollectives,
   kWaitForNobody,
   kSignalAfterFailure,
+  kBarrierOffTheChannels,
+  kSignalOffThePad,
+  kWaitForNoSuchRank,
   kBarrierAlone,
 };
 
@@ -63,6 +66,16 @@ class Player {
       case Scenario::kWaitForNobody:
         SYMM_CHECK(
             device::WaitUntil(Scope(), a_.group, In<uint64_t>(a_), device::Comparison::kEqual, 1));
+        return 0;
+      case Scenario::kBarrierOffTheChannels:
+        SYMM_CHECK(device::Barrier(Scope(), a_.group, device::kBarrierChannels));
+        return 0;
+      case Scenario::kSignalOffThePad:
+        SYMM_CHECK(device::SignalBarrier(Scope(), a_, device::Channels(a_)));
+        return 0;
+      case Scenario::kWaitForNoSuchRank:
+        SYMM_CHECK(
+            device::WaitUntil(Scope(), a_.group, In<int>(a_), device::Comparison::kEqual, 0, 99));
         return 0;
       case Scenario::kSignalAfterFailure:
         SYMM_CHECK(!Meet());

@@ -104,23 +104,27 @@ INSTANTIATE_TEST_SUITE_P(On, FailureMatrix,
                                            Setting{"GpuNccl", true, 0, false}),
                          [](const auto& each) { return each.param.name; });
 
+void ExpectToStop(const Cell& cell) {
+  SCOPED_TRACE(cell.name);
+  Child& reader = *cell.ranks[0];
+  EXPECT_EQ(reader.Wait(), 1);
+  const std::chrono::duration<double> now = std::chrono::steady_clock::now().time_since_epoch();
+  std::cout << cell.name << ": stopped within " << now.count() - TimeOf("fault", *cell.ranks[1])
+            << " s of the fault\n"
+            << std::flush;
+  EXPECT_EQ(reader.output(), "sum 2\nsum 2\nsum 2\nready\n");
+  EXPECT_THAT(reader.errors(), ContainsRegex(cell.fault.cause));
+}
+
 TEST_P(FailureMatrix, AProgramThatOnlyReadsGetsNoWrongSumAndStopsWithTheCause) {
   std::vector<Cell> cells;
   for (const FaultKind& fault : kFaults) {
-    for (const std::string& mode : Modes()) cells.push_back(Start(fault, mode, "reads", 2));
+    for (const std::string& mode : Modes()) Go(cells.emplace_back(Start(fault, mode, "reads", 2)));
+    // One GPU ends only a few contexts at a time promptly.
+    if (GetParam().device >= 0 && !GetParam().simulated)
+      std::ranges::for_each(std::exchange(cells, {}), ExpectToStop);
   }
-  std::ranges::stable_partition(cells, [](const Cell& cell) { return cell.name[0] != 'l'; });
-  std::ranges::for_each(cells, Go);
-  for (const Cell& cell : cells) {
-    SCOPED_TRACE(cell.name);
-    Child& reader = *cell.ranks[0];
-    EXPECT_EQ(reader.Wait(), 1);
-    const std::chrono::duration<double> now = std::chrono::steady_clock::now().time_since_epoch();
-    std::cout << cell.name << ": stopped within " << now.count() - TimeOf("fault", *cell.ranks[1])
-              << " s of the fault\n";
-    EXPECT_EQ(reader.output(), "sum 2\nsum 2\nsum 2\nready\n");
-    EXPECT_THAT(reader.errors(), ContainsRegex(cell.fault.cause));
-  }
+  std::ranges::for_each(cells, ExpectToStop);
 }
 
 TEST_P(FailureMatrix, AProgramThatChecksKeepsItsContextAndRegroups) {

@@ -126,6 +126,9 @@ absl::Status PreloadNccl(Command& command) {
   command.environment[env::kPreload] =
       (others.has_value() ? *others + ":" : "") + (by_name ? "libnccl.so.2" : library);
   command.environment[env::kVllmNccl] = library;
+  // PyTorch's watchdog sleeps four times this long, a minute by default, before it ends a process
+  // whose collective has failed. The time is for the ranks to dump their flight recorders.
+  command.environment[env::kTorchDumpWait] = env::Get(env::kTorchDumpWait).value_or("1000");
   return absl::OkStatus();
 }
 

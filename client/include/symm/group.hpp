@@ -157,9 +157,10 @@ class Group {
   // failure of a call that the program has not heard of, as symm_group_leave does.
   symm_result_t LeaveWithin(std::chrono::milliseconds grace) const {
     std::promise<void> left;
-    const auto timer = std::async(std::launch::async, [&, done = left.get_future()] {
-      if (done.wait_for(grace) == std::future_status::timeout) symm_group_abort(get());
-    });
+    [[maybe_unused]] const auto timer =
+        std::async(std::launch::async, [&, done = left.get_future()] {
+          if (done.wait_for(grace) == std::future_status::timeout) symm_group_abort(get());
+        });
     const symm_result_t result = symm_group_leave(get());
     left.set_value();
     return detail::IsCallFailure(result) ? result : SYMM_OK;

@@ -1,8 +1,8 @@
 /* symm: symmetric memory and collectives for the processes of a GPU job. This is the C ABI.
  *
  * Errors.   A function returns SYMM_OK or an error, whose text symm_last_error() gives. After
- *           SYMM_ERROR_INVALID_ARGUMENT nothing has changed. The library never exits, prints or
- *           installs a signal handler.
+ *           SYMM_ERROR_INVALID_ARGUMENT nothing has changed. The library never exits or installs
+ *           a signal handler, and prints only a failure that the program has not asked about.
  * Threads.  Every function may be called from any thread. Every rank must issue a group's
  *           collectives in the same order, and likewise its rendezvous.
  * Set-up.   Joining, allocating, rendezvous and leaving call the CUDA driver in ways that may wait

@@ -132,11 +132,12 @@ absl::Status Explain(const abi::Failure& failure) {
     case abi::Cause::kBadEntry:
       return BadEntry(failure, step);
     case abi::Cause::kMisuse:
-      return Error(absl::StatusCode::kFailedPrecondition,
-                   "a kernel on rank %d passed a rank, team or operation that does not exist, or "
-                   "memory that is not symmetric where it must be: allocate it as symmetric "
-                   "memory, make its rendezvous, and stay within it",
-                   failure.culprit);
+      return Error(
+          absl::StatusCode::kFailedPrecondition,
+          "a kernel on rank %d passed a rank, team, channel or operation that does not exist, or "
+          "memory that is not symmetric where it must be: allocate it as symmetric "
+          "memory, make its rendezvous, and stay within it",
+          failure.culprit);
     default:
       return absl::InternalError("the status page has been overwritten");
   }
