@@ -127,8 +127,14 @@ struct Primitives {
     return nanoseconds;
   }
   SYMM_DEVICE static void Pause(uint64_t /*polls*/) { asm volatile("nanosleep.u32 100;"); }
-  // The fence lets the report reach the status page first.
-  SYMM_DEVICE static void Trap() { asm volatile("fence.acq_rel.sys; trap;" : : : "memory"); }
+  // It ends the context by a store to address 0. When processes that share a GPU run `trap` at the
+  // same time, driver 580 never tells one of them. The first fence lets the report land.
+  SYMM_DEVICE static void Trap() {
+    asm volatile("fence.acq_rel.sys; st.relaxed.sys.global.u32 [%0], 0; fence.acq_rel.sys;"
+                 :
+                 : "l"(uint64_t{0})
+                 : "memory");
+  }
 #else
   static constexpr uint32_t kEagerPolls = 64;
   static constexpr int kCheckIntervalLog2 = 18;

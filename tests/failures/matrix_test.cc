@@ -119,11 +119,11 @@ void ExpectToStop(const Cell& cell) {
 TEST_P(FailureMatrix, AProgramThatOnlyReadsGetsNoWrongSumAndStopsWithTheCause) {
   std::vector<Cell> cells;
   for (const FaultKind& fault : kFaults) {
-    for (const std::string& mode : Modes()) Go(cells.emplace_back(Start(fault, mode, "reads", 2)));
-    // One GPU ends only a few contexts at a time promptly.
-    if (GetParam().device >= 0 && !GetParam().simulated)
-      std::ranges::for_each(std::exchange(cells, {}), ExpectToStop);
+    for (const std::string& mode : Modes()) cells.push_back(Start(fault, mode, "reads", 2));
   }
+  // They stop in this order.
+  std::ranges::stable_partition(cells, [](const Cell& cell) { return cell.name[0] != 'l'; });
+  std::ranges::for_each(cells, Go);
   std::ranges::for_each(cells, ExpectToStop);
 }
 

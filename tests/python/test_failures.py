@@ -35,10 +35,7 @@ def test_no_program_sees_a_failed_calls_output(api, device, shim, tmp_path):
     # PyTorch has no blocking check for NCCL. tests/failures has NCCL's own.
     checkers = [] if api == "nccl" else jobs_of(api, device, "checks")
     deaths = [job for job in checkers if job.startswith("dies")]
-    # One GPU ends only a few contexts at a time promptly.
-    at_once = 3 if device == "cuda" else len(readers)
-    batches = ["+".join(readers[at : at + at_once]) for at in range(0, len(readers), at_once)]
-    batches += [*deaths, "+".join(checkers[len(deaths) :])]
+    batches = ["+".join(readers), *deaths, "+".join(checkers[len(deaths) :])]
     script = Path(__file__).with_name("failing_ranks.py")
     command = [sys.executable, script, api, device, tmp_path, *filter(None, batches)]
     if api == "nccl":

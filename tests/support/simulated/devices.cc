@@ -101,7 +101,7 @@ const char* NameOf(CUresult result) {
     SYMM_NAME(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED)
     SYMM_NAME(CUDA_ERROR_INVALID_HANDLE)
     SYMM_NAME(CUDA_ERROR_ILLEGAL_STATE)
-    SYMM_NAME(CUDA_ERROR_LAUNCH_FAILED)
+    SYMM_NAME(CUDA_ERROR_ILLEGAL_ADDRESS)
     SYMM_NAME(CUDA_ERROR_NOT_FOUND)
     SYMM_NAME(CUDA_ERROR_NOT_PERMITTED)
     SYMM_NAME(CUDA_ERROR_NOT_SUPPORTED)
@@ -140,7 +140,7 @@ int CurrentGpu() {
   return stack.depth == 0 ? -1 : static_cast<int>(stack.entries[stack.depth - 1] - contexts.data());
 }
 
-void EndContext(int gpu) { contexts[gpu].state = CUDA_ERROR_LAUNCH_FAILED; }
+void EndContext(int gpu) { contexts[gpu].state = CUDA_ERROR_ILLEGAL_ADDRESS; }
 CUresult ContextState(int gpu) { return contexts[gpu].state; }
 
 uint64_t ContextId(int gpu) { return contexts[gpu].id; }

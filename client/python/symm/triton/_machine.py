@@ -143,7 +143,10 @@ else:
 
     @triton.jit
     def trap() -> None:
-        _run("fence.acq_rel.sys; trap;")
+        """By a store to address 0, for the reason that <symm/device/primitives.cuh> gives."""
+        fence()
+        _write(_STORE, tl.cast(0, tl.int64), 0)
+        fence()
 
 
 @triton.jit
