@@ -69,6 +69,6 @@ endif()
 if(SYMM_BUILD_PYTHON)
   add_test(NAME Python COMMAND ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(Python PROPERTIES TIMEOUT 1800 COST 1000 ENVIRONMENT
+  set_tests_properties(Python PROPERTIES TIMEOUT 1800 COST 1000 PROCESSORS 2 ENVIRONMENT
     "PYTHONPATH=${PROJECT_BINARY_DIR}/python;SYMM_CACHE_DIR=${PROJECT_BINARY_DIR}/python-cache")
 endif()
