@@ -34,7 +34,7 @@ class NcclRank final : public ScenarioRank {
     Sum(count, me_.stream);
   }
   float Read() override { return test::Read<float>(data_, 1, me_.stream)[0]; }
-  void ShortenTimeout() override {}  // Only the environment can.
+  void SetTimeout(std::chrono::milliseconds /*timeout*/) override {}  // Only the environment can.
   // As NCCL's manual has it.
   void Check() override {
     test::Check(Cuda().cuEventRecord(issued_, me_.stream));

@@ -49,7 +49,7 @@ class NativeRank final : public ScenarioRank {
     Must(SYMM_CU(Cuda(), cuStreamSynchronize, stream));
     return sum;
   }
-  void ShortenTimeout() override { group_.SetTimeout(std::chrono::milliseconds(500)); }
+  void SetTimeout(std::chrono::milliseconds timeout) override { group_.SetTimeout(timeout); }
   void Check() override { group_.Synchronize(main_.get()); }
   void Regroup() override {
     group_.SetTimeout(std::chrono::minutes(1));

@@ -2,6 +2,7 @@
 
 #include <list>
 #include <optional>
+#include <symm/device.cuh>
 #include <thread>
 
 #include "tests/client/fixture.h"
@@ -37,7 +38,9 @@ class Holds : public DeviceTest {
     Open();
     ASSERT_TRUE(Eventually([&] { return doomed.group.HasFailed(); }));
   }
-  void Shut() { WaitUntil(InPad(gate_, 0), Comparison::kGreater, opened_, 0, on()); }
+  void Shut(int later = 0) {
+    WaitUntil(InPad(gate_, 0), Comparison::kGreater, opened_ + later, 0, on());
+  }
   void Open() { Signal(InPad(gate_, 0), ++opened_, SignalOp::kSet, other_->get()); }
 
   void ExpectHeld() const {
@@ -127,6 +130,43 @@ TEST_P(Holds, OneSynchronizeReportsEveryGroupOnItsStream) {
   });
   EXPECT_THAT(Said([&] { second.group.Synchronize(on()); }),
               ::testing::AllOf(kLeft(), HasSubstr("\"first\""), HasSubstr("\"second\"")));
+}
+
+TEST_P(Holds, LeavingReportsAnotherGroupThatIsInTheWay) {
+  Group healthy = client_.Join(Options(1, "healthy"));
+  const Doomed doomed = Doom();
+  Fail(doomed, [&] {
+    doomed.group.Barrier(on());
+    healthy.Barrier(on());
+  });
+  EXPECT_THAT(Said([&] { healthy.Leave(); }), kLeft());
+}
+
+TEST_P(Holds, ASynchronizeMayOutlastTheTimeToAsk) {
+  const Doomed doomed = Doom();
+  Fail(doomed, [&] {
+    doomed.group.Barrier(on());
+    Shut(1);
+    doomed.group.Barrier(on());
+  });
+  const std::jthread later([&] {
+    std::this_thread::sleep_for(std::chrono::seconds(6));
+    Open();
+  });
+  ::testing::internal::CaptureStderr();
+  EXPECT_THAT(Said([&] { doomed.group.Synchronize(on()); }), kLeft());
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(), Not(HasSubstr("has not checked")));
+  EXPECT_EQ(Said(symm_stream_synchronize(device(), on())), "SYMM_OK");
+}
+
+using HostHolds = HostTest;
+
+TEST_F(HostHolds, AKernelThatNobodyChecksThrowsAndTheNextGenerationHoldsAgain) {
+  std::vector<Group> groups = JoinAll(client_, Options(2));
+  const std::vector<Window> windows = ShareAll(client_, groups, 64);
+  groups[1].Leave();
+  EXPECT_THROW(std::ignore = device::WaitSignal(DeviceHandle(windows[0]), 0, 1), device::Trapped);
+  EXPECT_EQ(groups[0].Shrink().info().flags, 0U);
 }
 
 TEST_P(Holds, AGroupMayContinueOnFailure) {

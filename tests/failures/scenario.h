@@ -25,7 +25,7 @@ class ScenarioRank {
   virtual void Step() = 0;
   virtual void Reduce(size_t count) = 0;
   virtual float Read() = 0;
-  virtual void ShortenTimeout() = 0;
+  virtual void SetTimeout(std::chrono::milliseconds timeout) = 0;
   // Waits for the step, and throws its failure.
   virtual void Check() = 0;
   // Without the faulty rank.
@@ -54,7 +54,9 @@ inline void PlayFailure(ScenarioRank& self, int rank, const std::string& fault, 
   };
   for (int step = 0; step < 200; ++step) {
     if (step == 3) await("ready");
-    if (step == 3 && fault == "late") self.ShortenTimeout();
+    // Those that check have a third rank, which must not be late too.
+    if (step == 3 && fault == "late")
+      self.SetTimeout(std::chrono::milliseconds(checks ? 4000 : 500));
     try {
       if (step == 3 && rank == kFaultyRank) {
         GoWrong(self, fault);

@@ -52,8 +52,8 @@ class Core:
     def disagree(self, x):
         self.reduce(x[1:])
 
-    def shorten_timeout(self):
-        self.group.set_timeout(0.5)
+    def set_timeout(self, seconds):
+        self.group.set_timeout(seconds)
 
     def check(self):
         self.group.synchronize()
@@ -97,9 +97,9 @@ class ProcessGroup:
     def disagree(self, x):
         self.reduce(x[1:])
 
-    def shorten_timeout(self):
+    def set_timeout(self, seconds):
         if API == "symm":
-            dist.distributed_c10d._set_pg_timeout(timedelta(seconds=0.5))
+            dist.distributed_c10d._set_pg_timeout(timedelta(seconds=seconds))
 
     def check(self):
         symm.torch.synchronize()
@@ -133,7 +133,8 @@ def play(job, rank, size):
         if number == 3:
             meet(job, "ready", rank, range(size))
             if fault == "late":
-                api.shorten_timeout()
+                # Those that check have a third rank, which must not be late too.
+                api.set_timeout(4 if role == "checks" else 0.5)
         if number == 3 and rank == 1:
             print("fault at", time.monotonic(), flush=True)
             if fault == "dies":

@@ -53,8 +53,8 @@ class Queue {
   // What a refused launch returns.
   static absl::Status Closed() { return Invalid("this rank has left the group"); }
 
-  // Whether the latest launch was on a stream with this handle. It never blocks.
-  bool LastUsed(StreamHandle stream) const { return last_stream_ == stream; }
+  // Of the latest launch. It never blocks.
+  StreamHandle last_stream() const { return last_stream_; }
 
  protected:
   void NoteUsed(StreamHandle stream) { last_stream_.store(stream, std::memory_order_relaxed); }

@@ -76,7 +76,10 @@ absl::StatusOr<std::shared_ptr<Member>> Member::Regroup(Regrouping how,
       Annotate(status, (shrinks ? "shrink group " : "replace ranks of group ") + Quote(name_)));
   // What this rank still has queued could write to a buffer after the next generation has shared
   // it.
-  queue_->Close();
+  if (absl::Status in_the_way = CloseQueue(); !in_the_way.ok()) {
+    next->Leave().IgnoreError();
+    return in_the_way;
+  }
   seat_.holdings().Update([&](Holdings::Contents&) {
     for (int rank = 0; rank < seat_.size; ++rank) {
       if (std::ranges::count(next->previous_ranks_, rank) == 0)

@@ -48,6 +48,8 @@ class FailureReporter {
 
   // Whether a call has failed, and the program does not know.
   bool Unreported() const;
+  // The same, and no thread is waiting to be told.
+  bool HoldsUnreported() const { return Unreported() && abi::LoadWord(page().release) == 0; }
   // The failure, without counting as a report.
   Verdict Peek();
 

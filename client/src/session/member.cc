@@ -24,7 +24,7 @@ JoinOptions Member::options() const {
   JoinOptions now = options_;
   now.timeout_ms = timeout_ms();
   now.pad_bytes = pad_bytes_;
-  now.trap_on_failure = abi::LoadWord(page().trap) != 0;
+  now.trap_on_failure = traps_;
   return now;
 }
 
@@ -94,6 +94,14 @@ absl::Status Member::ShareScratch(const v1::JoinReply& joined, uint64_t timeout_
   return absl::OkStatus();
 }
 
+absl::Status Member::CloseQueue() const {
+  const auto close = [&] {
+    queue_->Close();
+    return absl::OkStatus();
+  };
+  return queue_->Idle() ? close() : WaitAndReport(*seat_.device, queue_->last_stream(), close);
+}
+
 absl::Status Member::Leave() {
   if (leaving_.exchange(true)) return Queue::Closed();
   Janitor& janitor = seat_.session->janitor();
@@ -102,12 +110,13 @@ absl::Status Member::Leave() {
     seat_.membership->leaving = true;
     keeps_windows = !seat_.membership->in_use.empty();
   });
+  absl::Status failure;
   {
     const FailureReporter::Listener listener(*reporter_);
-    if (queue_ != nullptr) queue_->Close();
+    if (queue_ != nullptr) failure = CloseQueue();
     janitor.Drain(*seat_.membership);
   }
-  absl::Status failure = reporter_->ReportIfNew();
+  failure.Update(reporter_->ReportIfNew());
   reporter_->Release();
   // Leaving may release every window, and the owner of registered memory may then free it.
   if (!janitor.paused() || janitor.OwesDrops()) janitor.Sweep();

@@ -50,7 +50,10 @@ class Member {
   absl::Status Abort();
   // kNoDeadline leaves set-up the longest timeout that there is.
   void SetTimeout(uint64_t timeout_ms);
-  void SetTrap(bool trap) { abi::StoreWord(page().trap, trap ? 1 : 0); }
+  void SetTrap(bool trap) {
+    traps_ = trap;
+    abi::StoreWord(page().trap, trap ? 1 : 0);
+  }
   // An error from these counts as reported to the program.
   Verdict Check() { return reporter_->Report(); }
   Verdict CheckRanks() { return reporter_->ReportRanks(); }
@@ -106,6 +109,9 @@ class Member {
   absl::StatusOr<std::shared_ptr<const GuardedFd>> Apply(v1::JoinRequest& request);
   void Record(const v1::JoinReply& joined, std::shared_ptr<const GuardedFd> page_fd,
               Holdings::Contents& held);
+  // Refuses new calls and waits for the rest. Gives the new failures of groups that were in the
+  // way.
+  absl::Status CloseQueue() const;
   absl::Status TakeSeat(uint64_t timeout_ms);
   OfferedBuffer PrepareDevice(const v1::JoinReply& joined);
   absl::Status ShareScratch(const v1::JoinReply& joined, uint64_t timeout_ms);
@@ -131,6 +137,7 @@ class Member {
   std::shared_ptr<const void> watch_;
 
   std::atomic<bool> leaving_{false};
+  std::atomic<bool> traps_{false};  // As the caller asked: the watchdog sets the page's word too.
   std::atomic<uint64_t> pad_bytes_{options_.pad_bytes};
   std::atomic<abi::DataType> weights_type_{abi::DataType::kNone};
   mutable std::mutex mutex_;  // Guards the rest.

@@ -8,13 +8,14 @@
 
 namespace symm::client {
 
-absl::Status SynchronizeAndReport(const Device& device, StreamHandle stream,
-                                  const std::shared_ptr<FailureReporter>& member) {
+absl::Status WaitAndReport(const Device& device, StreamHandle stream,
+                           absl::FunctionRef<absl::Status()> wait,
+                           const std::shared_ptr<FailureReporter>& member) {
   const auto others = Watchdog::Get().ReportersOn(device, stream);
   std::list<FailureReporter::Listener> listeners;
   if (member != nullptr) listeners.emplace_back(*member);
   for (const auto& other : others) listeners.emplace_back(*other);
-  absl::Status drained = device.executor->Synchronize(stream);
+  absl::Status drained = wait();
   listeners.clear();
 
   absl::Status failures = member != nullptr ? member->Report().status : absl::OkStatus();

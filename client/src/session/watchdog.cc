@@ -42,7 +42,8 @@ std::vector<std::shared_ptr<FailureReporter>> Watchdog::ReportersOn(const Device
   const std::scoped_lock lock(mutex_);
   std::vector<std::shared_ptr<FailureReporter>> found;
   for (const Entry& entry : entries_) {
-    if (&entry.device == &device && entry.queue.LastUsed(stream)) found.push_back(entry.reporter);
+    if (&entry.device == &device && entry.queue.last_stream() == stream)
+      found.push_back(entry.reporter);
   }
   return found;
 }
@@ -55,7 +56,7 @@ void Watchdog::Work() {
     added_.wait(lock, [&] { return !entries_.empty(); });
     for (Entry& entry : entries_) {
       ++std::atomic_ref(entry.reporter->page().heartbeat);
-      if (entry.reporter->Unreported() && ++entry.unreported_beats == kTimeToAsk / kBeat)
+      if (entry.reporter->HoldsUnreported() && ++entry.unreported_beats == kTimeToAsk / kBeat)
         Stop(entry);
     }
   }
