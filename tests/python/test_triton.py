@@ -77,7 +77,8 @@ def test_comparisons(me):
     holds = {0: [5], 1: [4, 6], 2: [4, -1], 3: [5, 6], 4: [6], 5: [4, 5]}
     word, verdict = torch.tensor([5, 0], dtype=torch.int32, device=me.device).split(1)
     for comparison, value in ((each, value) for each in holds for value in (-1, 4, 5, 6)):
-        with symm.Client().join(f"compare-{me.rank}", 0, 1, me.device) as group:
+        name = f"compare-{me.rank}"
+        with symm.Client().join(name, 0, 1, me.device, continue_on_failure=True) as group:
             window = group.allocate(8)
             group.set_timeout(0.002)
             compare[(1,)](st.tables(window).group, word, comparison, value, -1, verdict)
