@@ -38,7 +38,7 @@ function(symm_tune_for_launches target)
   endif()
 endfunction()
 
-# For code whose speed nobody waits for. It compiles in about half the time.
+# For code off the path of a launch, which then compiles faster.
 function(symm_optimise_lightly)
   foreach(target IN LISTS ARGN)
     if(CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT SYMM_SANITIZE)

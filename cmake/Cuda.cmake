@@ -41,7 +41,8 @@ function(symm_embed_kernels target symbol source)
     return()
   endif()
 
-  set(flags -std=c++20 -O3 -fmad=false --expt-relaxed-constexpr -ccbin ${CMAKE_CXX_COMPILER})
+  # Most of the build waits for this, so it takes every core that its architectures can use.
+  set(flags --threads 0 -std=c++20 -O3 -fmad=false --expt-relaxed-constexpr -ccbin ${CMAKE_CXX_COMPILER})
   foreach(architecture IN LISTS SYMM_CUDA_ARCHITECTURES)
     list(APPEND flags -gencode arch=compute_${architecture},code=sm_${architecture})
     set(last ${architecture})

@@ -29,3 +29,6 @@ symm_library(symm_daemon_rpc
 
 include(cluster/targets.cmake)
 include(service/targets.cmake)
+
+get_directory_property(targets BUILDSYSTEM_TARGETS)
+symm_optimise_lightly(${targets})

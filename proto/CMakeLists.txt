@@ -30,6 +30,6 @@ target_link_libraries(symm_cluster_messages PUBLIC symm_messages)
 
 add_library(symm_service STATIC ${stem}/daemon.pb.cc ${stem}/daemon.grpc.pb.cc)
 target_link_libraries(symm_service PUBLIC symm_messages PkgConfig::GRPC)
-symm_optimise_lightly(symm_service)
+symm_optimise_lightly(symm_cluster_messages symm_messages symm_service)
 
 symm_library(symm_proto SOURCES rules.cc USES symm_abi symm_messages symm_platform)

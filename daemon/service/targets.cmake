@@ -11,4 +11,3 @@ target_include_directories(symm_daemon_service SYSTEM PRIVATE ${SYMM_SYSTEMD_INC
 
 add_executable(symmd main.cc)
 target_link_libraries(symmd PRIVATE symm_daemon_service CLI11::CLI11 symm_warnings)
-symm_optimise_lightly(symm_daemon_service symm_etcd_api symmd)

@@ -39,7 +39,7 @@ Backend::Backend(const Layout& layout, const Options& options, std::shared_ptr<R
   init();
 }
 
-Backend::~Backend() { Discard(domain()); }
+Backend::~Backend() { DiscardUnlessHeld(domain()); }
 
 // Only the new group's ranks take part. torch asks once for each type of device.
 c10::intrusive_ptr<c10d::Backend> Backend::split(

@@ -59,6 +59,10 @@ void Synchronize(const DomainPtr& domain) {
   RefuseIfInert();
   const Participants participants = ParticipantsOf(domain);
   Backlog backlog(participants);
+  // It stands in for torch.cuda.synchronize, also in a group that has yet to use a GPU.
+  const auto on_gpu = [](const auto& participant) { return participant->gpu().has_value(); };
+  if (const auto gpu = GpuInUse(); gpu.has_value() && std::ranges::none_of(participants, on_gpu))
+    backlog.Add(MarkStream(CurrentStream(*gpu)));
   AwaitWork(*domain, "its calls", {}, [&] {
     RaiseUnheard();
     return backlog.Ended();

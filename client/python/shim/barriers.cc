@@ -1,6 +1,5 @@
 #include "client/python/shim/barriers.h"
 
-#include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "client/python/shim/backlog.h"
@@ -58,11 +57,9 @@ Barriers::Passage Barriers::Pass(std::optional<c10::Device> device, milliseconds
 Progress::Gpu Barriers::GpuFor(std::optional<c10::Device> named) const {
   if (const auto used = parts_.gpu_lanes->device()) return {used->index(), /*certain=*/true};
   if (named.has_value()) return {named->index(), /*certain=*/true};
-  if (!CudaInUse()) return {};
-  const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
-  const c10::DeviceIndex current = cuda.getDevice().index();
-  if (!at::detail::getCUDAHooks().hasPrimaryContext(current)) return {};
-  return {current, /*certain=*/cuda.deviceCount() == 1};
+  const std::optional<c10::Device> current = GpuInUse();
+  if (!current.has_value()) return {};
+  return {current->index(), /*certain=*/c10::impl::VirtualGuardImpl(c10::kCUDA).deviceCount() == 1};
 }
 
 // A pair's lane may hold a receive that is sent only after the barrier.

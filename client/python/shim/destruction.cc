@@ -28,6 +28,7 @@ void AbortProcessGroup(const DomainPtr& domain) {
   domain->Abort();
   if (CalledFrom("_abort_process_group")) return aborted_domains.push_back(domain);
   Discard(domain);
+  RaiseUnheard();
 }
 
 void FinishDestroying(bool aborted) {

@@ -1,5 +1,6 @@
 #include "client/python/shim/streams.h"
 
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/ScopeExit.h>
 #include <dlfcn.h>
@@ -14,6 +15,13 @@ Function* DriverFunction(const char* name) {
 }
 
 }  // namespace
+
+std::optional<c10::Device> GpuInUse() {
+  if (!CudaInUse()) return std::nullopt;
+  const c10::Device current = c10::impl::VirtualGuardImpl(c10::kCUDA).getDevice();
+  if (!at::detail::getCUDAHooks().hasPrimaryContext(current.index())) return std::nullopt;
+  return current;
+}
 
 c10::Stream CurrentStream(c10::Device device) {
   return c10::impl::VirtualGuardImpl(device.type()).getStream(device);

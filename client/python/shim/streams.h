@@ -8,6 +8,8 @@
 
 namespace symm::shim {
 
+// This thread's current GPU, if the process has used it. Asking starts no context.
+std::optional<c10::Device> GpuInUse();
 c10::Stream CurrentStream(c10::Device device);
 // Null on the CPU, where calls run before they return.
 symm_stream_t CurrentHandle(c10::Device device);

@@ -67,6 +67,10 @@ class Closing {
     cancelled_at_ = watch_.Elapsed();
   }
 
+  void Postpone() const {
+    for (const auto& participant : participants_) Register(domain_, participant);
+  }
+
   bool stuck() { return !backlog_.Ended(); }
 
   void Finish(bool orderly) {
@@ -128,6 +132,19 @@ void Discard(const DomainPtr& domain) {
   const WithoutGil released;
   Closing closing(domain, kGrace, /*delivers=*/false);
   PollUninterrupted([&] { return closing.Advance(); });
+  closing.Finish(/*orderly=*/false);
+}
+
+void DiscardUnlessHeld(const DomainPtr& domain) {
+  if (Inert()) return;
+  const WithoutGil released;
+  Closing closing(domain, kGrace, /*delivers=*/false);
+  bool held = false;
+  PollUninterrupted([&] {
+    held = std::ranges::any_of(RegisteredDomains(), &FailureDomain::IsHeld);
+    return held || closing.Advance();
+  });
+  if (held) return closing.Postpone();
   closing.Finish(/*orderly=*/false);
 }
 

@@ -11,8 +11,11 @@ inline constexpr milliseconds kGrace(5000);
 
 // For destroy_process_group. Ctrl-C cuts the wait short.
 void ShutDown(const DomainPtr& domain, milliseconds timeout);
-// For a process group that has been aborted or dropped.
+// For a process group that has been aborted. The caller must call RaiseUnheard afterwards.
 void Discard(const DomainPtr& domain);
+// For one that has been dropped, where nothing can be raised. If any failed call holds a stream,
+// the group stays until the exit, since closing it would release that stream.
+void DiscardUnlessHeld(const DomainPtr& domain);
 // For Python's atexit. Unless the program has `crashed`, messages get their whole timeout. What is
 // unheard is printed, and turns an exit status of 0 into 1.
 void CloseAtExit(bool crashed);
