@@ -144,9 +144,11 @@ def play(job, rank, size):
             api.disagree(x)
             time.sleep(600)
         try:
-            step(x.fill_(1))
-            if role == "checks":
-                api.check()
+            try:
+                step(x.fill_(1))
+            finally:  # Triton's interpreter runs a kernel on this thread, and so raises first.
+                if role == "checks":
+                    api.check()
         except RuntimeError as error:
             if role != "checks":
                 raise
