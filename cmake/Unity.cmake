@@ -13,7 +13,7 @@ function(symm_unify_target target)
   endif()
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   # g++ takes an included source for a header, which could be in several units.
-  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
   foreach(source IN LISTS sources)
     file(REAL_PATH ${source} path BASE_DIRECTORY ${folder})
     cmake_path(GET path PARENT_PATH parent)
