@@ -1,7 +1,7 @@
 // What holds a stream after a failure, and what releases it.
 
 #include <list>
-#include <optional>
+#include <memory>
 #include <symm/device.cuh>
 #include <thread>
 
@@ -56,15 +56,15 @@ class Holds : public DeviceTest {
   void SetUp() override {
     DeviceTest::SetUp();
     if (IsSkipped()) return;
-    stream_.emplace(device());
-    other_.emplace(device());
+    stream_ = std::make_unique<Stream>(device());
+    other_ = std::make_unique<Stream>(device());
     gatekeeper_ = client_.Join(Options(1, "gate"));
     gate_ = gatekeeper_.Allocate(8);
   }
 
  private:
-  std::optional<Stream> stream_;
-  std::optional<Stream> other_;
+  std::unique_ptr<Stream> stream_;
+  std::unique_ptr<Stream> other_;
   Group gatekeeper_{nullptr};
   Window gate_{nullptr};
   uint64_t opened_ = 0;

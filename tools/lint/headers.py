@@ -9,7 +9,9 @@ from project import ROOT, check_all, files, run, units
 
 # Most of the time would go into these. A header is given the first that it includes, precompiled.
 PRECOMPILED = [
+    "client/python/shim/options.h",
     "client/python/shim/work.h",
+    "client/python/shim/failure_domain.h",
     "client/python/shim/process.h",
     "client/src/session/connection.h",
     "proto/rules.h",
