@@ -29,6 +29,10 @@ if(SYMM_SANITIZE)
   add_compile_options(-fsanitize=${SYMM_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${SYMM_SANITIZE})
 endif()
+if(SYMM_SANITIZE STREQUAL "thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # g++ warns that TSan ignores fences. That can only add reports, and the one in a hold guards no data.
+  add_compile_options(-Wno-tsan)
+endif()
 
 # For code on the path of every launch. GCC fills and copies structs of a few hundred bytes with
 # `rep` instructions, which take longer to start than vector moves take to finish.
