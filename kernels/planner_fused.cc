@@ -80,8 +80,7 @@ Launch OnWindowsIfItCan(const Launch& general, abi::DataType type) {
                               ? Routine::kWindowPairNorm
                               : Routine::kWindowTwoShotNorm;
   const size_t kernel = FindKernel(routine, type, args.size);
-  if (kKernels[kernel].routine != routine || !args.on_windows || !args.holds_rows() ||
-      args.segments > 1)
+  if (kernel == kNoKernel || !args.on_windows || !args.holds_rows() || args.segments > 1)
     return general;
   return {kernel, general.blocks, kMaxThreads, kWith<WideNormArguments>, WideNormArguments{args}};
 }
