@@ -1,6 +1,7 @@
 """Running a test's body on several ranks."""
 
 import contextlib
+import ctypes
 import functools
 import inspect
 import multiprocessing
@@ -14,12 +15,16 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from importlib import import_module
+from multiprocessing import forkserver
 from pathlib import Path
 from types import SimpleNamespace
+
+import pytest
 
 import symm
 
 PATIENCE = 240
+PRELOADED = ["pytest", "torch._inductor.compile_fx", "torch.distributed.fsdp"]
 
 
 @functools.cache
@@ -27,18 +32,47 @@ def has_gpu():
     return symm.gpu_count() > 0
 
 
-def _serve(rank, size, device, store, backend, options, environment, pipe):
+def _settings(device):
+    """torch and Triton read these as they are imported."""
+    return {
+        "OMP_NUM_THREADS": "1",
+        "TRITON_INTERPRET": str(int(device == "cpu")),
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        # These spare the compiler a minute of probing the CPU.
+        "ATEN_CPU_CAPABILITY": "default",
+        "TORCHINDUCTOR_VEC_ISA_OK": "1",
+    }
+
+
+@functools.cache
+def _context():
+    """Importing torch costs more than most tests, so ranks fork from a server that has done it."""
+    if has_gpu():  # The imports may initialise CUDA, which does not survive a fork.
+        return multiprocessing.get_context("spawn")
+    forkserver.set_forkserver_preload(PRELOADED)
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in _settings("cpu").items():
+            patch.setenv(name, value)
+        forkserver.ensure_running()
+    return multiprocessing.get_context("forkserver")
+
+
+def _rank_main(environment, *arguments):
+    os.environ.clear()
     os.environ.update(environment)
-    os.environ.update(OMP_NUM_THREADS="1", TRITON_INTERPRET=str(int(device == "cpu")))
-    # These spare the compiler a minute of probing the CPU.
-    os.environ.update(ATEN_CPU_CAPABILITY="default", TORCHINDUCTOR_VEC_ISA_OK="1")
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    _serve(*arguments)
+    # The fork server would call os._exit, which runs neither exit handlers nor destructors.
+    ctypes.pythonapi.Py_Exit(0)
+
+
+def _serve(rank, size, device, store, backend, options, pipe):
     import torch
     import torch.distributed as dist
     import torch.distributed._symmetric_memory as symm_mem
 
     import symm.torch
 
+    torch.seed()  # Or forked ranks would all draw the same numbers.
     place = torch.device("cpu")
     if device == "cuda":
         place = torch.device("cuda", rank % symm.gpu_count())
@@ -64,13 +98,14 @@ class Job:
     def __init__(self, size, device, backend="symm", environments=None, **options):
         self.broken = False
         self._folder = tempfile.TemporaryDirectory()
-        context = multiprocessing.get_context("spawn")
+        context = _context()
         self.processes, self._pipes = [], []
         for rank in range(size):
             ours, theirs = context.Pipe()
-            store, environment = f"{self._folder.name}/store", (environments or {}).get(rank, {})
-            arguments = (rank, size, device, store, backend, options, environment, theirs)
-            self.processes.append(context.Process(target=_serve, args=arguments))
+            store = f"{self._folder.name}/store"
+            environment = {**os.environ, **(environments or {}).get(rank, {}), **_settings(device)}
+            arguments = (environment, rank, size, device, store, backend, options, theirs)
+            self.processes.append(context.Process(target=_rank_main, args=arguments))
             self.processes[-1].start()
             self._pipes.append(ours)
             theirs.close()
