@@ -47,6 +47,27 @@ def test_torch_loads_it_and_nothing_more_until_a_call():
     assert "b'symm-id1'" in after
 
 
+@pytest.mark.parametrize(
+    "given, recorded, wait",
+    [
+        ({}, 0, 500),
+        ({"TORCH_FR_BUFFER_SIZE": "9", "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "7"}, 1, 7),
+        ({"TORCH_NCCL_TRACE_BUFFER_SIZE": "9"}, 1, 500),
+    ],
+)
+def test_torchs_watchdog_is_hurried_unless_the_user_chose(given, recorded, wait, monkeypatch):
+    for name, value in given.items():
+        monkeypatch.setenv(name, value)
+    code = """if True:
+        import json, os, torch, torch.distributed as dist
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        dist.all_reduce(torch.ones(1))
+        trace = json.loads(torch._C._distributed_c10d._dump_fr_trace_json())
+        print(len(trace.get("entries", [])), os.environ["TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC"])
+        dist.destroy_process_group()"""
+    assert run("--", sys.executable, "-c", code).endswith(f"{recorded} {wait}\n")
+
+
 def test_training_and_collectives(device, tmp_path):
     if device == "cpu":
         pytest.skip("NCCL is for GPUs")

@@ -104,6 +104,17 @@ sigset_t BlockSignals() {
   return signals;
 }
 
+// Two things delay PyTorch's watchdog in ending a process whose collective has failed. It prints
+// the call's stack from the flight recorder, for which it first imports the compiler: that takes
+// seconds. Then it sleeps for four dump waits, a minute by default, while the recorders are dumped.
+void HurryTorchWatchdog(Command& command) {
+  if (!env::Get(env::kTorchRecorderSize).has_value() &&
+      !env::Get(env::kTorchRecorderSizeAlias).has_value()) {
+    command.environment[env::kTorchRecorderSize] = "0";
+  }
+  command.environment[env::kTorchDumpWait] = env::Get(env::kTorchDumpWait).value_or("500");
+}
+
 // Only preloading wins over the RPATH by which PyTorch finds NCCL.
 absl::Status PreloadNccl(Command& command) {
   const std::filesystem::path prefix =
@@ -126,9 +137,7 @@ absl::Status PreloadNccl(Command& command) {
   command.environment[env::kPreload] =
       (others.has_value() ? *others + ":" : "") + (by_name ? "libnccl.so.2" : library);
   command.environment[env::kVllmNccl] = library;
-  // PyTorch's watchdog sleeps four times this long, a minute by default, before it ends a process
-  // whose collective has failed. The time is for the ranks to dump their flight recorders.
-  command.environment[env::kTorchDumpWait] = env::Get(env::kTorchDumpWait).value_or("1000");
+  HurryTorchWatchdog(command);
   return absl::OkStatus();
 }
 
