@@ -71,10 +71,20 @@ def run_pass(options: argparse.Namespace, ranks: int, plan: object, env: dict[st
             return False
 
 
+def is_kept(record: dict[str, Any], options: argparse.Namespace) -> bool:
+    """Whether it is a peer's, and of a cell that this run times."""
+    if record.get("library", "symm") == "symm" or record["ranks"] not in options.ranks:
+        return False
+    return "bytes" not in record or (
+        record["kind"] in options.ops and record["bytes"] in options.sizes
+    )
+
+
 def measure(options: argparse.Namespace, folder: Path) -> tuple[list[dict[str, Any]], int]:
     """The records, and how many passes failed."""
     output = (options.json or folder / "records.jsonl").resolve()
-    output.write_text("")
+    earlier = options.peers_from.read_text().splitlines(True) if options.peers_from else []
+    output.write_text("".join(line for line in earlier if is_kept(json.loads(line), options)))
     failures = 0
     common = {
         "symm": str(options.prefix / "lib/libsymm.so"),
@@ -85,6 +95,10 @@ def measure(options: argparse.Namespace, folder: Path) -> tuple[list[dict[str, A
     }
     for ranks in options.ranks:
         for settings, entries in passes(ranks, options.ops):
+            if options.peers_from:
+                entries = [entry for entry in entries if entry["library"] == "symm"]
+            if not entries:
+                continue
             print(f"{ranks} ranks: {settings}", file=sys.stderr)
             env = {**os.environ, **SHARING, "SYMM_RUNTIME_DIR": str(folder)}
             env |= {name: str(value) for name, value in settings.items()}
@@ -104,6 +118,9 @@ def main() -> int:
     parser.add_argument("--sizes", type=int, nargs="+", default=GRID, metavar="BYTES")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for each pass")
     parser.add_argument("--json", type=Path, help="where to save every measurement, a line each")
+    parser.add_argument(
+        "--peers-from", type=Path, help="time only symm, beside the peers in an earlier --json"
+    )
     options = parser.parse_args()
     options.prefix = options.prefix.resolve()
     for needed in (options.nccl, options.prefix / "bin/symmd"):
