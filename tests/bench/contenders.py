@@ -38,7 +38,7 @@ class _DeviceMemory:
         }
 
 
-def _tensor_at(address: int, nbytes: int) -> torch.Tensor:
+def tensor_at(address: int, nbytes: int) -> torch.Tensor:
     return torch.as_tensor(_DeviceMemory(address, nbytes), device="cuda").view(torch.bfloat16)
 
 
@@ -106,7 +106,7 @@ class Symm:
         info = (ctypes.c_uint64 * 10)(80)  # symm_window_info_t: its size, then the address.
         self._call("window_get_info", window, info)
         self.windows[info[1]] = window
-        return _tensor_at(info[1], nbytes)
+        return tensor_at(info[1], nbytes)
 
     def _operand(self, tensor: torch.Tensor) -> _Operand:
         window = self.windows.get(tensor.data_ptr())
@@ -170,7 +170,7 @@ class Nccl:
         self._call("MemAlloc", ctypes.byref(address), size)
         flags = self.WIN_COLL_SYMMETRIC
         self._call("CommWindowRegister", self.comm, address, size, ctypes.byref(window), flags)
-        return _tensor_at(address.value or 0, nbytes)
+        return tensor_at(address.value or 0, nbytes)
 
     def ways(self, op: str, source: torch.Tensor, result: torch.Tensor) -> dict[str, Call]:
         name = "AlltoAll" if op == "all_to_all" else op.title().replace("_", "")
