@@ -16,7 +16,7 @@ symm_library(symm_session
           src/session/pool.cc src/session/range_allocator.cc src/session/rendezvous.cc
           src/session/retained.cc src/session/roster.cc src/session/session.cc src/session/trust.cc
           src/session/tuning_file.cc src/session/failure_reporter.cc src/session/synchronize.cc
-          src/session/watchdog.cc
+          src/session/containment.cc src/session/watchdog.cc
   FOLDERS src/session
   USES symm_devices symm_proto symm_service)
 

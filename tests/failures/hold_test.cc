@@ -129,7 +129,102 @@ TEST_P(Holds, OneSynchronizeReportsEveryGroupOnItsStream) {
     second.group.Barrier(on());
   });
   EXPECT_THAT(Said([&] { second.group.Synchronize(on()); }),
-              ::testing::AllOf(kLeft(), HasSubstr("\"first\""), HasSubstr("\"second\"")));
+              ::testing::AllOf(IsError(SYMM_ERROR_ABORTED, "group \"second\""),
+                               HasSubstr("; group \"first\": rank 1 left")));
+}
+
+const auto kBehind = [] {
+  return IsError(SYMM_ERROR_ABORTED, "queued behind a failed one (group \"tp\"");
+};
+
+// Rank 1 of the second group makes its calls only after rank 0's have ended.
+TEST_P(Holds, ACallOfAnotherGroupPassesNothingOnHoweverTheFailedOneIsReleased) {
+  using Way = std::function<void(Group&)>;
+  const Way ways[] = {
+      [](Group& group) { group.Check(); },        [&](Group& group) { group.Synchronize(on()); },
+      [&](Group& group) { group.Barrier(on()); }, [](Group& group) { group.Leave(); },
+      [](Group& group) { group.Abort(); },        [](Group& group) { group.Shrink(); }};
+  using Call = std::function<void(const Group&, const Window&, symm_stream_t)>;
+  const Call calls[] = {
+      [](const Group& group, const Window& window, symm_stream_t stream) {
+        group.AllReduce(window.data(), window.data(), 16, DataType::kFloat32, Reduction::kSum,
+                        stream);
+      },
+      [](const Group& group, const Window& window, symm_stream_t stream) {
+        ThrowIfFailed(group.rank() == 0
+                          ? symm_send(group.get(), window.data(), 16, SYMM_FLOAT32, 1, stream)
+                          : symm_receive(group.get(), window.data(), 16, SYMM_FLOAT32, 0, stream));
+      },
+      [](const Group& group, const Window& window, symm_stream_t stream) {
+        group.rank() == 0 ? PutSignal(window, 1, 0, stream) : WaitSignal(window, 0, 0, stream);
+      }};
+  for (const Way& way : ways) {
+    for (const Call& call : calls) {
+      const std::vector<Group> next = JoinAll(client_, Options(2, "dp"));
+      const std::vector<Window> windows = ShareAll(client_, next, 4096);
+      Doomed doomed = Doom();
+      Fail(doomed, [&] {
+        doomed.group.Barrier(on());
+        call(next[0], windows[0], on());
+      });
+      EXPECT_THAT(
+          Said([&] { way(doomed.group); }),
+          ::testing::AnyOf("SYMM_OK", ::testing::AllOf(kLeft(), HasSubstr("in \"dp\" have"))));
+      ExpectReleased();
+      EXPECT_THAT(Said([&] {
+                    call(next[1], windows[1], on());
+                    next[1].Synchronize(on());
+                  }),
+                  IsError(SYMM_ERROR_ABORTED, "group \"dp\": rank 0 aborted"));
+      EXPECT_THAT(Said([&] { next[0].Check(); }), kBehind());
+    }
+  }
+}
+
+TEST_P(Holds, ASynchronizeThatIsWaitingWhenACallFailsPassesNothingOn) {
+  const std::vector<Group> next = JoinAll(client_, Options(2, "dp"));
+  const std::vector<Window> windows = ShareAll(client_, next, 4096);
+  std::vector<Group> first = JoinAll(client_, Options(2));
+  Shut();
+  first[0].Barrier(on());
+  PutSignal(windows[0], 1, 0, on());
+  first[0].SetTimeout(std::chrono::milliseconds(300));
+  Open();
+  EXPECT_THAT(Said([&] { first[0].Synchronize(on()); }),
+              IsError(SYMM_ERROR_TIMEOUT, "group \"dp\": rank 0 aborted"));
+  EXPECT_THAT(Said([&] {
+                WaitSignal(windows[1], 0, 0, on());
+                next[1].Synchronize(on());
+              }),
+              IsError(SYMM_ERROR_ABORTED, "rank 0 aborted"));
+}
+
+TEST_P(Holds, GivingUpACallThatHasNotFailedYetPassesNothingOnAndSparesIdleGroups) {
+  const std::vector<Group> idle = JoinAll(client_, Options(2, "idle"));
+  const std::vector<Stream> streams = StreamsFor(idle);
+  for (const bool regroups : {false, true}) {
+    const std::vector<Group> next = JoinAll(client_, Options(2, "dp"));
+    const std::vector<Window> windows = ShareAll(client_, next, 4096);
+    std::vector<Group> first = JoinAll(client_, Options(2));
+    for (int turn = 0; turn < 2; ++turn) {
+      first[0].Barrier(on());
+      PutSignal(windows[0], 1, turn, on());
+    }
+    if (regroups) {
+      EXPECT_EQ(first[0].Shrink({.exclude = {1}}).size(), 1);
+    } else {
+      first[0].Abort();
+    }
+    ExpectReleased();
+    EXPECT_THAT(Said([&] { next[0].Check(); }), kBehind());
+    EXPECT_THAT(Said([&] {
+                  WaitSignal(windows[1], 0, 0, on());
+                  next[1].Synchronize(on());
+                }),
+                IsError(SYMM_ERROR_ABORTED, "rank 0 aborted"));
+    for (const int rank : {0, 1}) idle[rank].Barrier(streams[rank].get());
+    for (const int rank : {0, 1}) idle[rank].Synchronize(streams[rank].get());
+  }
 }
 
 TEST_P(Holds, LeavingReportsAnotherGroupThatIsInTheWay) {
@@ -160,6 +255,21 @@ TEST_P(Holds, ASynchronizeMayOutlastTheTimeToAsk) {
 }
 
 using HostHolds = HostTest;
+
+TEST_F(HostHolds, ACallThatIsRunningOnAnotherStreamGoesOn) {
+  std::vector<Group> doomed = JoinAll(client_, Options(2));
+  const std::vector<Group> other = JoinAll(client_, {.name = "dp", .size = 2, .device = kHost});
+  const std::vector<Window> windows = ShareAll(client_, other, 64);
+  const std::vector<Stream> streams = StreamsFor(other);
+  SignalBarrier(windows[0], 0, streams[0].get());
+  const std::atomic_ref arrived(*reinterpret_cast<uint32_t*>(windows[0].info().pads[1]));
+  ASSERT_TRUE(Eventually([&] { return arrived != 0; }));
+  doomed[1].Leave();
+  EXPECT_THAT(Said([&] { doomed[0].Barrier(nullptr); }), kLeft());
+  SignalBarrier(windows[1], 0, streams[1].get());
+  for (const int rank : {0, 1})
+    EXPECT_EQ(Said([&] { other[rank].Synchronize(streams[rank].get()); }), "SYMM_OK");
+}
 
 TEST_F(HostHolds, AKernelThatNobodyChecksThrowsAndTheNextGenerationHoldsAgain) {
   std::vector<Group> groups = JoinAll(client_, Options(2));
@@ -197,6 +307,7 @@ TEST_P(Holds, FlagsThatContradictEachOtherAreRefused) {
 
 // It queues more than the device takes, so it is blocked in a launch when its first call fails.
 TEST_P(Holds, AProgramThatIsFarAheadKeepsItsContext) {
+  const std::vector<Group> idle = JoinAll(client_, Options(2, "idle"));
   std::vector<Group> groups = JoinAll(client_, Options(2));
   groups[0].SetTimeout(std::chrono::milliseconds(300));
   EXPECT_THAT(Said([&] {
@@ -205,6 +316,7 @@ TEST_P(Holds, AProgramThatIsFarAheadKeepsItsContext) {
               }),
               IsError(SYMM_ERROR_TIMEOUT, "rank 1 is late"));
   EXPECT_EQ(Said(symm_stream_synchronize(device(), on())), "SYMM_OK");
+  EXPECT_FALSE(idle[0].HasFailed());
 }
 
 class GpuReplays : public ::testing::Test, protected WithDaemon {

@@ -42,6 +42,58 @@ TEST_P(Nccl, AFailedCallHoldsItsStreamUntilTheProgramGivesUp) {
   }
 }
 
+TEST_P(Nccl, AbortingPassesNothingOnThroughACommunicatorThatIsQueuedBehind) {
+  for (const bool replays : {false, true}) {
+    const std::vector<Driven> idle = Start(2);
+    const std::vector<Driven> first = Start(2);
+    const std::vector<Driven> next = Start(2);
+    const Driven& me = first[0];
+    const Replay both(me.stream, [&] {
+      Check(me.Sum());
+      Check(me.Sum(next[0].comm));
+    });
+    const Replay second(me.stream, [&] { Check(me.Sum(next[0].comm)); });
+    for (int turn = 0; turn < 2; ++turn) {
+      if (replays) {
+        both.Launch(me.stream);
+      } else {
+        Check(me.Sum());
+        Check(me.Sum(next[0].comm));
+      }
+    }
+    Check(ncclCommAbort(me.comm));
+    me.Output();
+    EXPECT_TRUE(Gave(StateOf(next[0].comm), ncclRemoteError, "queued behind a failed one"));
+    next[1].Sum();
+    EXPECT_TRUE(Gave(FailureOf(next[1].comm), ncclRemoteError, "rank 0 aborted"));
+    Check(ncclCommAbort(next[1].comm));
+
+    // Only the calls that were queued went on.
+    SetDevice(me.device);
+    second.Launch(me.stream);
+    EXPECT_FALSE(Passed(me));
+    Check(ncclCommAbort(next[0].comm));
+    me.Output();
+
+    Check(InGroup([&] {
+      for (const Driven& rank : idle) Check(rank.Sum());
+    }));
+    EXPECT_THAT(idle[1].Output(), Each(3.0F));
+  }
+}
+
+TEST_P(Nccl, AbortingEndsTheOtherCommunicatorAtTheDaemonIfTheDriverIsStuck) {
+  if (GetParam()) GTEST_SKIP() << "only the simulated driver can be made to stall";
+  const std::vector<Driven> first = Start(2);
+  const std::vector<Driven> next = Start(2);
+  Check(first[0].Sum());
+  Check(first[0].Sum(next[0].comm));
+  Simulated().Stall("cuMemcpyAsync", simulated::kOtherProcess);
+  Check(ncclCommRevoke(first[0].comm, NCCL_REVOKE_DEFAULT));
+  EXPECT_TRUE(Gave(StateOf(next[1].comm), ncclRemoteError, "rank 0 aborted"));
+  Simulated().Heal();
+}
+
 TEST_P(Nccl, FinalisingOrDestroyingReportsAFailure) {
   for (const auto end : {ncclCommFinalize, ncclCommDestroy}) {
     const std::vector<Driven> ranks = Start(2);

@@ -47,6 +47,10 @@ class Queue {
   virtual void LeaveReplaysUnordered() {}
   // Whether the eager launches have ended.
   virtual bool Idle() = 0;
+  // Whether any work may have yet to begin, replays included.
+  virtual bool MayHaveQueued() = 0;
+  // Writes once the eager launches have ended, and before any later one in the group's order.
+  virtual absl::Status WriteWhenIdle(const kernels::WriteValue& write) = 0;
   // Refuses new launches, and waits for the eager ones.
   virtual void Close() = 0;
 

@@ -1,5 +1,7 @@
 #include "client/src/device/gpu_queue.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <algorithm>
 #include <span>
 #include <vector>
@@ -282,10 +284,7 @@ absl::StatusOr<std::shared_ptr<Fence>> GpuQueue::Mark(StreamHandle stream) {
   return std::make_shared<AllFences>(std::move(fences));
 }
 
-void GpuQueue::LeaveReplaysUnordered() {
-  const std::scoped_lock lock(mutex_);
-  orders_replays_ = false;
-}
+void GpuQueue::LeaveReplaysUnordered() { orders_replays_ = false; }
 
 bool GpuQueue::Idle() {
   if (gpu_.WasReset()) return true;
@@ -295,6 +294,25 @@ bool GpuQueue::Idle() {
   const ScopedSetUp scope(gpu_.cuda, gpu_.context);
   return gpu_.cuda.cuEventQuery(last_launch_) != CUDA_ERROR_NOT_READY &&
          std::ranges::all_of(unordered_, [](const auto& entry) { return entry.second->Passed(); });
+}
+
+// Nothing shows whether an unordered replay has ended.
+bool GpuQueue::MayHaveQueued() {
+  const auto& page = *static_cast<abi::StatusPage*>(status_->data());
+  return (!orders_replays_ && abi::LoadWord(page.captured) != 0) || !Idle();
+}
+
+absl::Status GpuQueue::WriteWhenIdle(const kernels::WriteValue& write) {
+  SYMM_RETURN_IF_ERROR(gpu_.CheckNotReset());
+  const ScopedSetUp scope(gpu_.cuda, gpu_.context);
+  const std::scoped_lock lock(mutex_);
+  if (closed_) return Closed();
+  CUstream stream = nullptr;
+  SYMM_RETURN_IF_ERROR(SYMM_CU(gpu_.cuda, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
+  const absl::Cleanup destroy = [&] { gpu_.cuda.cuStreamDestroy(stream); };
+  for (const auto& [id, fence] : unordered_)
+    SYMM_RETURN_IF_ERROR(SYMM_CU(gpu_.cuda, cuStreamWaitEvent, stream, fence->event(), 0));
+  return IssueEagerly([&](CUstream on) { return Start(write, on); }, stream);
 }
 
 void GpuQueue::Close() {

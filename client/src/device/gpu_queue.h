@@ -36,6 +36,8 @@ class GpuQueue final : public Queue {
   absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) override;
   void LeaveReplaysUnordered() override;
   bool Idle() override;
+  bool MayHaveQueued() override;
+  absl::Status WriteWhenIdle(const kernels::WriteValue& write) override;
   void Close() override;
 
  private:
@@ -63,9 +65,10 @@ class GpuQueue final : public Queue {
   std::shared_ptr<SharedMapping> status_;  // Set once registered with the driver.
   abi::StatusPage* status_on_device_ = nullptr;
 
+  std::atomic<bool> orders_replays_{true};
+
   std::mutex mutex_;  // Guards the rest.
   bool closed_ = false;
-  bool orders_replays_ = true;
   bool replays_may_intervene_ = false;
   // Recorded after every eager launch: its stream may be gone by the time another is used.
   CUevent last_launch_ = nullptr;

@@ -77,19 +77,23 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
     const bool in_group = order == Order::kInGroup;
     const std::shared_ptr<StreamProgress> progress =
         in_group ? progress_ : std::make_shared<StreamProgress>();
-    std::function<void()> task = [self = shared_from_this(),
-                                  kept = std::vector(steps.begin(), steps.end()), progress,
-                                  turn = in_group ? issued_ : 0, order] {
-      progress->WaitFor(turn);
-      for (const kernels::Step& step : kept) self->Perform(step, order);
-      progress->Advance();
-    };
+    std::function<void()> task =
+        [self = shared_from_this(), kept = std::vector(steps.begin(), steps.end()), progress,
+         turn = in_group ? issued_ : 0, order, queued = stream != nullptr] {
+          progress->WaitFor(turn);
+          if (queued) --self->queued_;
+          for (const kernels::Step& step : kept) self->Perform(step, order);
+          progress->Advance();
+        };
     if (!in_group) {
       while (!unordered_.empty() && unordered_.front().Reached()) unordered_.pop_front();
       unordered_.push_back({progress, 1});
     }
     // Enqueued under the lock, so that no stream holds a later turn ahead of an earlier one.
-    if (stream != nullptr) stream->Enqueue(std::exchange(task, nullptr));
+    if (stream != nullptr) {
+      ++queued_;
+      stream->Enqueue(std::exchange(task, nullptr));
+    }
     if (in_group) ++issued_;
     lock.unlock();
     if (task) task();
@@ -112,6 +116,20 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
   bool Idle() override {
     const std::scoped_lock lock(mutex_);
     return HostFence(Outstanding()).Passed();
+  }
+
+  bool MayHaveQueued() override { return queued_ > 0; }
+
+  absl::Status WriteWhenIdle(const kernels::WriteValue& write) override {
+    const std::scoped_lock lock(mutex_);
+    if (closed_) return Closed();
+    HostStream().Enqueue([self = shared_from_this(), earlier = Outstanding(), write] {
+      HostFence(earlier).Wait();
+      self->Perform(write, Order::kInGroup);
+      self->progress_->Advance();
+    });
+    ++issued_;
+    return absl::OkStatus();
   }
 
   void Close() override {
@@ -145,7 +163,8 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
   const std::shared_ptr<SharedMapping> status_;
   const std::shared_ptr<StreamProgress> progress_ = std::make_shared<StreamProgress>();
   kernels::HostGrid grid_;
-  std::mutex mutex_;  // Guards the rest.
+  std::atomic<uint64_t> queued_{0};  // On streams, and not yet begun.
+  std::mutex mutex_;                 // Guards the rest.
   std::deque<Milestone> unordered_;
   uint64_t issued_ = 0;
   bool closed_ = false;

@@ -6,6 +6,7 @@
 #include "client/src/session/cancellation.h"
 #include "client/src/session/member.h"
 #include "client/src/session/roster.h"
+#include "client/src/session/synchronize.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
@@ -76,7 +77,7 @@ absl::StatusOr<std::shared_ptr<Member>> Member::Regroup(Regrouping how,
       Annotate(status, (shrinks ? "shrink group " : "replace ranks of group ") + Quote(name_)));
   // What this rank still has queued could write to a buffer after the next generation has shared
   // it.
-  if (absl::Status in_the_way = CloseQueue(); !in_the_way.ok()) {
+  if (absl::Status in_the_way = CloseAndReport(*seat_.device, *queue_); !in_the_way.ok()) {
     next->Leave().IgnoreError();
     return in_the_way;
   }

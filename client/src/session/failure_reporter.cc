@@ -1,5 +1,7 @@
 #include "client/src/session/failure_reporter.h"
 
+#include <absl/strings/str_cat.h>
+
 #include "platform/text.h"
 
 namespace symm::client {
@@ -20,24 +22,76 @@ Verdict FailureReporter::Peek() {
 
 Verdict FailureReporter::Report() {
   Verdict verdict = Peek();
-  if (!verdict.status.ok()) NoteReported();
-  return verdict;
+  if (verdict.status.ok()) return verdict;
+  NoteReported();
+  return WithConsequences(verdict);
 }
 
 Verdict FailureReporter::ReportRanks() {
   if (HasFailed(page())) return Report();
   const Verdict loss = FindLoss(page());
-  if (!loss.status.ok()) NoteReported();
-  return {Annotate(loss.status, "group " + Quote(group_)), loss.culprit};
+  if (loss.status.ok()) return {};
+  NoteReported();
+  return WithConsequences({Annotate(loss.status, "group " + Quote(group_)), loss.culprit});
 }
 
 void FailureReporter::Release() {
   reported_ = true;
-  if (!released_.exchange(true)) ++std::atomic_ref(page().release);
+  const std::scoped_lock lock(release_mutex_);
+  if (released_) return;
+  Contain();
+  released_ = true;
+  ++release();
 }
 
-bool FailureReporter::Unreported() const {
-  return !reported_ && abi::LoadWord(page().failure.cause) != abi::Cause::kNone;
+void FailureReporter::BeforeReleasing(std::function<std::string()> contain) {
+  const std::scoped_lock lock(release_mutex_);
+  contain_ = std::move(contain);
+}
+
+// A listener that leaves after the last look at their count sees `lifted_`, and the failure.
+void FailureReporter::ServeListeners() {
+  const std::scoped_lock lock(release_mutex_);
+  if (!KeepsListenersWaiting()) return;
+  Contain();
+  lifted_ = true;
+  if (listeners_ == 0) {
+    lifted_ = false;
+    return;
+  }
+  was_lifted_ = true;
+  ++release();
+}
+
+void FailureReporter::HoldAgain() {
+  const std::scoped_lock lock(release_mutex_);
+  if (listeners_ == 0 && lifted_.exchange(false)) --release();
+}
+
+void FailureReporter::Contain() {
+  const abi::StatusPage& now = page();
+  const bool holds = abi::LoadWord(now.release) == 0 && abi::LoadWord(now.trap) == 0;
+  if (!holds || contain_ == nullptr) return;
+  const std::string consequences = contain_();
+  const std::scoped_lock lock(mutex_);
+  consequences_ += consequences;
+}
+
+Verdict FailureReporter::WithConsequences(const Verdict& verdict) {
+  const std::scoped_lock lock(mutex_);
+  return {{verdict.status.code(), absl::StrCat(verdict.status.message(), consequences_)},
+          verdict.culprit};
+}
+
+void FailureReporter::AbortBehind(int rank, std::string_view cause) {
+  const std::scoped_lock lock(mutex_);
+  if (HasFailed(page())) return;
+  verdict_ = {Error(absl::StatusCode::kCancelled,
+                    "group %s: rank %d aborted the group, because it may have had a call queued "
+                    "behind a failed one (%s)",
+                    Quote(group_), rank, cause),
+              rank};
+  abi::StoreWord(page().abort, rank + 1);
 }
 
 void FailureReporter::NoteReported() {

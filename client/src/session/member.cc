@@ -16,6 +16,7 @@ Member::Member(std::shared_ptr<Session> session, const JoinOptions& options)
 
 // Destroying a queue may wait for running kernels, which the release of a window must not.
 Member::~Member() {
+  containment_.reset();
   watch_.reset();
   seat_.session->janitor().Add({.until_passed = {std::move(queue_)}});
 }
@@ -91,15 +92,8 @@ absl::Status Member::ShareScratch(const v1::JoinReply& joined, uint64_t timeout_
   if (scratch.has_sibling && !seat_.device->is_host()) {
     janitor_pause_ = seat_.session->janitor().Pause();
   }
+  containment_ = Containment::Start(seat_, reporter_, queue_, scratch.buffer);
   return absl::OkStatus();
-}
-
-absl::Status Member::CloseQueue() const {
-  const auto close = [&] {
-    queue_->Close();
-    return absl::OkStatus();
-  };
-  return queue_->Idle() ? close() : WaitAndReport(*seat_.device, queue_->last_stream(), close);
 }
 
 absl::Status Member::Leave() {
@@ -113,11 +107,14 @@ absl::Status Member::Leave() {
   absl::Status failure;
   {
     const FailureReporter::Listener listener(*reporter_);
-    if (queue_ != nullptr) failure = CloseQueue();
+    if (queue_ != nullptr) failure = CloseAndReport(*seat_.device, *queue_);
     janitor.Drain(*seat_.membership);
   }
   failure.Update(reporter_->ReportIfNew());
+  // Its calls have ended, so only a failure can leave anything to contain.
+  if (!failed()) containment_.reset();
   reporter_->Release();
+  containment_.reset();
   // Leaving may release every window, and the owner of registered memory may then free it.
   if (!janitor.paused() || janitor.OwesDrops()) janitor.Sweep();
   seat_.holdings().Update([&](Holdings::Contents&) { seat_.membership->page_fd = nullptr; });
@@ -138,9 +135,9 @@ absl::Status Member::Leave() {
 }
 
 absl::Status Member::Abort() {
-  reporter_->Release();
   // Our own waits end even if the daemon has gone.
   if (abi::LoadWord(page().abort) == 0) abi::StoreWord(page().abort, seat_.id.rank() + 1);
+  reporter_->Release();
   std::unique_lock lock(mutex_);
   const auto successor = successor_;
   // A regrouping may be between two requests, or making one again, when an abort gets there.

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "client/src/session/containment.h"
 #include "client/src/session/failure_reporter.h"
 #include "client/src/session/rendezvous.h"
 #include "client/src/session/tuning_file.h"
@@ -109,9 +110,6 @@ class Member {
   absl::StatusOr<std::shared_ptr<const GuardedFd>> Apply(v1::JoinRequest& request);
   void Record(const v1::JoinReply& joined, std::shared_ptr<const GuardedFd> page_fd,
               Holdings::Contents& held);
-  // Refuses new calls and waits for the rest. Gives the new failures of groups that were in the
-  // way.
-  absl::Status CloseQueue() const;
   absl::Status TakeSeat(uint64_t timeout_ms);
   OfferedBuffer PrepareDevice(const v1::JoinReply& joined);
   absl::Status ShareScratch(const v1::JoinReply& joined, uint64_t timeout_ms);
@@ -135,6 +133,7 @@ class Member {
   std::shared_ptr<Queue> queue_;
   std::shared_ptr<FailureReporter> reporter_;
   std::shared_ptr<const void> watch_;
+  std::shared_ptr<Containment> containment_;  // Until it leaves.
 
   std::atomic<bool> leaving_{false};
   std::atomic<bool> traps_{false};  // As the caller asked: the watchdog sets the page's word too.

@@ -1,14 +1,17 @@
 #include "client/src/session/watchdog.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 namespace symm::client {
 namespace {
 
 constexpr std::chrono::nanoseconds kBeat(abi::kHeartbeatNs);
 constexpr std::chrono::seconds kTimeToAsk(5);
+constexpr std::chrono::milliseconds kLook(10);
 
 }  // namespace
 
@@ -48,17 +51,35 @@ std::vector<std::shared_ptr<FailureReporter>> Watchdog::ReportersOn(const Device
   return found;
 }
 
-// It counts beats and reads no clock, so a suspended process loses none of its time to ask.
 void Watchdog::Work() {
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point next_beat = Clock::now() + kBeat;
   while (true) {
-    std::this_thread::sleep_for(kBeat);
     std::unique_lock lock(mutex_);
     added_.wait(lock, [&] { return !entries_.empty(); });
-    for (Entry& entry : entries_) {
-      ++std::atomic_ref(entry.reporter->page().heartbeat);
-      if (entry.reporter->HoldsUnreported() && ++entry.unreported_beats == kTimeToAsk / kBeat)
-        Stop(entry);
+    if (Clock::now() >= next_beat) {
+      Beat();
+      next_beat = Clock::now() + kBeat;
     }
+    bool all_alone = true;
+    std::vector<std::shared_ptr<FailureReporter>> awaited;
+    for (const Entry& entry : entries_) {
+      all_alone &= entry.reporter->alone();
+      if (entry.reporter->KeepsListenersWaiting()) awaited.push_back(entry.reporter);
+    }
+    lock.unlock();
+    std::ranges::for_each(std::exchange(awaited, {}), &FailureReporter::ServeListeners);
+    std::this_thread::sleep_until(all_alone ? next_beat
+                                            : std::min(next_beat, Clock::now() + kLook));
+  }
+}
+
+// The time to ask is counted in beats, so a suspended process loses none of it.
+void Watchdog::Beat() {
+  for (Entry& entry : entries_) {
+    ++std::atomic_ref(entry.reporter->page().heartbeat);
+    if (entry.reporter->HoldsUnreported() && ++entry.unreported_beats == kTimeToAsk / kBeat)
+      Stop(entry);
   }
 }
 
@@ -68,6 +89,8 @@ void Watchdog::Stop(const Entry& entry) {
   const bool traps = entry.device.is_host() ? entry.queue.Idle() : !entry.device.under_mps;
   const char* outcome = "the failed call holds its stream until it does";
   if (traps) outcome = entry.device.is_host() ? "its kernel is ended" : "its CUDA context is ended";
+  if (entry.reporter->EndsQueuedCalls())
+    outcome = traps ? "a kernel that still uses it is ended" : "a kernel that still uses it holds";
   absl::FPrintF(stderr, "symm: %s. The program has not checked the group for %d s, so %s.\n",
                 entry.reporter->Peek().status.message(), kTimeToAsk.count(), outcome);
   std::fflush(stderr);

@@ -12,7 +12,8 @@
 namespace symm::client {
 
 // One thread for all the members of a process. It shows their kernels that the process is running,
-// and stops the program over a failure that it has not heard of for 5 s. Thread-safe.
+// lets a failed call go when a thread waits to be told of it, and stops the program over a failure
+// that it has not heard of for 5 s. Thread-safe.
 class Watchdog {
  public:
   static Watchdog& Get();
@@ -33,6 +34,7 @@ class Watchdog {
   };
 
   [[noreturn]] void Work();
+  void Beat();
   static void Stop(const Entry& entry);
 
   std::mutex mutex_;  // Guards the rest.
