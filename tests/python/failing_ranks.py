@@ -1,6 +1,6 @@
 """Jobs in which rank 1 goes wrong after three steps.
 
-Usage: failing_ranks.py core|symm|nccl|triton DEVICE FOLDER BATCH...
+Usage: failing_ranks.py core|symm|nccl|triton cpu|cuda|simulated FOLDER BATCH...
 
 A batch is jobs joined by "+", which run at once. A job is FAULT-MODE-ROLE, as in
 tests/failures/scenario.h. Its ranks are forked, so that torch is imported once, and write to
@@ -28,11 +28,20 @@ if API == "triton":
     import triton_kernels
 
     import symm.triton
+if DEVICE == "simulated":
+    import simulated_cuda
+
+
+def capture(call):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    return graph
 
 
 class Core:
     def __init__(self, job, rank, size):
-        self.group = symm.Client().join(job, rank, size, "cuda:0" if GPU else "cpu")
+        self.group = symm.Client().join(job, rank, size, "cpu" if DEVICE == "cpu" else "cuda:0")
 
     def reduce(self, x):
         self.group.all_reduce(x)
@@ -61,6 +70,21 @@ class Core:
     def regroup(self):
         self.group.set_timeout(60)
         self.group = self.group.shrink([1])
+
+
+class SimulatedCore(Core):
+    def __init__(self, job, rank, size):
+        super().__init__(job, rank, size)
+        self.side = symm.Stream("cuda:0")
+
+    def reduce_asynchronously(self, x):
+        self.group.all_reduce(x, stream=self.side)
+        simulated_cuda.wait_on_default_stream(self.side)
+
+    def capture(self, x):
+        with (graph := simulated_cuda.Graph()).capture(self.side):
+            self.group.all_reduce(x, stream=self.side)
+        return graph
 
 
 class Triton(Core):
@@ -117,17 +141,20 @@ def meet(job, what, rank, ranks):
 
 def play(job, rank, size):
     fault, mode, role = job.split("-")
-    x = torch.ones(1024, device=DEVICE)
+    kind = {"core": Core, "triton": Triton}.get(API, ProcessGroup)
+    if DEVICE == "simulated":
+        os.environ["CUDA_VISIBLE_DEVICES"] = str(rank)
+        kind, x = SimulatedCore, simulated_cuda.Vector.allocate(1024).fill_(1)
+    else:
+        x = torch.ones(1024, device=DEVICE)
     if API == "nccl" and fault == "late":
         os.environ["SYMM_TIMEOUT"] = "8s"
     meet(job, "started", rank, range(size))
-    api = {"core": Core, "triton": Triton}.get(API, ProcessGroup)(job, rank, size)
+    api = kind(job, rank, size)
     api.reduce(x)
     step = api.reduce_asynchronously if mode == "async" else api.reduce
     if mode == "graph":
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            api.reduce(x)
+        graph = api.capture(x) if DEVICE == "simulated" else capture(lambda: api.reduce(x))
         step = lambda _: graph.replay()  # noqa: E731
     for number in range(200):
         if number == 3:

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from ranks import running_daemon
 
 import symm
 
@@ -31,6 +32,23 @@ def cause_of(api, job):
 def test_no_program_sees_a_failed_calls_output(api, device, shim, tmp_path):
     if (api, device) == ("nccl", "cpu"):
         pytest.skip("NCCL is for GPUs")
+    play_and_check(api, device, tmp_path)
+
+
+def test_nor_does_one_on_the_simulated_driver(tmp_path, monkeypatch):
+    driver = (Path(symm.__file__).parent / "bin").resolve().parent / "test/libsimulated_driver.so"
+    if not driver.exists():
+        pytest.skip("only a build tree has the simulated driver")
+    monkeypatch.setenv("SYMM_CUDA_DRIVER", str(driver))
+    monkeypatch.setenv("SYMM_NVML", str(driver))
+    monkeypatch.setenv("SYMM_SIMULATED_NODE", str(tmp_path / "node"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2")
+    with running_daemon() as folder:
+        monkeypatch.setenv("SYMM_RUNTIME_DIR", folder)
+        play_and_check("core", "simulated", tmp_path)
+
+
+def play_and_check(api, device, tmp_path):
     readers = jobs_of(api, device, "reads")
     # PyTorch has no blocking check for NCCL. tests/failures has NCCL's own.
     checkers = [] if api == "nccl" else jobs_of(api, device, "checks")
