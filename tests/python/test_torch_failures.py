@@ -274,7 +274,7 @@ def test_a_rank_that_destroys_with_a_message_unsent_keeps_no_peer_waiting(me):
 
 
 @contextlib.contextmanager
-def interrupted(ready=lambda: True):
+def interrupted(ready=lambda: True, raises=KeyboardInterrupt):
     """Ctrl-C, once a signal has found this thread three times in one call of native code."""
     places = []
 
@@ -287,8 +287,8 @@ def interrupted(ready=lambda: True):
     previous = signal.signal(signal.SIGALRM, handler)
     signal.setitimer(signal.ITIMER_REAL, 0.03, 0.03)
     try:
-        with pytest.raises(KeyboardInterrupt):
-            yield
+        with pytest.raises(raises) as raised:
+            yield raised
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
@@ -342,6 +342,81 @@ def test_ctrl_c_in_a_receive_or_a_synchronize_leaves_the_group_working(me):
             dist.send(torch.ones(1), 0, group)
         symm.torch.synchronize(group)
         assert total.item() == me.size
+
+
+def drop_a_group_with_a_failed_call(me, name, device):
+    """The garbage collector ends it, so nothing can raise."""
+    import symm.torch
+
+    store = dist.PrefixStore(name, dist.distributed_c10d._get_default_store())
+    request = SimpleNamespace(
+        store=store,
+        group_rank=me.rank,
+        group_size=me.size,
+        timeout=timedelta(minutes=2),
+        group_id=name,
+    )
+    backend = symm.torch._create_backend(request, None)
+    tensor = torch.ones(1 + me.rank, device=device)
+    backend.allreduce([tensor[:1]]).wait()
+    if tensor.is_cuda:  # Or the call could fail before it returns, and raise.
+        torch.cuda._sleep(10**9)
+    work = backend.allreduce([tensor])
+    if tensor.is_cuda:
+        work.wait()  # It only puts the current stream behind the call.
+    del backend, work
+    gc.collect()
+
+
+@on_ranks
+def test_dropping_a_group_releases_nothing_and_keeps_its_failure_for_the_next_wait(me):
+    import symm.torch
+
+    drop_a_group_with_a_failed_call(me, "dropped", me.device)
+    if me.device.type == "cuda":
+        assert not torch.cuda.current_stream().query()
+    with pytest.raises(dist.DistBackendError, match="an earlier call has failed"):
+        symm.torch.synchronize()
+    symm.torch.synchronize()
+    assert ones(me, 2).sum().item() == 2
+
+
+@on_ranks
+def test_ctrl_c_hides_no_failure_whose_output_can_be_read(me):
+    drop_a_group_with_a_failed_call(me, "interrupted", "cpu")
+    with interrupted(raises=dist.DistBackendError) as raised:
+        dist.recv(torch.ones(1), (me.rank + 1) % me.size)
+    assert "an earlier call has failed" in str(raised.value)
+    assert isinstance(raised.value.__cause__, KeyboardInterrupt)
+    meet(me)
+
+
+def queue_behind_a_failed_call(me):
+    import symm.torch
+
+    with own_group(me) as second:
+        with own_group(me) as first:
+            tensor = ones(me)
+            if me.rank == 0:
+                first.set_timeout(SOON)
+                torch.cuda._sleep(10**9)
+                dist.all_reduce(tensor, group=first)
+                dist.all_reduce(tensor, group=second)
+                with pytest.raises(dist.DistBackendError, match=r"late.*have failed with it"):
+                    symm.torch.synchronize(first)
+                torch.cuda.synchronize()
+                with pytest.raises(dist.DistBackendError, match="queued behind a failed one"):
+                    symm.torch.check(second)
+        if me.rank != 0:
+            with pytest.raises(dist.DistBackendError, match="queued behind a failed one"):
+                dist.all_reduce(tensor, group=second)
+                symm.torch.synchronize(second)
+
+
+def test_a_call_of_another_group_passes_on_nothing_of_a_failed_one(device, request):
+    if device == "cpu":
+        pytest.skip("a CPU call has ended or raised before the program can pass its output on")
+    request.getfixturevalue("job").run(queue_behind_a_failed_call)
 
 
 @on_ranks

@@ -77,7 +77,7 @@ void CheckCalls(FailureDomain& domain) {
   RefuseIfInert();
   const std::string error = domain.TakeUnheard();
   domain.Check();
-  TORCH_CHECK_WITH(DistBackendError, error.empty(), "symm: an earlier call has failed: ", error);
+  TORCH_CHECK_WITH(DistBackendError, error.empty(), kEarlierFailure, error);
 }
 
 }  // namespace symm::shim

@@ -9,6 +9,11 @@ using GroupPtr = std::shared_ptr<const Group>;
 
 bool OnGpu(const GroupPtr& group) { return group->info().device != kHost; }
 
+bool HasCallThatCanHold(const GroupPtr& group) {
+  return OnGpu(group) && !group->Idle() &&
+         (group->info().flags & SYMM_GROUP_CONTINUE_ON_FAILURE) == 0;
+}
+
 // Its own waits end at once, but telling the peers waits for the daemon.
 void AbortInPool(const GroupPtr& group) {
   RunInPool([group] { symm_group_abort(group->get()); });
@@ -142,9 +147,13 @@ bool FailureDomain::HasFailed() {
 bool FailureDomain::IsHeld() {
   const std::scoped_lock lock(mutex_);
   return !released_ && std::ranges::any_of(groups_, [](const GroupPtr& group) {
-    return group->HasFailed() && OnGpu(group) && !group->Idle() &&
-           (group->info().flags & SYMM_GROUP_CONTINUE_ON_FAILURE) == 0;
+    return group->HasFailed() && HasCallThatCanHold(group);
   });
+}
+
+bool FailureDomain::MayHold() {
+  const std::scoped_lock lock(mutex_);
+  return !released_ && std::ranges::any_of(groups_, HasCallThatCanHold);
 }
 
 // Calls on a GPU go on, since ending them would let the program read what they have not written.
@@ -197,7 +206,10 @@ std::string FailureDomain::TakeUnheard() {
 
 void FailureDomain::Adopt(const Exception& cause) {
   if (board_ != nullptr) board_->Post(cause);
-  cause_ = board_ != nullptr ? board_->Read().value_or(cause) : cause;
+  const Exception first = board_ != nullptr ? board_->Read().value_or(cause) : cause;
+  // After the cause, each rank's message says what else has failed on that rank.
+  const auto gist = [](std::string_view text) { return text.substr(0, text.find(';')); };
+  cause_ = gist(first.what()) == gist(cause.what()) ? cause : first;
   refuses_calls_ = true;
 }
 

@@ -92,6 +92,8 @@ class FailureDomain {
   bool HasFailed();
   // Whether a failed call holds a GPU's stream.
   bool IsHeld();
+  // Whether a call on a GPU is under way, which would hold if it failed.
+  bool MayHold();
   // For a failure that the library cannot know of. Waits on the host end.
   void Fail(const Exception& cause);
   // Such as "process group 0: rank 1 `did`".

@@ -76,7 +76,7 @@ std::string TakeAllUnheard() {
 
 void RaiseUnheard() {
   const std::string errors = TakeAllUnheard();
-  TORCH_CHECK_WITH(DistBackendError, errors.empty(), "symm: an earlier call has failed: ", errors);
+  TORCH_CHECK_WITH(DistBackendError, errors.empty(), kEarlierFailure, errors);
 }
 
 }  // namespace symm::shim

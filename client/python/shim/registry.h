@@ -6,6 +6,8 @@
 
 namespace symm::shim {
 
+inline constexpr const char* kEarlierFailure = "symm: an earlier call has failed: ";
+
 // A part of a process group that has work or resources of its own.
 class Participant {
  public:

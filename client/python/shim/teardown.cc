@@ -44,17 +44,27 @@ class Closing {
     }
   }
 
+  // For a caller that cannot raise. It then stops short of releasing any call on a GPU.
+  void KeepHolds() { keeps_holds_ = true; }
+  bool stopped_short() const { return stopped_short_; }
+
   // Returns whether there is nothing more to wait for.
   bool Advance() {
     // No abort ends the waits in torch's own kernels.
     constexpr std::chrono::seconds kTimeToEnd(1);
     const microseconds waited = watch_.Elapsed();
-    if (backlog_.Ended()) return true;
+    stopped_short_ =
+        keeps_holds_ && std::ranges::any_of(RegisteredDomains(), &FailureDomain::IsHeld);
+    if (stopped_short_ || backlog_.Ended()) return true;
     if (cancelled_at_.has_value()) return waited - *cancelled_at_ >= kTimeToEnd;
     const bool sending =
         delivers_ && std::ranges::any_of(participants_, &Participant::IsDelivering);
-    if (domain_->HasFailed() || (waited >= grace_ && !sending)) Cancel();
-    ReleaseHeldStreams(domain_.get());
+    if (domain_->HasFailed() || (waited >= grace_ && !sending)) {
+      stopped_short_ = keeps_holds_ && domain_->MayHold();
+      if (stopped_short_) return true;
+      Cancel();
+    }
+    if (!keeps_holds_) ReleaseHeldStreams(domain_.get());
     return false;
   }
 
@@ -76,7 +86,7 @@ class Closing {
   void Finish(bool orderly) {
     if (participants_.empty()) return;
     // Giving memory back waits for running kernels.
-    ReleaseHeldStreams(domain_.get());
+    if (!keeps_holds_) ReleaseHeldStreams(domain_.get());
     for (const auto& participant : participants_)
       participant->Close(orderly && !domain_->HasFailed());
     domain_->Leave();
@@ -88,6 +98,8 @@ class Closing {
   const Participants participants_;
   const milliseconds grace_;
   const bool delivers_;
+  bool keeps_holds_ = false;
+  bool stopped_short_ = false;
   Backlog backlog_;
   Stopwatch watch_;
   std::optional<microseconds> cancelled_at_;
@@ -139,12 +151,9 @@ void DiscardUnlessHeld(const DomainPtr& domain) {
   if (Inert()) return;
   const WithoutGil released;
   Closing closing(domain, kGrace, /*delivers=*/false);
-  bool held = false;
-  PollUninterrupted([&] {
-    held = std::ranges::any_of(RegisteredDomains(), &FailureDomain::IsHeld);
-    return held || closing.Advance();
-  });
-  if (held) return closing.Postpone();
+  closing.KeepHolds();
+  PollUninterrupted([&] { return closing.Advance(); });
+  if (closing.stopped_short()) return closing.Postpone();
   closing.Finish(/*orderly=*/false);
 }
 
@@ -154,6 +163,7 @@ void CloseAtExit(bool crashed) {
   std::vector<Closing> closings;
   for (DomainPtr& domain : RegisteredDomains())
     closings.emplace_back(std::move(domain), kGrace, /*delivers=*/!crashed).AwaitWholeGpus();
+  const FailureDomain::InternalScope internal;
   AwaitClosings(closings);
   for (Closing& closing : closings) {
     if (!closing.stuck()) closing.Finish(/*orderly=*/false);

@@ -5,6 +5,7 @@
 #include <future>
 #include <thread>
 
+#include "client/python/shim/registry.h"
 #include "client/python/shim/thread_pool.h"
 
 namespace symm::shim {
@@ -12,9 +13,17 @@ namespace {
 
 constexpr milliseconds kSignalInterval(20);
 
+// The wait may have released a failed call. A program that catches the interrupt, say to save its
+// state, would then read that call's output, so the failure is raised from the interrupt.
 void RunSignalHandlers() {
   const pybind11::gil_scoped_acquire acquired;
-  if (PyErr_CheckSignals() != 0) throw Interruption();
+  if (PyErr_CheckSignals() == 0) return;
+  Interruption interruption;
+  const std::string unheard = FailureDomain::InternalScope::active() ? "" : TakeAllUnheard();
+  if (unheard.empty()) throw std::move(interruption);
+  const auto type = pybind11::module_::import("torch.distributed").attr("DistBackendError");
+  pybind11::raise_from(interruption, type.ptr(), c10::str(kEarlierFailure, unheard).c_str());
+  throw Interruption();
 }
 
 void PollWith(c10::function_ref<bool()> done, const Rest& rest, bool heeds_signals) {
