@@ -94,7 +94,7 @@ def test_ranks_that_do_not_come_are_named(shim, rank, missing):
 
 def test_a_process_may_start_again_and_exit_with_work_under_way(shim, tmp_path):
     code = f"""
-        import os, sys, torch, torch.distributed as dist, symm.torch
+        import os, sys, time, torch, torch.distributed as dist, symm.torch
         import torch.distributed._symmetric_memory as symm_mem
         rank, tensor, handles = int(os.environ["RANK"]), symm_mem.empty(1, device="cpu"), []
         store = dist.FileStore("{tmp_path}/store", 2)
@@ -105,10 +105,16 @@ def test_a_process_may_start_again_and_exit_with_work_under_way(shim, tmp_path):
             handles.append(symm_mem.rendezvous(tensor, dist.group.WORLD))
             dist.all_reduce(tensor.fill_(1))
             assert tensor.item() == 2
+        def outlast_the_grace(_future):
+            for _ in range(70):
+                time.sleep(0.1)
+            print("called back")
         unsent = dist.irecv(torch.ones(1), 1 - rank)
         if rank == 0:
-            unmatched = dist.all_reduce(tensor, async_op=True).get_future().then(lambda _: 0)
+            unmatched = dist.all_reduce(tensor, async_op=True).get_future().then(outlast_the_grace)
+        store.set(f"under way {{rank}}", "")
+        store.wait([f"under way {{1 - rank}}"])
         sys.exit(3)
     """
-    for rank in [start_python(code, RANK=str(rank)) for rank in range(2)]:
-        finish(rank, 3)
+    ranks = [start_python(code, RANK=str(rank)) for rank in range(2)]
+    assert [finish(rank, 3)[0] for rank in ranks] == ["called back\n", ""]

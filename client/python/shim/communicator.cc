@@ -133,7 +133,7 @@ bool Communicator::IsDelivering() {
   return false;
 }
 
-void Communicator::Close(bool /*orderly*/) {
+void Communicator::StopThreads() {
   host_lane_->Stop();
   barriers_->lane().Stop();
   mailbox_->Stop();

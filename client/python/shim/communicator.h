@@ -44,7 +44,8 @@ class Communicator final : public Participant {
   std::optional<c10::Device> gpu() override { return gpu_lanes_->device(); }
   void StopReceiving() override { mailbox_->StopReceiving(); }
   bool IsDelivering() override;
-  void Close(bool orderly) override;
+  void StopThreads() override;
+  void Close(bool /*orderly*/) override { StopThreads(); }
 
  private:
   Communicator(DomainPtr domain, const Team& team, milliseconds timeout)

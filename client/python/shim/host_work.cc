@@ -52,7 +52,7 @@ void HostWork::Finish(const std::exception_ptr& error, int source) {
   if (error && future == nullptr && !attended_) domain_->NoteUnheard(TextOf(error));
   lock.unlock();
   if (future == nullptr) return finish(ForTorch(error));
-  RunInPool([self = c10::intrusive_ptr<HostWork>::reclaim_copy(this), future, error] {
+  RunPythonInPool([self = c10::intrusive_ptr<HostWork>::reclaim_copy(this), future, error] {
     self->Resolve(*future, error);
   });
 }

@@ -24,6 +24,8 @@ class Participant {
   virtual bool IsDelivering() { return false; }
   // Ends the waits that aborting the domain's groups does not.
   virtual void Abort() {}
+  // Joins its threads, which end once the calls have finished or been aborted.
+  virtual void StopThreads() {}
   // Gives everything back. Only if it is `orderly` may it wait for a peer.
   virtual void Close(bool orderly) = 0;
 };

@@ -83,6 +83,10 @@ class Closing {
 
   bool stuck() { return !backlog_.Ended(); }
 
+  void StopThreads() const {
+    for (const auto& participant : participants_) participant->StopThreads();
+  }
+
   void Finish(bool orderly) {
     if (participants_.empty()) return;
     // Giving memory back waits for running kernels.
@@ -117,6 +121,13 @@ std::exception_ptr AwaitClosings(std::span<Closing> closings) {
     std::ranges::for_each(closings, &Closing::Cancel);
     PollUninterrupted(advance);
     return std::current_exception();
+  }
+}
+
+void AwaitCallbacks() {
+  try {
+    Poll([] { return !PoolRunsPython(); });
+  } catch (const Interruption&) {  // NOLINT(bugprone-empty-catch): the exit goes on.
   }
 }
 
@@ -157,6 +168,7 @@ void DiscardUnlessHeld(const DomainPtr& domain) {
   closing.Finish(/*orderly=*/false);
 }
 
+// A thread that asks for the GIL after this is unwound by Python, which aborts the process.
 void CloseAtExit(bool crashed) {
   if (Inert()) return;
   const WithoutGil released;
@@ -166,9 +178,14 @@ void CloseAtExit(bool crashed) {
   const FailureDomain::InternalScope internal;
   AwaitClosings(closings);
   for (Closing& closing : closings) {
-    if (!closing.stuck()) closing.Finish(/*orderly=*/false);
+    if (closing.stuck()) {
+      closing.StopThreads();
+    } else {
+      closing.Finish(/*orderly=*/false);
+    }
   }
   AwaitPool(kGrace);
+  if (!crashed) AwaitCallbacks();
   if (const std::string errors = TakeAllUnheard(); !errors.empty()) {
     std::fprintf(stderr, "symm: a call has failed, and the program ends without knowing: %s\n",
                  errors.c_str());

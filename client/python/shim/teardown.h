@@ -16,8 +16,9 @@ void Discard(const DomainPtr& domain);
 // For one that has been dropped, where nothing can be raised. If any failed call holds a stream,
 // the group stays until the exit, since closing it would release that stream.
 void DiscardUnlessHeld(const DomainPtr& domain);
-// For Python's atexit. Unless the program has `crashed`, messages get their whole timeout. What is
-// unheard is printed, and turns an exit status of 0 into 1.
+// For Python's atexit. Unless the program has `crashed`, messages get their whole timeout, and
+// futures' callbacks run to their end. What is unheard is printed, and turns an exit status of 0
+// into 1.
 void CloseAtExit(bool crashed);
 
 }  // namespace symm::shim

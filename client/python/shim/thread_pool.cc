@@ -1,5 +1,6 @@
 #include "client/python/shim/thread_pool.h"
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <thread>
@@ -34,6 +35,8 @@ struct ThreadPool {
   int threads = 0;
 };
 
+std::atomic<int> python_tasks{0};
+
 }  // namespace
 
 void RunInPool(std::function<void()> task) {
@@ -52,5 +55,15 @@ void AwaitPool(milliseconds grace) {
   std::unique_lock lock(pool.mutex);
   pool.idle.wait_for(lock, grace, [&] { return pool.unfinished == 0; });
 }
+
+void RunPythonInPool(std::function<void()> task) {
+  ++python_tasks;
+  RunInPool([task = std::move(task)]() mutable {
+    std::exchange(task, nullptr)();
+    --python_tasks;
+  });
+}
+
+bool PoolRunsPython() { return python_tasks > 0; }
 
 }  // namespace symm::shim

@@ -13,4 +13,8 @@ void RunInPool(std::function<void()> task);
 // Waits up to `grace` for the tasks under way.
 void AwaitPool(milliseconds grace);
 
+// For a task that may take the GIL, if only to drop what it has captured.
+void RunPythonInPool(std::function<void()> task);
+bool PoolRunsPython();
+
 }  // namespace symm::shim
