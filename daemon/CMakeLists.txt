@@ -1,6 +1,6 @@
 symm_library(symm_daemon_core
-  SOURCES core/activity.cc core/diagnosis.cc core/formation.cc core/group.cc core/group_nodes.cc
-          core/group_restart.cc core/group_share.cc core/group_withdrawal.cc
+  SOURCES core/activity.cc core/diagnosis.cc core/exports.cc core/formation.cc core/group.cc
+          core/group_nodes.cc core/group_restart.cc core/group_share.cc core/group_withdrawal.cc
           core/launches.cc core/listing.cc core/multicast.cc
           core/numbers.cc core/quotas.cc core/registry.cc core/registry_groups.cc
           core/registry_nodes.cc core/registry_restart.cc core/registry_retained.cc

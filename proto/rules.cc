@@ -7,6 +7,7 @@
 
 #include "platform/text.h"
 #include "proto/abi/status_page.h"
+#include "symm/v1/exports.pb.h"
 #include "symm/v1/messages.pb.h"
 
 namespace symm {
@@ -89,6 +90,21 @@ v1::HandleKind KindOf(const v1::Offer& offer, int region) {
 
 bool IsDescriptor(v1::HandleKind kind) {
   return kind == v1::HANDLE_KIND_MEMFD || kind == v1::HANDLE_KIND_POSIX_FD;
+}
+
+const v1::ExportState::Imports* ImportsFrom(const v1::ExportState& state, int owner) {
+  for (const v1::ExportState::Imports& imports : state.imports()) {
+    if (imports.owner() == owner) return &imports;
+  }
+  return nullptr;
+}
+
+uint64_t ImportedAt(const v1::ExportState& state, int owner, uint64_t id) {
+  const v1::ExportState::Imports* imports = ImportsFrom(state, owner);
+  if (imports == nullptr) return 0;
+  const auto found = std::lower_bound(imports->ids().begin(), imports->ids().end(), id);
+  if (found == imports->ids().end() || *found != id) return 0;
+  return imports->addresses(static_cast<int>(found - imports->ids().begin()));
 }
 
 AbortReason ExplainAbort(uint64_t word) {

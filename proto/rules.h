@@ -14,6 +14,8 @@ namespace symm {
 
 namespace v1 {
 class Error;
+class ExportState;
+class ExportState_Imports;
 class Offer;
 enum HandleKind : int;
 }  // namespace v1
@@ -54,6 +56,11 @@ inline constexpr uint64_t kScratchNumber = 0;
 // Of a fabric or legacy IPC handle.
 inline constexpr size_t kHandleValueBytes = 64;
 
+// The largest group that shares its programs' own memory, and the allocations that a rank may offer
+// there. With these, a rank's whole state fits in one request.
+inline constexpr int kMaxExportingRanks = 16;
+inline constexpr int kMaxExportOffers = 1024;
+
 // The color of a rank that a split leaves out.
 inline constexpr int kNoColor = -1;
 
@@ -76,6 +83,11 @@ bool SameSecret(std::string_view a, std::string_view b);
 v1::HandleKind KindOf(const v1::Offer& offer, int region);
 // Whether handles of that kind travel as descriptors, and not as values.
 bool IsDescriptor(v1::HandleKind kind);
+
+// What that state's rank has mapped of `owner`'s exports, or null if it has heard of none.
+const v1::ExportState_Imports* ImportsFrom(const v1::ExportState& state, int owner);
+// Where it has mapped one of them, or 0.
+uint64_t ImportedAt(const v1::ExportState& state, int owner, uint64_t id);
 
 // What an abort word says: kCancelled, or kAborted if a rank's death was the reason.
 struct AbortReason {

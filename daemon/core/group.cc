@@ -281,6 +281,7 @@ void Group::Depart(int rank, MemberState how, bool lingers, Outbox& outbox) {
       gone.Label() + (lost ? " died, or exited without leaving the group" : " has left the group"));
   shrink_.Dismiss(rank, cause, outbox);
   Break(cause, outbox);
+  exports_.Forget(rank);
 }
 
 void Group::Detach(int rank) {
@@ -350,6 +351,7 @@ void Group::Break(const absl::Status& cause, Outbox& outbox) {
   for (auto& [number, rendezvous] : rendezvous_) rendezvous.Fail(broken_, outbox);
   for (auto& [number, set_up] : multicasts_) set_up.Fail(broken_, outbox);
   for (auto& [number, split] : splits_) split.Answer(broken_, outbox);
+  exports_.Interrupt(outbox);
   multicasts_.clear();
   splits_.clear();
   ForgetFailures();
@@ -428,7 +430,7 @@ size_t Group::CountRanks() const {
 
 size_t Group::CountWindows() const {
   const size_t set_ups = held_back_.size() + rendezvous_.size() + splits_.size();
-  return windows_.size() + (set_ups * members_.size());
+  return windows_.size() + (set_ups * members_.size()) + exports_.Weight();
 }
 
 size_t Group::CountDescriptors() const {

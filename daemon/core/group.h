@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/core/exports.h"
 #include "daemon/core/hooks.h"
 #include "daemon/core/member.h"
 #include "daemon/core/multicast.h"
@@ -91,6 +92,8 @@ class Group {
   // Excludes ranks and ends every wait, so that the survivors can regroup.
   absl::Status End(const v1::Succession& succession, Outbox& outbox);
   Shrink& shrink() { return shrink_; }
+  Exports& exports() { return exports_; }
+  const Exports& exports() const { return exports_; }
 
   // ---- When a rank gives up a set-up: group_withdrawal.cc ----
 
@@ -221,6 +224,7 @@ class Group {
   Refusals refused_rendezvous_;
   Refusals refused_splits_;
   Shrink shrink_{members_};
+  Exports exports_;
   absl::Time overdue_at_ = absl::InfinitePast();
   std::map<uint64_t, Window> windows_;
   abi::RankSet left_{};

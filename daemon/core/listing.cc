@@ -105,6 +105,14 @@ v1::AllocationsReply ListAllocations(const State& state, ClientId viewer, absl::
     for (const auto& [number, open] : group.rendezvous()) {
       if (!open.failed()) AddAllocation(reply, group, number, open.Outline(), /*pending=*/true);
     }
+    for (v1::ExportInfo& info : group.exports().List()) {
+      info.set_group(group.identity().name);
+      info.set_group_id(group.identity().id);
+      info.set_uid(group.identity().space.uid);
+      const bool by_all = std::cmp_equal(info.mapped_by_size() + 1, group.members().size());
+      info.set_state(by_all ? "shared" : "offered");
+      *reply.add_exports() = std::move(info);
+    }
   });
   return reply;
 }

@@ -106,6 +106,8 @@ class Registry {
   // An object that nobody waits for any more is dropped.
   void DeliverMulticast(const MulticastOrder& order, const MulticastResult& result);
   absl::StatusOr<v1::ReleaseReply> Release(ClientId client, const v1::ReleaseRequest& request);
+  void ExchangeExports(ClientId client, const v1::ExportsRequest& request,
+                       Reply<v1::ExportsReply> reply);
 
   // ---- Retained buffers: registry_retained.cc ----
 

@@ -156,4 +156,23 @@ absl::StatusOr<v1::ReleaseReply> Registry::Release(ClientId client,
   return reply;
 }
 
+void Registry::ExchangeExports(ClientId client, const v1::ExportsRequest& request,
+                               Reply<v1::ExportsReply> reply) {
+  Transaction transaction(*this);
+  const auto exchange = [&] {
+    SYMM_ASSIGN_OR_RETURN(Group* const group, FindGroup(client, request.member()));
+    if (group->span() != nullptr) return Invalid("a group that spans nodes has no exports");
+    SYMM_RETURN_IF_ERROR(Validate(request, static_cast<int>(group->members().size())));
+    // A program can do without exports, so they leave half of the quota to windows.
+    if (const size_t growth = group->exports().Growth(request); growth > 0) {
+      SYMM_RETURN_IF_ERROR(CheckRoom(state_, group->identity().space.uid, Resource::kWindows,
+                                     growth + (state_.quotas.windows / 2)));
+    }
+    group->exports().Exchange(request, std::exchange(reply, nullptr), transaction.outbox());
+    return absl::OkStatus();
+  };
+  if (const absl::Status refusal = exchange(); !refusal.ok())
+    transaction.outbox().Send(reply, refusal);
+}
+
 }  // namespace symm::daemon

@@ -1,6 +1,7 @@
 #include "daemon/core/validation.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "platform/text.h"
 #include "proto/abi/limits.h"
@@ -60,7 +61,44 @@ absl::Status CheckCount(const char* what, int count) {
   return Invalid("a request may list at most %d %s", kMaxListed, what);
 }
 
+// IDs start at 1.
+template <typename Items, typename Id>
+absl::Status CheckExportIds(const Items& items, Id id_of) {
+  if (items.size() > kMaxExportOffers)
+    return Invalid("a rank may export at most %d allocations", kMaxExportOffers);
+  uint64_t last = 0;
+  for (const auto& item : items) {
+    if (std::invoke(id_of, item) <= last) return Invalid("the IDs of exports must go up from 1");
+    last = std::invoke(id_of, item);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+absl::Status Validate(const v1::ExportsRequest& request, int size) {
+  if (size > kMaxExportingRanks)
+    return Invalid("a group of more than %d ranks has no exports", kMaxExportingRanks);
+  const v1::ExportState& state = request.state();
+  SYMM_RETURN_IF_ERROR(CheckExportIds(state.offers(), &v1::ExportState::Offer::id));
+  for (const v1::ExportState::Offer& offer : state.offers()) {
+    if (offer.handle().size() != kHandleValueBytes || offer.bytes() > abi::kMaxBytes) {
+      return Invalid("an export needs a handle of %d bytes, and a size of at most %d",
+                     kHandleValueBytes, abi::kMaxBytes);
+    }
+  }
+  int last = -1;
+  for (const v1::ExportState::Imports& imports : state.imports()) {
+    SYMM_RETURN_IF_ERROR(CheckRank(imports.owner(), size));
+    if (imports.owner() <= last || imports.owner() == request.member().rank())
+      return Invalid("imports must be of other ranks, in ascending order");
+    last = imports.owner();
+    SYMM_RETURN_IF_ERROR(CheckExportIds(imports.ids(), std::identity()));
+    if (imports.ids_size() != imports.addresses_size())
+      return Invalid("each import needs one address");
+  }
+  return absl::OkStatus();
+}
 
 absl::Status Validate(const v1::JoinRequest& request) {
   SYMM_RETURN_IF_ERROR(CheckName("group name", request.name()));

@@ -3,6 +3,7 @@
 
 #include "platform/status.h"
 #include "symm/v1/cluster.pb.h"
+#include "symm/v1/exports.pb.h"
 #include "symm/v1/listings.pb.h"
 #include "symm/v1/recovery.pb.h"
 
@@ -13,6 +14,8 @@ absl::Status Validate(const v1::ChannelRequest::Withdraw& withdrawal);
 absl::Status Validate(const v1::RendezvousRequest& request);
 absl::Status Validate(const v1::MulticastRequest& request);
 absl::Status Validate(const v1::SplitRequest& request);
+// From a rank of a group of `size`.
+absl::Status Validate(const v1::ExportsRequest& request, int size);
 
 bool Selects(const v1::Selector& selector, const std::string& name, uint64_t id);
 // OK if there was exactly one match.

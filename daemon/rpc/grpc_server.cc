@@ -147,6 +147,10 @@ class RunningServer final : public GrpcServer {
            [this](ClientId client, const auto& request, const auto& reply) {
              reply(registry_.Release(client, request));
            });
+    Accept(&Service::RequestExchangeExports,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             registry_.ExchangeExports(client, request, reply);
+           });
     Accept(&Service::RequestShrink,
            [this](ClientId client, const auto& request, const auto& reply) {
              registry_.Shrink(client, request, Now(), reply);

@@ -46,6 +46,7 @@ struct Rank {
   std::shared_ptr<Page> page;
   uint64_t offers = 0;
   uint64_t splits = 0;
+  uint64_t exchanges = 0;
   int multicast_step = 0;
   std::set<uint64_t> windows = {};
 
@@ -67,12 +68,12 @@ class World {
 
   void Step() {
     using Action = void (World::*)();
-    constexpr std::array<Action, 21> kActions = {
-        &World::Join,    &World::Join,      &World::MakeWindow, &World::Offer,   &World::Confirm,
-        &World::Fetch,   &World::Multicast, &World::Split,      &World::Regroup, &World::Release,
-        &World::Depart,  &World::Die,       &World::Retain,     &World::Operate, &World::Scribble,
-        &World::List,    &World::Watch,     &World::PassTime,   &World::Restart, &World::Return,
-        &World::Withdraw};
+    constexpr std::array<Action, 22> kActions = {
+        &World::Join,     &World::Join,      &World::MakeWindow, &World::Offer,   &World::Confirm,
+        &World::Fetch,    &World::Multicast, &World::Split,      &World::Regroup, &World::Release,
+        &World::Depart,   &World::Die,       &World::Retain,     &World::Operate, &World::Scribble,
+        &World::List,     &World::Watch,     &World::PassTime,   &World::Restart, &World::Return,
+        &World::Withdraw, &World::Export};
     (this->*kActions[input_.Below(kActions.size())])();
     if (ranks_.size() > kMaxRanksAlive) ranks_.resize(kMaxRanksAlive);
   }
@@ -329,6 +330,37 @@ class World {
     }
   }
 
+  void Export() {
+    for (const auto& rank : SomeRanks()) {
+      v1::ExportsRequest request;
+      *request.mutable_member() = rank->id();
+      request.set_sequence(++rank->exchanges);
+      request.set_seen(input_.Below(4));
+      for (int id = 1, count = input_.Below(4); id <= count; ++id) {
+        v1::ExportState::Offer& offer = *request.mutable_state()->add_offers();
+        offer.set_id(id);
+        offer.set_handle(std::string(kHandleValueBytes, ' '));
+      }
+      if (input_.OneIn(2)) {
+        v1::ExportState::Imports& imports = *request.mutable_state()->add_imports();
+        imports.set_owner(input_.Below(4));
+        imports.add_ids(1);
+        imports.add_addresses(kBytes);
+      }
+      input_.MaybeSpoil(request);
+      const ClientId caller = Caller(*rank);
+      const daemon::Namespace space = SpaceOf(caller);
+      // A revision names the namespace that it came from.
+      if (request.has_state()) request.mutable_state()->set_revision(InstanceOf(caller));
+      registry_->ExchangeExports(
+          caller, request, Expect<v1::ExportsReply>([this, space](const auto& reply) {
+            if (!reply.ok()) return;
+            for (const auto& [peer, state] : reply->peers())
+              Require(spaces_.at(state.revision()) == space, "exports stay within their namespace");
+          }));
+    }
+  }
+
   void Depart() {
     const bool abort = input_.OneIn(3);
     for (const auto& rank : SomeRanks()) {
@@ -452,6 +484,7 @@ class World {
       Require(std::ranges::all_of(group.diagnosis(), IsPrintable), "a diagnosis is printable");
     }
     check(registry_->List(actor.client, now_, daemon::ListAllocations)->allocations());
+    check(registry_->List(actor.client, now_, daemon::ListAllocations)->exports());
     check(registry_->List(actor.client, now_, daemon::ListClients)->clients());
     check(registry_->List(actor.client, now_, daemon::ListRetained)->buffers());
     check(registry_->List(actor.client, now_, daemon::Summarise)->usage());
@@ -559,6 +592,10 @@ class World {
   daemon::Namespace SpaceOf(ClientId client) const {
     const auto* found = std::ranges::find(actors_, client, &Actor::client);
     return found->space;
+  }
+
+  uint64_t InstanceOf(ClientId client) const {
+    return std::ranges::find(actors_, client, &Actor::client)->instance;
   }
 
   Input& input_;

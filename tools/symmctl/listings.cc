@@ -4,6 +4,7 @@
 
 #include <ctime>
 #include <iostream>
+#include <map>
 
 #include "client/src/session/discovery.h"
 #include "proto/rules.h"
@@ -64,6 +65,21 @@ Table Tabulate(const v1::StatusReply& status, bool admin) {
   return table;
 }
 
+// A rank may have hundreds, so they are summed.
+void AddExports(const v1::AllocationsReply& reply, Table& table) {
+  std::map<std::tuple<uint64_t, int, std::string>, std::vector<const v1::ExportInfo*>> alike;
+  for (const v1::ExportInfo& info : reply.exports())
+    alike[{info.group_id(), info.rank(), info.state()}].push_back(&info);
+  for (const auto& [key, exports] : alike) {
+    uint64_t bytes = 0;
+    for (const v1::ExportInfo* each : exports) bytes += each->bytes();
+    const v1::ExportInfo& info = *exports.front();
+    table.Add({"-", StrCat(exports.size(), " of rank ", info.rank()), info.group(),
+               StrCat(info.uid()), "export", "legacy_ipc", "-", "-", HumanBytes(bytes),
+               info.state(), StrCat(info.rank())});
+  }
+}
+
 Table Tabulate(const v1::AllocationsReply& reply, bool admin) {
   Table table({">ID", "NAME", "GROUP", ">UID", "KIND", "HANDLE", "MULTICAST", ">PER RANK", ">TOTAL",
                "STATE", "HELD BY"});
@@ -77,6 +93,7 @@ Table Tabulate(const v1::AllocationsReply& reply, bool admin) {
       table.Note(StrCat("window ", info.id(), " has no multicast: ", info.no_multicast()));
     }
   }
+  AddExports(reply, table);
   return table;
 }
 
