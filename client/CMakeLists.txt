@@ -17,7 +17,10 @@ symm_library(symm_session
           src/session/retained.cc src/session/roster.cc src/session/session.cc src/session/trust.cc
           src/session/tuning_file.cc src/session/failure_reporter.cc src/session/synchronize.cc
           src/session/containment.cc src/session/watchdog.cc
-  FOLDERS src/session
+          src/sharing/declarations.cc src/sharing/export_table.cc src/sharing/imports.cc
+          src/sharing/memory_sharing.cc src/sharing/messenger.cc src/sharing/offers.cc
+          src/sharing/sharing_thread.cc
+  FOLDERS src/session src/sharing
   USES symm_devices symm_proto symm_service)
 
 # For programs of this project that also use the internals. They cannot load libsymm.so as well:

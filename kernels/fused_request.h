@@ -19,6 +19,7 @@ struct NormRequest {
   float epsilon;
   abi::Algorithm algorithm;
   uint32_t blocks;  // At most; 0 leaves it to the table.
+  Exporter* exporter = nullptr;
 
   uint32_t row_bytes() const { return columns * abi::ElementBytes(type); }
 };

@@ -59,6 +59,10 @@ Planner::Planner(const PlannerSetup& setup)
   common_.multicast_scratch = reinterpret_cast<Control*>(setup.scratch_multicast);
 }
 
+uint64_t Planner::ExportRow(uint32_t slot) const {
+  return BitsOf(common_.control) + offsetof(Control, exports) + slot * sizeof(Control::exports[0]);
+}
+
 const char* Planner::MultimemObstacle(const Request& request) const {
   if (common_.multicast_scratch == nullptr) return "the group has no multicast";
   if (!Offers(request.operation, Algorithm::kMultimemOneShot) &&

@@ -53,6 +53,8 @@ class Planner {
 
   Launch Signal(const SignalArguments& arguments) const;
   symm_device_group_t DeviceHandle() const;
+  // The device address of a row of kernels/exports.h.
+  uint64_t ExportRow(uint32_t slot) const;
 
  private:
   Launch HeadersOnly(Routine routine, const abi::Call& call) const;

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "kernels/collectives/arguments.h"
+#include "kernels/exports.h"
 
 namespace symm::kernels {
 
@@ -39,6 +40,7 @@ struct Request {
   // By rank, for an uneven operation.
   std::span<const Part> sends = {};
   std::span<const Part> receives = {};
+  Exporter* exporter = nullptr;  // Null if this rank shares no ordinary memory.
 
   uint64_t bytes() const { return count * abi::ElementBytes(type); }
   Sharing sharing() const;

@@ -23,6 +23,7 @@ struct GroupShape {
   uint32_t max_blocks;         // That a call may ask for.
   uint32_t preferred_blocks;   // That the tables choose, at most.
   bool deterministic = false;  // Whether reductions must keep out of the switch.
+  bool shares_memory = false;  // Whether ranks may offer each other ordinary memory.
 };
 
 // `processors` is a device's multiprocessors or cores, `sharers` how many ranks run on it, and

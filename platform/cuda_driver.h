@@ -35,6 +35,7 @@
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize)       \
   X(cuEventElapsedTime) X(cuStreamIsCapturing) X(cuCtxGetDevice) X(cuCtxGetId)                    \
   X(cuGraphAddEventRecordNode) X(cuGraphAddDependencies) X(cuGraphRemoveDependencies)             \
+  X(cuUserObjectCreate) X(cuUserObjectRelease) X(cuGraphRetainUserObject)                         \
   X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)
 // clang-format on
 

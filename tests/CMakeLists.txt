@@ -51,6 +51,7 @@ include(nccl/targets.cmake)
 include(failures/targets.cmake)
 include(recovery.cmake)
 include(service.cmake)
+include(sharing/targets.cmake)
 
 # Optimising the tests themselves would only slow the build.
 foreach(target symm_test_api member_program rank_program threaded_tests symm_tests)

@@ -25,6 +25,7 @@ struct Registration {
   std::byte* data = nullptr;
   size_t bytes = 0;
   bool symmetric = false;  // Whether the program promises the same offsets on every rank.
+  std::shared_ptr<const Declaration> declaration = nullptr;  // Unless it is a window.
   // These are a window's. The first is from ncclMemAlloc; the second is for any other range.
   std::shared_ptr<const Buffer> allocation = nullptr;
   std::shared_ptr<Buffer> registered = nullptr;

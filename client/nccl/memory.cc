@@ -109,11 +109,14 @@ NcclResult MemFree(void* data) {
   return kNcclSuccess;
 }
 
-// In NCCL too this is only a hint: peers learn nothing of the memory.
+// As in NCCL this is local, and the peers map the memory only once a call has used it.
 NcclResult CommRegister(void* comm, void* data, size_t bytes, void** made) {
   Out(made) = nullptr;
   const auto communicator = FindCommunicator(comm);
-  if (bytes != 0) *made = communicator->Add(RangeOf(data, bytes));
+  if (bytes == 0) return kNcclSuccess;
+  Registration range = RangeOf(data, bytes);
+  range.declaration = std::make_shared<Declaration>(data, bytes);
+  *made = communicator->Add(std::move(range));
   return kNcclSuccess;
 }
 

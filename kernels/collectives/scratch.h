@@ -13,6 +13,7 @@
 #include <cstdint>
 
 #include "kernels/collectives/block.h"
+#include "kernels/exports.h"
 #include "proto/abi/status_page.h"
 
 namespace symm::kernels {
@@ -53,6 +54,7 @@ struct Control {
   BlockCounters counters[kMaxBlocks];
   Line squares[kMaxBlocks];          // For push_norm.h.
   uint64_t weights[abi::kMaxRanks];  // Of weighted sums.
+  ExportEntry exports[kMaxExports][kMaxSharingRanks];
 };
 
 struct ScratchLayout {

@@ -142,7 +142,8 @@ TEST_F(Splitting, NamesARankThatDiesOrLeaves) {
 }
 
 TEST_F(Splitting, JoiningNeedsTheSameFlagsOnEveryRankToo) {
-  for (const uint32_t flag : {SYMM_GROUP_NO_MULTICAST, SYMM_GROUP_DETERMINISTIC}) {
+  for (const uint32_t flag :
+       {SYMM_GROUP_NO_MULTICAST, SYMM_GROUP_DETERMINISTIC, SYMM_GROUP_NO_MEMORY_SHARING}) {
     GroupOptions flagged = Options(2, 1);
     flagged.flags = flag;
     std::vector<PendingGroup> pending;

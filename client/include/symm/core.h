@@ -140,6 +140,9 @@ enum {
   /* For a name that is unique already: the ranks meet whichever launches they belong to. */
   SYMM_GROUP_ACROSS_LAUNCHES = 256,
   SYMM_GROUP_NO_MULTICAST = 2,
+  /* Peers never map your own memory, so calls on it go through the scratch. SYMM_SHARE_MEMORY=0
+   * sets it for every group. */
+  SYMM_GROUP_NO_MEMORY_SHARING = 128,
   /* Keeps reductions out of the switch, which promises no order. */
   SYMM_GROUP_DETERMINISTIC = 4
 };

@@ -78,6 +78,21 @@ SYMM_API symm_result_t symm_buffer_register(symm_client_t* client, int device, v
  * as long as the job. */
 SYMM_API symm_result_t symm_buffer_unregister(symm_buffer_t* buffer, uint64_t timeout_ms);
 
+/* ---- Ordinary memory ---- */
+
+/* A collective in a graph works directly on cudaMalloc memory, once symm has shared the whole
+ * allocation with the group's other ranks in the background. An eager one does so if the memory is
+ * declared: that is a promise, as from an allocator, to withdraw it before freeing it.
+ * Declaring is cheap and local, and holds for all the process's groups. Memory of any other kind
+ * may be declared too, and is never shared. A range may be declared several times. */
+SYMM_API symm_result_t symm_memory_declare(const void* data, uint64_t bytes);
+/* Undoes one such call. If that was its allocation's last and peers have it mapped, this waits up
+ * to 2 s for the process's collectives, and then up to `timeout_ms` for the peers to unmap it; with
+ * 0 it waits for neither. SYMM_ERROR_TIMEOUT says that one has yet to, and until it has, later
+ * calls do not wait. You may free the memory all the same: the GPU then gets it back a little
+ * later. */
+SYMM_API symm_result_t symm_memory_withdraw(const void* data, uint64_t bytes, uint64_t timeout_ms);
+
 /* ---- Windows ---- */
 
 /* A buffer on every rank of a group, each of which can address all of them. */

@@ -60,6 +60,24 @@ class Window {
   detail::Owner<symm_window_t, detail::ReleaseWindow> handle_;
 };
 
+// Declares ordinary memory for as long as it lives, so destroy it before you free that memory.
+class Declaration {
+ public:
+  Declaration(const void* data, uint64_t bytes) : data_(data), bytes_(bytes) {
+    ThrowIfFailed(symm_memory_declare(data, bytes));
+  }
+  Declaration(const Declaration&) = delete;
+  Declaration& operator=(const Declaration&) = delete;
+  ~Declaration() { symm_memory_withdraw(data_, bytes_, kTimeoutMs); }
+
+ private:
+  // Short, since a peer that is already in its next collective cannot unmap until this rank is too.
+  static constexpr uint64_t kTimeoutMs = 100;
+
+  const void* data_;
+  uint64_t bytes_;
+};
+
 using PendingWindow =
     detail::Started<Window, symm_pending_window_t, symm_window_t, symm_window_rendezvous_finish,
                     symm_window_rendezvous_wait, symm_window_rendezvous_cancel>;

@@ -43,7 +43,7 @@ void Connect(ClientObject* self, nb::handle runtime_dir, const Text& job_key, bo
 std::shared_ptr<GroupObject> Join(const ClientObject& self, const std::string& name, int rank,
                                   int size, nb::handle device, Seconds timeout, uint32_t max_blocks,
                                   bool deterministic, bool multicast, bool trap, bool continues,
-                                  bool orders_replays) {
+                                  bool orders_replays, bool shares_memory) {
   const GroupOptions options{
       .name = ReadText("the name", name),
       .rank = rank,
@@ -53,6 +53,7 @@ std::shared_ptr<GroupObject> Join(const ClientObject& self, const std::string& n
       .max_blocks = max_blocks,
       .flags = static_cast<uint32_t>((deterministic ? SYMM_GROUP_DETERMINISTIC : 0) |
                                      (multicast ? 0 : SYMM_GROUP_NO_MULTICAST) |
+                                     (shares_memory ? 0 : SYMM_GROUP_NO_MEMORY_SHARING) |
                                      (trap ? SYMM_GROUP_TRAP_ON_FAILURE : 0) |
                                      (continues ? SYMM_GROUP_CONTINUE_ON_FAILURE : 0) |
                                      (orders_replays ? 0 : SYMM_GROUP_UNORDERED_REPLAYS))};
@@ -135,7 +136,7 @@ void BindClient(nb::module_& module) {
       .def("join", Join, "name"_a, "rank"_a, "size"_a, "device"_a = "cpu", nb::kw_only(),
            "timeout"_a = nb::none(), "max_blocks"_a = 0, "deterministic"_a = false,
            "multicast"_a = true, "trap_on_failure"_a = false, "continue_on_failure"_a = false,
-           "order_replays"_a = true,
+           "order_replays"_a = true, "share_memory"_a = true,
            "Returns when every rank has joined the group of that name. Times are in seconds.")
       .def("allocate", Allocate, "nbytes"_a, "device"_a = "cpu", nb::kw_only(),
            "multicast"_a = false, "zeroed"_a = false, "Never waits for another rank.")

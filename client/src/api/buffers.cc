@@ -1,6 +1,7 @@
 // The C entry points for buffers.
 
 #include "client/src/api/boundary.h"
+#include "client/src/sharing/declarations.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
@@ -141,6 +142,23 @@ SYMM_API symm_result_t symm_buffer_unregister(symm_buffer_t* buffer, uint64_t ti
                    HumanDuration(timeout));
     }
     return AllHandles().buffers.Take(buffer).status();
+  });
+}
+
+SYMM_API symm_result_t symm_memory_declare(const void* data, uint64_t bytes) {
+  return Enter([&] {
+    SYMM_RETURN_IF_ERROR(CheckNotNull(data, "the memory to declare"));
+    SYMM_RETURN_IF_ERROR(CheckBytes(bytes));
+    Declarations::Get().Declare(reinterpret_cast<uint64_t>(data), bytes);
+    return absl::OkStatus();
+  });
+}
+
+SYMM_API symm_result_t symm_memory_withdraw(const void* data, uint64_t bytes, uint64_t timeout_ms) {
+  return Enter([&] {
+    if (timeout_ms != 0) SYMM_RETURN_IF_ERROR(CheckTimeout(timeout_ms));
+    return Declarations::Get().Withdraw(reinterpret_cast<uint64_t>(data), bytes,
+                                        absl::Milliseconds(timeout_ms));
   });
 }
 

@@ -31,8 +31,7 @@ absl::StatusOr<bool> WantsFabric(uint32_t flags) {
 }
 
 absl::Status AddFlags(uint32_t flags, JoinOptions& options) {
-  SYMM_RETURN_IF_ERROR(
-      CheckFlags(flags, ((2 * SYMM_GROUP_UNORDERED_REPLAYS) - 1) | SYMM_GROUP_ACROSS_LAUNCHES));
+  SYMM_RETURN_IF_ERROR(CheckFlags(flags, (2 * SYMM_GROUP_ACROSS_LAUNCHES) - 1));
   const auto has = [&](uint32_t any) { return (flags & any) != 0; };
   if (has(SYMM_GROUP_CONTINUE_ON_FAILURE) &&
       has(SYMM_GROUP_TRAP_ON_FAILURE | SYMM_GROUP_HOLD_UNTIL_ABORT)) {
@@ -49,6 +48,7 @@ absl::Status AddFlags(uint32_t flags, JoinOptions& options) {
   }
   options.trap_on_failure |= has(SYMM_GROUP_TRAP_ON_FAILURE);
   options.no_multicast |= has(SYMM_GROUP_NO_MULTICAST);
+  options.no_memory_sharing |= has(SYMM_GROUP_NO_MEMORY_SHARING);
   options.across_launches |= has(SYMM_GROUP_ACROSS_LAUNCHES);
   options.deterministic |= has(SYMM_GROUP_DETERMINISTIC);
   if (options.trap_on_failure && options.device->is_host()) return HostCannotTrap();
@@ -60,6 +60,7 @@ uint32_t FlagsOf(const JoinOptions& options) {
          (options.hold == Hold::kNever ? SYMM_GROUP_CONTINUE_ON_FAILURE : 0) |
          (options.hold == Hold::kUntilAbort ? SYMM_GROUP_HOLD_UNTIL_ABORT : 0) |
          (options.no_multicast ? SYMM_GROUP_NO_MULTICAST : 0) |
+         (options.no_memory_sharing ? SYMM_GROUP_NO_MEMORY_SHARING : 0) |
          (options.across_launches ? SYMM_GROUP_ACROSS_LAUNCHES : 0) |
          (options.deterministic ? SYMM_GROUP_DETERMINISTIC : 0) |
          (options.order_replays ? 0 : SYMM_GROUP_UNORDERED_REPLAYS);
@@ -69,6 +70,13 @@ absl::StatusOr<uint64_t> DefaultTimeoutMs() {
   SYMM_ASSIGN_OR_RETURN(const absl::Duration timeout,
                         ParseDuration(env::kTimeout, env::Get(env::kTimeout).value_or("5min")));
   return absl::ToInt64Milliseconds(timeout);
+}
+
+absl::StatusOr<uint32_t> FlagsOfEnvironment() {
+  const std::string shares = env::Get(env::kShareMemory).value_or("1");
+  if (shares != "0" && shares != "1")
+    return Invalid("%s is %s: use 0 or 1", env::kShareMemory, Quote(shares));
+  return shares == "0" ? SYMM_GROUP_NO_MEMORY_SHARING : 0;
 }
 
 absl::StatusOr<SetUp<Member>> PrepareJoin(symm_client_t* client, const symm_group_options_t* user) {
@@ -91,6 +99,8 @@ absl::StatusOr<SetUp<Member>> PrepareJoin(symm_client_t* client, const symm_grou
   SYMM_RETURN_IF_ERROR(CheckTimeout(options.timeout_ms));
   SYMM_ASSIGN_OR_RETURN(options.device, Device::Open(given.device));
   SYMM_RETURN_IF_ERROR(AddFlags(given.flags, options));
+  SYMM_ASSIGN_OR_RETURN(const uint32_t implied, FlagsOfEnvironment());
+  SYMM_RETURN_IF_ERROR(AddFlags(implied, options));
   Cancellation::Withdrawal withdrawal;
   withdrawal.set_name(options.name);
   withdrawal.set_rank(options.rank);

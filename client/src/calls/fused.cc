@@ -99,6 +99,7 @@ absl::Status Run(const Given<symm_rms_norm_t>& given) {
        {"new_residual", call.new_residual, bytes, true, element}},
       given.member, given.stream));
 
+  StreamExporter exporter = given.member.ExporterOn(given.stream);
   const kernels::NormRequest request{.input = input,
                                      .residual = static_cast<const std::byte*>(call.residual),
                                      .weight = static_cast<const std::byte*>(call.weight),
@@ -111,7 +112,8 @@ absl::Status Run(const Given<symm_rms_norm_t>& given) {
                                      .normed_type = normed_type,
                                      .epsilon = static_cast<float>(call.epsilon),
                                      .algorithm = given.choices.algorithm,
-                                     .blocks = given.choices.blocks};
+                                     .blocks = given.choices.blocks,
+                                     .exporter = exporter.get()};
   const kernels::Planner& planner = given.member.planner();
   if (request.algorithm != Algorithm::kAuto && !planner.Fits(request, request.algorithm)) {
     return Invalid("%s cannot norm these %d rows of %d: use auto or two_shot",

@@ -312,6 +312,8 @@ absl::Status LaunchCollective(Member& member, const GivenCall& given,
   }
   SYMM_RETURN_IF_ERROR(CheckAlgorithm(member, request));
 
+  StreamExporter exporter = member.ExporterOn(given.stream);
+  request.exporter = exporter.get();
   return member.Submit(
       [&](Queue& queue) {
         if (request.algorithm == Algorithm::kCopyEngine) {

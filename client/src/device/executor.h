@@ -2,8 +2,10 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "kernels/launch.h"
@@ -84,6 +86,23 @@ class Executor {
                                                            uint32_t max_blocks) = 0;
   // Whether work on `stream` can reach the range, as far as a quick look can tell.
   virtual bool CanReach(const void* address, uint64_t bytes, StreamHandle stream) = 0;
+
+  // The ID of the graph capture that the stream is in, if it is in one.
+  virtual std::optional<uint64_t> CaptureOn(StreamHandle /*stream*/) { return std::nullopt; }
+  // Keeps `object` until that capture's graph, its executables and their launches have all gone.
+  // A thread of the driver's then drops it, which must neither block nor call the driver.
+  virtual absl::Status KeepWithGraph(const std::shared_ptr<const void>& /*object*/,
+                                     StreamHandle /*stream*/) {
+    return absl::UnimplementedError("only a GPU has graphs");
+  }
+
+  // Calls `work` while every queue is idle and starts nothing, and gives whether it has. It may
+  // hold launches back for `patience` to get there.
+  virtual bool WhileIdle(const std::function<void()>& work,
+                         std::chrono::milliseconds /*patience*/) {
+    work();
+    return true;
+  }
 
   virtual absl::StatusOr<StreamHandle> CreateStream() = 0;
   virtual absl::Status DestroyStream(StreamHandle stream) = 0;

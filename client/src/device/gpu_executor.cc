@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <mutex>
+#include <thread>
 
 #include "client/src/device/gpu.h"
 #include "client/src/device/gpu_queue.h"
@@ -17,7 +19,11 @@ class GpuExecutor final : public Executor {
   absl::StatusOr<std::shared_ptr<Queue>> OpenQueue(std::shared_ptr<SharedMapping> status,
                                                    uint32_t /*max_blocks*/) override {
     SYMM_RETURN_IF_ERROR(Annotate(LoadKernels(), "load symm's kernels"));
-    return GpuQueue::Open(gpu_, kernels_, std::move(status));
+    SYMM_ASSIGN_OR_RETURN(auto queue, GpuQueue::Open(gpu_, kernels_, std::move(status)));
+    const std::scoped_lock lock(queues_mutex_);
+    std::erase_if(queues_, [](const auto& each) { return each.expired(); });
+    queues_.push_back(std::static_pointer_cast<GpuQueue>(queue));
+    return queue;
   }
 
   bool CanReach(const void* address, uint64_t bytes, StreamHandle stream) override {
@@ -32,6 +38,58 @@ class GpuExecutor final : public Executor {
     cuda_.cuStreamGetCaptureInfo(static_cast<CUstream>(stream), &capture, nullptr, nullptr, nullptr,
                                  nullptr, nullptr);
     return capture == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  }
+
+  std::optional<uint64_t> CaptureOn(StreamHandle stream) override {
+    const ScopedContext context(cuda_, gpu_.context);
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t id = 0;
+    cuda_.cuStreamGetCaptureInfo(static_cast<CUstream>(stream), &capture, &id, nullptr, nullptr,
+                                 nullptr, nullptr);
+    return capture == CU_STREAM_CAPTURE_STATUS_ACTIVE ? std::optional(id) : std::nullopt;
+  }
+
+  absl::Status KeepWithGraph(const std::shared_ptr<const void>& object,
+                             StreamHandle stream) override {
+    using Kept = std::shared_ptr<const void>;
+    const ScopedContext context(cuda_, gpu_.context);
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUgraph graph = nullptr;
+    SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuStreamGetCaptureInfo, static_cast<CUstream>(stream),
+                                 &capture, nullptr, &graph, nullptr, nullptr, nullptr));
+    if (capture != CU_STREAM_CAPTURE_STATUS_ACTIVE) return Invalid("the capture has ended");
+    auto kept = std::make_unique<Kept>(object);
+    const CUhostFn drop = [](void* owned) { delete static_cast<Kept*>(owned); };
+    CUuserObject user = nullptr;
+    SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuUserObjectCreate, &user, kept.get(), drop, 1,
+                                 CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+    std::ignore = kept.release();
+    absl::Status retained = SYMM_CU(cuda_, cuGraphRetainUserObject, graph, user, 1, 0);
+    cuda_.cuUserObjectRelease(user, 1);
+    return retained;
+  }
+
+  bool WhileIdle(const std::function<void()>& work, std::chrono::milliseconds patience) override {
+    const auto deadline = std::chrono::steady_clock::now() + patience;
+    std::vector<std::shared_ptr<GpuQueue>> queues;
+    const std::scoped_lock lock(queues_mutex_);
+    for (const auto& each : queues_) {
+      if (auto queue = each.lock()) queues.push_back(std::move(queue));
+    }
+    std::vector<std::unique_lock<std::mutex>> pauses(queues.size());
+    const auto paused_and_idle = [&] {
+      for (size_t i = 0; i < queues.size(); ++i) {
+        if (!pauses[i].owns_lock()) pauses[i] = queues[i]->TryPause();
+      }
+      return std::ranges::all_of(pauses, &std::unique_lock<std::mutex>::owns_lock) &&
+             std::ranges::all_of(queues, &GpuQueue::IdleWhilePaused);
+    };
+    while (!paused_and_idle()) {
+      if (std::chrono::steady_clock::now() >= deadline) return false;
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+    work();
+    return true;
   }
 
   absl::StatusOr<StreamHandle> CreateStream() override {
@@ -114,7 +172,9 @@ class GpuExecutor final : public Executor {
 
   const Gpu gpu_;
   const CudaDriver& cuda_;
-  std::mutex mutex_;  // Guards the rest, until loaded.
+  std::mutex queues_mutex_;
+  std::vector<std::weak_ptr<GpuQueue>> queues_;  // Guarded by queues_mutex_.
+  std::mutex mutex_;                             // Guards the rest, until loaded.
   CUmodule module_ = nullptr;
   KernelTable kernels_{};
   bool loaded_ = false;

@@ -71,6 +71,18 @@ class GpuMemory final : public Memory {
     return static_cast<GpuMapping&>(mapping).Grant(gpu_);
   }
 
+  std::optional<MallocBlock> FindMallocBlock(uint64_t address) override {
+    const ScopedContext context(cuda_, gpu_.context);
+    return FindGpuMallocBlock(gpu_, address);
+  }
+
+  uint64_t FreeBytes() override {
+    const ScopedSetUp scope(cuda_, gpu_.context);
+    size_t free = 0;
+    size_t total = 0;
+    return cuda_.cuMemGetInfo(&free, &total) == CUDA_SUCCESS ? free : 0;
+  }
+
   absl::Status CheckFabric() override {
     if (fabric_works_) return absl::OkStatus();
     const ScopedSetUp scope(cuda_, gpu_.context);

@@ -290,7 +290,11 @@ bool GpuQueue::Idle() {
   if (gpu_.WasReset()) return true;
   // A launch may hold the lock for as long as the device's queue is full.
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (!lock.owns_lock()) return false;
+  return lock.owns_lock() && IdleWhilePaused();
+}
+
+bool GpuQueue::IdleWhilePaused() const {
+  if (gpu_.WasReset()) return true;
   const ScopedSetUp scope(gpu_.cuda, gpu_.context);
   return gpu_.cuda.cuEventQuery(last_launch_) != CUDA_ERROR_NOT_READY &&
          std::ranges::all_of(unordered_, [](const auto& entry) { return entry.second->Passed(); });

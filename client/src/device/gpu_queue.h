@@ -40,6 +40,10 @@ class GpuQueue final : public Queue {
   absl::Status WriteWhenIdle(const kernels::WriteValue& write) override;
   void Close() override;
 
+  // It starts nothing while the result owns the lock, which a launch may have for long.
+  std::unique_lock<std::mutex> TryPause() { return {mutex_, std::try_to_lock}; }
+  bool IdleWhilePaused() const;
+
  private:
   struct Capture {
     CUgraphNode last = nullptr;

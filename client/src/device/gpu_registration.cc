@@ -81,6 +81,24 @@ absl::StatusOr<std::shared_ptr<Mapping>> RegisterVmm(const Gpu& gpu, uint64_t ba
 
 }  // namespace
 
+std::optional<MallocBlock> FindGpuMallocBlock(const Gpu& gpu, uint64_t address) {
+  MallocBlock block;
+  uint64_t legacy_ipc = 0;
+  int ordinal = -1;
+  std::array attributes = {CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                           CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                           CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+                           CU_POINTER_ATTRIBUTE_BUFFER_ID};
+  std::array<void*, attributes.size()> results = {&legacy_ipc, &ordinal, &block.base, &block.bytes,
+                                                  &block.buffer_id};
+  CUdevice owner = CU_DEVICE_INVALID;
+  const bool found = gpu.cuda.cuPointerGetAttributes(attributes.size(), attributes.data(),
+                                                     results.data(), address) == CUDA_SUCCESS &&
+                     legacy_ipc != 0 && gpu.cuda.cuDeviceGet(&owner, ordinal) == CUDA_SUCCESS &&
+                     owner == gpu.device && block.Contains(address);
+  return found ? std::optional(block) : std::nullopt;
+}
+
 absl::StatusOr<std::shared_ptr<Mapping>> RegisterGpuMemory(const Gpu& gpu, uint64_t address,
                                                            uint64_t bytes, HandleChoice handles) {
   SYMM_ASSIGN_OR_RETURN(const PointerFacts facts, Inspect(gpu, address));

@@ -1,6 +1,7 @@
 // Sharing cudaMalloc memory. The driver opens a handle once for each context, and never in the
 // process that made it, so these rules are kept for the whole process and not for each client.
 
+#include <condition_variable>
 #include <cstring>
 #include <map>
 
@@ -14,10 +15,11 @@ class OwnAllocation;
 struct Ledger {
   struct Opened {
     CUdeviceptr address = 0;
-    int users = 0;
+    int users = 0;  // 0 while it is being closed.
   };
 
-  std::mutex mutex;  // Held over opening and closing, so that the two never cross.
+  std::mutex mutex;  // Held over opening, but not over closing, which waits for running kernels.
+  std::condition_variable closed;
   std::map<std::string, std::weak_ptr<OwnAllocation>> own;
   std::map<std::pair<CUdevice, std::string>, Opened> opened;
   size_t prune_at = 64;
@@ -57,12 +59,17 @@ class PeerAllocation final : public GpuMapping {
 
   ~PeerAllocation() override {
     Ledger& ledger = TheLedger();
-    const std::scoped_lock lock(ledger.mutex);
+    std::unique_lock lock(ledger.mutex);
     const auto entry = ledger.opened.find({gpu_.device, handle_});
     if (--entry->second.users > 0) return;
+    lock.unlock();
+    if (!gpu_.WasReset()) {
+      const ScopedSetUp scope(gpu_.cuda, gpu_.context);
+      gpu_.cuda.cuIpcCloseMemHandle(address());
+    }
+    lock.lock();
     ledger.opened.erase(entry);
-    const ScopedSetUp scope(gpu_.cuda, gpu_.context);
-    gpu_.cuda.cuIpcCloseMemHandle(address());
+    ledger.closed.notify_all();
   }
 
   absl::StatusOr<ShareableHandle> Export() const override {
@@ -103,11 +110,15 @@ absl::StatusOr<std::shared_ptr<Mapping>> OpenLegacyIpc(const Gpu& gpu, const std
   std::memcpy(&given, handle.data(), sizeof(given));
 
   Ledger& ledger = TheLedger();
-  const std::scoped_lock lock(ledger.mutex);
+  std::unique_lock lock(ledger.mutex);
   if (const auto found = ledger.own.find(handle); found != ledger.own.end()) {
     if (std::shared_ptr<OwnAllocation> own = found->second.lock()) return own;
   }
-  auto entry = ledger.opened.find({gpu.device, handle});
+  auto entry = ledger.opened.end();
+  ledger.closed.wait(lock, [&] {
+    entry = ledger.opened.find({gpu.device, handle});
+    return entry == ledger.opened.end() || entry->second.users > 0;
+  });
   if (entry == ledger.opened.end()) {
     CUdeviceptr address = 0;
     SYMM_RETURN_IF_ERROR(

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "platform/shareable_handle.h"
@@ -66,6 +67,16 @@ struct SegmentOptions {
   bool multicast = false;  // Size it so that it can be bound, where the device has multicast.
 };
 
+// One allocation from cudaMalloc.
+struct MallocBlock {
+  uint64_t base = 0;
+  uint64_t bytes = 0;
+  uint64_t buffer_id = 0;  // The driver's, which it never reuses in a process.
+
+  bool Contains(uint64_t address) const { return address - base < bytes; }
+  bool operator==(const MallocBlock&) const = default;
+};
+
 // One device's. Thread-safe.
 class Memory {
  public:
@@ -82,6 +93,11 @@ class Memory {
                                                           uint64_t bytes) = 0;
   // Lets this device access a mapping of the same back end. A repeat is cheap.
   virtual absl::Status Grant(Mapping& mapping) = 0;
+
+  // The one of this device's around that address, if there is one. Cheap enough for a launch.
+  virtual std::optional<MallocBlock> FindMallocBlock(uint64_t /*address*/) { return std::nullopt; }
+  // Of a GPU's memory; 0 if it cannot tell.
+  virtual uint64_t FreeBytes() { return 0; }
 
   // OK if this process can make fabric handles on the device.
   virtual absl::Status CheckFabric() { return absl::UnimplementedError("it is not a GPU"); }

@@ -178,6 +178,8 @@ absl::StatusOr<std::shared_ptr<const GuardedFd>> Member::Apply(v1::JoinRequest& 
   // Only when set, so that ranks on different back ends hear of that and not of these.
   if (options_.no_multicast) settings["SYMM_GROUP_NO_MULTICAST"] = "set";
   if (options_.deterministic) settings["SYMM_GROUP_DETERMINISTIC"] = "set";
+  if (options_.no_memory_sharing)
+    settings["SYMM_GROUP_NO_MEMORY_SHARING (SYMM_SHARE_MEMORY=0)"] = "set";
   if (seat_.session->handles() == HandleChoice::kFabric && !device.is_host())
     settings["forced handles"] = "fabric";
   return std::make_shared<GuardedFd>(std::move(fd));

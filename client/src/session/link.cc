@@ -290,6 +290,12 @@ absl::Status Link::Await(OpenCall& call, const Hold& hold) {
   Wait wait(*this, hold.timeout + hold.more);
   void* tag = nullptr;
   bool ok = false;
+  if (hold.until != nullptr) {
+    const std::stop_callback cancel(*hold.until, [&] { call.context.TryCancel(); });
+    call.queue.Next(&tag, &ok);
+    const bool given_up = !call.result.ok() && hold.until->stop_requested();
+    return given_up ? absl::CancelledError("the call was given up") : absl::OkStatus();
+  }
   while (call.queue.AsyncNext(&tag, &ok, absl::ToChronoTime(NextTick())) ==
          grpc::CompletionQueue::TIMEOUT) {
     if (absl::Status ended = wait.GoOn(); !ended.ok()) {
@@ -386,6 +392,11 @@ absl::StatusOr<v1::MulticastReply> Link::Multicast(const v1::MulticastRequest& r
 
 absl::StatusOr<v1::ReleaseReply> Link::Release(const v1::ReleaseRequest& request) {
   return Call<v1::ReleaseReply>(&Stub::AsyncRelease, request);
+}
+
+absl::StatusOr<v1::ExportsReply> Link::ExchangeExports(const v1::ExportsRequest& request,
+                                                       const std::stop_token& stop) {
+  return Call<v1::ExportsReply>(&Stub::AsyncExchangeExports, request, {{}, {}, 0, 0, &stop});
 }
 
 absl::Status Link::Announce(const v1::AnnounceRequest& request) {

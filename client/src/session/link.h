@@ -14,6 +14,7 @@
 
 #include "platform/fork_guard.h"
 #include "platform/unix_socket.h"
+#include "symm/v1/exports.pb.h"
 #include "symm/v1/listings.pb.h"
 #include "symm/v1/recovery.pb.h"
 
@@ -68,6 +69,9 @@ class Link {
   absl::Status Confirm(const v1::ConfirmRequest& request, absl::Duration timeout);
   absl::StatusOr<v1::MulticastReply> Multicast(const v1::MulticastRequest& request);
   absl::StatusOr<v1::ReleaseReply> Release(const v1::ReleaseRequest& request);
+  // The one call that waits without a limit, until `stop` is requested.
+  absl::StatusOr<v1::ExportsReply> ExchangeExports(const v1::ExportsRequest& request,
+                                                   const std::stop_token& stop);
   absl::Status Announce(const v1::AnnounceRequest& request);
   absl::StatusOr<v1::ClaimReply> ClaimRetained(const v1::RetainedBuffer& wanted);
   absl::Status KeepRetained(const v1::KeepRequest& request);
@@ -96,6 +100,7 @@ class Link {
     absl::Duration more;  // After the timeout.
     uint64_t group_id;    // With the key, as in ChannelRequest.Overdue.
     uint64_t key;
+    const std::stop_token* until = nullptr;  // In place of the rest.
   };
 
   Link(Address address, UniqueFd channel);
@@ -106,7 +111,8 @@ class Link {
   // The gRPC connection, which is made again if it is still `dropped`.
   absl::StatusOr<std::shared_ptr<Rpc>> Dial(const Rpc* dropped = nullptr);
   template <typename Reply, typename Method, typename Request>
-  absl::StatusOr<Reply> Call(Method method, const Request& request, const Hold& hold = {});
+  absl::StatusOr<Reply> Call(Method method, const Request& request,
+                             const Hold& hold = {{}, {}, 0, 0, nullptr});
   // Makes the call that `start` starts, and again if only the gRPC connection has gone.
   absl::Status Exchange(absl::FunctionRef<void(Rpc&, OpenCall&)> start, const Hold& hold);
   absl::Status Await(OpenCall& call, const Hold& hold);

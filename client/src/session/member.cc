@@ -18,6 +18,7 @@ Member::Member(std::shared_ptr<Session> session, const JoinOptions& options)
 Member::~Member() {
   containment_.reset();
   watch_.reset();
+  sharing_.reset();
   seat_.session->janitor().Add({.until_passed = {std::move(queue_)}});
 }
 
@@ -40,6 +41,9 @@ absl::Status Member::TakeSeat(uint64_t timeout_ms) {
   generation_ = joined.generation();
   shape_ = AgreeOnShape(joined, seat_.device->is_host());
   shape_.deterministic = options_.deterministic;
+  shape_.shares_memory = !options_.no_memory_sharing && !seat_.device->is_host() &&
+                         !seat_.spans_nodes && seat_.size > 1 &&
+                         seat_.size <= kernels::kMaxSharingRanks;
   rules_ = std::exchange(tuning_, {}).RulesFor(shape_.topology, shape_.size);
   no_multicast_ = options_.no_multicast ? "SYMM_GROUP_NO_MULTICAST is set"
                                         : WhyNoMulticast(shape_, *seat_.device);
@@ -89,6 +93,10 @@ absl::Status Member::ShareScratch(const v1::JoinReply& joined, uint64_t timeout_
   const WindowView& scratch = scratch_.emplace(std::move(shared));
   no_multicast_ = scratch.no_multicast;
   planner_ = std::make_unique<kernels::Planner>(SetupOf(scratch));
+  if (shape_.shares_memory) {
+    sharing_ =
+        std::make_unique<MemorySharing>(seat_, *planner_, queue_, page_, options_.order_replays);
+  }
   if (scratch.has_sibling && !seat_.device->is_host()) {
     janitor_pause_ = seat_.session->janitor().Pause();
   }
@@ -115,6 +123,7 @@ absl::Status Member::Leave() {
   if (!failed()) containment_.reset();
   reporter_->Release();
   containment_.reset();
+  std::shared_ptr<Fence> unshared = sharing_ != nullptr ? sharing_->Leave() : nullptr;
   // Leaving may release every window, and the owner of registered memory may then free it.
   if (!janitor.paused() || janitor.OwesDrops()) janitor.Sweep();
   seat_.holdings().Update([&](Holdings::Contents&) { seat_.membership->page_fd = nullptr; });
@@ -125,7 +134,7 @@ absl::Status Member::Leave() {
   });
   {
     const std::scoped_lock lock(mutex_);
-    if (scratch_.has_value()) Retire(seat_, *scratch_, nullptr);
+    if (scratch_.has_value()) Retire(seat_, *scratch_, std::move(unshared));
     scratch_.reset();
     janitor_pause_.reset();
   }

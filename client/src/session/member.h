@@ -12,6 +12,7 @@
 #include "client/src/session/failure_reporter.h"
 #include "client/src/session/rendezvous.h"
 #include "client/src/session/tuning_file.h"
+#include "client/src/sharing/memory_sharing.h"
 #include "kernels/planner.h"
 
 namespace symm::client {
@@ -27,6 +28,7 @@ struct JoinOptions {
   bool trap_on_failure = false;
   bool no_multicast = false;
   bool deterministic = false;
+  bool no_memory_sharing = false;
   bool across_launches = false;
   bool order_replays = true;
   Hold hold = Hold::kUntilReported;
@@ -86,6 +88,7 @@ class Member {
   absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream);
 
   const kernels::Planner& planner() const { return *planner_; }
+  StreamExporter ExporterOn(StreamHandle stream) const { return {sharing_.get(), stream}; }
   // Runs `launch` on this member's queue, unless the group has failed.
   absl::Status Submit(absl::FunctionRef<absl::Status(Queue&)> launch,
                       abi::Operation collective = abi::Operation::kNone);
@@ -134,6 +137,7 @@ class Member {
   std::shared_ptr<FailureReporter> reporter_;
   std::shared_ptr<const void> watch_;
   std::shared_ptr<Containment> containment_;  // Until it leaves.
+  std::unique_ptr<MemorySharing> sharing_;  // Null unless the shape shares memory.
 
   std::atomic<bool> leaving_{false};
   std::atomic<bool> traps_{false};  // As the caller asked: the watchdog sets the page's word too.

@@ -41,8 +41,8 @@ CUresult Remove(CUdeviceptr address, std::initializer_list<Kind> kinds) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   const Region& region = found->second;
-  // On a real GPU this is undefined.
-  if (region.kind == Kind::kAllocated && region.object->header().ipc_opens > 0) {
+  if (region.kind == Kind::kAllocated && region.object->header().ipc_opens > 0 &&
+      !TheNode().state().frees_open_memory) {
     return CUDA_ERROR_ILLEGAL_STATE;
   }
   if (region.kind == Kind::kOpened) --region.object->header().ipc_opens;
@@ -57,8 +57,8 @@ CUresult Answer(void* result, Value value) {
 }
 
 // `region` is null for a pointer that the driver does not know.
-CUresult Describe(const Region* region, CUdeviceptr address, CUpointer_attribute attribute,
-                  void* result) {
+CUresult Describe(const Region* region, CUdeviceptr base, CUdeviceptr address,
+                  CUpointer_attribute attribute, void* result) {
   const auto is = [&](Kind kind) { return region != nullptr && region->kind == kind; };
   const bool on_gpu = region != nullptr && region->object != nullptr;
   switch (attribute) {
@@ -78,6 +78,12 @@ CUresult Describe(const Region* region, CUdeviceptr address, CUpointer_attribute
                     is(Kind::kAllocated) || (on_gpu && region->object->header().rdma_capable));
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
       return Answer<const void*>(result, is(Kind::kPooled) ? region : nullptr);
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+      return Answer(result, base);
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+      return Answer<size_t>(result, region != nullptr ? region->bytes : 0);
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+      return Answer<uint64_t>(result, on_gpu ? region->object->header().id : 0);
     default:
       return CUDA_ERROR_NOT_SUPPORTED;
   }
@@ -175,10 +181,10 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes,
   AddressSpace& space = AddressSpace::Get();
   const std::shared_lock lock(space.mutex);
   const auto* entry = AddressSpace::Around(space.regions, address);
-  for (unsigned i = 0; i < count; ++i) {
-    SYMM_CHECK_CU(
-        Describe(entry != nullptr ? &entry->second : nullptr, address, attributes[i], results[i]));
-  }
+  const Region* region = entry != nullptr ? &entry->second : nullptr;
+  const CUdeviceptr base = entry != nullptr ? entry->first : 0;
+  for (unsigned i = 0; i < count; ++i)
+    SYMM_CHECK_CU(Describe(region, base, address, attributes[i], results[i]));
   return CUDA_SUCCESS;
 }
 
@@ -222,6 +228,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle handle, unsigne
 
 CUresult cuIpcCloseMemHandle(CUdeviceptr address) {
   SYMM_ENTER_WITH_CONTEXT();
+  const std::scoped_lock no_launches(LaunchLock(CurrentGpu()));
   return Remove(address, {Kind::kOpened});
 }
 

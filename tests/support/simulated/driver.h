@@ -4,6 +4,7 @@
 
 #include <cuda.h>
 
+#include <mutex>
 #include <optional>
 #include <string_view>
 
@@ -55,5 +56,7 @@ void CrashIfStale(int gpu, uint64_t context_id);
 
 // Waits for the work so far on the current GPU's streams, as several calls may on a real one.
 void DrainCurrentGpu();
+// Each launch takes it. As on a real GPU, closing an IPC handle has it while it drains.
+std::mutex& LaunchLock(int gpu);
 
 }  // namespace symm::simulated

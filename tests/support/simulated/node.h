@@ -52,6 +52,9 @@ struct NodeState {
   int slots_taken_by_others;
   bool multicast_needs_context;
   bool wrong_sums;  // The switch takes the first GPU's memory for the last one's too.
+  // CUDA leaves a free undefined while a peer has the memory open, so it is refused. With this it
+  // does what a real driver does: the memory lasts until the last peer closes it.
+  bool frees_open_memory;
   std::array<int, kProcessKinds> imex_channel;  // 0 for none.
   std::array<int, kTrays> clique;               // Likewise.
   std::array<Fault, 4> faults;

@@ -27,6 +27,9 @@ struct CUevent_st {
   std::mutex mutex = {};
   Record last = {};
 };
+struct CUuserObject_st {
+  std::shared_ptr<void> reference;  // The caller's, of which there is only ever one.
+};
 struct CUgraph_st : symm::simulated::Graph {};
 struct CUgraphExec_st : symm::simulated::Graph {};
 // NOLINTEND(readability-identifier-naming)
@@ -98,6 +101,11 @@ std::shared_ptr<Capture> Stream::capture() const {
 void Stream::Join(std::shared_ptr<Capture> capture) {
   const std::scoped_lock lock(mutex_);
   capture_ = std::move(capture);
+}
+
+std::mutex& LaunchLock(int gpu) {
+  static std::array<std::mutex, kGpus> locks;
+  return locks[gpu];
 }
 
 void DrainCurrentGpu() {
@@ -235,9 +243,10 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
   const std::shared_ptr<Capture> capture = stream->capture();
   if (capture == nullptr) return CUDA_ERROR_ILLEGAL_STATE;
   capture->open = false;
-  if (capture->invalidated) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
   const std::scoped_lock lock(capture->mutex);
-  *graph = new CUgraph_st{std::move(capture->graph)};
+  Graph captured = std::move(capture->graph);
+  if (capture->invalidated) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+  *graph = new CUgraph_st{std::move(captured)};
   return CUDA_SUCCESS;
 }
 
@@ -265,7 +274,32 @@ CUresult cuStreamUpdateCaptureDependencies(CUstream handle, CUgraphNode* /*nodes
   return stream->capture() != nullptr ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_STATE;
 }
 
-// These three take only the graph of a capture under way.
+CUresult cuUserObjectCreate(CUuserObject* object, void* data, CUhostFn destroy, unsigned count,
+                            unsigned flags) {
+  SYMM_ENTER();
+  if (count != 1 || flags != CU_USER_OBJECT_NO_DESTRUCTOR_SYNC) return CUDA_ERROR_INVALID_VALUE;
+  *object = new CUuserObject_st{{data, destroy}};
+  return CUDA_SUCCESS;
+}
+
+CUresult cuUserObjectRelease(CUuserObject object, unsigned count) {
+  SYMM_ENTER();
+  if (count != 1) return CUDA_ERROR_INVALID_VALUE;
+  delete object;
+  return CUDA_SUCCESS;
+}
+
+// These four take only the graph of a capture under way.
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count,
+                                 unsigned flags) {
+  SYMM_ENTER();
+  if (count != 1 || flags != 0) return CUDA_ERROR_INVALID_VALUE;
+  auto* capture = reinterpret_cast<Capture*>(graph);
+  const std::scoped_lock lock(capture->mutex);
+  capture->graph.user_objects.push_back(object->reference);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuGraphAddEventRecordNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* /*after*/,
                                    size_t /*count*/, CUevent event) {
   SYMM_ENTER();
@@ -299,8 +333,10 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph,
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
   SYMM_ENTER_WITH_STREAM(handle);
+  const std::scoped_lock launching(LaunchLock(stream->gpu()));
   for (CUevent event : executable->waits) SYMM_CHECK_CU(cuStreamWaitEvent(handle, event, 0));
   for (const Task& task : executable->tasks) stream->Submit(task);
+  stream->Submit([kept = executable->user_objects](Processors&) {});
   for (CUevent event : executable->records) SYMM_CHECK_CU(cuEventRecord(event, handle));
   return CUDA_SUCCESS;
 }

@@ -34,6 +34,7 @@ struct Graph {
   std::vector<CUevent> waits;
   std::vector<Task> tasks;
   std::vector<CUevent> records;
+  std::vector<std::shared_ptr<void>> user_objects;
 };
 
 struct Capture {

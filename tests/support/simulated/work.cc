@@ -66,6 +66,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   if (config->gridDimX == 0 || config->blockDimX == 0 || config->blockDimX > 1024) {
     return CUDA_ERROR_INVALID_VALUE;
   }
+  const std::scoped_lock launching(LaunchLock(stream->gpu()));
   stream->Submit([launch = kernels::LaunchOf(index, config->gridDimX, parameters[0]),
                   gpu = stream->gpu()](Processors& processors) {
     if (!processors.Run(launch)) EndContext(gpu);

@@ -1,0 +1,130 @@
+#include "client/src/sharing/export_table.h"
+
+#include "client/src/sharing/declarations.h"
+
+namespace symm::client {
+
+ExportTable::ExportTable(Device& device, bool orders_replays, std::shared_ptr<Wakeup> wakeup)
+    : device_(device), orders_replays_(orders_replays), wakeup_(std::move(wakeup)) {}
+
+kernels::Export ExportTable::Find(uint64_t address, uint64_t bytes, StreamHandle stream) {
+  const Declarations& declarations = Declarations::Get();
+  const std::optional<uint64_t> capture = device_.executor->CaptureOn(stream);
+  if (!capture.has_value() && declarations.empty()) return {};
+  const std::optional<MallocBlock> block = device_.memory->FindMallocBlock(address);
+  if (!block.has_value() || bytes > block->base + block->bytes - address) return {};
+
+  std::unique_lock lock(mutex_);
+  const auto known = wanted_.find(block->base);
+  Record* record = known != wanted_.end() ? known->second : nullptr;
+  if (record == nullptr || record->block != *block) {
+    if (record != nullptr) Revoke(*record);
+    record = capture.has_value() || declarations.Covers(*block) ? Add(*block) : nullptr;
+    if (record == nullptr) return {};
+  }
+  const kernels::Export found{record->slot, record->id, address - block->base};
+  if (!capture.has_value() || record->capture == capture) return found;
+
+  std::shared_ptr<const void> reference = record->graphs.lock();
+  if (reference == nullptr) {
+    record->graphs = reference = {this, [wakeup = wakeup_](const void*) { wakeup->Signal(); }};
+  }
+  record->capture = capture;
+  lock.unlock();
+  if (device_.executor->KeepWithGraph(reference, stream).ok()) return found;
+  Revoke(found.id);
+  return {};
+}
+
+ExportTable::Record* ExportTable::Add(const MallocBlock& block) {
+  if (closed_ || records_.size() == kernels::kMaxExports) return nullptr;
+  auto slot = static_cast<uint32_t>(records_.size());
+  if (!free_slots_.empty()) slot = free_slots_.back();
+  const uint64_t id = ++last_id_;
+  Record& record = records_.emplace(id, Record{{id, slot, block}}).first->second;
+  if (!free_slots_.empty()) free_slots_.pop_back();
+  wakeup_->Signal();
+  return wanted_[block.base] = &record;
+}
+
+std::vector<ExportTable::Entry> ExportTable::Survey() {
+  std::vector<Entry> entries;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (auto& [id, record] : records_) {
+      record.in_graph = !record.graphs.expired();
+      if (!record.in_graph && !Declarations::Get().Covers(record.block)) Revoke(record);
+      entries.push_back(static_cast<const Entry&>(record));
+    }
+  }
+  for (Entry& entry : entries) {
+    if (entry.revoked || device_.memory->FindMallocBlock(entry.block.base) == entry.block) continue;
+    Revoke(entry.id);
+    entry.revoked = true;
+  }
+  return entries;
+}
+
+void ExportTable::Revoke(uint64_t id) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = records_.find(id); found != records_.end()) Revoke(found->second);
+}
+
+void ExportTable::Revoke(Record& record) {
+  if (std::exchange(record.revoked, true)) return;
+  wanted_.erase(record.block.base);
+  wakeup_->Signal();
+}
+
+void ExportTable::Close() {
+  const std::scoped_lock lock(mutex_);
+  closed_ = true;
+  for (auto& [id, record] : records_) Revoke(record);
+  progressed_.notify_all();
+}
+
+void ExportTable::NoteDrained(uint64_t id) {
+  const std::scoped_lock lock(mutex_);
+  records_.at(id).drained = true;
+  progressed_.notify_all();
+}
+
+void ExportTable::Erase(uint64_t id) {
+  const std::scoped_lock lock(mutex_);
+  free_slots_.push_back(records_.at(id).slot);
+  records_.erase(id);
+  progressed_.notify_all();
+}
+
+std::vector<uint64_t> ExportTable::RevokeAround(uint64_t address) {
+  std::vector<uint64_t> ids;
+  const std::scoped_lock lock(mutex_);
+  for (auto& [id, record] : records_) {
+    if (!record.block.Contains(address) || Declarations::Get().Covers(record.block)) continue;
+    // No fence shows when an unordered replay has ended. The end of its graph does, or the free.
+    if (!orders_replays_ && !record.graphs.expired()) continue;
+    Revoke(record);
+    ids.push_back(id);
+  }
+  return ids;
+}
+
+// A failed call may hold its stream until the caller has heard of it, so a closed table is not
+// waited for.
+void ExportTable::AwaitDrained(uint64_t id, Deadline deadline) {
+  std::unique_lock lock(mutex_);
+  progressed_.wait_until(lock, deadline, [&] {
+    const auto found = records_.find(id);
+    return found == records_.end() || found->second.drained || closed_ || Stuck();
+  });
+}
+
+bool ExportTable::AwaitErased(uint64_t id, Deadline deadline) {
+  std::unique_lock lock(mutex_);
+  progressed_.wait_until(lock, deadline, [&] { return !records_.contains(id) || Stuck(); });
+  if (!records_.contains(id)) return true;
+  if (!Stuck()) overdue_ = id;
+  return false;
+}
+
+}  // namespace symm::client

@@ -1,0 +1,53 @@
+#include "client/src/sharing/memory_sharing.h"
+
+#include "client/src/session/rendezvous.h"
+#include "client/src/sharing/declarations.h"
+#include "client/src/sharing/sharing_thread.h"
+
+namespace symm::client {
+
+MemorySharing::MemorySharing(const Seat& seat, const kernels::Planner& planner,
+                             std::shared_ptr<Queue> queue, std::shared_ptr<SharedMapping> page,
+                             bool orders_replays)
+    : seat_(seat),
+      planner_(planner),
+      page_(std::move(page)),
+      wakeup_(std::make_shared<Wakeup>()),
+      table_(std::make_shared<ExportTable>(*seat.device, orders_replays, wakeup_)),
+      queue_(std::move(queue)) {}
+
+kernels::Export MemorySharing::Find(const std::byte* address, uint64_t bytes, StreamHandle stream) {
+  const kernels::Export found = table_->Find(reinterpret_cast<uint64_t>(address), bytes, stream);
+  if (found.id != 0 && !started_.load(std::memory_order_relaxed)) Start();
+  return found;
+}
+
+void MemorySharing::Start() {
+  const std::scoped_lock lock(mutex_);
+  started_ = true;
+  std::shared_ptr<Queue> queue = std::exchange(queue_, nullptr);
+  if (queue == nullptr) return;
+  std::vector<uint64_t> rows(kernels::kMaxExports);
+  for (uint32_t slot = 0; slot < kernels::kMaxExports; ++slot)
+    rows[slot] = planner_.ExportRow(slot);
+  try {
+    auto offers = std::make_unique<Offers>(*table_, *seat_.device, std::move(queue),
+                                           seat_.id.rank(), std::move(rows));
+    thread_ = std::make_shared<SharingThread>(seat_, page_, table_, wakeup_, std::move(offers));
+  } catch (const std::system_error&) {
+    // With no thread to fill a row, every call is staged.
+    table_->Close();
+    return;
+  }
+  Declarations::Get().Subscribe(table_);
+}
+
+std::shared_ptr<Fence> MemorySharing::Leave() {
+  const std::scoped_lock lock(mutex_);
+  table_->Close();
+  queue_ = nullptr;
+  if (thread_ != nullptr) thread_->Leave();
+  return std::exchange(thread_, nullptr);
+}
+
+}  // namespace symm::client

@@ -1,0 +1,66 @@
+// Lets a group's kernels work directly on the programs' own cudaMalloc memory.
+//
+// A launch only looks its operands up in the ExportTable. A thread offers what is new there to the
+// peers, maps what they offer, and writes where they have mapped an allocation into its row in the
+// scratch. A kernel reads the row, so the ranks' hosts need agree on nothing.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "client/src/device/device.h"
+#include "kernels/exports.h"
+#include "kernels/planner.h"
+
+namespace symm::client {
+
+struct Seat;
+class ExportTable;
+class SharingThread;
+class Wakeup;
+
+// One rank's part in it. It has no thread until a launch finds memory to share. Thread-safe.
+class MemorySharing {
+ public:
+  // `seat` and `planner` must outlive it.
+  MemorySharing(const Seat& seat, const kernels::Planner& planner, std::shared_ptr<Queue> queue,
+                std::shared_ptr<SharedMapping> page, bool orders_replays);
+
+  kernels::Export Find(const std::byte* address, uint64_t bytes, StreamHandle stream);
+  // For a rank whose calls have ended. Gives every rank a moment to unmap. The scratch must be kept
+  // until the result has passed, unless that is null.
+  std::shared_ptr<Fence> Leave();
+
+ private:
+  void Start();
+
+  const Seat& seat_;
+  const kernels::Planner& planner_;
+  const std::shared_ptr<SharedMapping> page_;
+  const std::shared_ptr<Wakeup> wakeup_;
+  const std::shared_ptr<ExportTable> table_;
+  std::atomic<bool> started_{false};
+  std::mutex mutex_;              // Guards the rest.
+  std::shared_ptr<Queue> queue_;  // Null once it has started, or left.
+  std::shared_ptr<SharingThread> thread_;
+};
+
+// What the planner asks about the operands of one launch.
+class StreamExporter final : public kernels::Exporter {
+ public:
+  // `sharing` is null in a group that shares nothing.
+  StreamExporter(MemorySharing* sharing, StreamHandle stream)
+      : sharing_(sharing), stream_(stream) {}
+
+  kernels::Exporter* get() { return sharing_ != nullptr ? this : nullptr; }
+  kernels::Export Find(const std::byte* address, uint64_t bytes) override {
+    return sharing_->Find(address, bytes, stream_);
+  }
+
+ private:
+  MemorySharing* sharing_;
+  StreamHandle stream_;
+};
+
+}  // namespace symm::client
