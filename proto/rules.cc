@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/strip.h>
 
 #include <algorithm>
 
@@ -90,6 +91,10 @@ v1::HandleKind KindOf(const v1::Offer& offer, int region) {
 
 bool IsDescriptor(v1::HandleKind kind) {
   return kind == v1::HANDLE_KIND_MEMFD || kind == v1::HANDLE_KIND_POSIX_FD;
+}
+
+std::string HandleName(v1::HandleKind kind) {
+  return absl::AsciiStrToLower(absl::StripPrefix(v1::HandleKind_Name(kind), "HANDLE_KIND_"));
 }
 
 const v1::ExportState::Imports* ImportsFrom(const v1::ExportState& state, int owner) {

@@ -60,6 +60,7 @@ inline constexpr size_t kHandleValueBytes = 64;
 // there. With these, a rank's whole state fits in one request.
 inline constexpr int kMaxExportingRanks = 16;
 inline constexpr int kMaxExportOffers = 1024;
+inline constexpr int kMaxExportDescriptors = 128;
 
 // The color of a rank that a split leaves out.
 inline constexpr int kNoColor = -1;
@@ -83,6 +84,8 @@ bool SameSecret(std::string_view a, std::string_view b);
 v1::HandleKind KindOf(const v1::Offer& offer, int region);
 // Whether handles of that kind travel as descriptors, and not as values.
 bool IsDescriptor(v1::HandleKind kind);
+// As listings show it, such as "posix_fd".
+std::string HandleName(v1::HandleKind kind);
 
 // What that state's rank has mapped of `owner`'s exports, or null if it has heard of none.
 const v1::ExportState_Imports* ImportsFrom(const v1::ExportState& state, int owner);

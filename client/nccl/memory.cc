@@ -17,29 +17,36 @@ class Allocations {
 
   void* Add(std::shared_ptr<const Buffer> buffer) {
     void* data = buffer->data();
+    auto declaration = std::make_unique<const Declaration>(data, buffer->info().bytes);
     const std::scoped_lock lock(mutex_);
-    buffers_.emplace(data, std::move(buffer));
+    buffers_.emplace(data, Allocation{std::move(buffer), std::move(declaration)});
     return data;
   }
 
-  std::shared_ptr<const Buffer> Take(void* data) {
-    const std::scoped_lock lock(mutex_);
-    auto entry = buffers_.extract(data);
+  void Remove(void* data) {
+    std::unique_lock lock(mutex_);
+    const auto entry = buffers_.extract(data);
+    lock.unlock();
     Require(!entry.empty(), "%p is not from ncclMemAlloc, or has been freed", data);
-    return std::move(entry.mapped());
   }
 
   std::shared_ptr<const Buffer> Around(void* data) {
     const std::scoped_lock lock(mutex_);
     auto found = buffers_.upper_bound(data);
     if (found == buffers_.begin()) return nullptr;
-    const auto& [start, buffer] = *--found;
+    const auto& [start, allocation] = *--found;
+    const std::shared_ptr<const Buffer>& buffer = allocation.buffer;
     return data < static_cast<std::byte*>(start) + buffer->info().bytes ? buffer : nullptr;
   }
 
  private:
+  struct Allocation {
+    std::shared_ptr<const Buffer> buffer;
+    std::unique_ptr<const Declaration> declaration;  // Withdrawn before the buffer is freed.
+  };
+
   std::mutex mutex_;
-  std::map<void*, std::shared_ptr<const Buffer>> buffers_;
+  std::map<void*, Allocation> buffers_;
 };
 
 Registration RangeOf(void* data, size_t bytes) {
@@ -104,7 +111,7 @@ NcclResult MemAlloc(void** data, size_t bytes) {
 
 NcclResult MemFree(void* data) {
   if (data == nullptr) return kNcclSuccess;
-  Allocations::Get().Take(data);
+  Allocations::Get().Remove(data);
   SettleIfUnused();
   return kNcclSuccess;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "platform/shared_memory.h"
 #include "proto/rules.h"
 
 namespace symm::daemon {
@@ -16,8 +17,8 @@ size_t WeightOf(const v1::ExportState& state) {
 
 }  // namespace
 
-void Exports::Exchange(const v1::ExportsRequest& request, Reply<v1::ExportsReply> reply,
-                       Outbox& outbox) {
+void Exports::Exchange(const v1::ExportsRequest& request, Descriptors& descriptors,
+                       Reply<v1::ExportsReply> reply, Outbox& outbox) {
   const int rank = request.member().rank();
   Rank& caller = ranks_[rank];
   if (request.sequence() < caller.sequence) {
@@ -33,7 +34,14 @@ void Exports::Exchange(const v1::ExportsRequest& request, Reply<v1::ExportsReply
     v1::ExportState(request.state()).Swap(&caller.state);
     caller.weight = WeightOf(caller.state);
     caller.changed_in = ++version_;
+    descriptors.merge(caller.descriptors);
+    for (auto& [id, replaced] : std::exchange(caller.descriptors, {}))
+      outbox.Discard(std::move(replaced));
+    for (const v1::ExportState::Offer& offer : caller.state.offers()) {
+      if (IsDescriptor(offer.kind())) caller.descriptors.insert(descriptors.extract(offer.id()));
+    }
   }
+  if (!request.tickets().empty()) outbox.Send(caller.reply, NewsFor(rank));
   for (auto& [waiter, entry] : ranks_) {
     if (!entry.reply) continue;
     if (v1::ExportsReply news = NewsFor(waiter); !news.peers().empty())
@@ -62,6 +70,25 @@ void Exports::Interrupt(Outbox& outbox) {
   }
 }
 
+absl::StatusOr<UniqueFd> Exports::Fetch(int owner, uint64_t id) const {
+  const auto found = ranks_.find(owner);
+  if (found == ranks_.end() || !found->second.descriptors.contains(id))
+    return Invalid("rank %d has no descriptor on offer for export %d", owner, id);
+  return CopyDescriptor(found->second.descriptors.at(id).get());
+}
+
+void Exports::Forget(int rank, Outbox& outbox) {
+  auto entry = ranks_.extract(rank);
+  if (entry.empty()) return;
+  for (auto& [id, descriptor] : entry.mapped().descriptors) outbox.Discard(std::move(descriptor));
+}
+
+size_t Exports::CountDescriptors() const {
+  size_t count = 0;
+  for (const auto& [rank, entry] : ranks_) count += entry.descriptors.size();
+  return count;
+}
+
 size_t Exports::Weight() const {
   size_t weight = 0;
   for (const auto& [rank, entry] : ranks_) weight += entry.weight;
@@ -82,6 +109,7 @@ std::vector<v1::ExportInfo> Exports::List() const {
       info.set_id(offer.id());
       info.set_rank(owner);
       info.set_bytes(offer.bytes());
+      info.set_handle(HandleName(offer.kind()));
       for (const auto& [peer, other] : ranks_) {
         if (ImportedAt(other.state, owner, offer.id()) != 0) info.add_mapped_by(peer);
       }

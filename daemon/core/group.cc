@@ -281,7 +281,7 @@ void Group::Depart(int rank, MemberState how, bool lingers, Outbox& outbox) {
       gone.Label() + (lost ? " died, or exited without leaving the group" : " has left the group"));
   shrink_.Dismiss(rank, cause, outbox);
   Break(cause, outbox);
-  exports_.Forget(rank);
+  exports_.Forget(rank, outbox);
 }
 
 void Group::Detach(int rank) {
@@ -434,7 +434,7 @@ size_t Group::CountWindows() const {
 }
 
 size_t Group::CountDescriptors() const {
-  size_t count = 0;
+  size_t count = exports_.CountDescriptors();
   for (const PendingOffer& offer : held_back_) count += offer.descriptors.size();
   for (const auto& [number, rendezvous] : rendezvous_) count += rendezvous.descriptors();
   return count;

@@ -1,8 +1,5 @@
 #include "daemon/core/listing.h"
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/strip.h>
-
 #include <algorithm>
 
 #include "daemon/core/diagnosis.h"
@@ -27,8 +24,7 @@ void AddAllocation(v1::AllocationsReply& reply, const Group& group, uint64_t num
   info.set_uid(group.identity().space.uid);
   info.set_group_id(group.identity().id);
   info.set_kind(number == kScratchNumber ? "scratch" : "window");
-  info.set_handle(
-      absl::AsciiStrToLower(absl::StripPrefix(v1::HandleKind_Name(window.kind), "HANDLE_KIND_")));
+  info.set_handle(HandleName(window.kind));
   info.set_multicast(window.multicast != nullptr);
   info.set_no_multicast(window.no_multicast);
   info.set_bytes(window.bytes);

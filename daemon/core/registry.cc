@@ -171,6 +171,12 @@ absl::StatusOr<std::vector<UniqueFd>> Registry::Fetch(ClientId client,
   member.set_group_id(request.group_id());
   member.set_rank(request.rank());
   SYMM_ASSIGN_OR_RETURN(const Group* group, FindGroup(client, member));
+  if (request.has_exported()) {
+    SYMM_ASSIGN_OR_RETURN(
+        descriptors.emplace_back(),
+        group->exports().Fetch(request.exported().owner(), request.exported().id()));
+    return descriptors;
+  }
   if (request.multicast()) {
     SYMM_ASSIGN_OR_RETURN(descriptors.emplace_back(), group->FetchMulticast(request.number()));
     return descriptors;

@@ -159,7 +159,15 @@ absl::StatusOr<v1::ReleaseReply> Registry::Release(ClientId client,
 void Registry::ExchangeExports(ClientId client, const v1::ExportsRequest& request,
                                Reply<v1::ExportsReply> reply) {
   Transaction transaction(*this);
+  Exports::Descriptors descriptors;
+  absl::Status redeemed;
+  for (const auto& [id, ticket] : request.tickets()) {
+    absl::StatusOr<UniqueFd> descriptor = Redeem(client, ticket);
+    redeemed.Update(descriptor.status());
+    if (descriptor.ok()) descriptors.emplace(id, *std::move(descriptor));
+  }
   const auto exchange = [&] {
+    SYMM_RETURN_IF_ERROR(redeemed);
     SYMM_ASSIGN_OR_RETURN(Group* const group, FindGroup(client, request.member()));
     if (group->span() != nullptr) return Invalid("a group that spans nodes has no exports");
     SYMM_RETURN_IF_ERROR(Validate(request, static_cast<int>(group->members().size())));
@@ -168,11 +176,13 @@ void Registry::ExchangeExports(ClientId client, const v1::ExportsRequest& reques
       SYMM_RETURN_IF_ERROR(CheckRoom(state_, group->identity().space.uid, Resource::kWindows,
                                      growth + (state_.quotas.windows / 2)));
     }
-    group->exports().Exchange(request, std::exchange(reply, nullptr), transaction.outbox());
+    group->exports().Exchange(request, descriptors, std::exchange(reply, nullptr),
+                              transaction.outbox());
     return absl::OkStatus();
   };
   if (const absl::Status refusal = exchange(); !refusal.ok())
     transaction.outbox().Send(reply, refusal);
+  for (auto& [id, unused] : descriptors) transaction.outbox().Discard(std::move(unused));
 }
 
 }  // namespace symm::daemon

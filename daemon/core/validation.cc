@@ -82,10 +82,17 @@ absl::Status Validate(const v1::ExportsRequest& request, int size) {
   const v1::ExportState& state = request.state();
   SYMM_RETURN_IF_ERROR(CheckExportIds(state.offers(), &v1::ExportState::Offer::id));
   for (const v1::ExportState::Offer& offer : state.offers()) {
-    if (offer.handle().size() != kHandleValueBytes || offer.bytes() > abi::kMaxBytes) {
-      return Invalid("an export needs a handle of %d bytes, and a size of at most %d",
-                     kHandleValueBytes, abi::kMaxBytes);
+    SYMM_RETURN_IF_ERROR(CheckKind(offer.kind()));
+    const size_t due = IsDescriptor(offer.kind()) ? 0 : kHandleValueBytes;
+    if (offer.handle().size() != due || offer.bytes() > abi::kMaxBytes) {
+      return Invalid("an export of kind %s needs a handle of %d bytes, and a size of at most %d",
+                     v1::HandleKind_Name(offer.kind()), due, abi::kMaxBytes);
     }
+  }
+  if (std::count_if(state.offers().begin(), state.offers().end(), [](const auto& offer) {
+        return IsDescriptor(offer.kind());
+      }) > kMaxExportDescriptors) {
+    return Invalid("a rank may export at most %d descriptors", kMaxExportDescriptors);
   }
   int last = -1;
   for (const v1::ExportState::Imports& imports : state.imports()) {

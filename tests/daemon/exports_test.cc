@@ -23,6 +23,7 @@ class Exporting : public Core {
       v1::ExportState::Offer& offer = *request.mutable_state()->add_offers();
       offer.set_id(id);
       offer.set_bytes(4096);
+      offer.set_kind(v1::HANDLE_KIND_LEGACY_IPC);
       offer.set_handle(std::string(kHandleValueBytes, 'h'));
     }
     return request;
@@ -86,6 +87,31 @@ TEST_F(Exporting, ADeathWakesTheOthersAndEndsTheRanksOffers) {
   registry_.Disconnect(ranks[1].id(), At(0));
   EXPECT_TRUE(test::Must(waiting.get()).peers().empty());
   EXPECT_EQ(ranks[0].See(ListAllocations).exports_size(), 0);
+}
+
+TEST_F(Exporting, ADescriptorIsKeptForAsLongAsItsOffer) {
+  const std::vector<Actor> ranks = Form(2);
+  const auto offering = [&] {
+    v1::ExportsRequest request = Offering(ranks[0], 1);
+    request.mutable_state()->mutable_offers(0)->set_kind(v1::HANDLE_KIND_POSIX_FD);
+    request.mutable_state()->mutable_offers(0)->clear_handle();
+    return request;
+  };
+  v1::ExportsRequest request = offering();
+  for (const uint64_t id : {1, 2}) (*request.mutable_tickets())[id] = ranks[0].Deposit();
+  EXPECT_TRUE(Send(ranks[0], request).get().ok());
+  EXPECT_TRUE(Send(ranks[0], offering()).pending());
+  EXPECT_EQ(ranks[0].See(Summarise).descriptors(), 1);
+
+  v1::ChannelRequest::Fetch fetch;
+  fetch.set_group_id(ranks[1].member().group_id());
+  fetch.set_rank(1);
+  fetch.mutable_exported()->set_id(1);
+  EXPECT_TRUE(registry_.Fetch(ranks[1].id(), fetch).ok());
+  EXPECT_TRUE(absl::IsNotFound(registry_.Fetch(Actor(registry_, 1).id(), fetch).status()));
+  Send(ranks[0], Offering(ranks[0], 0));
+  EXPECT_FALSE(registry_.Fetch(ranks[1].id(), fetch).ok());
+  EXPECT_EQ(ranks[0].See(Summarise).descriptors(), 0);
 }
 
 TEST_F(Exporting, ABadStateIsRefusedAndChangesNothing) {

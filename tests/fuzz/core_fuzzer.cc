@@ -290,6 +290,7 @@ class World {
       request.set_number(rank->offers - 1);
       request.set_multicast(input_.OneIn(4));
       request.add_items()->set_rank(input_.Below(4));
+      if (input_.OneIn(8)) request.mutable_exported()->set_id(2);
       input_.MaybeSpoil(request);
       reach_.fetches += registry_->Fetch(Caller(*rank), request).ok() ? 1 : 0;
     }
@@ -339,7 +340,10 @@ class World {
       for (int id = 1, count = input_.Below(4); id <= count; ++id) {
         v1::ExportState::Offer& offer = *request.mutable_state()->add_offers();
         offer.set_id(id);
-        offer.set_handle(std::string(kHandleValueBytes, ' '));
+        offer.set_kind(id == 2 ? v1::HANDLE_KIND_POSIX_FD : v1::HANDLE_KIND_LEGACY_IPC);
+        if (id != 2) offer.set_handle(std::string(kHandleValueBytes, ' '));
+        if (input_.OneIn(2))
+          (*request.mutable_tickets())[id] = Deposit(rank->actor->client, *rank->page);
       }
       if (input_.OneIn(2)) {
         v1::ExportState::Imports& imports = *request.mutable_state()->add_imports();

@@ -64,6 +64,12 @@ class SharingRank {
     Must(malloced_.back().Free());
     malloced_.pop_back();
   }
+  void Allocate(uint64_t mebibytes) {
+    bytes_ = mebibytes << 20;
+    buffer_ = client_.Allocate(device_, bytes_);
+    base_ = static_cast<char*>(buffer_.data());
+  }
+  void FreeBuffer() { buffer_.Free(stream_.get()); }
   void UseVmm() {
     bytes_ = VmmMemory::kPieceBytes;
     base_ = vmm_.emplace(device_).data();
@@ -196,6 +202,7 @@ class SharingRank {
   const Stream host_stream_{kHost};
   Group host_group_{nullptr};
   std::list<MallocMemory> malloced_;
+  Buffer buffer_{nullptr};
   std::optional<VmmMemory> vmm_;
   std::optional<MallocMemory> ballast_;
   char* base_ = nullptr;
@@ -233,6 +240,8 @@ std::vector<Action> ActionsOf(const std::string& step) {
       {"launch-barrier", {Plain(&R::Barrier)}},
       {"malloc", {&R::Malloc}},
       {"free", {Plain(&R::Free)}},
+      {"buffer", {&R::Allocate}},
+      {"free-buffer", {Plain(&R::FreeBuffer)}},
       {"vmm", {Plain(&R::UseVmm)}},
       {"pool", {Plain(&R::UsePool)}},
       {"fill-gpu", {&R::FillGpu}},

@@ -230,6 +230,33 @@ TEST_P(MemorySharing, SharingOutlastsTheDaemon) {
   ranks.Finish();
 }
 
+TEST_P(MemorySharing, ABufferOfSymmsIsSharedWhileItIsDeclared) {
+  UseOneGpu();
+  const Ranks ranks =
+      Start(2,
+            "join meet mark meet buffer=1024 capture unshared declare sum direct sum hold "
+            "withdraw staged free-buffer buffer=4 declare sum direct sum returned "
+            "meet free-buffer staged");
+  ranks.Held();
+  daemon().Stop(SIGKILL);
+  daemon().Start();
+  EXPECT_TRUE(Lists(2));
+  ranks.Resume();
+  ranks.Finish();
+}
+
+TEST_P(MemorySharing, BuffersAndMallocMemoryMayMeetAlsoWithinAProcess) {
+  const std::string script = " declare sum direct sum withdraw staged";
+  Start({"join buffer=2" + script, "join malloc=2" + script}).Finish();
+  Start({"join buffer=2" + script}, {}, 2).Finish();
+}
+
+TEST_P(SimulatedSharing, ABufferIsSharedByFabricHandleIfThoseAreForced) {
+  node_->state().imex_channel.fill(1);
+  const std::string script = "join buffer=2 declare sum direct sum withdraw staged";
+  Start({script, script}, {{"SYMM_HANDLES", "fabric"}}).Finish();
+}
+
 TEST_P(MemorySharing, ItCanBeTurnedOff) {
   const std::string script = " malloc=2 declare sum unshared capture unshared replay";
   Start(2, absl::StrFormat("join=%d%s", SYMM_GROUP_NO_MEMORY_SHARING, script)).Finish();

@@ -67,15 +67,16 @@ Table Tabulate(const v1::StatusReply& status, bool admin) {
 
 // A rank may have hundreds, so they are summed.
 void AddExports(const v1::AllocationsReply& reply, Table& table) {
-  std::map<std::tuple<uint64_t, int, std::string>, std::vector<const v1::ExportInfo*>> alike;
+  std::map<std::tuple<uint64_t, int, std::string, std::string>, std::vector<const v1::ExportInfo*>>
+      alike;
   for (const v1::ExportInfo& info : reply.exports())
-    alike[{info.group_id(), info.rank(), info.state()}].push_back(&info);
+    alike[{info.group_id(), info.rank(), info.handle(), info.state()}].push_back(&info);
   for (const auto& [key, exports] : alike) {
     uint64_t bytes = 0;
     for (const v1::ExportInfo* each : exports) bytes += each->bytes();
     const v1::ExportInfo& info = *exports.front();
     table.Add({"-", StrCat(exports.size(), " of rank ", info.rank()), info.group(),
-               StrCat(info.uid()), "export", "legacy_ipc", "-", "-", HumanBytes(bytes),
+               StrCat(info.uid()), "export", info.handle(), "-", "-", HumanBytes(bytes),
                info.state(), StrCat(info.rank())});
   }
 }

@@ -83,8 +83,9 @@ SYMM_API symm_result_t symm_buffer_unregister(symm_buffer_t* buffer, uint64_t ti
 /* A collective in a graph works directly on cudaMalloc memory, once symm has shared the whole
  * allocation with the group's other ranks in the background. An eager one does so if the memory is
  * declared: that is a promise, as from an allocator, to withdraw it before freeing it.
- * Declaring is cheap and local, and holds for all the process's groups. Memory of any other kind
- * may be declared too, and is never shared. A range may be declared several times. */
+ * Declaring is cheap and local, and holds for all the process's groups. A buffer of symm's is
+ * shared while it is declared, and memory of any other kind never. A range may be declared again.
+ */
 SYMM_API symm_result_t symm_memory_declare(const void* data, uint64_t bytes);
 /* Undoes one such call. If that was its allocation's last and peers have it mapped, this waits up
  * to 2 s for the process's collectives, and then up to `timeout_ms` for the peers to unmap it; with

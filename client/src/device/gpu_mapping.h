@@ -67,8 +67,8 @@ inline HandleKind VmmKind(bool fabric) {
   return fabric ? HandleKind::kFabric : HandleKind::kPosixFd;
 }
 
-// gpu_registration.cc: Memory::FindMallocBlock and Memory::Register.
-std::optional<MallocBlock> FindGpuMallocBlock(const Gpu& gpu, uint64_t address);
+// gpu_registration.cc: cudaMalloc memory for Memory::FindBlock, and Memory::Register.
+std::optional<MemoryBlock> FindMallocBlock(const Gpu& gpu, uint64_t address);
 absl::StatusOr<std::shared_ptr<Mapping>> RegisterGpuMemory(const Gpu& gpu, uint64_t address,
                                                            uint64_t bytes, HandleChoice handles);
 

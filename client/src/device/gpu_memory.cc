@@ -1,4 +1,5 @@
 #include <atomic>
+#include <map>
 #include <numeric>
 
 #include "client/src/device/gpu_mapping.h"
@@ -8,6 +9,48 @@ namespace symm::client {
 namespace {
 
 uint64_t RoundUp(uint64_t bytes, uint64_t unit) { return (bytes + unit - 1) / unit * unit; }
+
+// The segments that one device has created, by address. It keeps none alive. Thread-safe.
+class CreatedSegments {
+ public:
+  void Add(const std::shared_ptr<Mapping>& segment) {
+    const MemoryBlock block{segment->address(), segment->bytes(), ++last_id_, true};
+    const std::scoped_lock lock(mutex_);
+    segments_.erase(segments_.lower_bound(block.base),
+                    segments_.lower_bound(block.base + block.bytes));
+    if (segments_.size() >= prune_at_) {
+      std::erase_if(segments_, [](const auto& entry) { return entry.second.mapping.expired(); });
+      prune_at_ = (2 * segments_.size()) + 64;
+    }
+    segments_.emplace(block.base, Created{block, segment});
+  }
+
+  std::optional<MemoryBlock> Around(uint64_t address) const {
+    const std::scoped_lock lock(mutex_);
+    const auto next = segments_.upper_bound(address);
+    if (next == segments_.begin()) return std::nullopt;
+    const Created& found = std::prev(next)->second;
+    if (!found.block.Contains(address) || found.mapping.expired()) return std::nullopt;
+    return found.block;
+  }
+
+  std::shared_ptr<Mapping> At(uint64_t base) const {
+    const std::scoped_lock lock(mutex_);
+    const auto found = segments_.find(base);
+    return found != segments_.end() ? found->second.mapping.lock() : nullptr;
+  }
+
+ private:
+  struct Created {
+    MemoryBlock block;
+    std::weak_ptr<Mapping> mapping;
+  };
+
+  std::atomic<uint64_t> last_id_{0};
+  mutable std::mutex mutex_;  // Guards the rest.
+  std::map<uint64_t, Created> segments_;
+  size_t prune_at_ = 64;
+};
 
 // Lives until the process ends, like its device.
 class GpuMemory final : public Memory {
@@ -49,7 +92,11 @@ class GpuMemory final : public Memory {
     const CUmemAllocationProp properties = Properties(options.handles);
     CUmemGenericAllocationHandle handle = 0;
     SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuMemCreate, &handle, rounded, &properties, 0));
-    return VmmMapping::Map(std::make_shared<VmmHandle>(gpu_, handle), VmmKind(fabric), rounded, 0);
+    SYMM_ASSIGN_OR_RETURN(
+        std::shared_ptr<Mapping> segment,
+        VmmMapping::Map(std::make_shared<VmmHandle>(gpu_, handle), VmmKind(fabric), rounded, 0));
+    created_.Add(segment);
+    return segment;
   }
 
   absl::StatusOr<std::shared_ptr<Mapping>> Register(uint64_t address, uint64_t bytes,
@@ -71,9 +118,16 @@ class GpuMemory final : public Memory {
     return static_cast<GpuMapping&>(mapping).Grant(gpu_);
   }
 
-  std::optional<MallocBlock> FindMallocBlock(uint64_t address) override {
+  std::optional<MemoryBlock> FindBlock(uint64_t address) override {
+    if (const auto segment = created_.Around(address)) return segment;
     const ScopedContext context(cuda_, gpu_.context);
-    return FindGpuMallocBlock(gpu_, address);
+    return FindMallocBlock(gpu_, address);
+  }
+
+  std::shared_ptr<Mapping> MappingOf(const MemoryBlock& block) override {
+    if (block.is_segment) return created_.At(block.base);
+    const ScopedSetUp scope(cuda_, gpu_.context);
+    return OfferLegacyIpc(gpu_, block.base, block.bytes).value_or(nullptr);
   }
 
   uint64_t FreeBytes() override {
@@ -144,6 +198,7 @@ class GpuMemory final : public Memory {
   int has_rdma_ = 0;
   CUstream stream_ = nullptr;
   std::atomic<bool> fabric_works_{false};
+  CreatedSegments created_;
 };
 
 }  // namespace

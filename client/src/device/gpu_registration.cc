@@ -81,8 +81,8 @@ absl::StatusOr<std::shared_ptr<Mapping>> RegisterVmm(const Gpu& gpu, uint64_t ba
 
 }  // namespace
 
-std::optional<MallocBlock> FindGpuMallocBlock(const Gpu& gpu, uint64_t address) {
-  MallocBlock block;
+std::optional<MemoryBlock> FindMallocBlock(const Gpu& gpu, uint64_t address) {
+  MemoryBlock block;
   uint64_t legacy_ipc = 0;
   int ordinal = -1;
   std::array attributes = {CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,

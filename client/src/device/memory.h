@@ -67,14 +67,15 @@ struct SegmentOptions {
   bool multicast = false;  // Size it so that it can be bound, where the device has multicast.
 };
 
-// One allocation from cudaMalloc.
-struct MallocBlock {
+// One allocation from cudaMalloc, or one segment from Memory::Create.
+struct MemoryBlock {
   uint64_t base = 0;
   uint64_t bytes = 0;
-  uint64_t buffer_id = 0;  // The driver's, which it never reuses in a process.
+  uint64_t buffer_id = 0;  // Never reused in a process for a block of the same sort.
+  bool is_segment = false;
 
   bool Contains(uint64_t address) const { return address - base < bytes; }
-  bool operator==(const MallocBlock&) const = default;
+  bool operator==(const MemoryBlock&) const = default;
 };
 
 // One device's. Thread-safe.
@@ -95,7 +96,9 @@ class Memory {
   virtual absl::Status Grant(Mapping& mapping) = 0;
 
   // The one of this device's around that address, if there is one. Cheap enough for a launch.
-  virtual std::optional<MallocBlock> FindMallocBlock(uint64_t /*address*/) { return std::nullopt; }
+  virtual std::optional<MemoryBlock> FindBlock(uint64_t /*address*/) { return std::nullopt; }
+  // Something to export it by, or null.
+  virtual std::shared_ptr<Mapping> MappingOf(const MemoryBlock& /*block*/) { return nullptr; }
   // Of a GPU's memory; 0 if it cannot tell.
   virtual uint64_t FreeBytes() { return 0; }
 

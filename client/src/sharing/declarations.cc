@@ -50,7 +50,7 @@ absl::Status Declarations::Withdraw(uint64_t address, uint64_t bytes, absl::Dura
                address);
 }
 
-bool Declarations::Covers(const MallocBlock& block) const {
+bool Declarations::Covers(const MemoryBlock& block) const {
   const std::scoped_lock lock(mutex_);
   const auto first = ranges_.lower_bound({block.base, 0});
   return first != ranges_.end() && block.Contains(first->first);

@@ -26,7 +26,7 @@ class Declarations {
 
   bool empty() const { return count_.load(std::memory_order_relaxed) == 0; }
   // Whether a range starts in that allocation.
-  bool Covers(const MallocBlock& block) const;
+  bool Covers(const MemoryBlock& block) const;
   // The table hears of declarations and withdrawals for as long as it lives.
   void Subscribe(std::weak_ptr<ExportTable> table);
 

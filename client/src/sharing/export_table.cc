@@ -11,7 +11,7 @@ kernels::Export ExportTable::Find(uint64_t address, uint64_t bytes, StreamHandle
   const Declarations& declarations = Declarations::Get();
   const std::optional<uint64_t> capture = device_.executor->CaptureOn(stream);
   if (!capture.has_value() && declarations.empty()) return {};
-  const std::optional<MallocBlock> block = device_.memory->FindMallocBlock(address);
+  const std::optional<MemoryBlock> block = device_.memory->FindBlock(address);
   if (!block.has_value() || bytes > block->base + block->bytes - address) return {};
 
   std::unique_lock lock(mutex_);
@@ -19,7 +19,9 @@ kernels::Export ExportTable::Find(uint64_t address, uint64_t bytes, StreamHandle
   Record* record = known != wanted_.end() ? known->second : nullptr;
   if (record == nullptr || record->block != *block) {
     if (record != nullptr) Revoke(*record);
-    record = capture.has_value() || declarations.Covers(*block) ? Add(*block) : nullptr;
+    // symm's own segments hold its pads and other buffers too, so they are shared only on request.
+    const bool wanted = (capture.has_value() && !block->is_segment) || declarations.Covers(*block);
+    record = wanted ? Add(*block) : nullptr;
     if (record == nullptr) return {};
   }
   const kernels::Export found{record->slot, record->id, address - block->base};
@@ -36,7 +38,7 @@ kernels::Export ExportTable::Find(uint64_t address, uint64_t bytes, StreamHandle
   return {};
 }
 
-ExportTable::Record* ExportTable::Add(const MallocBlock& block) {
+ExportTable::Record* ExportTable::Add(const MemoryBlock& block) {
   if (closed_ || records_.size() == kernels::kMaxExports) return nullptr;
   auto slot = static_cast<uint32_t>(records_.size());
   if (!free_slots_.empty()) slot = free_slots_.back();
@@ -58,7 +60,7 @@ std::vector<ExportTable::Entry> ExportTable::Survey() {
     }
   }
   for (Entry& entry : entries) {
-    if (entry.revoked || device_.memory->FindMallocBlock(entry.block.base) == entry.block) continue;
+    if (entry.revoked || device_.memory->FindBlock(entry.block.base) == entry.block) continue;
     Revoke(entry.id);
     entry.revoked = true;
   }

@@ -24,7 +24,7 @@ class ExportTable {
   struct Entry {
     uint64_t id = 0;
     uint32_t slot = 0;
-    MallocBlock block;
+    MemoryBlock block;
     bool revoked = false;
     bool in_graph = false;
   };
@@ -61,7 +61,7 @@ class ExportTable {
   };
 
   // These need the lock. The first gives null if the table is full or closed.
-  Record* Add(const MallocBlock& block);
+  Record* Add(const MemoryBlock& block);
   void Revoke(Record& record);
   bool Stuck() const { return records_.contains(overdue_); }
 

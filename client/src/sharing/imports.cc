@@ -2,32 +2,41 @@
 
 #include <algorithm>
 
+#include "proto/rules.h"
+
 namespace symm::client {
 
 bool Imports::Follow(const PeerStates& peers) {
   bool changed = false;
   for (int rank = 0; std::cmp_less(rank, peers.size()); ++rank) {
     if (peers[rank] == nullptr || peers[rank]->revision() <= owners_[rank].followed) continue;
-    Follow(*peers[rank], owners_[rank]);
+    Follow(rank, *peers[rank]);
     changed = true;
   }
   if (!unmapping()) Settle();
   return changed;
 }
 
-void Imports::Follow(const v1::ExportState& state, Owner& owner) {
+void Imports::Follow(int rank, const v1::ExportState& state) {
+  Owner& owner = owners_[rank];
   std::map<uint64_t, std::shared_ptr<Mapping>> old = std::exchange(owner.mappings, {});
   for (const v1::ExportState::Offer& offer : state.offers()) {
     const auto known = old.extract(offer.id());
-    owner.mappings.emplace(offer.id(), known.empty() ? Map(offer) : known.mapped());
+    owner.mappings.emplace(offer.id(), known.empty() ? Map(rank, offer) : known.mapped());
   }
   for (auto& [id, mapping] : old) ended_.push_back(std::move(mapping));
   owner.followed = state.revision();
 }
 
-std::shared_ptr<Mapping> Imports::Map(const v1::ExportState::Offer& offer) {
+std::shared_ptr<Mapping> Imports::Map(int rank, const v1::ExportState::Offer& offer) {
+  ShareableHandle handle{.value = offer.handle()};
+  if (IsDescriptor(offer.kind())) {
+    const auto fetched = messenger_.TakeDescriptor(rank, offer.id());
+    if (fetched == nullptr) return nullptr;
+    handle.descriptor = CopyDescriptor(fetched->fd.get()).value_or(UniqueFd());
+  }
   const auto mapping =
-      device_.memory->Import(HandleKind::kLegacyIpc, {.value = offer.handle()}, offer.bytes());
+      device_.memory->Import(static_cast<HandleKind>(offer.kind()), handle, offer.bytes());
   return mapping.ok() && device_.memory->Grant(**mapping).ok() ? *mapping : nullptr;
 }
 

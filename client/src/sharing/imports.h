@@ -17,7 +17,7 @@ namespace symm::client {
 // A kernel that waits for a peer may need one of those, so this unmaps only between calls.
 class Imports {
  public:
-  explicit Imports(Device& device) : device_(device) {}
+  Imports(Device& device, Messenger& messenger) : device_(device), messenger_(messenger) {}
 
   // Maps what is newly offered, and notes what no longer is. No peer may have stopped. This and
   // TryToUnmap give whether Describe would now say something else.
@@ -35,11 +35,12 @@ class Imports {
     std::map<uint64_t, std::shared_ptr<Mapping>> mappings;  // By ID. Null if the driver refused.
   };
 
-  void Follow(const v1::ExportState& state, Owner& owner);
-  std::shared_ptr<Mapping> Map(const v1::ExportState::Offer& offer);
+  void Follow(int rank, const v1::ExportState& state);
+  std::shared_ptr<Mapping> Map(int rank, const v1::ExportState::Offer& offer);
   void Settle();
 
   Device& device_;
+  Messenger& messenger_;
   std::map<int, Owner> owners_;  // By rank.
   bool all_ended_ = false;
   std::vector<std::shared_ptr<Mapping>> ended_;

@@ -1,4 +1,4 @@
-// Lets a group's kernels work directly on the programs' own cudaMalloc memory.
+// Lets a group's kernels work directly on the programs' ordinary memory.
 //
 // A launch only looks its operands up in the ExportTable. A thread offers what is new there to the
 // peers, maps what they offer, and writes where they have mapped an allocation into its row in the

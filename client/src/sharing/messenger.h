@@ -1,8 +1,10 @@
 #pragma once
 
 #include <condition_variable>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -14,6 +16,9 @@ namespace symm::client {
 
 // By rank. Null for the rank itself, and for those that have said nothing.
 using PeerStates = std::vector<std::shared_ptr<const v1::ExportState>>;
+
+// Of one rank's offers, by ID.
+using ExportDescriptors = std::map<uint64_t, std::shared_ptr<const GuardedFd>>;
 
 // Keeps the daemon told of one rank's latest state, and hears the other ranks', on a thread of its
 // own. No call waits for the daemon. Thread-safe.
@@ -27,8 +32,12 @@ class Messenger {
   // After this, the connection may go.
   void Stop();
 
-  void Send(v1::ExportState state);
+  void Send(v1::ExportState state, ExportDescriptors descriptors);
   PeerStates peers() const;
+  // Of an offer in one of those states, once. Null if it could not be had, or has ended.
+  std::shared_ptr<const GuardedFd> TakeDescriptor(int owner, uint64_t id);
+  // From now on it keeps none of those.
+  void DropDescriptors();
   // Whether the daemon has turned a state down.
   bool refused() const { return refused_; }
 
@@ -36,6 +45,10 @@ class Messenger {
   void Work(const std::stop_token& stop);
   // Until the daemon answers, or there is a newer state. Gives whether to go on at once.
   bool Exchange(const std::stop_token& stop);
+  // Gives the request tickets for those that this link's daemon lacks.
+  void Deposit(Link& link, const ExportDescriptors& descriptors);
+  // Fetches the descriptors of its new offers first. Gives false if the link has broken.
+  bool Accept(Link& link, int rank, v1::ExportState news);
 
   Connection& connection_;
   const std::shared_ptr<Wakeup> wakeup_;
@@ -45,11 +58,15 @@ class Messenger {
   v1::ExportsRequest request_;
   std::weak_ptr<Link> link_;
   std::shared_ptr<const v1::ExportState> delivered_;  // To that link's daemon.
+  std::set<uint64_t> deposited_;                      // Likewise.
 
-  mutable std::mutex mutex_;  // Guards the next three.
+  mutable std::mutex mutex_;  // Guards all but the thread.
   std::shared_ptr<const v1::ExportState> state_ = std::make_shared<v1::ExportState>();
-  std::stop_source call_;  // Ends the call under way.
+  ExportDescriptors descriptors_;  // Of that state.
+  std::stop_source call_;          // Ends the call under way.
   PeerStates peers_;
+  std::vector<ExportDescriptors> fetched_;  // By rank.
+  bool drops_descriptors_ = false;
   std::condition_variable_any changed_;
   std::jthread thread_;
 };

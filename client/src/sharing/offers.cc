@@ -66,13 +66,22 @@ uint64_t Offers::KeepHeadroom(std::vector<Entry>& entries) {
 
 void Offers::Make(const Entry& entry, Offer& offer) {
   offer.stage = Stage::kUnfit;
-  const MallocBlock& block = entry.block;
-  const auto own = device_.memory->Register(block.base, block.bytes, HandleChoice::kDescriptor);
-  if (!own.ok() || (*own)->kind() != HandleKind::kLegacyIpc) return;
-  const absl::StatusOr<ShareableHandle> handle = (*own)->Export();
+  const MemoryBlock& block = entry.block;
+  const std::shared_ptr<Mapping> own = device_.memory->MappingOf(block);
+  if (own == nullptr) return;
+  absl::StatusOr<ShareableHandle> handle = own->Export();
   // The program may have put other memory there meanwhile.
-  if (!handle.ok() || device_.memory->FindMallocBlock(block.base) != block) return;
-  offer = {Stage::kOffered, block.bytes, *own, handle->value};
+  if (!handle.ok() || device_.memory->FindBlock(block.base) != block) return;
+  if (handle->descriptor.valid()) {
+    const auto has_one = [](const auto& each) { return each.second.descriptor != nullptr; };
+    if (std::ranges::count_if(offers_, has_one) >= kMaxExportDescriptors) return;
+    offer.descriptor = std::make_shared<GuardedFd>(std::move(handle->descriptor));
+  }
+  offer.stage = Stage::kOffered;
+  offer.bytes = block.bytes;
+  offer.kind = own->kind();
+  offer.handle = handle->value;
+  if (!block.is_segment) offer.own = own;
   ++revision_;
 }
 
@@ -105,6 +114,7 @@ void Offers::TakeBack(const Entry& entry, Offer& offer) {
   if (offer.listed()) offer.ended_in = ++revision_;
   offer.stage = Stage::kEnded;
   offer.fence = nullptr;
+  offer.descriptor = nullptr;
   table_.NoteDrained(entry.id);
 }
 
@@ -124,15 +134,19 @@ bool Offers::Unmapped(const Offer& offer, const PeerStates& peers) const {
          });
 }
 
-void Offers::Describe(v1::ExportState& state) const {
+ExportDescriptors Offers::Describe(v1::ExportState& state) const {
+  ExportDescriptors descriptors;
   state.set_revision(revision_);
   for (const auto& [id, offer] : offers_) {
     if (!offer.listed()) continue;
     v1::ExportState::Offer& told = *state.add_offers();
     told.set_id(id);
     told.set_bytes(offer.bytes);
+    told.set_kind(static_cast<v1::HandleKind>(offer.kind));
     told.set_handle(offer.handle);
+    if (offer.descriptor != nullptr) descriptors[id] = offer.descriptor;
   }
+  return descriptors;
 }
 
 bool Offers::draining() const {

@@ -23,7 +23,7 @@ class Offers {
 
   // Does what has become possible. Gives whether Describe would now say something else.
   bool Advance(const PeerStates& peers);
-  void Describe(v1::ExportState& state) const;
+  ExportDescriptors Describe(v1::ExportState& state) const;
 
   bool empty() const { return offers_.empty(); }
   // Whether it waits for a fence, and whether one of those has passed.
@@ -38,8 +38,10 @@ class Offers {
   struct Offer {
     Stage stage = Stage::kNew;
     uint64_t bytes = 0;
-    std::shared_ptr<Mapping> own = {};  // By which a rank of this process finds it.
+    HandleKind kind = HandleKind::kLegacyIpc;
     std::string handle = {};
+    std::shared_ptr<const GuardedFd> descriptor = {};  // In place of that.
+    std::shared_ptr<Mapping> own = {};  // By which a rank of this process finds a legacy handle.
     std::shared_ptr<Fence> fence = {};
     uint64_t ended_in = 0;  // A revision, or 0 if it was never offered.
 

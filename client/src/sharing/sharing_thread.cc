@@ -24,7 +24,7 @@ SharingThread::SharingThread(const Seat& seat, std::shared_ptr<SharedMapping> pa
       wakeup_(std::move(wakeup)),
       messenger_(seat.session->connection(), seat.id, seat.size, wakeup_),
       offers_(std::move(offers)),
-      imports_(*seat.device) {
+      imports_(*seat.device, messenger_) {
   messenger_.Start();
   thread_ = std::jthread([this] { Work(); });
 }
@@ -105,15 +105,17 @@ void SharingThread::StopIfDue(const PeerStates& peers) {
   const auto has_stopped = [](const auto& peer) { return peer != nullptr && peer->stopped(); };
   stopped_ |= leaving_ || messenger_.refused() || HasFailed(page()) || GoneRanks(page()) != 0 ||
               std::ranges::any_of(peers, has_stopped);
-  if (stopped_) table_->Close();
+  if (!stopped_) return;
+  table_->Close();
+  messenger_.DropDescriptors();
 }
 
 void SharingThread::Publish() {
   v1::ExportState state;
-  offers_->Describe(state);
+  ExportDescriptors descriptors = offers_->Describe(state);
   imports_.Describe(state);
   state.set_stopped(stopped_);
-  messenger_.Send(std::move(state));
+  messenger_.Send(std::move(state), std::move(descriptors));
 }
 
 }  // namespace symm::client
