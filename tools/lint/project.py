@@ -37,7 +37,9 @@ def files(*patterns: str) -> list[Path]:
 def shim_flags() -> list[str]:
     torch = str(distribution("torch").locate_file("torch/include"))
     includes = [f"-I{ROOT}", f"-I{BUILD}/python/symm/include"]
-    return ["-std=c++20", *includes, f"-isystem{torch}", f"-isystem{sysconfig.get_path('include')}"]
+    cuda = str(distribution("triton").locate_file("triton/backends/nvidia/include"))
+    system = [f"-isystem{folder}" for folder in (torch, cuda, sysconfig.get_path("include"))]
+    return ["-std=c++20", *includes, *system]
 
 
 def units() -> list[Unit]:

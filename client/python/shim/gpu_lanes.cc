@@ -1,5 +1,7 @@
 #include "client/python/shim/gpu_lanes.h"
 
+#include "client/python/shim/segments.h"
+
 namespace symm::shim {
 namespace {
 
@@ -23,6 +25,7 @@ GpuLanes::Lane GpuLanes::Join(c10::Device device, int peer) {
   const std::scoped_lock joining(joining_);
   if (auto lane = find()) return *std::move(lane);
 
+  DeclareSegments();
   const int rank = team_.rank();
   GroupOptions options = settings_.ForGroup(rank, team_.size(), OrdinalOf(device), timeout_);
   std::string purpose = "cuda";

@@ -6,6 +6,7 @@
 
 #include "client/python/shim/allocator.h"
 #include "client/python/shim/backlog.h"
+#include "client/python/shim/segments.h"
 #include "client/python/shim/teardown.h"
 
 namespace symm::shim {
@@ -158,6 +159,7 @@ MemoryGroup::MemoryGroup(std::string name, c10::Device device,
   GroupOptions terms = options.ForGroup(rank, size, OrdinalOf(device),
                                         options.timeout.count() != 0 ? timeout() : milliseconds());
   if (MulticastDisabled()) terms.flags |= SYMM_GROUP_NO_MULTICAST;
+  if (device.is_cuda()) DeclareSegments();
   group_ =
       Team::OfAllRanks(name_, layout).Join(*domain_, c10::str(device.type(), "-memory"), terms);
   if (device.is_cpu()) domain_->Block([&] { progress_ = Own(new Progress(*group_)); });

@@ -47,6 +47,16 @@ def sources() -> list[Path]:
     return [file for file in _files(_PACKAGE / "src") if file.suffix == ".cc"]
 
 
+def cuda_include_flags() -> list[str]:
+    """The header of torch's allocator needs CUDA's, which only Triton's wheel has in full."""
+    triton = importlib.util.find_spec("triton")
+    folders = [Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda", "include")]
+    if triton is not None and triton.origin is not None:
+        folders.insert(0, Path(triton.origin).parent / "backends/nvidia/include")
+    whole = [folder for folder in folders if (folder / "crt/host_defines.h").exists()]
+    return ["-isystem", str(whole[0])] if whole else []
+
+
 def compile_flags() -> list[str]:
     return [
         "-std=c++20",
@@ -57,12 +67,14 @@ def compile_flags() -> list[str]:
         *("-I", str(_PACKAGE / "include")),
         *("-isystem", str(_TORCH / "include")),
         *("-isystem", sysconfig.get_path("include")),
+        *cuda_include_flags(),
     ]
 
 
 def _cached_path() -> Path:
     """No path goes into the name, so a cache serves any installation of the same versions."""
     digest = hashlib.sha256(f"{torch.__version__} {torch.version.git_version}".encode())
+    digest.update(bytes([bool(cuda_include_flags())]))
     for file in _files(_PACKAGE / "src") + _files(_PACKAGE / "include"):
         digest.update(file.read_bytes())
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser())
