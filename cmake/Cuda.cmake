@@ -42,7 +42,9 @@ function(symm_embed_kernels target symbol source)
   endif()
 
   # Most of the build waits for this, so it takes every core that its architectures can use.
-  set(flags --threads 0 -std=c++20 -O3 -fmad=false --expt-relaxed-constexpr -ccbin ${CMAKE_CXX_COMPILER})
+  # The limit on registers is for functions that kernels call through a pointer.
+  set(flags --threads 0 -std=c++20 -O3 -fmad=false -maxrregcount=64 --expt-relaxed-constexpr
+            -ccbin ${CMAKE_CXX_COMPILER})
   foreach(architecture IN LISTS SYMM_CUDA_ARCHITECTURES)
     list(APPEND flags -gencode arch=compute_${architecture},code=sm_${architecture})
     set(last ${architecture})

@@ -1,6 +1,6 @@
 symm_library(symm_kernels
-  SOURCES host/emulation.cc host/grid.cc planner.cc planner_fused.cc planner_pairs.cc
-          planner_windows.cc tuning.cc
+  SOURCES catalog.cc host/emulation.cc host/grid.cc layout.cc planner.cc planner_engines.cc
+          planner_fused.cc planner_pairs.cc tuning.cc
   USES symm_abi Threads::Threads)
 symm_publish_folder(symm_kernels PUBLIC device)
 symm_embed_kernels(symm_kernels symm_kernel_image cuda/kernels.cu)

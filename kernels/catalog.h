@@ -1,146 +1,114 @@
 // Every kernel, listed once. Both back ends build their tables from this list.
+//
+// A kernel is a type with `Arguments` and a static Run(block, arguments). It calls AwaitPredecessor,
+// or opens an Exchange, before it reads anything that earlier work may write. Kernels that do the same
+// job also have Takes(arguments). They speak the same protocols, so ranks may differ in which they run.
 #pragma once
 
-#include <array>
-#include <cstdint>
-#include <iterator>
+#include <cstddef>
+#include <type_traits>
 
-#include "proto/abi/fingerprint.h"
-
-// clang-format off
-
-// X(routine, its function, its arguments)
-#define SYMM_PLAIN_ROUTINES(X)                            \
-  X(Barrier, Barrier, CallArguments)                      \
-  X(MultimemBarrier, MultimemBarrier, CallArguments)      \
-  X(Resume, Resume, CallArguments)                        \
-  X(WindowMove, WindowMove, WindowArguments)              \
-  X(StagedMove, StagedMove, CallArguments)                \
-  X(StagedMoveUneven, StagedMove, UnevenArguments)        \
-  X(StagedBroadcast, StagedBroadcast, CallArguments)      \
-  X(PullUneven, PullUneven, UnevenArguments)              \
-  X(Multimem, Multimem, WindowArguments)                  \
-  X(ProbeMulticast, ProbeMulticast, CallArguments)        \
-  X(CountedAllToAll, CountedAllToAll, RoutedArguments)    \
-  X(MoeDispatch, MoeDispatch, RoutedArguments)            \
-  X(Transfer, Transfer, TransferArguments)                \
-  X(Signal, Signal, SignalArguments)
-
-// A small call is bound by its instruction count, so those routines have kernels for common
-// group sizes.
-#define SYMM_ROUTINES_BY_SIZE(X, ...)                                     \
-  X(Push, Push, CallArguments __VA_OPT__(,) __VA_ARGS__)                  \
-  X(PushTwoShot, PushTwoShot, CallArguments __VA_OPT__(,) __VA_ARGS__)    \
-  X(PushReduce, PushReduce, CallArguments __VA_OPT__(,) __VA_ARGS__)      \
-  X(TwoShot, TwoShot, WindowArguments __VA_OPT__(,) __VA_ARGS__)
-#define SYMM_ROUTINES_BY_TYPE(X, ...)                                         \
-  SYMM_ROUTINES_BY_SIZE(X, __VA_ARGS__)                                       \
-  X(WindowReduce, WindowReduce, WindowArguments __VA_OPT__(,) __VA_ARGS__)    \
-  X(StagedTwoShot, StagedTwoShot, CallArguments __VA_OPT__(,) __VA_ARGS__)    \
-  X(StagedReduce, StagedReduce, CallArguments __VA_OPT__(,) __VA_ARGS__)      \
-  X(OneShot, OneShot, WindowArguments __VA_OPT__(,) __VA_ARGS__)              \
-  X(StagedOneShot, StagedOneShot, CallArguments __VA_OPT__(,) __VA_ARGS__)
-#define SYMM_REDUCING_ROUTINES(X, ...)                                              \
-  SYMM_ROUTINES_BY_TYPE(X, __VA_ARGS__)                                             \
-  X(PushMove, PushMove, CallArguments __VA_OPT__(,) __VA_ARGS__)                    \
-  X(StagedReduceUneven, StagedReduce, UnevenArguments __VA_OPT__(,) __VA_ARGS__)
-// These take only the types that have kernels.
-#define SYMM_FUSED_BY_SIZE(X, ...)                                                \
-  X(PushNorm, PushNorm, NormArguments __VA_OPT__(,) __VA_ARGS__)                  \
-  X(PushTwoShotNorm, PushTwoShotNorm, NormArguments __VA_OPT__(,) __VA_ARGS__)
-#define SYMM_FUSED_ROUTINES(X, ...)                                       \
-  SYMM_FUSED_BY_SIZE(X, __VA_ARGS__)                                      \
-  X(TwoShotNorm, TwoShotNorm, NormArguments __VA_OPT__(,) __VA_ARGS__)    \
-  X(PairNorm, PairNorm, NormArguments __VA_OPT__(,) __VA_ARGS__)          \
-  X(MoeCombine, MoeCombine, RoutedArguments __VA_OPT__(,) __VA_ARGS__)
-
-// REDUCING also gets a type and a group size. A kernel with a type only sums it. Type None serves
-// every type and reduction, and size 0 every group.
-#define SYMM_SUM_KERNELS(REDUCING, type)      \
-  SYMM_ROUTINES_BY_TYPE(REDUCING, type, 0)    \
-  SYMM_FUSED_ROUTINES(REDUCING, type, 0)      \
-  SYMM_ROUTINES_BY_SIZE(REDUCING, type, 2)    \
-  SYMM_ROUTINES_BY_SIZE(REDUCING, type, 4)    \
-  SYMM_ROUTINES_BY_SIZE(REDUCING, type, 8)
-#define SYMM_KERNELS(PLAIN, REDUCING)         \
-  SYMM_PLAIN_ROUTINES(PLAIN)                  \
-  SYMM_REDUCING_ROUTINES(REDUCING, None, 0)   \
-  REDUCING(PushMove, PushMove, CallArguments, None, 2)  \
-  REDUCING(PushMove, PushMove, CallArguments, None, 4)  \
-  REDUCING(PushMove, PushMove, CallArguments, None, 8)  \
-  SYMM_SUM_KERNELS(REDUCING, Float32)         \
-  SYMM_SUM_KERNELS(REDUCING, Float16)         \
-  SYMM_SUM_KERNELS(REDUCING, Bfloat16)        \
-  REDUCING(PushNorm, PushNorm, NormArguments, Bfloat16, 2)  \
-  SYMM_FUSED_BY_SIZE(REDUCING, Bfloat16, 4)   \
-  SYMM_FUSED_BY_SIZE(REDUCING, Bfloat16, 8)   \
-  REDUCING(WindowPairNorm, WindowPairNorm, WideNormArguments, Bfloat16, 2)        \
-  REDUCING(WindowTwoShotNorm, WindowTwoShotNorm, WideNormArguments, Bfloat16, 4)  \
-  REDUCING(WindowTwoShotNorm, WindowTwoShotNorm, WideNormArguments, Bfloat16, 8)
-// These have no general kernel.
-#define SYMM_SPECIAL_ROUTINES(X)                          \
-  X(WindowPairNorm, WindowPairNorm, WideNormArguments)    \
-  X(WindowTwoShotNorm, WindowTwoShotNorm, WideNormArguments)
-#define SYMM_ROUTINES(X) \
-  SYMM_PLAIN_ROUTINES(X) SYMM_REDUCING_ROUTINES(X) SYMM_FUSED_ROUTINES(X) SYMM_SPECIAL_ROUTINES(X)
-
-// clang-format on
+#include "kernels/arithmetic/any_reduction.h"
+#include "kernels/collectives/barrier.h"
+#include "kernels/collectives/counted_all_to_all.h"
+#include "kernels/collectives/local.h"
+#include "kernels/collectives/moe.h"
+#include "kernels/collectives/movement.h"
+#include "kernels/collectives/multimem.h"
+#include "kernels/collectives/norm.h"
+#include "kernels/collectives/reduction.h"
+#include "kernels/collectives/signal.h"
+#include "kernels/collectives/transfer.h"
+#include "kernels/collectives/uneven.h"
 
 namespace symm::kernels {
 
-#define SYMM_NAME(routine, function, Arguments) k##routine,
-enum class Routine : uint8_t { SYMM_ROUTINES(SYMM_NAME) };
-#undef SYMM_NAME
+template <typename... Kernels>
+struct KernelList {
+  template <typename... More>
+  constexpr KernelList<Kernels..., More...> operator+(KernelList<More...> /*more*/) const {
+    return {};
+  }
 
-struct Kernel {
-  Routine routine;
-  abi::DataType sums;
-  int ranks;
-  const char* symbol;  // In the GPU image.
+  template <typename Kernel>
+    requires(std::is_same_v<Kernel, Kernels> || ...)
+  static constexpr size_t IndexOf() {
+    size_t index = 0;
+    (void)((!std::is_same_v<Kernel, Kernels> && ++index != 0) && ...);
+    return index;
+  }
 };
 
-#define SYMM_PLAIN(routine, function, Arguments) \
-  {Routine::k##routine, abi::DataType::kNone, 0, "symm_" #routine},
-#define SYMM_REDUCING(routine, function, Arguments, type, ranks) \
-  {Routine::k##routine, abi::DataType::k##type, ranks, "symm_" #routine "_" #type "_" #ranks},
-inline constexpr Kernel kKernels[] = {SYMM_KERNELS(SYMM_PLAIN, SYMM_REDUCING)};
-#undef SYMM_REDUCING
-#undef SYMM_PLAIN
-inline constexpr size_t kKernelCount = std::size(kKernels);
+namespace catalog {
 
-// What FindKernel gives for a call that has no kernel.
-inline constexpr uint8_t kNoKernel = 0xff;
-static_assert(kKernelCount <= kNoKernel);
+using enum abi::Algorithm;
+using enum abi::DataType;
 
-namespace internal {
+// kRanks is the largest group that a kernel serves, and 0 any. A thread has all the ranks' loads in
+// flight at once, so a kernel for few ranks takes several vectors at a time.
+template <template <typename> class Op, int kRanks>
+using LeanReductions = KernelList<Reduction<Op, kRanks, Only<kOneShot, kPush, kRanks == 2 ? 2 : 1, true>>,
+                                  Reduction<Op, kRanks, Only<kOneShot, kPushTwoShot, 1, true>>,
+                                  Reduction<Op, kRanks, Only<kTwoShot, kPushTwoShot, 1, true>>,
+                                  Reduction<Op, kRanks, Only<kTwoShot, kTwoShot, 8, false>>>;
 
-// [routine][type][ranks]. The list goes from the general to the special, so later entries win.
-inline constexpr auto kBestKernels = [] {
-  std::array<std::array<std::array<uint8_t, 9>, 4>, 40> best{};
-  for (auto& routine : best) {
-    for (auto& type : routine) type.fill(kNoKernel);
-  }
-  for (size_t i = 0; i < kKernelCount; ++i) {
-    const Kernel& kernel = kKernels[i];
-    for (int type = 0; type < 4; ++type) {
-      for (int ranks = 0; ranks < 9; ++ranks) {
-        if (kernel.sums != abi::DataType::kNone && static_cast<int>(kernel.sums) != type) continue;
-        if (kernel.ranks != 0 && kernel.ranks != ranks) continue;
-        best.at(static_cast<size_t>(kernel.routine))[type][ranks] = static_cast<uint8_t>(i);
-      }
-    }
-  }
-  return best;
-}();
+template <int kRanks>
+using LeanRest = KernelList<Reduction<FloatSum, kRanks, Only<kOneShot, kOneShot, 8, false>>,
+                            Movement<kRanks, Only<kOneShot, kPush, 1, true>>,
+                            Movement<kRanks, Only<kOneShot, kOneShot, 8, false>>>;
 
-}  // namespace internal
+template <abi::DataType kType, int kRanks>
+using LeanNorms = KernelList<AllReduceNorm<kType, kRanks, Only<kOneShot, kPush, 1, true>>,
+                             AllReduceNorm<kType, kRanks, Only<kOneShot, kPushTwoShot, 1, true>>,
+                             AllReduceNorm<kType, kRanks, Only<kOneShot, kOneShot, 8, false>>,
+                             AllReduceNorm<kType, kRanks, Only<kTwoShot, kTwoShot, 8, false>>>;
 
-// The index of the best kernel. `sums` is the type if the call is a plain sum, and otherwise kNone.
-constexpr size_t FindKernel(Routine routine, abi::DataType sums = abi::DataType::kNone,
-                            int ranks = 0) {
-  return internal::kBestKernels[static_cast<size_t>(routine)]
-                               [sums <= abi::DataType::kBfloat16 ? static_cast<size_t>(sums) : 0]
-                               [ranks <= 8 ? ranks : 0];
+template <int kRanks>
+using LeanBfloat16 = decltype(LeanReductions<Bfloat16Sum, kRanks>() + LeanNorms<kBfloat16, kRanks>());
+template <int kRanks>
+using LeanFloats = decltype(LeanReductions<FloatSum, kRanks>() + LeanRest<kRanks>());
+
+template <typename Ways>
+using General = KernelList<Movement<0, Ways>, Reduction<FloatSum, 0, Ways>, Reduction<AnyReduction, 0, Ways>,
+                           AllReduceNorm<kBfloat16, 0, Ways>, AllReduceNorm<kFloat16, 0, Ways>,
+                           AllReduceNorm<kFloat32, 0, Ways>>;
+
+// Between them these take every call.
+using Complete = decltype(
+    KernelList<Reduction<FloatSum, 4, ThroughStaging>>() + General<ThroughInbox>() + General<ThroughStaging>() +
+    KernelList<Barrier, Rejoin, Uneven, Multimem, ProbeMulticast, Transfer, Signal, LocalCopy,
+               LocalReduction<FloatSum, 4>, LocalReduction<FloatSum, 0>, LocalReduction<AnyReduction, 0>,
+               CountedAllToAll, MoeDispatch, MoeCombine<kBfloat16>, MoeCombine<kFloat16>, MoeCombine<kFloat32>>());
+
+}  // namespace catalog
+
+// A call gets the first that takes it.
+using Catalog = decltype(catalog::LeanBfloat16<2>() + catalog::LeanBfloat16<4>() + catalog::LeanBfloat16<8>() +
+                         catalog::LeanFloats<2>() + catalog::LeanFloats<4>() + catalog::LeanFloats<8>() +
+                         catalog::LeanFloats<7>() + catalog::Complete());
+
+// Lean kernels gain a CPU nothing. It has one of each kind, so that they are tested there.
+using HostCatalog = decltype(catalog::LeanNorms<abi::DataType::kBfloat16, 4>() + catalog::LeanFloats<4>() +
+                             catalog::Complete());
+
+// Whether it is one of several that do the same job.
+template <typename Kernel>
+concept Chosen = requires { Kernel::Takes; };
+
+// In a block, at most.
+template <typename Kernel>
+inline constexpr uint32_t kThreadsOf = kMaxThreads;
+template <typename Kernel>
+  requires(Kernel::kThreads != 0)
+inline constexpr uint32_t kThreadsOf<Kernel> = Kernel::kThreads;
+
+template <typename Kernel>
+inline constexpr size_t kIndexOf = Catalog::IndexOf<Kernel>();
+
+// The block of a launch that has `blocks`, as its call numbers it.
+template <typename Block>
+SYMM_INLINE Block BlockOf(const Turn& turn, uint32_t index, uint32_t blocks) {
+  return Block(turn.first_block + index, turn.call_blocks != 0 ? turn.call_blocks : blocks);
 }
 
 }  // namespace symm::kernels

@@ -1,13 +1,17 @@
 // What a plan asks of a stream.
 #pragma once
 
+#include <span>
+#include <string>
 #include <utility>
 #include <variant>
 
-#include "kernels/catalog.h"
-#include "kernels/collectives/arguments.h"
+#include "kernels/arguments.h"
 
 namespace symm::kernels {
+
+// Each kernel's name in the GPU image, in the order of catalog.h.
+std::span<const std::string> KernelSymbols();
 
 struct Launch {
   // Not an aggregate, whose initialiser would first zero all 5 KiB: half of a call's planning time.
@@ -16,11 +20,13 @@ struct Launch {
          const From& from)
       : kernel(index), blocks(grid), threads(width), arguments(type, from) {}
 
-  size_t kernel;  // In kKernels.
+  size_t kernel;  // In that order.
   uint32_t blocks;
   uint32_t threads;      // On a GPU.
   uint32_t cluster = 0;  // Blocks to run as one, if the GPU can.
-  std::variant<CallArguments, WindowArguments, UnevenArguments, NormArguments, WideNormArguments,
+  // Whether it may take its place on the GPU while its predecessor runs.
+  bool starts_early = true;
+  std::variant<CallArguments, MulticastArguments, LocalArguments, UnevenArguments, NormArguments,
                RoutedArguments, TransferArguments, SignalArguments>
       arguments;
 
@@ -29,8 +35,7 @@ struct Launch {
   }
 };
 
-// For Launch: its arguments have that type. Those that `from` lacks start as zeros,
-// unless the type says otherwise.
+// For Launch: its arguments have that type. Those that `from` lacks start as zeros.
 template <typename Arguments>
 inline constexpr std::in_place_type_t<Arguments> kWith{};
 

@@ -10,7 +10,7 @@
 #include <cstring>
 #include <span>
 
-#include "kernels/collectives/scratch.h"
+#include "kernels/protocol/scratch.h"
 
 namespace symm::kernels {
 

@@ -1,34 +1,17 @@
-// Choosing a call's algorithm and grid, and the launches that work through the scratch in steps.
+// Choosing a collective's algorithms and grid, and filling in its launch.
 
 #include "kernels/planner.h"
 
 #include <algorithm>
 #include <bit>
 
+#include "kernels/shaping.h"
+
 namespace symm::kernels {
 namespace {
 
 using abi::Algorithm;
 using abi::Operation;
-
-constexpr uint64_t kWindowChunkBytes = 128 << 10;
-
-Routine RoutineFor(const abi::Call& call) {
-  const bool on_windows = call.input.window != 0;
-  if (call.operation == Operation::kAllReduce) {
-    if (call.algorithm == Algorithm::kPush) return Routine::kPush;
-    if (call.algorithm == Algorithm::kPushTwoShot) return Routine::kPushTwoShot;
-    if (call.algorithm == Algorithm::kOneShot)
-      return on_windows ? Routine::kOneShot : Routine::kStagedOneShot;
-    return on_windows ? Routine::kTwoShot : Routine::kStagedTwoShot;
-  }
-  const bool reduces = Reduces(call.operation);
-  if (call.algorithm == Algorithm::kPush)
-    return reduces ? Routine::kPushReduce : Routine::kPushMove;
-  if (call.algorithm == Algorithm::kOneShot)
-    return reduces ? Routine::kStagedReduce : Routine::kStagedMove;
-  return reduces ? Routine::kStagedTwoShot : Routine::kStagedBroadcast;
-}
 
 // What the tables go by. A rank of an uneven all-to-all knows only its own parts.
 uint64_t MessageBytes(const Request& request, int ranks) {
@@ -42,6 +25,14 @@ uint64_t MessageBytes(const Request& request, int ranks) {
          (DividesInput(request.operation) || DividesOutput(request.operation) ? ranks : 1);
 }
 
+// Whether the direct algorithm writes to the peers' outputs. Between ordinary tensors only a two-shot
+// does, since reading needs no fence.
+bool WritesPeers(const Request& request, Algorithm direct) {
+  if (direct == Algorithm::kMultimemOneShot) return !Reduces(request.operation);
+  return direct == Algorithm::kTwoShot || direct == Algorithm::kMultimemTwoShot ||
+         (direct == Algorithm::kOneShot && request.sharing() == Sharing::kOutput);
+}
+
 }  // namespace
 
 Planner::Planner(const PlannerSetup& setup)
@@ -53,18 +44,17 @@ Planner::Planner(const PlannerSetup& setup)
   common_.size = shape_.size;
   common_.control = reinterpret_cast<Control*>(setup.scratch[setup.rank]);
   common_.layout = LayoutFor(shape_);
-  common_.max_blocks = shape_.max_blocks;
+  for (int i = 0; i < std::min(shape_.size, CallArguments::kNearRanks); ++i) {
+    const int rank = (setup.rank + 1 + i) % shape_.size;
+    common_.near_places[i] = PlaceAt(common_, rank, reinterpret_cast<std::byte*>(setup.scratch[rank]));
+  }
   common_.status = setup.status;
   common_.scratch_on_device = reinterpret_cast<const uint64_t*>(setup.scratch_on_device);
-  common_.multicast_scratch = reinterpret_cast<Control*>(setup.scratch_multicast);
-}
-
-uint64_t Planner::ExportRow(uint32_t slot) const {
-  return BitsOf(common_.control) + offsetof(Control, exports) + slot * sizeof(Control::exports[0]);
+  multicast_scratch_ = reinterpret_cast<std::byte*>(setup.scratch_multicast);
 }
 
 const char* Planner::MultimemObstacle(const Request& request) const {
-  if (common_.multicast_scratch == nullptr) return "the group has no multicast";
+  if (multicast_scratch_ == nullptr) return "the group has no multicast";
   if (!Offers(request.operation, Algorithm::kMultimemOneShot) &&
       !Offers(request.operation, Algorithm::kMultimemTwoShot)) {
     return "the operation has none";
@@ -105,68 +95,198 @@ abi::Call Planner::Decide(const Request& request) const {
   if (request.rows > 1) call.output.offset = request.rows;
   if (abi::IsUneven(call.operation)) call.input.offset = 0;
 
-  const Situation situation{call.operation, MessageBytes(request, shape_.size),
-                            sharing != Sharing::kNone, MultimemObstacle(request) == nullptr};
   if (call.algorithm == Algorithm::kAuto && request.rows > 1) call.algorithm = Algorithm::kOneShot;
-  if (call.algorithm == Algorithm::kAuto) {
+
+  Choose({call.operation, MessageBytes(request, shape_.size), sharing != Sharing::kNone,
+          MultimemObstacle(request) == nullptr,
+          call.in_place && call.operation == Operation::kAllReduce},
+         !abi::IsUneven(call.operation) && call.count != 0, call);
+  return call;
+}
+
+void Planner::Choose(Situation situation, bool shareable, abi::Call& call) const {
+  const Algorithm asked = call.algorithm;
+  const auto choose = [&](uint32_t& blocks) {
     const auto rule = std::ranges::find_if(rules_, [&](const Rule& each) {
       return each.operation == call.operation && each.on_windows == situation.on_windows &&
              situation.bytes <= each.up_to;
     });
     const auto usable = [&](Algorithm algorithm) {
-      const bool clobbers = algorithm == Algorithm::kMultimemOneShot && call.in_place &&
-                            call.operation == Operation::kAllReduce;
-      return IsMultimem(algorithm) ? situation.multimem && !clobbers
-                                   : algorithm != Algorithm::kAuto;
+      const bool clobbers = algorithm == Algorithm::kMultimemOneShot && situation.in_place;
+      return IsMultimem(algorithm) ? situation.multimem && !clobbers : algorithm != Algorithm::kAuto;
     };
-    const bool follow = rule != rules_.end() && usable(rule->algorithm);
-    call.algorithm = follow ? rule->algorithm : ChooseAlgorithm(shape_, situation);
-    if (follow && call.blocks == 0) call.blocks = std::min(rule->blocks, shape_.max_blocks);
+    if (asked != Algorithm::kAuto) return asked;
+    if (rule == rules_.end() || !usable(rule->algorithm)) return ChooseAlgorithm(shape_, situation);
+    if (blocks == 0) blocks = std::min(rule->blocks, shape_.max_blocks);
+    return rule->algorithm;
+  };
+
+  call.algorithm = choose(call.blocks);
+  uint32_t blocks = ChooseBlocks(shape_, situation, call.algorithm);
+  if (!situation.on_windows && shareable && shape_.shares_memory) {
+    situation.on_windows = true;
+    uint32_t unused = 0;
+    if (const Algorithm direct = choose(unused); direct != Algorithm::kPush) {
+      call.if_shared = direct;
+      blocks = std::max(blocks, ChooseBlocks(shape_, situation, direct));
+    }
+    // No kernel has both of these.
+    if (call.if_shared == Algorithm::kPushTwoShot && !UsesInbox(call.algorithm))
+      call.if_shared = Algorithm::kTwoShot;
+    if (call.operation == Operation::kAllReduceRmsNorm && call.if_shared == Algorithm::kTwoShot &&
+        UsesInbox(call.algorithm)) {
+      call.if_shared = Algorithm::kPushTwoShot;
+    }
   }
-  if (call.blocks == 0) call.blocks = ChooseBlocks(shape_, situation, call.algorithm);
-  return call;
+  if (call.blocks == 0) call.blocks = blocks;
 }
 
-Launch Planner::HeadersOnly(Routine routine, const abi::Call& call) const {
-  Launch launch(FindKernel(routine), 1, ThreadsFor(0, shape_.size), kWith<CallArguments>, common_);
-  std::get<CallArguments>(launch.arguments).fingerprint = abi::Pack(call);
+Launch Planner::Open(const abi::Call& call) const {
+  Launch launch(kIndexOf<kernels::Barrier>, 1, ThreadsFor(uint64_t{16} * shape_.size, 1),
+                kWith<CallArguments>, common_);
+  Sign(call, std::get<CallArguments>(launch.arguments));
   return launch;
 }
 
-Launch Planner::Barrier() const {
-  return HeadersOnly(
-      common_.multicast_scratch != nullptr ? Routine::kMultimemBarrier : Routine::kBarrier, {});
+Launch Planner::Close(const abi::Call& call) const {
+  Launch launch = Open(call);
+  launch.kernel = kIndexOf<Rejoin>;
+  return launch;
 }
 
-Launch Planner::ProbeMulticast() const { return HeadersOnly(Routine::kProbeMulticast, {}); }
+Launch Planner::ProbeMulticast() const {
+  return {kIndexOf<kernels::ProbeMulticast>, 1, 32, kWith<MulticastArguments>,
+          MulticastArguments{common_, nullptr, multicast_scratch_}};
+}
+
+uint64_t Planner::ExportRow(uint32_t slot) const {
+  return BitsOf(common_.control) + offsetof(Control, exports) + slot * sizeof(Control::exports[0]);
+}
 
 Launch Planner::Collective(const Request& request) const {
   abi::Call call = Decide(request);
   if (abi::IsUneven(call.operation)) return Uneven(request, call);
-  if (call.count == 0) {
-    call.blocks = 1;
-    return HeadersOnly(Routine::kBarrier, call);
+  if (call.count != 0) return Even(request, call);
+  call.blocks = 1;
+  return Open(call);
+}
+
+std::vector<Step> Planner::InTurns(const Request& request) const {
+  Launch launch = Collective(request);
+  const uint32_t blocks = launch.blocks;
+  const uint32_t turns = static_cast<uint32_t>(DivideUp(blocks, OverlappingBlocks(shape_)));
+  launch.starts_early = false;
+  std::vector<Step> steps;
+  steps.reserve(turns);
+  for (uint32_t turn = 0; turn < turns; ++turn) {
+    const uint32_t first = blocks * turn / turns;
+    launch.blocks = blocks * (turn + 1) / turns - first;
+    std::visit([&](auto& args) { args.turn = {first, blocks}; }, launch.arguments);
+    steps.emplace_back(launch);
   }
-  const bool direct = call.operation != Operation::kAllReduce &&
-                      call.algorithm != Algorithm::kPush && request.sharing() != Sharing::kNone;
-  return direct || IsMultimem(call.algorithm) ? OnWindows(request, call) : InSteps(request, call);
+  return steps;
 }
 
-size_t Planner::KernelFor(Routine routine, const Request& request) const {
-  const bool plain_sum = request.reduction == abi::Reduction::kSum && request.rows == 1;
-  return FindKernel(routine, plain_sum ? request.type : abi::DataType::kNone, shape_.size);
-}
-
-void Planner::Describe(const Request& request, const abi::Call& call, CallArguments& args) const {
+void Planner::Describe(const Request& request, CallArguments& args) const {
   args.input = request.input.address;
   args.output = request.output.address;
   args.bytes = request.bytes();
-  args.fingerprint = abi::Pack(call);
   args.routes = request.routes();
+  const auto size = static_cast<uint32_t>(shape_.size);
   args.arithmetic = {request.type, request.reduction, shape_.size, request.scale,
-                     common_.control->weights};
+                     common_.control->weights,
+                     std::has_single_bit(size) ? 1 / static_cast<float>(size) : 0};
   args.alignment = AlignmentOf(BitsOf(args.input) | BitsOf(args.output) | args.routes.send_stride |
                                args.routes.receive_stride);
+}
+
+void Planner::Share(const Request& request, uint64_t input_bytes, uint64_t output_bytes,
+                    CallArguments& args) const {
+  if (args.access == Access::kWindows) {
+    uint64_t bits = args.alignment;
+    const auto locate = [&](const Operand& operand) {
+      for (const uint64_t start : operand.peers) bits |= start;
+      return Locator{reinterpret_cast<const void*>(operand.peers_on_device), operand.place.offset, 0};
+    };
+    if (request.sharing() != Sharing::kOutput) args.shared_input = locate(request.input);
+    if (args.writes_peers) args.shared_output = locate(request.output);
+    args.alignment = AlignmentOf(bits | args.shared_input.offset | args.shared_output.offset);
+    return;
+  }
+  if (args.access == Access::kNone || request.exporter == nullptr) return;
+
+  // Peers count on what they are offered being aligned.
+  const auto offer = [&](const std::byte* address, uint64_t bytes, Locator& locator) {
+    if (BitsOf(address) % 16 != 0) return false;
+    const Export found = request.exporter->Find(address, bytes);
+    locator = {reinterpret_cast<const void*>(ExportRow(found.slot)), found.offset, found.id};
+    return found.id != 0;
+  };
+  // A rank that the peers need nothing of still takes part only while a row of its own is filled:
+  // zeroing its rows is what keeps it away from mappings that its process is about to close.
+  const bool needs_output = output_bytes != 0 && (args.writes_peers || input_bytes == 0);
+  if ((input_bytes == 0 || offer(args.input, input_bytes, args.shared_input)) &&
+      (!needs_output || offer(args.output, output_bytes, args.shared_output))) {
+    args.access = Access::kOffered;
+  }
+}
+
+Launch Planner::Even(const Request& request, abi::Call call) const {
+  const bool reduces = Reduces(call.operation);
+  const auto size = static_cast<uint32_t>(shape_.size);
+  if (size == 1 && call.operation == Operation::kBroadcast && IsSliced(call.algorithm))
+    call.algorithm = Algorithm::kOneShot;
+  const bool multimem = IsMultimem(call.algorithm);
+  Launch launch = multimem ? Launch(kIndexOf<Multimem>, 0, 0, kWith<MulticastArguments>, common_)
+                           : Launch(0, 0, 0, kWith<CallArguments>, common_);
+  CallArguments& args = multimem ? std::get<MulticastArguments>(launch.arguments)
+                                 : std::get<CallArguments>(launch.arguments);
+  Describe(request, args);
+  const bool overwrites = call.operation == Operation::kAllReduce && args.input == args.output;
+  SetAlgorithms(call, request.sharing() != Sharing::kNone, overwrites, args);
+  args.writes_peers = WritesPeers(request, args.direct);
+  if (!(overwrites && args.direct == Algorithm::kOneShot)) {
+    const bool sends = !OnlyRootSends(call.operation) || common_.rank == request.root;
+    const bool receives = !OnlyRootReceives(call.operation) || common_.rank == request.root;
+    Share(request, sends ? args.bytes * (DividesInput(call.operation) ? size : 1) : 0,
+          receives ? args.bytes * (DividesOutput(call.operation) ? size : 1) : 0, args);
+  }
+
+  const bool sliced = IsSliced(args.direct) || IsSliced(args.indirect);
+  const uint32_t parts = DividesInput(call.operation) || DividesOutput(call.operation) ? size : 1;
+  const uint32_t slots = DividesInput(call.operation) ? size : 1;
+  const uint32_t unit = kTileBytes * (sliced ? size : 1);
+  call.blocks = SettleBlocks(call.blocks, [&](uint32_t blocks) {
+    uint32_t limit = std::max(kSweptBytes / (slots * kTileBytes), 1U) * kTileBytes;
+    if (args.indirect != Algorithm::kAuto)
+      limit = ScratchLimit(shape_, args.layout, blocks, args.indirect, slots);
+    if (UsesInbox(args.direct))
+      limit = std::min(limit, ScratchLimit(shape_, args.layout, blocks, args.direct, slots));
+    args.chunk_bytes = ChunkBytes(args.bytes, blocks, limit, unit);
+    return static_cast<uint32_t>(std::min<uint64_t>(blocks, DivideUp(args.bytes, args.chunk_bytes)));
+  });
+  args.slot_bytes = static_cast<uint32_t>(
+      IsSliced(args.indirect) ? RoundUp(DivideUp(args.chunk_bytes, size), 16) : args.chunk_bytes);
+  args.one_chunk = uint64_t{call.blocks} * args.chunk_bytes >= args.bytes;
+  Sign(call, args);
+
+  launch.blocks = call.blocks;
+  uint32_t most_threads = kMaxThreads;
+  if (auto* switched = std::get_if<MulticastArguments>(&launch.arguments)) {
+    if (reduces) switched->multicast_input = request.input.OnAll();
+    if (args.writes_peers && call.operation != Operation::kReduce)
+      switched->multicast_output = request.output.OnAll();
+  } else {
+    const Choice choice = ChooseKernel(Catalog(), args);
+    launch.kernel = choice.kernel;
+    most_threads = choice.most_threads;
+  }
+  // A reduction's thread takes a vector from every rank, unless it first has to send them.
+  uint64_t busy = uint64_t{args.chunk_bytes} * (reduces && args.indirect == Algorithm::kAuto ? 1 : parts);
+  if (args.indirect == Algorithm::kAuto && args.direct == Algorithm::kTwoShot) busy /= size;
+  if (!reduces && args.indirect == Algorithm::kPush) busy = uint64_t{args.chunk_bytes} * size;
+  launch.threads = ThreadsFor(busy, shape_.size, most_threads);
+  return launch;
 }
 
 std::vector<Step> Planner::ShareWeight(abi::DataType type, const void* on_device,
@@ -184,86 +304,23 @@ std::vector<Step> Planner::ShareWeight(abi::DataType type, const void* on_device
           WriteValue{halves + 1, static_cast<uint32_t>(bits >> 32)}, Collective(gather)};
 }
 
-uint64_t Planner::SliceLimit(Routine routine, bool in_place, uint32_t blocks) const {
-  const uint64_t slot = common_.layout.staging_slot_bytes;
-  switch (routine) {
-    case Routine::kPush:
-    case Routine::kPushTwoShot:
-    case Routine::kPushMove:
-    case Routine::kPushReduce:
-      return common_.layout.inbox_slot_bytes / 2;
-    case Routine::kOneShot:
-      return in_place ? slot : abi::kMaxBytes + 1;
-    case Routine::kTwoShot:
-    case Routine::kWindowReduce:
-      // Blocks that sweep the message side by side suit DRAM better than a long run each.
-      return std::max(kWindowChunkBytes / shape_.size / 8192, uint64_t{1}) * 8192;
-    case Routine::kWindowMove:
-    case Routine::kMultimem:
-    case Routine::kPullUneven:
-      return 8 * sizeof(Vector) * kMaxThreads;  // What a block has in flight at once.
-    default:
-      return std::min(slot, StagedSliceLimit(shape_, blocks));
-  }
-}
-
-Launch Planner::InSteps(const Request& request, abi::Call call) const {
-  // Give every block the same number of equal chunks, then drop any block that rounding left idle.
-  const Routine routine = RoutineFor(call);
-  const bool two_shot =
-      call.algorithm == Algorithm::kTwoShot || call.algorithm == Algorithm::kPushTwoShot;
-  const bool by_lines =
-      call.algorithm == Algorithm::kPush || call.algorithm == Algorithm::kPushTwoShot;
-  const uint64_t slices = two_shot ? shape_.size : 1;
-  const uint64_t share = DivideUp(request.bytes(), slices * call.blocks);
-  const uint64_t limit = SliceLimit(routine, call.in_place, call.blocks);
-  // Long messages gain 2% when no warp's access straddles 512 bytes.
-  const uint64_t unit = by_lines ? 16 : share > limit ? 512 : 128;
-  // Most calls take one step and use every block, and need none of these divisions.
-  const uint64_t even = share > limit ? DivideUp(share, DivideUp(share, limit)) : share;
-  const uint64_t slice = (even + unit - 1) & ~(unit - 1);
-  if ((call.blocks - 1) * slices * slice >= request.bytes()) {
-    call.blocks = static_cast<uint32_t>(DivideUp(request.bytes(), slices * slice));
-  }
-
-  const size_t kernel = KernelFor(routine, request);
-  const uint32_t threads = by_lines ? ThreadsFor(slice / 8, shape_.size) : kMaxThreads;
-  const bool on_windows = routine == Routine::kOneShot || routine == Routine::kTwoShot;
-  Launch launch = on_windows ? Launch(kernel, call.blocks, threads, kWith<WindowArguments>, common_)
-                             : Launch(kernel, call.blocks, threads, kWith<CallArguments>, common_);
-  CallArguments& args = on_windows ? std::get<WindowArguments>(launch.arguments)
-                                   : std::get<CallArguments>(launch.arguments);
-  Describe(request, call, args);
-  args.slice_bytes = slice;
-  if (auto* tables = std::get_if<WindowArguments>(&launch.arguments)) {
-    uint64_t bits = args.alignment;
-    for (int rank = 0; rank < shape_.size; ++rank) {
-      bits |= BitsOf(tables->inputs.at[rank] = request.input.On(rank));
-      if (request.output.in_window())
-        bits |= BitsOf(tables->outputs.at[rank] = request.output.On(rank));
-    }
-    args.alignment = AlignmentOf(bits);
-  }
-  return launch;
-}
-
 Launch Planner::Uneven(const Request& request, const abi::Call& call) const {
-  Routine routine =
-      Reduces(call.operation) ? Routine::kStagedReduceUneven : Routine::kStagedMoveUneven;
-  if (request.input.in_window()) routine = Routine::kPullUneven;
-  Launch launch(FindKernel(routine), call.blocks, kMaxThreads, kWith<UnevenArguments>, common_);
+  Launch launch(kIndexOf<kernels::Uneven>, call.blocks, kMaxThreads, kWith<UnevenArguments>, common_);
   auto& args = std::get<UnevenArguments>(launch.arguments);
-  Describe(request, call, args);
+  Describe(request, args);
+  Sign(call, args);
+  SetAlgorithms(call, request.input.in_window(), false, args);
+  Share(request, 0, 0, args);
   args.uneven = true;
-  args.slice_bytes = SliceLimit(routine, false, call.blocks);
-  args.input_offset = request.input.place.offset;
+  args.chunk_bytes = args.slot_bytes =
+      args.access == Access::kWindows
+          ? kSweptBytes / 2
+          : ScratchLimit(shape_, args.layout, call.blocks, Algorithm::kOneShot, shape_.size);
   args.element_shift = std::countr_zero(abi::ElementBytes(request.type));
   uint64_t bits = args.alignment;
   for (int rank = 0; rank < shape_.size; ++rank) {
     args.sends[rank] = request.sends[rank];
     args.receives[rank] = request.receives[rank];
-    if (request.input.in_window())
-      args.windows.at[rank] = reinterpret_cast<std::byte*>(request.input.peers[rank]);
     for (const Part& part : {request.sends[rank], request.receives[rank]}) {
       args.bytes = std::max(args.bytes, part.bytes);
       if (part.bytes != 0) bits |= part.offset;

@@ -24,26 +24,26 @@ class Planner {
 
   // Why the multimem algorithms cannot take the request, or null if they can.
   const char* MultimemObstacle(const Request& request) const;
-  // The call as its header will give it, but for the blocks, of which it may use fewer.
+  // The call as its fingerprint will give it, but for the blocks, of which it may use fewer.
   abi::Call Decide(const Request& request) const;
 
-  Launch Barrier() const;
+  Launch Barrier() const { return Open({}); }
   // For any algorithm but the copy engines'.
   Launch Collective(const Request& request) const;
+  // The same as launches of few blocks, one after another. Peers need not do likewise.
+  std::vector<Step> InTurns(const Request& request) const;
   std::vector<Step> OnCopyEngines(const Request& request) const;
   // Gives every rank this one's weight: an element on the device, or else the one in `bits`.
   std::vector<Step> ShareWeight(abi::DataType type, const void* on_device, uint64_t bits) const;
   // At least one, and at most kMaxTransfers.
   Launch Transfers(std::span<const TransferRequest> transfers) const;
 
-  // Whether a fused norm can run by that algorithm, which is not kAuto.
-  bool Fits(const NormRequest& request, abi::Algorithm algorithm) const;
   Launch Norm(const NormRequest& request) const;
   Launch Routed(const RoutedRequest& request) const;
 
   // The two ends of a call whose work is done between them, by others.
-  Launch Open(const abi::Call& call) const { return HeadersOnly(Routine::kBarrier, call); }
-  Launch Close(const abi::Call& call) const { return HeadersOnly(Routine::kResume, call); }
+  Launch Open(const abi::Call& call) const ;
+  Launch Close(const abi::Call& call) const ;
 
   // These wait for nobody.
   // Reduces this rank's `parts`, one for each rank, by the request's arithmetic into its output.
@@ -53,34 +53,28 @@ class Planner {
 
   Launch Signal(const SignalArguments& arguments) const;
   symm_device_group_t DeviceHandle() const;
-  // The device address of a row of kernels/exports.h.
+  // Where this rank's kernels look for that row of exports.h, which has kMaxSharingRanks entries.
   uint64_t ExportRow(uint32_t slot) const;
 
  private:
-  Launch HeadersOnly(Routine routine, const abi::Call& call) const;
-  Launch InSteps(const Request& request, abi::Call call) const;
-  Launch OnWindows(const Request& request, const abi::Call& call) const;
+  // Fills in the algorithms, and the blocks unless the call has them.
+  void Choose(Situation situation, bool shareable, abi::Call& call) const;
+  Launch Even(const Request& request, abi::Call call) const;
   Launch Uneven(const Request& request, const abi::Call& call) const;
-  abi::Algorithm ChooseForNorm(const NormRequest& request) const;
   // Fills in what the request alone decides.
-  void Describe(const Request& request, const abi::Call& call, CallArguments& args) const;
-  size_t KernelFor(Routine routine, const Request& request) const;
-  uint64_t SliceLimit(Routine routine, bool in_place, uint32_t blocks) const;
+  void Describe(const Request& request, CallArguments& args) const;
+  // Says how the peers reach `input_bytes` of the input and `output_bytes` of the output.
+  void Share(const Request& request, uint64_t input_bytes, uint64_t output_bytes,
+             CallArguments& args) const;
 
   GroupShape shape_;
   std::vector<Rule> rules_;
   CallArguments common_{};
+  std::byte* multicast_scratch_ = nullptr;
 };
 
 constexpr uint64_t DivideUp(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
 constexpr uint64_t RoundUp(uint64_t a, uint64_t b) { return DivideUp(a, b) * b; }
-
-// A thread for each line, and spare ones for the headers, in whole warps.
-constexpr uint32_t ThreadsFor(uint64_t lines, int size) {
-  const uint64_t wanted =
-      RoundUp(lines, 32) + RoundUp(uint64_t{abi::Fingerprint::kWords} * size, 32);
-  return static_cast<uint32_t>(std::min<uint64_t>(wanted, kMaxThreads));
-}
 
 inline uint64_t BitsOf(const void* address) { return reinterpret_cast<uint64_t>(address); }
 

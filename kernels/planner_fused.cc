@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "kernels/planner.h"
+#include "kernels/shaping.h"
 
 namespace symm::kernels {
 namespace {
@@ -15,112 +16,81 @@ uint64_t BitsOfNumber(uint64_t number) {
   return std::bit_cast<uint64_t>(static_cast<double>(number));
 }
 
-bool ByLines(Algorithm algorithm) {
-  return algorithm == Algorithm::kPush || algorithm == Algorithm::kPushTwoShot;
-}
+// What a block's threads hold with one vector each.
+constexpr uint32_t kSegmentBytes = kMaxThreads * 16;
 
-constexpr uint64_t kTileBytes = 512;
-constexpr uint64_t kNormWarps = kNormThreads / 32;
+// Cuts the rows into chunks of at most `limit`, and gives the blocks that this uses.
+uint32_t CutRows(uint32_t blocks, uint32_t limit, uint32_t unit, NormArguments& args) {
+  const uint64_t fewest = DivideUp(args.row_bytes, std::min(limit, kSegmentBytes));
+  const uint64_t room = std::min(blocks / args.rows, NormArguments::kMaxSegments);
+  uint64_t segments = std::min<uint64_t>(room, std::max<uint64_t>(fewest, kMaxClusterBlocks));
+  args.spread = segments >= fewest;
+  if (!args.spread) segments = 1;
+  args.chunk_bytes = static_cast<uint32_t>(
+      std::min<uint64_t>(RoundUp(DivideUp(args.row_bytes, segments), unit), limit));
+  args.segments = static_cast<uint32_t>(DivideUp(args.row_bytes, args.chunk_bytes));
+  if (args.spread) return args.rows * args.segments;
+  if (args.segments > 1) return std::min(blocks, args.rows);
 
-// How many vectors a thread holds, in a block of that many tiles.
-uint64_t HeldFor(uint64_t tiles) { return std::bit_ceil(DivideUp(tiles, kNormWarps)); }
-
-// Two-shot has a tile for each rank. Two warps are enough to carry the header of eight.
-uint64_t FewestTiles(const CallArguments& common, Algorithm algorithm) {
-  return algorithm == Algorithm::kPush ? 2 : std::max(common.size, 2);
-}
-
-// Into how few segments a row can be cut, for one round of lines each.
-uint64_t FewestSegments(const NormRequest& request, const CallArguments& common,
-                        Algorithm algorithm) {
-  const uint64_t slot = common.layout.inbox_slot_bytes / (2 * kTileBytes);
-  uint64_t tiles =
-      algorithm == Algorithm::kPush
-          ? std::min(slot, NormArguments::kMostHeldInPush * kNormWarps)
-          : std::min(slot * common.size, NormArguments::kMostHeldInPushTwoShot * kNormWarps);
-  tiles -= tiles % HeldFor(tiles);
-  return tiles < FewestTiles(common, algorithm) ? UINT32_MAX
-                                                : DivideUp(request.row_bytes(), tiles * kTileBytes);
-}
-
-// Each of these two gives the blocks that it uses.
-uint32_t CutIntoSegments(uint64_t fewest, uint64_t fewest_tiles, uint32_t blocks,
-                         NormArguments& args) {
-  args.segments = static_cast<uint32_t>(
-      std::max(fewest, std::min<uint64_t>(blocks / args.rows, kMaxClusterBlocks)));
-  // Rounding up may save segments. The second pass makes the cut a function of their number, which
-  // is all that the header shows.
-  for (int pass = 0; pass < 2; ++pass) {
-    const uint64_t tiles =
-        std::max(DivideUp(args.row_bytes, args.segments * kTileBytes), fewest_tiles);
-    args.held = static_cast<uint32_t>(HeldFor(tiles));
-    args.threads = static_cast<uint32_t>(DivideUp(tiles, args.held) * 32);
-    args.slice_bytes = uint64_t{args.threads} * args.held * sizeof(Vector);
-    args.segments = static_cast<uint32_t>(DivideUp(args.row_bytes, args.slice_bytes));
-  }
-  args.per_segment = (1 << 16) / args.segments + 1;
-  return args.rows * args.segments;
-}
-
-// A block's warps divide evenly among a power of two of rows.
-uint32_t CutIntoChunks(uint64_t limit, uint32_t blocks, NormArguments& args) {
-  args.slice_bytes = std::min<uint64_t>(args.row_bytes, limit);
-  args.segments = static_cast<uint32_t>(DivideUp(args.row_bytes, limit));
   const uint64_t share = DivideUp(args.rows, blocks);
-  const uint64_t most =
-      std::bit_floor(std::clamp<uint64_t>(limit / args.row_bytes, 1, NormArguments::kMaxChunkRows));
-  args.chunk_rows = static_cast<uint32_t>(DivideUp(share, DivideUp(share, most)));
-  return std::min(blocks, static_cast<uint32_t>(DivideUp(args.rows, args.chunk_rows)));
+  const uint64_t most = std::min(limit / args.row_bytes, NormArguments::kMaxChunkRows);
+  const uint64_t chunk_rows = DivideUp(share, DivideUp(share, most));
+  args.chunk_bytes = static_cast<uint32_t>(chunk_rows * args.row_bytes);
+  return static_cast<uint32_t>(std::min<uint64_t>(blocks, DivideUp(args.rows, chunk_rows)));
 }
 
-// The kernel of window_norm.h that speaks the same protocol, if there is one.
-Launch OnWindowsIfItCan(const Launch& general, abi::DataType type) {
-  const auto& args = std::get<NormArguments>(general.arguments);
-  const Routine routine = kKernels[general.kernel].routine == Routine::kPairNorm
-                              ? Routine::kWindowPairNorm
-                              : Routine::kWindowTwoShotNorm;
-  const size_t kernel = FindKernel(routine, type, args.size);
-  if (kernel == kNoKernel || !args.on_windows || !args.holds_rows() || args.segments > 1)
-    return general;
-  return {kernel, general.blocks, kMaxThreads, kWith<WideNormArguments>, WideNormArguments{args}};
+// Shares out a block's threads, of which it has at most `most`, among the rows that it holds.
+void PlaceThreads(uint32_t most, NormArguments& args) {
+  args.threads = ThreadsFor(args.chunk_bytes, args.size, most);
+  const uint32_t width = std::min(args.chunk_bytes, args.row_bytes);
+  if (!args.holds_rows()) return;
+  const uint64_t tiles = DivideUp(width, kTileBytes);
+  const uint64_t fewest_warps = DivideUp(tiles, args.spread && width <= most * 16 ? 1 : NormArguments::kMaxHeldBytes / 16 / most);
+  const uint32_t rows = args.chunk_bytes / width;
+  const uint64_t warps = std::clamp<uint64_t>(args.threads / 32 / rows, fewest_warps, tiles);
+  args.row_threads = static_cast<uint32_t>(DivideUp(tiles, DivideUp(tiles, warps)) * 32);
+  args.threads = std::max(args.threads, args.row_threads);
+  args.held_rows = std::min(rows, args.threads / args.row_threads);
+}
+
+size_t CombineFor(abi::DataType type) {
+  using enum abi::DataType;
+  if (type == kFloat32) return kIndexOf<MoeCombine<kFloat32>>;
+  return type == kFloat16 ? kIndexOf<MoeCombine<kFloat16>> : kIndexOf<MoeCombine<kBfloat16>>;
 }
 
 }  // namespace
 
-bool Planner::Fits(const NormRequest& request, Algorithm algorithm) const {
-  if (algorithm == Algorithm::kOneShot) {
-    return shape_.size == 2 && request.input.in_window() && request.input.address != request.normed;
-  }
-  if (!ByLines(algorithm)) return algorithm == Algorithm::kTwoShot;
-  const uint64_t segments = FewestSegments(request, common_, algorithm);
-  return segments <= NormArguments::kMaxSegments &&
-         segments * request.rows <=
-             (request.blocks != 0 ? request.blocks : shape_.preferred_blocks);
-}
-
-Algorithm Planner::ChooseForNorm(const NormRequest& request) const {
-  if (request.algorithm != Algorithm::kAuto) return request.algorithm;
-  const Algorithm plain = ChooseAlgorithm(
-      shape_, {Operation::kAllReduce, uint64_t{request.rows} * request.row_bytes(), true});
-  if (plain == Algorithm::kPush && Fits(request, plain)) return plain;
-  if (ByLines(plain) && Fits(request, Algorithm::kPushTwoShot)) return Algorithm::kPushTwoShot;
-  return Fits(request, Algorithm::kOneShot) ? Algorithm::kOneShot : Algorithm::kTwoShot;
-}
-
 Launch Planner::Norm(const NormRequest& request) const {
   abi::Call call{.operation = Operation::kAllReduceRmsNorm,
                  .type = request.type,
-                 .algorithm = ChooseForNorm(request),
+                 .algorithm = request.algorithm,
                  .count = uint64_t{request.rows} * request.columns,
+                 .blocks = request.blocks,
                  .scale_bits = BitsOfNumber(request.columns)};
-  if (request.input.in_window()) call.input = request.input.place;
-  if (call.count == 0) return Open(call);
+  const bool on_windows = request.input.in_window();
+  const bool overwrites = request.input.address == request.normed;
+  if (on_windows) call.input = request.input.place;
+  call.in_place = on_windows && overwrites;
+  if (call.count == 0) {
+    call.blocks = 1;
+    return Open(call);
+  }
+  const Request sum{.input = request.input,
+                    .output = {request.normed},
+                    .count = call.count,
+                    .type = request.type,
+                    .reduction = abi::Reduction::kSum,
+                    .exporter = request.exporter};
+  // The inbox pays only while each block has one segment.
+  const uint64_t segments = request.rows * DivideUp(request.row_bytes(), kSegmentBytes);
+  const bool few = segments <= (request.blocks != 0 ? request.blocks : shape_.preferred_blocks);
+  Choose({call.operation, sum.bytes(), on_windows, false, call.in_place, few}, true, call);
+  if (few) call.blocks = std::max(call.blocks, static_cast<uint32_t>(segments));
 
-  Launch launch(0, 0, kNormThreads, kWith<NormArguments>, common_);
+  Launch launch(0, 0, 0, kWith<NormArguments>, common_);
   auto& args = std::get<NormArguments>(launch.arguments);
-  args.input = request.input.address;
-  args.output = request.normed;
-  args.arithmetic = {request.type, abi::Reduction::kSum, shape_.size, 0};
+  Describe(sum, args);
   args.residual = request.residual;
   args.weight = request.weight;
   args.new_residual = request.new_residual;
@@ -130,36 +100,31 @@ Launch Planner::Norm(const NormRequest& request) const {
   args.per_column = 1 / static_cast<float>(request.columns);
   args.rows = request.rows;
   args.row_bytes = request.row_bytes();
-  args.on_windows = request.input.in_window();
-  args.inputs.at[args.rank] = request.input.address;
-  uint64_t bits = args.row_bytes | BitsOf(args.input) | BitsOf(args.output) |
-                  BitsOf(args.residual) | BitsOf(args.weight) | BitsOf(args.new_residual);
-  for (int rank = 0; args.on_windows && rank < shape_.size; ++rank)
-    bits |= BitsOf(args.inputs.at[rank] = request.input.On(rank));
-  args.alignment = AlignmentOf(bits);
+  args.alignment = AlignmentOf(args.alignment | args.row_bytes | BitsOf(args.residual) |
+                               BitsOf(args.weight) | BitsOf(args.new_residual));
+  SetAlgorithms(call, on_windows, overwrites, args);
+  if (!(overwrites && args.direct == Algorithm::kOneShot)) Share(sum, args.bytes, 0, args);
 
-  const Situation situation{Operation::kAllReduce, uint64_t{args.rows} * args.row_bytes, true};
-  const uint32_t blocks =
-      request.blocks != 0 ? request.blocks : ChooseBlocks(shape_, situation, call.algorithm);
-  Routine routine = Routine::kPairNorm;
-  if (ByLines(call.algorithm)) {
-    routine = call.algorithm == Algorithm::kPush ? Routine::kPushNorm : Routine::kPushTwoShotNorm;
-    launch.blocks = CutIntoSegments(FewestSegments(request, common_, call.algorithm),
-                                    FewestTiles(common_, call.algorithm), blocks, args);
-    launch.threads = args.threads;
-    if (args.segments <= kMaxClusterBlocks) launch.cluster = args.segments;
-  } else {
-    uint64_t limit = kNormChunkBytes;
-    if (call.algorithm == Algorithm::kTwoShot) {
-      routine = Routine::kTwoShotNorm;
-      limit = std::min(limit, uint64_t{common_.layout.staging_slot_bytes} * shape_.size);
+  call.blocks = SettleBlocks(call.blocks, [&](uint32_t blocks) {
+    uint32_t limit = 2 * kSweptBytes;
+    for (const Algorithm algorithm : {args.direct, args.indirect}) {
+      if (algorithm == args.indirect ? algorithm != Algorithm::kAuto : IsSliced(algorithm))
+        limit = std::min(limit, ScratchLimit(shape_, args.layout, blocks, algorithm, 1));
     }
-    launch.blocks = CutIntoChunks(limit, blocks, args);
-  }
-  launch.kernel = FindKernel(routine, request.type, args.aligned() ? shape_.size : 0);
-  call.blocks = launch.blocks;
-  args.fingerprint = abi::Pack(call);
-  return ByLines(call.algorithm) ? launch : OnWindowsIfItCan(launch, request.type);
+    const bool in_tiles = args.direct == Algorithm::kPushTwoShot || args.indirect == Algorithm::kPushTwoShot;
+    return CutRows(blocks, limit, kTileBytes * (in_tiles ? std::bit_floor<uint32_t>(std::min(shape_.size, 16)) : 1), args);
+  });
+  args.slot_bytes = static_cast<uint32_t>(RoundUp(DivideUp(args.chunk_bytes, shape_.size), 16));
+  args.one_chunk = args.spread || (args.segments == 1 && uint64_t{call.blocks} * args.chunk_bytes >= args.bytes);
+  const Choice choice = ChooseKernel(Catalog(), args);
+  PlaceThreads(choice.most_threads, args);
+  Sign(call, args);
+
+  launch.kernel = choice.kernel;
+  launch.blocks = call.blocks;
+  launch.threads = args.threads;
+  if (args.spread && args.segments > 1 && args.segments <= kMaxClusterBlocks) launch.cluster = args.segments;
+  return launch;
 }
 
 // Ranks differ in their tokens, so the grid cannot depend on those.
@@ -172,16 +137,16 @@ Launch Planner::Routed(const RoutedRequest& request) const {
                  .blocks = request.blocks != 0 ? request.blocks : shape_.preferred_blocks,
                  .scale_bits = BitsOfNumber(request.experts)};
   if (shared.in_window()) (combines ? call.input : call.output) = shared.place;
-  size_t kernel = FindKernel(Routine::kCountedAllToAll);
+  size_t kernel = kIndexOf<CountedAllToAll>;
   if (request.operation != Operation::kAllToAllCounted) {
     (combines ? call.output : call.input).offset = request.capacity;
-    kernel = combines ? FindKernel(Routine::kMoeCombine, request.type)
-                      : FindKernel(Routine::kMoeDispatch);
+    kernel = combines ? CombineFor(request.type) : kIndexOf<MoeDispatch>;
   }
 
   Launch launch(kernel, call.blocks, kMaxThreads, kWith<RoutedArguments>, common_);
   auto& args = std::get<RoutedArguments>(launch.arguments);
-  args.fingerprint = abi::Pack(call);
+  Sign(call, args);
+  if (combines) args.access = Access::kWindows;
   args.input = request.input.address;
   args.output = request.output.address;
   args.bytes = request.columns * abi::ElementBytes(request.type);
@@ -194,8 +159,9 @@ Launch Planner::Routed(const RoutedRequest& request) const {
   args.counts = request.counts;
   args.places = request.places;
   args.on_windows = shared.in_window();
-  args.slice_bytes =
-      SliceLimit(args.on_windows ? Routine::kWindowMove : Routine::kStagedMove, false, call.blocks);
+  args.chunk_bytes = args.slot_bytes =
+      args.on_windows ? kSweptBytes / 2
+                      : ScratchLimit(shape_, args.layout, call.blocks, Algorithm::kOneShot, shape_.size);
   args.windows.at[args.rank] = shared.address;
   uint64_t bits = args.bytes | BitsOf(args.input) | BitsOf(args.output);
   for (int rank = 0; args.on_windows && rank < shape_.size; ++rank)

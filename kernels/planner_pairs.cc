@@ -4,12 +4,13 @@
 #include <array>
 #include <numeric>
 
+#include "kernels/catalog.h"
 #include "kernels/planner.h"
 
 namespace symm::kernels {
 
 Launch Planner::Transfers(std::span<const TransferRequest> transfers) const {
-  Launch launch(FindKernel(Routine::kTransfer), 1, kMaxThreads, kWith<TransferArguments>, common_);
+  Launch launch(kIndexOf<Transfer>, 1, kMaxThreads, kWith<TransferArguments>, common_);
   auto& args = std::get<TransferArguments>(launch.arguments);
   args.lanes = std::min(shape_.preferred_blocks, kMaxLanes);
 
@@ -37,7 +38,7 @@ Launch Planner::Transfers(std::span<const TransferRequest> transfers) const {
 }
 
 Launch Planner::Signal(const SignalArguments& arguments) const {
-  Launch launch(FindKernel(Routine::kSignal), 1, 1, kWith<SignalArguments>, arguments);
+  Launch launch(kIndexOf<kernels::Signal>, 1, 1, kWith<SignalArguments>, arguments);
   if (arguments.kind == SignalArguments::Kind::kBarrier) {
     launch.threads = static_cast<uint32_t>(RoundUp(shape_.size, 32));
   } else if (arguments.kind == SignalArguments::Kind::kFill) {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "kernels/collectives/arguments.h"
+#include "kernels/arguments.h"
 #include "kernels/exports.h"
 
 namespace symm::kernels {
@@ -16,6 +16,7 @@ struct Operand {
   std::span<const uint64_t> peers = {};  // The window's table; empty for ordinary memory.
   abi::Call::Place place = {};
   uint64_t multicast = 0;  // The window's multicast address, if it has one.
+  uint64_t peers_on_device = 0;  // Where the device has that table.
 
   bool in_window() const { return !peers.empty(); }
   std::byte* On(int rank) const { return reinterpret_cast<std::byte*>(peers[rank] + place.offset); }
@@ -41,6 +42,7 @@ struct Request {
   std::span<const Part> sends = {};
   std::span<const Part> receives = {};
   Exporter* exporter = nullptr;  // Null if this rank shares no ordinary memory.
+  bool overlaps = false;         // With the caller's computation. Ranks need not agree on it.
 
   uint64_t bytes() const { return count * abi::ElementBytes(type); }
   Sharing sharing() const;

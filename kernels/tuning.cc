@@ -1,9 +1,10 @@
 #include "kernels/tuning.h"
 
 #include <algorithm>
+#include <bit>
 #include <span>
 
-#include "kernels/collectives/scratch.h"
+#include "kernels/layout.h"
 
 namespace symm::kernels {
 namespace {
@@ -12,50 +13,84 @@ using abi::Algorithm;
 using abi::Operation;
 
 constexpr uint64_t kKiB = 1024;
+constexpr uint64_t kMiB = kKiB * kKiB;
 constexpr uint64_t kAlways = ~uint64_t{0};
 
-// The largest message for each algorithm, tried in this order. Past them all it is two-shot.
+// The largest message for each algorithm; a call takes the one with the smallest that fits. Past them
+// all it is two-shot, or one-shot for an operation that has no other.
 struct Limits {
-  uint64_t push;
-  uint64_t push_two_shot;
-  uint64_t one_shot;             // On windows.
-  uint64_t staged_one_shot = 0;  // On ordinary memory.
+  uint64_t push = 0;
+  uint64_t one_shot = 0;
+  uint64_t push_two_shot = 0;
+};
+
+// For ranks that reach each other's operands, and for those that do not.
+struct Pair {
+  Limits direct;
+  Limits indirect;
 };
 
 // For groups of up to `ranks`. From 1 MiB, where the links' traffic matters most, an all-reduce
-// must be two-shot; between two ranks one-shot carries no more.
+// must be a two-shot; between two ranks one-shot carries no more.
 struct Row {
   int ranks;
-  Limits all_reduce;
-  Limits rooted;  // Broadcast and reduce.
-  // The rest push up to these sizes, and are one-shot above.
-  uint64_t reduce_scatter;
-  uint64_t moves;
+  Pair all_reduce;
+  Pair norm;
+  Pair reduce;
+  Pair broadcast;
+  Pair reduce_scatter;
+  Pair moves;
 };
+
+constexpr Pair Either(Limits limits) { return {limits, limits}; }
 
 // clang-format off
 constexpr Row kSharedGpuTable[] = {
-    {2,  {512 * kKiB, 1023 * kKiB, 0, 4096 * kKiB}, {768 * kKiB, 0, 0, kAlways}, 2048 * kKiB, 1536 * kKiB},
-    {4,  {128 * kKiB, 768 * kKiB, 0},               {512 * kKiB, 0, 0},          1536 * kKiB, 1536 * kKiB},
-    {8,  {48 * kKiB, 384 * kKiB, 0},                {256 * kKiB, 0, 0},          640 * kKiB,  640 * kKiB},
-    {72, {2 * kKiB, 64 * kKiB, 0},                  {4 * kKiB, 0, 0},            128 * kKiB,  128 * kKiB},
+    {.ranks = 2,
+     .all_reduce =     {{640 * kKiB, 2 * kMiB},   {640 * kKiB, 0, 2 * kMiB}},
+     .norm =           {{640 * kKiB, kAlways},    {640 * kKiB, 3 * kMiB}},
+     .reduce =         {{256 * kKiB, 2 * kMiB},   {kMiB, kAlways}},
+     .broadcast =      {{256 * kKiB, kAlways},    {kMiB, kAlways}},
+     .reduce_scatter = {{kMiB},                   {2 * kMiB}},
+     .moves =          Either({2 * kMiB})},
+    {.ranks = 4,
+     .all_reduce =     {{16 * kKiB, 640 * kKiB},  {128 * kKiB, 0, 1536 * kKiB}},
+     .norm =           {{16 * kKiB, 768 * kKiB},  {128 * kKiB, 768 * kKiB, 384 * kKiB}},
+     .reduce =         {{8 * kKiB, 768 * kKiB},   {384 * kKiB, kMiB}},
+     .broadcast =      {{8 * kKiB, kAlways},      {256 * kKiB, kAlways}},
+     .reduce_scatter = {{16 * kKiB},              {1536 * kKiB}},
+     .moves =          Either({1280 * kKiB})},
+    {.ranks = 8,
+     .all_reduce =     {{0, 160 * kKiB},          {32 * kKiB, 0, 640 * kKiB}},
+     .norm =           {{0, 256 * kKiB},          {32 * kKiB, 256 * kKiB, 192 * kKiB}},
+     .reduce =         {{0, 256 * kKiB},          {64 * kKiB, 384 * kKiB}},
+     .broadcast =      {{0, kAlways},             {48 * kKiB, kAlways}},
+     .reduce_scatter = {{0},                      {768 * kKiB}},
+     .moves =          {{384 * kKiB},             {768 * kKiB}}},
+    {72, Either({2 * kKiB, 0, 64 * kKiB}), Either({2 * kKiB, 0, 64 * kKiB}), Either({4 * kKiB}),
+         Either({4 * kKiB}), Either({128 * kKiB}), Either({128 * kKiB})},
 };
-// clang-format on
-static_assert(abi::kMaxRanks == 72);
 
 // Derived, not measured; docs/tuning.md has the model.
+constexpr Row Modelled(int ranks, Limits all_reduce, Limits rooted, uint64_t parts) {
+  return {ranks, Either(all_reduce), Either(all_reduce), Either(rooted), Either(rooted), Either({parts}), Either({parts})};
+}
 constexpr Row kGpuPerRankTable[] = {
-    {2, {1023 * kKiB, 0, 0}, {1464 * kKiB, 0, kAlways, kAlways}, 2928 * kKiB, 2928 * kKiB},
-    {4, {192 * kKiB, 576 * kKiB, 0}, {292 * kKiB, 0, 0}, 1952 * kKiB, 1952 * kKiB},
-    {8, {56 * kKiB, 512 * kKiB, 0}, {112 * kKiB, 0, 0}, 1672 * kKiB, 1672 * kKiB},
-    {16, {22 * kKiB, 464 * kKiB, 0}, {50 * kKiB, 0, 0}, 1560 * kKiB, 1560 * kKiB},
-    {abi::kMaxRanks, {4 * kKiB, 448 * kKiB, 0}, {10 * kKiB, 0, 0}, 1484 * kKiB, 1484 * kKiB},
+    Modelled(2,  {1023 * kKiB},                {1464 * kKiB, kAlways}, 2928 * kKiB),
+    Modelled(4,  {192 * kKiB, 0, 576 * kKiB},  {292 * kKiB},           1952 * kKiB),
+    Modelled(8,  {56 * kKiB, 0, 512 * kKiB},   {112 * kKiB},           1672 * kKiB),
+    Modelled(16, {22 * kKiB, 0, 464 * kKiB},   {50 * kKiB},            1560 * kKiB),
+    Modelled(72, {4 * kKiB, 0, 448 * kKiB},    {10 * kKiB},            1484 * kKiB),
 };
 
 constexpr Row kHostTable[] = {
-    {8, {512, 0, 4 * kKiB}, {512, 0, 64 * kKiB, 64 * kKiB}, 2 * kKiB, 2 * kKiB},
-    {abi::kMaxRanks, {64, 0, 0}, {64, 0, 4 * kKiB, 4 * kKiB}, 4 * kKiB, 4 * kKiB},
+    {8,  {{512, 4 * kKiB}, {512}}, {{512, 4 * kKiB}, {512}}, Either({512, 64 * kKiB}),
+         Either({512, 64 * kKiB}), Either({2 * kKiB}), Either({2 * kKiB})},
+    {72, Either({64}), Either({64}), Either({64, 4 * kKiB}),
+         Either({64, 4 * kKiB}), Either({4 * kKiB}), Either({4 * kKiB})},
 };
+// clang-format on
+static_assert(abi::kMaxRanks == 72);
 
 std::span<const Row> TableFor(Topology topology) {
   switch (topology) {
@@ -68,29 +103,23 @@ std::span<const Row> TableFor(Topology topology) {
   }
 }
 
-Limits LimitsFor(const GroupShape& shape, Operation operation) {
+const Pair& LimitsFor(const GroupShape& shape, Operation operation) {
   const Row& row = *std::ranges::lower_bound(TableFor(shape.topology), shape.size, {}, &Row::ranks);
   if (operation == Operation::kAllReduce) return row.all_reduce;
-  if (Offers(operation, Algorithm::kTwoShot)) return row.rooted;
-  return {operation == Operation::kReduceScatter ? row.reduce_scatter : row.moves, 0, kAlways,
-          kAlways};
+  if (operation == Operation::kAllReduceRmsNorm) return row.norm;
+  if (operation == Operation::kReduce) return row.reduce;
+  if (operation == Operation::kBroadcast) return row.broadcast;
+  return operation == Operation::kReduceScatter ? row.reduce_scatter : row.moves;
 }
 
 // How much of the message makes one more block worth having.
 uint64_t BytesPerBlock(const GroupShape& shape, Operation operation, Algorithm algorithm) {
   if (shape.topology == Topology::kHost) return 512 * kKiB;
-  switch (algorithm) {
-    case Algorithm::kPush:
-      if (operation == Operation::kAllReduce) return 2 * kKiB;
-      return Offers(operation, Algorithm::kTwoShot) ? kKiB : kKiB * shape.size;
-    case Algorithm::kPushTwoShot:
-      return kKiB * shape.size;
-    case Algorithm::kOneShot:
-    case Algorithm::kMultimemOneShot:
-      return operation == Operation::kAllReduce ? 8 * kKiB : 16 * kKiB;
-    default:
-      return 4 * kKiB * shape.size;
-  }
+  if (algorithm != Algorithm::kPush && algorithm != Algorithm::kOneShot) return 2 * kKiB * shape.size;
+  if (operation == Operation::kAllReduce || operation == Operation::kAllReduceRmsNorm) return 4 * kKiB;
+  // A rank pushes all of a rooted message to every peer.
+  if (algorithm == Algorithm::kPush && Offers(operation, Algorithm::kTwoShot)) return 8 * kKiB / shape.size;
+  return algorithm == Algorithm::kPush ? 8 * kKiB : 4 * kKiB * shape.size;
 }
 
 }  // namespace
@@ -111,6 +140,7 @@ bool Offers(Operation operation, Algorithm algorithm) {
   const auto among = [&](std::initializer_list<Operation> operations) {
     return std::ranges::count(operations, operation) != 0;
   };
+  if (operation == kAllReduceRmsNorm) return algorithm <= Algorithm::kPushTwoShot;
   switch (algorithm) {
     case Algorithm::kPush:
       return operation >= kAllReduce && operation <= kScatter;
@@ -133,16 +163,22 @@ bool Offers(Operation operation, Algorithm algorithm) {
 
 Algorithm ChooseAlgorithm(const GroupShape& shape, const Situation& call) {
   if (abi::IsUneven(call.operation)) return Algorithm::kOneShot;
-  const Limits limits = LimitsFor(shape, call.operation);
-  if (call.bytes <= limits.push) return Algorithm::kPush;
+  const Pair& both = LimitsFor(shape, call.operation);
+  const Limits& limits = call.on_windows ? both.direct : both.indirect;
+  const bool pushes = call.bytes <= limits.push;
+  if (pushes && call.suits_inbox) return Algorithm::kPush;
   // Between two ranks the switch saves no traffic.
   if (call.multimem && shape.size > 2) {
     return Offers(call.operation, Algorithm::kMultimemTwoShot) ? Algorithm::kMultimemTwoShot
                                                                : Algorithm::kMultimemOneShot;
   }
-  if (call.bytes <= limits.push_two_shot) return Algorithm::kPushTwoShot;
-  const uint64_t one_shot = call.on_windows ? limits.one_shot : limits.staged_one_shot;
-  return call.bytes <= one_shot ? Algorithm::kOneShot : Algorithm::kTwoShot;
+  const bool one_shot = pushes || call.bytes <= limits.one_shot;
+  const bool push_two_shot = call.bytes <= limits.push_two_shot && call.suits_inbox;
+  if (push_two_shot && (!one_shot || limits.push_two_shot < limits.one_shot)) return Algorithm::kPushTwoShot;
+  if (one_shot && !call.in_place) return Algorithm::kOneShot;
+  if (call.bytes <= both.indirect.push && call.suits_inbox) return Algorithm::kPush;
+  if (push_two_shot) return Algorithm::kPushTwoShot;
+  return Offers(call.operation, Algorithm::kTwoShot) ? Algorithm::kTwoShot : Algorithm::kOneShot;
 }
 
 uint32_t ChooseBlocks(const GroupShape& shape, const Situation& call, Algorithm algorithm) {
@@ -151,12 +187,15 @@ uint32_t ChooseBlocks(const GroupShape& shape, const Situation& call, Algorithm 
       std::clamp<uint64_t>((call.bytes + share - 1) / share, 1, shape.preferred_blocks));
 }
 
-uint64_t StagedSliceLimit(const GroupShape& shape, uint32_t blocks) {
-  // Four slots a pair of ranks are live. Those on one device should fit in its L2.
-  constexpr uint64_t kLiveBytes = 32 * kKiB * kKiB;
+uint32_t StagedBytes(const GroupShape& shape, uint32_t blocks) {
+  // Two areas a block are live. Those on one device should fit in its L2.
+  constexpr uint64_t kLiveBytes = 32 * kMiB;
   const uint64_t ranks_on_device = shape.topology == Topology::kGpuPerRank ? 1 : shape.size;
-  const uint64_t slots = ranks_on_device * std::max(shape.size - 1, 1) * 4 * blocks;
-  return std::max(kLiveBytes / slots / kKiB * kKiB, 2 * kKiB);
+  return static_cast<uint32_t>(std::bit_ceil(kLiveBytes / (ranks_on_device * blocks * 2)));
+}
+
+uint32_t OverlappingBlocks(const GroupShape& shape) {
+  return shape.topology == Topology::kHost ? shape.max_blocks : (getenv("OVERLAP") ? atoi(getenv("OVERLAP")) : 8);
 }
 
 }  // namespace symm::kernels

@@ -9,7 +9,7 @@
 namespace symm::kernels {
 
 // Ranks compare this when they join. Change it with any table, protocol or scratch layout.
-inline constexpr const char* kKernelRevision = "4";
+inline constexpr const char* kKernelRevision = "5";
 
 enum class Topology : uint8_t {
   kHost,
@@ -38,8 +38,10 @@ bool Offers(abi::Operation operation, abi::Algorithm algorithm);
 struct Situation {
   abi::Operation operation;
   uint64_t bytes;  // Of its larger buffer, as nccl-tests counts.
-  bool on_windows;
+  bool on_windows;  // Or on ordinary memory that every rank has shared.
   bool multimem = false;  // Whether the multimem algorithms can take it.
+  bool in_place = false;  // Whether peers would read what a one-shot overwrites.
+  bool suits_inbox = true;
 };
 
 // One line of a measured table: the choice for calls of up to `up_to` bytes.
@@ -61,9 +63,9 @@ constexpr bool IsMultimem(abi::Algorithm algorithm) {
 // The built-in tables.
 abi::Algorithm ChooseAlgorithm(const GroupShape& shape, const Situation& call);
 uint32_t ChooseBlocks(const GroupShape& shape, const Situation& call, abi::Algorithm algorithm);
-// How much of a staging slot to use.
-uint64_t StagedSliceLimit(const GroupShape& shape, uint32_t blocks);
-// How much a block of a fused norm takes at once, by one-shot or two-shot.
-inline constexpr uint64_t kNormChunkBytes = 256 << 10;
+// How much a block should put in staging between two barriers.
+uint32_t StagedBytes(const GroupShape& shape, uint32_t blocks);
+// How many of its blocks a call that overlaps the caller's computation runs at once.
+uint32_t OverlappingBlocks(const GroupShape& shape);
 
 }  // namespace symm::kernels

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "client/gemm/multiplier.h"
-#include "kernels/collectives/float8.h"
+#include "kernels/arithmetic/float8.h"
 #include "kernels/host/float16.h"
 
 namespace symm::gemm {

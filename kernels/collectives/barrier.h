@@ -1,37 +1,32 @@
-// Barrier, and any collective of no elements: the headers are the whole exchange. Copy engines do
-// their work between a Barrier and a Resume.
+// Barrier, and any collective of no elements. Copy engines do their work between a Barrier and a
+// Rejoin. An arrival here says only that the rank's earlier work has ended, and needs no fence.
 #pragma once
 
-#include "kernels/collectives/exchange.h"
+#include "kernels/protocol/exchange.h"
 
 namespace symm::kernels {
 
-template <typename Block>
-SYMM_INLINE void Barrier(const Block& block, const CallArguments& args) {
-  Exchange<Block, 0, Header::kVouchesForMemory> exchange(block, args);
-  exchange.SendHeaders();
-  exchange.CheckHeaders();
-  if (exchange.Sync()) Block::AdmitSuccessor();
-  exchange.Finish();
-}
+struct Barrier {
+  using Arguments = CallArguments;
 
-template <typename Block>
-SYMM_INLINE void MultimemBarrier(const Block& block, const CallArguments& args) {
-  Exchange<Block, 0, Header::kVouchesForMemory> exchange(block, args);
-  exchange.MulticastHeaders();
-  exchange.CheckHeaders();
-  Block::AliasFence();
-  if (exchange.Sync()) Block::AdmitSuccessor();
-  exchange.Finish();
-}
+  template <typename Block>
+  SYMM_INLINE static void Run(const Block& block, const Arguments& args) {
+    Exchange<Block> exchange(block, args);
+    exchange.Open();
+    exchange.template Close<Arrival::kDoneReading>();
+  }
+};
 
 // Ends the call that a Barrier began: once it has passed, the peers are done with our windows.
-template <typename Block>
-SYMM_INLINE void Resume(const Block& block, const CallArguments& args) {
-  Exchange<Block, 0, Header::kVouchesForMemory> exchange(block, args);
-  exchange.Resume();
-  exchange.Barrier();
-  exchange.Finish();
-}
+struct Rejoin {
+  using Arguments = CallArguments;
+
+  template <typename Block>
+  SYMM_INLINE static void Run(const Block& block, const Arguments& args) {
+    Exchange<Block> exchange(block, args);
+    exchange.CarryOn();
+    exchange.template Close<Arrival::kDoneReading>();
+  }
+};
 
 }  // namespace symm::kernels

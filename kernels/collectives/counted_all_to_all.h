@@ -5,13 +5,16 @@
 // then go straight to the peers' output windows, or else through staging, a barrier a slice.
 #pragma once
 
-#include "kernels/collectives/copy.h"
-#include "kernels/collectives/exchange.h"
+#include "kernels/block/copy.h"
+#include "kernels/protocol/exchange.h"
 
 namespace symm::kernels {
 
-template <typename Block>
-SYMM_INLINE void CountedAllToAll(const Block& block, const RoutedArguments& args) {
+struct CountedAllToAll {
+  using Arguments = RoutedArguments;
+
+  template <typename Block>
+  SYMM_INLINE static void Run(const Block& block, const Arguments& args) {
   // In bytes, for one peer.
   struct Route {
     Part sent;
@@ -20,11 +23,11 @@ SYMM_INLINE void CountedAllToAll(const Block& block, const RoutedArguments& args
     uint64_t longest;  // Of the parts that the peer receives.
   };
   SYMM_SHARED Route routes[abi::kMaxRanks];
-  Exchange<Block, 0, Header::kGivesSizes> exchange(block, args);
-  exchange.SendHeaders();
+  Exchange<Block> exchange(block, args);
+  exchange.Open();
 
   const auto table = [&](int rank, uint32_t age) {
-    return reinterpret_cast<uint64_t*>(exchange.Staging(rank, 0, 0, age));
+    return reinterpret_cast<uint64_t*>(exchange.Staging(rank, age));
   };
   const auto word = [](const void* at) { return Block::template Load<uint64_t>(at); };
   block.ForEach(args.size, [&](int peer) {
@@ -34,10 +37,10 @@ SYMM_INLINE void CountedAllToAll(const Block& block, const RoutedArguments& args
     if (before <= args.rows && count > args.rows - before)
       exchange.RejectEntry(peer, static_cast<int64_t>(count), args.rows - before);
     routes[peer].sent = {before * args.bytes, count * args.bytes};
+    if (exchange.failed()) return;
     Block::Store(table(args.rank, 0) + peer, count);
     if (peer == 0) Block::Store(table(args.rank, 0) + args.size, args.capacity);
   });
-  if (exchange.Sync()) exchange.CheckHeaders();
   if (!exchange.Barrier()) return exchange.Finish();
 
   block.ForEach(args.size, [&](int peer) {
@@ -62,11 +65,11 @@ SYMM_INLINE void CountedAllToAll(const Block& block, const RoutedArguments& args
 
   uint64_t longest = 0;
   for (int rank = 0; rank < args.size; ++rank) longest = Max(longest, routes[rank].longest);
-  const uint64_t slice = Min((longest / block.count() / 1024 + 1) * 1024, args.slice_bytes);
+  const auto slice = static_cast<uint32_t>(Min<uint64_t>((longest / block.count() / 1024 + 1) * 1024, args.chunk_bytes));
   SYMM_NO_UNROLL
   for (uint64_t at = block.index() * slice; at < longest; at += block.count() * slice) {
     const auto bytes_of = [&](const Part& part) {
-      return static_cast<uint32_t>(Clip(at, slice, part.bytes));
+      return Clip(at, slice, part.bytes);
     };
     CopyEach(block, args.size, args.alignment, [&](int peer) {
       const Route& route = routes[peer];
@@ -74,7 +77,7 @@ SYMM_INLINE void CountedAllToAll(const Block& block, const RoutedArguments& args
       const bool direct = args.on_windows || peer == args.rank;
       return Move{args.input + route.sent.offset + at,
                   direct ? args.windows.at[peer] + route.sent_to + at
-                         : exchange.Staging(peer, args.rank, 0, 0),
+                         : exchange.Staging(peer, 0) + args.rank * args.slot_bytes,
                   bytes_of(route.sent)};
     });
     if (args.on_windows) continue;
@@ -82,12 +85,12 @@ SYMM_INLINE void CountedAllToAll(const Block& block, const RoutedArguments& args
     CopyEach(block, args.size, args.alignment, [&](int peer) {
       const Part& part = routes[peer].received;
       if (peer == args.rank || bytes_of(part) == 0) return Move{};
-      return Move{exchange.Staging(args.rank, peer, 0, 1), args.output + part.offset + at,
+      return Move{exchange.Staging(args.rank, 1) + peer * args.slot_bytes, args.output + part.offset + at,
                   bytes_of(part)};
     });
   }
-  if (exchange.Barrier()) Block::AdmitSuccessor();
-  exchange.Finish();
-}
+  args.on_windows ? exchange.template Close<Arrival::kPublishes>() : exchange.Finish();
+  }
+};
 
 }  // namespace symm::kernels

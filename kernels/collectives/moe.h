@@ -5,13 +5,13 @@
 // overflow before anything is written. A block then writes its tokens to the peers' windows: by
 // expert, then by source, then in the order chosen, so the layout is the same in every run.
 //
-// Combine: a peer's header says that its window is ready, and a block sums its tokens' rows from
-// there. In both, the closing barrier says that the peers are done with our window.
+// Combine: a peer says that its window is ready, and a block sums its tokens' rows from
+// there. In both, the closing arrivals say that the peers are done with our window.
 #pragma once
 
-#include "kernels/collectives/copy.h"
-#include "kernels/collectives/exchange.h"
-#include "kernels/collectives/floats.h"
+#include "kernels/block/copy.h"
+#include "kernels/protocol/exchange.h"
+#include "kernels/arithmetic/floats.h"
 
 namespace symm::kernels {
 namespace internal {
@@ -42,7 +42,7 @@ SYMM_INLINE bool PlaceExperts(const Block& block, Exchange& exchange, const Rout
                               uint32_t* next) {
   SYMM_SHARED uint32_t totals[RoutedArguments::kMaxExperts];
   const auto table = [&](int rank, uint32_t age) {
-    return reinterpret_cast<uint32_t*>(exchange.Staging(rank, 0, 0, age));
+    return reinterpret_cast<uint32_t*>(exchange.Staging(rank, age));
   };
   block.ForEach(args.experts, [&](uint32_t expert) { next[expert] = totals[expert] = 0; });
   if (!exchange.Sync()) return false;
@@ -59,7 +59,6 @@ SYMM_INLINE bool PlaceExperts(const Block& block, Exchange& exchange, const Rout
   block.ForEach(args.experts, [&](uint32_t expert) {
     Block::Store(table(args.rank, 0) + expert, totals[expert]);
   });
-  exchange.CheckHeaders();
   if (!exchange.Barrier()) return false;
 
   block.ForEach(args.experts, [&](uint32_t expert) {
@@ -96,53 +95,55 @@ SYMM_INLINE void SendTokens(const Block& block, const RoutedArguments& args, uin
   constexpr int kDepth = 4;
   block.ForEachRow(tokens, [&](int row, uint32_t first, uint32_t stride) {
     const std::byte* from = args.input + (token + row) * args.bytes;
-    WithWidth(args.alignment, [&]<typename T>(T) {
+    WithWidth<Block>(args.alignment, [&]<typename T>(T) {
       const uint32_t step = stride * sizeof(T);
-      InBatches<kDepth>(
-          first * sizeof(T), step, static_cast<uint32_t>(args.bytes), [&](uint32_t at, int count) {
-            T loaded[kDepth] = {};
-            Unrolled<kDepth>(
-                count, [&](int d) { loaded[d] = Block::template Load<T>(from + (at + step * d)); });
-            SYMM_NO_UNROLL
-            for (uint32_t choice = 0; choice < args.choices; ++choice) {
-              std::byte* to = targets[row * args.choices + choice];
-              Unrolled<kDepth>(to != nullptr ? count : 0,
-                               [&](int d) { Block::Store(to + (at + step * d), loaded[d]); });
-            }
+      const auto end = static_cast<uint32_t>(args.bytes);
+      SYMM_NO_UNROLL
+      for (uint32_t at = first * sizeof(T); at < end; at += kDepth * step) {
+        const auto each = [&](auto f) {
+          Unrolled<kDepth>(kDepth, [&](int d) {
+            if (at + step * d < end) f(d, at + step * d);
           });
+        };
+        T loaded[kDepth] = {};
+        each([&](int d, uint32_t offset) { loaded[d] = Block::template Load<T>(from + offset); });
+        UpTo<0>(args.choices, [&](int choice) {
+          std::byte* const to = targets[row * args.choices + choice];
+          if (to != nullptr) each([&](int d, uint32_t offset) { Block::Store(to + offset, loaded[d]); });
+        });
+      }
     });
   });
 }
 
-// Sums one cell of a token's rows, in the order chosen, with kDepth loads in flight.
-template <typename Op, int kDepth, typename At>
-SYMM_INLINE Vector Mix(const At& cell, const std::byte* const* sources, const float* weights,
+// Sums one cell of a token's rows, in the order chosen.
+template <typename Values, typename Cell>
+SYMM_INLINE Vector Mix(Cell cell, const std::byte* const* sources, const float* weights,
                        uint32_t choices) {
-  using Values = Floats<Op>;
   Values sum{};
-  InBatches<kDepth>(0, 1, choices, [&](uint32_t first, int count) {
-    Vector loaded[kDepth] = {};
-    Unrolled<kDepth>(count, [&](int d) {
-      if (sources[first + d] != nullptr) loaded[d] = cell.ReadOnce(sources[first + d]);
-    });
-    Unrolled<kDepth>(count, [&](int d) {
-      const Values values = Values::Of(loaded[d]);
-      Values::ForEach([&](int i) { sum.at[i] += weights[first + d] * values.at[i]; });
-    });
-  });
+  InBatches<Cell::kWhole ? 8 : 1>(
+      0, 1, choices,
+      [&](uint32_t i) { return sources[i] != nullptr ? cell.ReadOnce(sources[i]) : Vector{}; },
+      [&](uint32_t choice, const Vector& loaded) {
+        const Values values = Values::Of(loaded);
+        Values::ForEach([&](int i) { sum.at[i] += weights[choice] * values.at[i]; });
+      });
   return sum.Rounded();
 }
 
 }  // namespace internal
 
-template <typename Block>
-SYMM_INLINE void MoeDispatch(const Block& block, const RoutedArguments& args) {
+struct MoeDispatch {
+  using Arguments = RoutedArguments;
+
+  template <typename Block>
+  SYMM_INLINE static void Run(const Block& block, const Arguments& args) {
   using internal::kNowhere;
   SYMM_SHARED uint32_t next[RoutedArguments::kMaxExperts];
   SYMM_SHARED int32_t chosen[internal::kBatchEntries];
   SYMM_SHARED std::byte* targets[internal::kBatchEntries];
-  Exchange<Block, 0, Header::kGivesSizes> exchange(block, args);
-  exchange.SendHeaders();
+  Exchange<Block> exchange(block, args);
+  exchange.Open();
   if (!internal::PlaceExperts(block, exchange, args, next)) return exchange.Finish();
 
   internal::InTokenBatches(block, args, [&](uint32_t token, uint32_t tokens) {
@@ -168,18 +169,22 @@ SYMM_INLINE void MoeDispatch(const Block& block, const RoutedArguments& args) {
     internal::SendTokens(block, args, token, tokens, targets);
     return true;
   });
-  if (exchange.Barrier()) Block::AdmitSuccessor();
-  exchange.Finish();
-}
+  exchange.template Close<Arrival::kPublishes>();
+  }
+};
 
-template <typename Op, int kRanks, typename Block>
-SYMM_INLINE void MoeCombine(const Block& block, const RoutedArguments& args) {
-  using At = Cell<Block, typename Op::Unit>;
+template <abi::DataType kType>
+struct MoeCombine {
+  using Arguments = RoutedArguments;
+
+  template <typename Block>
+  SYMM_INLINE static void Run(const Block& block, const Arguments& args) {
+  using Values = Floats<Block, kType>;
   SYMM_SHARED const std::byte* sources[internal::kBatchEntries];
   SYMM_SHARED float weights[internal::kBatchEntries];
-  Exchange<Block, 0, Header::kVouchesForMemory> exchange(block, args);
-  exchange.SendHeaders();
-  exchange.CheckHeaders();
+  SYMM_SHARED Directory directory;
+  Exchange<Block> exchange(block, args);
+  exchange.Open(directory);
 
   internal::InTokenBatches(block, args, [&](uint32_t token, uint32_t tokens) {
     if (!exchange.Sync()) return false;
@@ -200,22 +205,17 @@ SYMM_INLINE void MoeCombine(const Block& block, const RoutedArguments& args) {
       std::byte* const to = args.output + (token + row) * args.bytes;
       const auto bytes = static_cast<uint32_t>(args.bytes);
       const uint32_t entry = row * args.choices;
-      InBatches<1>(first * 16, stride * 16, bytes, [&](uint32_t offset, int) {
-        if (args.aligned()) {
-          const At cell{offset, 16, true};
-          cell.Write(to,
-                     internal::Mix<Op, 8>(cell, sources + entry, weights + entry, args.choices));
-        } else {
-          const At cell{offset, bytes - offset, false};
-          cell.Write(to,
-                     internal::Mix<Op, 1>(cell, sources + entry, weights + entry, args.choices));
-        }
-      });
+      ForEachCell<Block, 1>(
+          Cells{first, stride, bytes, args.aligned()},
+          [&](auto cell) {
+            return internal::Mix<Values>(cell, sources + entry, weights + entry, args.choices);
+          },
+          [&](auto cell, const Vector& sum) { cell.Write(to, sum); });
     });
     return true;
   });
-  if (exchange.Barrier()) Block::AdmitSuccessor();
-  exchange.Finish();
-}
+  exchange.template Close<Arrival::kDoneReading>();
+  }
+};
 
 }  // namespace symm::kernels

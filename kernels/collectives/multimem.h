@@ -1,81 +1,91 @@
 // All-reduce, reduce, reduce-scatter, all-gather and broadcast through the switch.
 //
-// The protocol is that of window_parts.h. One multimem load stands for reading and summing every
-// source, and one multimem store for writing every target. What is not whole, aligned vectors takes
-// the unicast way.
+// The protocols are the direct ones of one_shot.h and two_shot.h. One multimem load stands for
+// reading and summing every input, and one multimem store for writing every output. What is not
+// whole, aligned vectors takes the unicast way.
 #pragma once
 
-#include "kernels/collectives/any_reduction.h"
-#include "kernels/collectives/window_parts.h"
+#include "kernels/arithmetic/float_sum.h"
+#include "kernels/arithmetic/reduce.h"
+#include "kernels/protocol/exchange.h"
+#include "kernels/protocol/routes.h"
 
 namespace symm::kernels {
-namespace internal {
 
-template <typename Block>
-SYMM_INLINE void ThroughTheSwitch(const Block& block, const WindowArguments& args, uint64_t at,
-                                  uint64_t vectors) {
-  constexpr int kDepth = 8;
-  block.template ForEachBatch<kDepth>(vectors, [&](uint64_t index, uint32_t stride) {
-    const auto count =
-        static_cast<int>(Min<uint64_t>((vectors - index + stride - 1) / stride, kDepth));
-    const auto offset = [&](int d) { return at + (index + uint64_t{stride} * d) * sizeof(Vector); };
-    Vector loaded[kDepth] = {};
-    Unrolled<kDepth>(count, [&](int d) {
-      loaded[d] = args.multicast_input != nullptr
-                      ? Block::MultimemSum(args.arithmetic.type, args.multicast_input + offset(d))
-                      : Block::template Load<Vector>(args.inputs.at[0] + offset(d));
-    });
-    Unrolled<kDepth>(count, [&](int d) {
-      if (args.multicast_output != nullptr) {
-        Block::MultimemStore(args.multicast_output + offset(d), loaded[d]);
-      } else {
-        Block::Store(args.outputs.at[0] + offset(d), loaded[d]);
-      }
-    });
-  });
-}
+struct Multimem {
+  using Arguments = MulticastArguments;
 
-}  // namespace internal
-
-template <typename Block>
-SYMM_INLINE void Multimem(const Block& block, const WindowArguments& args) {
-  // Four fences part the two views of the windows: before the header and after it, and before the
-  // barrier and after it.
-  Block::AliasFence();
-  WhileWindowsAreOpen(block, args, [&] {
+  // Four fences part the two views of the windows: on both sides of the opening and of the closing.
+  template <typename Block>
+  SYMM_INLINE static void Run(const Block& block, const Arguments& args) {
+    SYMM_SHARED Directory directory;
+    Exchange<Block> exchange(block, args);
+    Block::AwaitPredecessor();
     Block::AliasFence();
+    const bool open = exchange.Open(directory);
+    Block::AliasFence();
+    const bool sliced = args.direct == abi::Algorithm::kMultimemTwoShot;
     SYMM_NO_UNROLL
-    for (uint64_t start = block.index() * args.slice_bytes; start < args.bytes;
-         start += block.count() * args.slice_bytes) {
-      const uint64_t bytes = Clip(start, args.slice_bytes, args.bytes);
-      const uint64_t done = args.aligned() ? bytes / sizeof(Vector) * sizeof(Vector) : 0;
-      internal::ThroughTheSwitch(block, args, start, done / sizeof(Vector));
-      if (done == bytes) continue;
-
-      const uint64_t at = start + done;
-      const auto to = RangesAt(args.targets, [&](int i) { return args.outputs.at[i] + at; });
-      if (args.multicast_input == nullptr) {
-        Spread(block, args.inputs.at[0] + at, to, static_cast<uint32_t>(bytes - done), 1);
-      } else {
-        Reduce(block, AnyReduction<Block>(args.arithmetic),
-               RangesAt(args.size, [&](int rank) { return args.inputs.at[rank] + at; }), to,
-               bytes - done, false);
-      }
+    for (uint32_t step = 0; open && Sends(args, args.rank); ++step) {
+      const Chunk chunk = EvenChunk(block, args, step);
+      if (chunk.bytes == 0) break;
+      Pass(block, args, directory, sliced ? Sliced<Block>(chunk, args.size)[args.rank] : chunk);
     }
     Block::AliasFence();
-  });
-  Block::AliasFence();
-}
+    args.writes_peers ? exchange.template Close<Arrival::kPublishes>()
+                      : exchange.template Close<Arrival::kDoneReading>();
+    Block::AliasFence();
+  }
+
+ private:
+  template <typename Block>
+  SYMM_INLINE static void Pass(const Block& block, const Arguments& args,
+                               const Directory& directory, const Chunk& chunk) {
+    const uint64_t from = args.rank * args.routes.send_stride + chunk.at;
+    const uint64_t to = args.rank * args.routes.receive_stride + chunk.at;
+    const Span receivers = Receivers(args);
+    const auto output = [&](int i) {
+      return (args.writes_peers ? directory.outputs[receivers.first + i] : args.output) + to;
+    };
+    const FloatSum<Block> op(args.arithmetic);
+    const auto unicast_sum = ReducedInMemory<Block, 0, false>(op, args.size, directory.inputs, from);
+    const auto load = [&]<typename Cell>(Cell cell) {
+      if (args.multicast_input == nullptr) return cell.Read(args.input + from);
+      if constexpr (Cell::kWhole) {
+        return Block::MultimemSum(args.arithmetic.type, args.multicast_input + from + cell.offset);
+      } else {
+        auto loaded = unicast_sum.Load(cell);
+        return unicast_sum.Get(cell, loaded);
+      }
+    };
+    const auto store = [&]<typename Cell>(Cell cell, const Vector& value) {
+      if (args.multicast_output == nullptr) return cell.Write(output(0), value);
+      if constexpr (Cell::kWhole) {
+        Block::MultimemStore(args.multicast_output + to + cell.offset, value);
+      } else {
+        UpTo<0>(args.size, [&](int rank) { cell.Write(output(rank), value); });
+      }
+    };
+    block.Together([&](uint32_t first, uint32_t stride) {
+      ForEachCell<Block, 8>(Cells{first, stride, chunk.bytes, args.aligned()}, load, store);
+    });
+  }
+};
 
 // For kernels/multicast_probe.h. It waits for nobody.
-template <typename Block>
-SYMM_INLINE void ProbeMulticast(const Block& block, const CallArguments& args) {
-  block.ForEach(1, [&](uint32_t) {
-    Vector* probe = args.multicast_scratch->probe;
-    Block::AliasFence();
-    Block::MultimemStore(probe + 1 + args.rank, Block::MultimemSum(abi::DataType::kFloat32, probe));
-    Block::AliasFence();
-  });
-}
+struct ProbeMulticast {
+  using Arguments = MulticastArguments;
+
+  template <typename Block>
+  SYMM_INLINE static void Run(const Block& block, const Arguments& args) {
+    Block::AwaitPredecessor();
+    block.ForEach(1, [&](uint32_t) {
+      Vector* probe = reinterpret_cast<Control*>(args.multicast_output)->probe;
+      Block::AliasFence();
+      Block::MultimemStore(probe + 1 + args.rank, Block::MultimemSum(abi::DataType::kFloat32, probe));
+      Block::AliasFence();
+    });
+  }
+};
 
 }  // namespace symm::kernels

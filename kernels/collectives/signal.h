@@ -3,15 +3,20 @@
 
 #include <symm/device/signals.cuh>
 
-#include "kernels/collectives/arguments.h"
+#include "kernels/arguments.h"
+#include "kernels/block/block.h"
 
 namespace symm::kernels {
 
-template <typename Block>
-SYMM_INLINE void Signal(const Block& block, const SignalArguments& args) {
+struct Signal {
+  using Arguments = SignalArguments;
+
+  template <typename Block>
+  SYMM_INLINE static void Run(const Block& block, const Arguments& args) {
   using Kind = SignalArguments::Kind;
   const device::Window& window = args.window;
   auto* word = static_cast<uint64_t*>(args.place);
+  Block::AwaitPredecessor();
   // What came before on the stream may have failed, and must not be vouched for.
   if (block.Any(device::detail::HasFailed(window.group))) {
     block.ForEach(1, [&](uint32_t) { device::detail::Fail(window.group, {}); });
@@ -38,12 +43,14 @@ SYMM_INLINE void Signal(const Block& block, const SignalArguments& args) {
     case Kind::kFill: {
       uint32_t* words = device::Peer(window, static_cast<uint32_t*>(args.place), args.peer);
       const uint64_t share = (args.count / block.count() / 1024 + 1) * 1024;
-      const uint64_t start = share * block.index();
-      block.template ForEachBatch<1>(Clip(start, share, args.count), [&](uint64_t i, uint32_t) {
-        Block::StoreRelaxed(words + start + i, static_cast<uint32_t>(args.value));
+      const uint64_t end = Min(share * (block.index() + 1), args.count);
+      block.Together([&](uint32_t first, uint32_t stride) {
+        for (uint64_t i = share * block.index() + first; i < end; i += stride)
+          Block::StoreRelaxed(words + i, static_cast<uint32_t>(args.value));
       });
     }
   }
-}
+  }
+};
 
 }  // namespace symm::kernels

@@ -1,4 +1,4 @@
-// A batch of sends and receives, on any memory. It has no header and leaves the group's sequence
+// A batch of sends and receives, on any memory. It has no greeting and leaves the group's sequence
 // alone: each pair of ranks counts its own chunks.
 //
 // A message's chunks are dealt to lanes in turn, and block i serves lane i. For each lane and
@@ -12,8 +12,8 @@
 
 #include <symm/device/wait.cuh>
 
-#include "kernels/collectives/copy.h"
-#include "kernels/collectives/failure.h"
+#include "kernels/block/copy.h"
+#include "kernels/protocol/failure.h"
 
 namespace symm::kernels {
 
@@ -142,10 +142,10 @@ class Lane {
       std::byte* shared = args_.ScratchOf(Sends(q) ? PeerOf(q) : args_.rank) +
                           (args_.layout.mailbox_offset + slot * args_.layout.mailbox_slot_bytes);
       std::byte* own = args_.transfers[cursor.transfer].address + cursor.at;
-      Spread(
-          block_, Sends(q) ? own : shared, OneRange(Sends(q) ? shared : own),
-          static_cast<uint32_t>(Clip(cursor.at, cursor.chunk_bytes, LabelOf(q) & abi::kMaxBytes)),
-          AlignmentOf(reinterpret_cast<uint64_t>(own)));
+      CopyEach(block_, 1, AlignmentOf(reinterpret_cast<uint64_t>(own)), [&](int) {
+        return Move{Sends(q) ? own : shared, Sends(q) ? shared : own,
+                    Clip(cursor.at, cursor.chunk_bytes, LabelOf(q) & abi::kMaxBytes)};
+      });
     }
     block_.Any(false);
     ForEachQueue([&](uint32_t q) {
@@ -167,10 +167,15 @@ class Lane {
   Cursor* cursors_;
 };
 
-template <typename Block>
-SYMM_INLINE void Transfer(const Block& block, const TransferArguments& args) {
+struct Transfer {
+  using Arguments = TransferArguments;
+
+  template <typename Block>
+  SYMM_INLINE static void Run(const Block& block, const Arguments& args) {
   SYMM_SHARED typename Lane<Block>::Cursor cursors[2 * abi::kMaxRanks];
+  Block::AwaitPredecessor();
   Lane<Block>(block, args, cursors).Run();
-}
+  }
+};
 
 }  // namespace symm::kernels

@@ -1,53 +1,60 @@
-// The primitives of kernels/collectives/block.h on a GPU.
+// The primitives of kernels/block/block.h on a GPU.
 #pragma once
 
 #include <symm/device/multimem.cuh>
 #include <type_traits>
 
-#include "kernels/collectives/block.h"
+#include "kernels/arguments.h"
+#include "kernels/block/block.h"
 #include "kernels/cuda/cluster.cuh"
 #include "proto/abi/fingerprint.h"
 
 namespace symm::kernels {
 
-template <uint32_t kThreads>
 class CudaBlock : public device::detail::Primitives {
  public:
   static constexpr bool kOneThread = false;
-  static constexpr int kRoominess = kMaxThreads / kThreads;
-  static constexpr uint32_t kWidth = kThreads;
+  static constexpr bool kLean = false;
+  static constexpr bool kOneChunk = false;
+  static constexpr int kMostDepth = 8;
 #if __CUDA_ARCH__ >= 900
   static constexpr bool kHasClusters = true;
 #else
   static constexpr bool kHasClusters = false;
 #endif
-  using Cluster = CudaCluster<CudaBlock, kThreads / 32>;
+  using Plain = CudaBlock;
+  using Cluster = CudaCluster<CudaBlock>;
 #if __CUDA_ARCH__ >= 890
   static constexpr bool kNarrowsToFloat8 = true;
 #else
   static constexpr bool kNarrowsToFloat8 = false;
 #endif
 
-  SYMM_INLINE uint32_t index() const { return blockIdx.x; }
-  SYMM_INLINE uint32_t count() const { return gridDim.x; }
+  SYMM_INLINE CudaBlock(uint32_t index, uint32_t count) : index_(index), count_(count) {}
 
-  template <typename F>
+  SYMM_INLINE uint32_t index() const { return index_; }
+  SYMM_INLINE uint32_t count() const { return count_; }
+
+  // With kFew, no thread takes two.
+  template <bool kFew = false, typename F>
   SYMM_INLINE void ForEach(uint32_t n, F f) const {
     SYMM_NO_UNROLL
-    for (uint32_t i = threadIdx.x; i < n; i += blockDim.x) f(i);
+    for (uint32_t i = threadIdx.x; i < n; i = kFew ? n : i + blockDim.x) f(i);
   }
 
   template <typename F>
-  SYMM_INLINE void ForEachSpare(uint32_t n, F f) const {
-    SYMM_NO_UNROLL
-    for (uint32_t i = blockDim.x - 1 - threadIdx.x; i < n; i += blockDim.x) f(i);
+  SYMM_INLINE void InFirstThread(F f) const {
+    if (threadIdx.x == 0) f();
   }
 
-  // A constant stride saves registers, so the block must have kThreads threads, or at least n.
-  template <int kBatch, typename F>
-  SYMM_INLINE void ForEachBatch(uint64_t n, F f) const {
-    SYMM_NO_UNROLL
-    for (uint64_t i = threadIdx.x; i < n; i += uint64_t{kBatch} * kThreads) f(i, kThreads);
+  template <typename F>
+  SYMM_INLINE void InLastThread(F f) const {
+    if (threadIdx.x == blockDim.x - 1) f();
+  }
+
+  template <typename F>
+  SYMM_INLINE void Together(F f) const {
+    f(threadIdx.x, blockDim.x);
   }
 
   // Whole warps stay with one row, so its addresses are worked out once.
@@ -55,21 +62,21 @@ class CudaBlock : public device::detail::Primitives {
   SYMM_INLINE void ForEachRow(uint32_t rows, F f) const {
     if (rows == 0) return;
     const uint32_t warps = blockDim.x / 32;
-    const uint32_t each = Max(warps / rows, 1U);
+    const uint32_t each = Max(Divide(warps, rows), 1U);
     SYMM_NO_UNROLL
     for (uint32_t warp = threadIdx.x / 32; warp < rows * each; warp += warps) {
-      f(static_cast<int>(warp / each), warp % each * 32 + threadIdx.x % 32, each * 32);
+      const uint32_t row = Divide(warp, each);
+      f(static_cast<int>(row), (warp - row * each) * 32 + Lane(), each * 32);
     }
   }
 
-  // As with batches, the block must have kThreads threads, or at least n.
-  template <int kEach, typename F>
-  SYMM_INLINE void ForEachHeld(uint32_t n, F f) const {
-    SYMM_UNROLL
-    for (int slot = 0; slot < kEach; ++slot) {
-      const uint32_t i = threadIdx.x + slot * kThreads;
-      if (i < n) f(i, slot);
-    }
+  // The same for a constant number of rows, of which each has a warp at least.
+  template <uint32_t kRows, typename F>
+  SYMM_INLINE void ForEachRow(F f) const {
+    const uint32_t warp = threadIdx.x / 32;
+    const uint32_t each = blockDim.x / (32 * kRows);
+    if (kRows == 1 || warp / kRows < each)
+      f(static_cast<int>(warp % kRows), warp / kRows * 32 + Lane(), each * 32);
   }
 
   template <typename F>
@@ -78,18 +85,20 @@ class CudaBlock : public device::detail::Primitives {
   }
 
   template <typename F>
-  SYMM_INLINE void ForEachLane(uint32_t n, F f) const {
-    if (threadIdx.x % 32 < n) f(threadIdx.x % 32);
+  SYMM_INLINE void InSpareWarp(F f) const {
+    if (threadIdx.x >= blockDim.x - 32) f();
   }
 
-  template <bool kFull>
+  template <bool kFew = false, typename F>
+  SYMM_INLINE void ForEachLane(uint32_t n, F f) const {
+    SYMM_NO_UNROLL
+    for (uint32_t i = Lane(); i < n; i = kFew ? n : i + 32) f(i);
+  }
+
   SYMM_INLINE float Sum(float value, float* partials) const {
-    partials[threadIdx.x / 32] = SumInWarp(value);
+    SumToWarp(partials, threadIdx.x, value);
     __syncthreads();
-    value = 0;
-    Unrolled<kThreads / 32>((kFull ? kThreads : blockDim.x) / 32,
-                            [&](int warp) { value += partials[warp]; });
-    return value;
+    return SumOfFew(partials, blockDim.x / 32);
   }
 
   SYMM_INLINE bool Any(bool value) const { return __syncthreads_or(value ? 1 : 0) != 0; }
@@ -129,17 +138,62 @@ class CudaBlock : public device::detail::Primitives {
     *static_cast<Native<sizeof(T)>*>(to) = __builtin_bit_cast(Native<sizeof(T)>, value);
   }
 
-  SYMM_INLINE static void BeginRelease() { Fence(); }
-  SYMM_INLINE static void StoreReleased(uint64_t* word, uint64_t value) {
-    StoreRelaxed(word, value);
+  SYMM_INLINE static std::byte* LoadShared(std::byte* const* address) {
+    std::byte* value = nullptr;
+    asm volatile("ld.shared.u64 %0, [%1];"
+                 : "=l"(value)
+                 : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(address)))
+                 : "memory");
+    return value;
   }
+
+  // It goes through L1, so that a word which every thread reads is asked of L2 once for each block.
+  SYMM_INLINE static uint64_t LoadEarlier(const uint64_t* word) {
+    uint64_t value = 0;
+    asm volatile("ld.global.ca.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+    return value;
+  }
+
+  SYMM_INLINE static void Notify(uint64_t* word, uint64_t value) { StoreRelaxed(word, value); }
+  SYMM_INLINE static uint64_t Observe(const uint64_t* word) { return LoadRelaxed(word); }
 
   // The load's latency hides behind the fence's.
   SYMM_INLINE static bool StoreReleaseUnless(uint64_t* word, uint64_t value, const uint64_t* veto) {
     const uint64_t vetoed = LoadRelaxed(veto);
+#if __CUDA_ARCH__ >= 900
+    asm volatile("fence.release.sys;" : : : "memory");
+#else
     Fence();
+#endif
     if (vetoed == 0) StoreRelaxed(word, value);
     return vetoed == 0;
+  }
+
+  SYMM_INLINE static void Add(uint64_t* word, uint64_t value) {
+    asm volatile("red.relaxed.sys.global.add.u64 [%0], %1;" : : "l"(word), "l"(value) : "memory");
+  }
+
+  // Given one address for the whole warp, the assembler would add code that waits for the result.
+  SYMM_INLINE static uint64_t IncrementInFirstLane(uint64_t* word) {
+    uint64_t old = 0;
+    asm volatile(
+        "{ .reg .pred first; setp.eq.u32 first, %2, 0;"
+        "  @first atom.relaxed.sys.global.add.u64 %0, [%1], 1; }"
+        : "+l"(old)
+        : "l"(word + Lane()), "r"(Lane())
+        : "memory");
+    return old;
+  }
+  SYMM_INLINE static uint64_t FromFirstLane(uint64_t value) { return __shfl_sync(~0U, value, 0); }
+
+  SYMM_INLINE static uint32_t LoadByte(const uint8_t* byte) {
+    uint32_t value = 0;
+    asm volatile("ld.relaxed.sys.global.u8 %0, [%1];" : "=r"(value) : "l"(byte) : "memory");
+    return value;
+  }
+
+  SYMM_INLINE static void StoreByte(uint8_t* byte, uint32_t value) {
+    asm volatile("st.relaxed.sys.global.u8 [%0], %1;" : : "l"(byte), "r"(value) : "memory");
   }
 
   SYMM_INLINE static Line LoadLine(const Line* line) {
@@ -170,9 +224,6 @@ class CudaBlock : public device::detail::Primitives {
   }
   SYMM_INLINE static void MultimemStore(void* multicast, const Vector& value) {
     device::MultimemStore(multicast, __builtin_bit_cast(uint4, value));
-  }
-  SYMM_INLINE static void MultimemSignal(uint64_t* multicast, uint64_t value) {
-    device::MultimemSignal(multicast, value);
   }
 
   template <abi::DataType kType>
@@ -246,7 +297,30 @@ class CudaBlock : public device::detail::Primitives {
     for (int lanes = 16; lanes > 0; lanes /= 2) value += __shfl_xor_sync(~0U, value, lanes);
     return value;
   }
+  SYMM_INLINE static void SumToWarp(float* sums, uint32_t thread, float value) {
+    sums[thread / 32] = SumInWarp(value);
+  }
+  SYMM_INLINE static float SumOfFew(const float* sums, uint32_t count) {
+    return SumInWarp(Lane() < count ? sums[Lane()] : 0);
+  }
+  SYMM_INLINE static bool AnyInWarp(bool value) { return __any_sync(~0U, value ? 1 : 0) != 0; }
+
+  // The half keeps the reciprocal's error from reaching a whole number.
+  SYMM_INLINE static uint32_t Divide(uint32_t a, uint32_t b) {
+    float inverse = 0;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(static_cast<float>(b)));
+    return static_cast<uint32_t>((static_cast<float>(a) + 0.5F) * inverse);
+  }
+
   SYMM_INLINE static void AddShared(uint32_t* word, uint32_t value) { atomicAdd(word, value); }
+
+  // The compiler gives a function that it can see whatever registers it likes, and spills the
+  // caller's values for their whole life. One called through a pointer keeps to the ABI, and is
+  // compiled once for all kernels.
+  template <auto kFunction, typename... Arguments>
+  SYMM_INLINE static auto CallAside(const CallArguments& call, Arguments... arguments) {
+    return Settled(kFunction)(call, arguments...);
+  }
 
   SYMM_INLINE static void AwaitPredecessor() {
 #if __CUDA_ARCH__ >= 900
@@ -254,8 +328,6 @@ class CudaBlock : public device::detail::Primitives {
 #endif
   }
 
-  // Call it only after hearing from each peer's block. Any sooner, a successor could take the room
-  // that one of those blocks needs, and wait there for us.
   SYMM_INLINE static void AdmitSuccessor() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
@@ -263,6 +335,8 @@ class CudaBlock : public device::detail::Primitives {
   }
 
  private:
+  SYMM_INLINE static uint32_t Lane() { return threadIdx.x % 32; }
+
   // The type that the compiler moves with one instruction.
   template <size_t kBytes>
   using Native = std::conditional_t<
@@ -270,6 +344,9 @@ class CudaBlock : public device::detail::Primitives {
       std::conditional_t<kBytes == 8, uint2,
                          std::conditional_t<kBytes == 4, uint32_t,
                                             std::conditional_t<kBytes == 2, uint16_t, uint8_t>>>>;
+
+  uint32_t index_;
+  uint32_t count_;
 };
 
 }  // namespace symm::kernels

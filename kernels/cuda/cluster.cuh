@@ -4,11 +4,11 @@
 // together, so Total waits only for threads that are running.
 #pragma once
 
-#include "kernels/collectives/block.h"
+#include "kernels/block/block.h"
 
 namespace symm::kernels {
 
-template <typename Block, uint32_t kMostWarps>
+template <typename Block>
 class CudaCluster {
  public:
   // Whether the kernel was launched in clusters.
@@ -68,7 +68,7 @@ class CudaCluster {
   }
 
  private:
-  static constexpr uint32_t kMostParts = kMaxClusterBlocks * kMostWarps;
+  static constexpr uint32_t kMostParts = kMaxClusterBlocks * kMaxThreads / 32;
 
   struct State {
     uint64_t barrier;

@@ -1,25 +1,24 @@
-// The GPU entry points. kKernels has their names.
+// The GPU entry points. KernelSymbols has their names.
+
+#include <array>
 
 #include "kernels/catalog.h"
-#include "kernels/collectives/all.h"
 #include "kernels/cuda/block.cuh"
 
 namespace symm::kernels {
 
-// NOLINTBEGIN(bugprone-macro-parentheses): these arguments name templates and types.
-#define SYMM_ENTRY(name, Arguments, ...)                                               \
-  extern "C" __global__ __launch_bounds__(                                             \
-      Arguments::kThreads, 2) void name(const __grid_constant__ Arguments arguments) { \
-    using Block = CudaBlock<Arguments::kThreads>;                                      \
-    if (!Arguments::kAwaitsPredecessor) Block::AwaitPredecessor();                     \
-    __VA_ARGS__(Block(), arguments);                                                   \
-  }
+template <typename Kernel>
+__global__ __launch_bounds__(kThreadsOf<Kernel>, 2) void Entry(
+    const __grid_constant__ typename Kernel::Arguments arguments) {
+  Kernel::Run(BlockOf<CudaBlock>(arguments.turn, blockIdx.x, gridDim.x), arguments);
+}
 
-#define SYMM_PLAIN(routine, function, Arguments) SYMM_ENTRY(symm_##routine, Arguments, function)
-#define SYMM_REDUCING(routine, function, Arguments, type, ranks) \
-  SYMM_ENTRY(symm_##routine##_##type##_##ranks, Arguments,       \
-             function<OperatorFor<Block, abi::DataType::k##type>, ranks>)
-SYMM_KERNELS(SYMM_PLAIN, SYMM_REDUCING)
-// NOLINTEND(bugprone-macro-parentheses)
+template <typename... Kernels>
+auto EntriesOf(KernelList<Kernels...> /*list*/) {
+  return std::array{reinterpret_cast<const void*>(Entry<Kernels>)...};
+}
+
+// Naming them is what puts them in the image.
+auto AllEntries() { return EntriesOf(Catalog()); }
 
 }  // namespace symm::kernels

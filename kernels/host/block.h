@@ -1,11 +1,14 @@
-// The primitives of kernels/collectives/block.h on one CPU thread. Orderings are exactly those that
-// the GPU gets, so that ThreadSanitizer checks the same protocol.
+// The primitives of kernels/block/block.h on one CPU thread. Orderings are those that the GPU
+// gets, so that ThreadSanitizer checks the same protocol. The exceptions are the flags that say "I
+// have finished reading", a packet's mark among them: C++ has no weaker order that would do.
 #pragma once
 
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
-#include "kernels/collectives/block.h"
+#include "kernels/arguments.h"
+#include "kernels/block/block.h"
 #include "kernels/host/float16.h"
 #include "kernels/host/multicast.h"
 #include "proto/abi/fingerprint.h"
@@ -14,10 +17,12 @@ namespace symm::kernels {
 
 class HostBlock : public device::detail::Primitives {
  public:
+  using Plain = HostBlock;
   static constexpr bool kOneThread = true;
-  static constexpr uint32_t kWidth = kNormThreads;
+  static constexpr bool kLean = false;
+  static constexpr bool kOneChunk = false;
+  static constexpr int kMostDepth = 8;
   static constexpr bool kHasClusters = false;
-  static constexpr int kRoominess = 1;
   static constexpr bool kNarrowsToFloat8 = false;
 
   HostBlock(uint32_t index, uint32_t count) : index_(index), count_(count) {}
@@ -25,35 +30,42 @@ class HostBlock : public device::detail::Primitives {
   uint32_t index() const { return index_; }
   uint32_t count() const { return count_; }
 
-  template <typename F>
+  template <bool kFew = false, typename F>
   void ForEach(uint32_t n, F f) const {
     for (uint32_t i = 0; i < n; ++i) f(i);
   }
   template <typename F>
-  void ForEachSpare(uint32_t n, F f) const {
-    ForEach(n, f);
+  void InFirstThread(F f) const {
+    f();
   }
-  template <int kBatch, typename F>
-  void ForEachBatch(uint64_t n, F f) const {
-    for (uint64_t i = 0; i < n; i += kBatch) f(i, 1U);
+  template <typename F>
+  void InLastThread(F f) const {
+    f();
+  }
+  template <uint32_t kRows, typename F>
+  void ForEachRow(F f) const {
+    ForEachRow(kRows, f);
+  }
+  template <typename F>
+  void Together(F f) const {
+    f(0U, 1U);
   }
   template <typename F>
   void ForEachRow(uint32_t rows, F f) const {
     for (uint32_t row = 0; row < rows; ++row) f(static_cast<int>(row), 0U, 1U);
   }
-  template <int kEach, typename F>
-  void ForEachHeld(uint32_t n, F f) const {
+  template <typename F>
+  void ForEachThread(uint32_t n, F f) const {
     for (uint32_t i = 0; i < n; ++i) f(i, static_cast<int>(i));
   }
   template <typename F>
-  void ForEachThread(uint32_t n, F f) const {
-    ForEachHeld<1>(n, f);
+  void InSpareWarp(F f) const {
+    f();
   }
-  template <typename F>
+  template <bool kFew = false, typename F>
   void ForEachLane(uint32_t n, F f) const {
     ForEach(n, f);
   }
-  template <bool kFull>
   float Sum(float value, float* /*partials*/) const {
     return value;
   }
@@ -65,6 +77,8 @@ class HostBlock : public device::detail::Primitives {
     std::memcpy(&value, __builtin_assume_aligned(from, alignof(T)), sizeof(T));
     return value;
   }
+  static std::byte* LoadShared(std::byte* const* address) { return *address; }
+  static uint64_t LoadEarlier(const uint64_t* word) { return LoadRelaxed(word); }
   static void Prefetch(const void* /*from*/, uint32_t /*bytes*/) {}
   static void StoreOnce(void* to, const Vector& value) { Store(to, value); }
   static Vector LoadOnce(const void* from) { return Load<Vector>(from); }
@@ -75,9 +89,20 @@ class HostBlock : public device::detail::Primitives {
 
   static void CopyBytes(void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); }
 
-  // ThreadSanitizer does not follow fences.
-  static void BeginRelease() {}
-  static void StoreReleased(uint64_t* word, uint64_t value) { StoreRelease(word, value); }
+  // A CPU has no boundary between kernels that would order these.
+  static void Notify(uint64_t* word, uint64_t value) { StoreRelease(word, value); }
+  static uint64_t Observe(const uint64_t* word) { return LoadAcquire(word); }
+  static void Add(uint64_t* word, uint64_t value) {
+    __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
+  }
+  static uint64_t IncrementInFirstLane(uint64_t* word) {
+    return __atomic_fetch_add(word, 1, __ATOMIC_RELAXED);
+  }
+  static uint64_t FromFirstLane(uint64_t value) { return value; }
+  static uint32_t LoadByte(const uint8_t* byte) { return __atomic_load_n(byte, __ATOMIC_ACQUIRE); }
+  static void StoreByte(uint8_t* byte, uint32_t value) {
+    __atomic_store_n(byte, static_cast<uint8_t>(value), __ATOMIC_RELEASE);
+  }
   static bool StoreReleaseUnless(uint64_t* word, uint64_t value, const uint64_t* veto) {
     if (LoadRelaxed(veto) != 0) return false;
     StoreRelease(word, value);
@@ -97,10 +122,6 @@ class HostBlock : public device::detail::Primitives {
   static void MultimemStore(void* multicast, const Vector& value) {
     for (std::byte* bound : BoundTo(multicast)) Store(bound, value);
   }
-  static void MultimemSignal(uint64_t* multicast, uint64_t value) {
-    for (std::byte* bound : BoundTo(multicast))
-      StoreRelease(reinterpret_cast<uint64_t*>(bound), value);
-  }
 
   template <abi::DataType kType>
   static FloatPair Widen(uint32_t word) {
@@ -119,8 +140,21 @@ class HostBlock : public device::detail::Primitives {
     return value;
   }
   static float InverseRoot(float value) { return 1 / std::sqrt(value); }
+  static uint32_t Divide(uint32_t a, uint32_t b) { return a / b; }
+  static bool AnyInWarp(bool value) { return value; }
   static float SumInWarp(float value) { return value; }
+  static void SumToWarp(float* sums, uint32_t thread, float value) {
+    sums[thread / 32] = thread % 32 == 0 ? value : sums[thread / 32] + value;
+  }
+  static float SumOfFew(const float* sums, uint32_t count) {
+    return std::accumulate(sums, sums + count, 0.0F);
+  }
   static void AddShared(uint32_t* word, uint32_t value) { *word += value; }
+
+  template <auto kFunction, typename... Arguments>
+  static auto CallAside(const CallArguments& call, Arguments... arguments) {
+    return kFunction(call, arguments...);
+  }
 
   static void AwaitPredecessor() {}
   static void AdmitSuccessor() {}

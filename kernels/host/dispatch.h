@@ -1,30 +1,38 @@
 // Runs one block of any kernel on the calling thread.
 #pragma once
 
-#include "kernels/collectives/all.h"
+#include <array>
+
+#include "kernels/catalog.h"
 #include "kernels/launch.h"
 
 namespace symm::kernels {
+namespace internal {
 
-template <typename Block>
-void RunBlock(const Launch& launch, uint32_t index) {
-  const Block block(index, launch.blocks);
-  switch (launch.kernel) {
-// NOLINTBEGIN(bugprone-macro-parentheses): these arguments name templates and types.
-#define SYMM_PLAIN(routine, function, Arguments) \
-  case FindKernel(Routine::k##routine):          \
-    return function(block, std::get<Arguments>(launch.arguments));
-#define SYMM_REDUCING(routine, function, Arguments, type, ranks)        \
-  case FindKernel(Routine::k##routine, abi::DataType::k##type, ranks):  \
-    return function<OperatorFor<Block, abi::DataType::k##type>, ranks>( \
-        block, std::get<Arguments>(launch.arguments));
-    SYMM_KERNELS(SYMM_PLAIN, SYMM_REDUCING)
-// NOLINTEND(bugprone-macro-parentheses)
-#undef SYMM_REDUCING
-#undef SYMM_PLAIN
-    default:
-      return;
+template <typename... Kernels>
+constexpr auto WhichAreChosen(KernelList<Kernels...> /*list*/) {
+  return std::array{Chosen<Kernels>...};
+}
+
+template <typename Block, typename Kernel>
+__attribute__((noinline)) bool RunIfItServes(const Launch& launch, uint32_t index) {
+  static constexpr auto kChosen = WhichAreChosen(Catalog());
+  const auto* arguments = std::get_if<typename Kernel::Arguments>(&launch.arguments);
+  if constexpr (Chosen<Kernel>) {
+    if (!kChosen[launch.kernel] || arguments == nullptr || !Kernel::Takes(*arguments)) return false;
+  } else if (launch.kernel != kIndexOf<Kernel>) {
+    return false;
   }
+  Kernel::Run(BlockOf<Block>(arguments->turn, index, launch.blocks), *arguments);
+  return true;
+}
+
+}  // namespace internal
+
+// By the launch's kernel, or the first of `Kernels` that does its job. There must be one.
+template <typename Block, typename... Kernels>
+void RunBlock(KernelList<Kernels...> /*list*/, const Launch& launch, uint32_t index) {
+  if (!(internal::RunIfItServes<Block, Kernels>(launch, index) || ...)) __builtin_trap();
 }
 
 }  // namespace symm::kernels

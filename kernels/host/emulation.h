@@ -9,7 +9,7 @@
 
 namespace symm::kernels {
 
-// The launch of kKernels[kernel] with the parameter at `arguments`, as cuLaunchKernelEx gets it.
+// The launch of that kernel with the parameter at `arguments`, as cuLaunchKernelEx gets it.
 Launch LaunchOf(size_t kernel, uint32_t blocks, const void* arguments);
 
 }  // namespace symm::kernels

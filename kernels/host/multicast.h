@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "kernels/collectives/block.h"
+#include "kernels/block/block.h"
 #include "proto/abi/fingerprint.h"
 
 namespace symm::kernels {

@@ -1,5 +1,5 @@
-// What every rank must agree on in one collective call, and how it is packed into its header: the
-// fields themselves rather than a hash, so that an error can show both sides.
+// What every rank must agree on in one collective call, and how that is packed. Ranks compare a
+// hash of it, and send the fields themselves only so that an error can show both sides.
 #pragma once
 
 #include <cstdint>
@@ -124,16 +124,14 @@ struct Call {
   Place output = {};
   // Of a double: a scaled sum's scale, a dispatch's experts, or else the length of a row, if any.
   uint64_t scale_bits = 0;
+  // On ordinary memory: what runs instead of `algorithm` if every rank has shared its own.
+  Algorithm if_shared = Algorithm::kAuto;
 
   bool operator==(const Call&) const = default;
 };
 
-// An uneven operation sends each peer a header of its own, by changing the low bits of these words:
-// the count for that peer, that part's offset in the input window, and the sender's longest part.
+// Its low bits have the count. An uneven operation leaves them zero.
 inline constexpr int kCountWord = 0;
-inline constexpr int kInputOffsetWord = 1;
-inline constexpr int kOutputOffsetWord = 2;
-
 inline constexpr int kOperationWord = 2;
 
 namespace internal {
@@ -144,13 +142,15 @@ constexpr void ForEachField(CallRef& call, Visit visit) {
   visit(call.count, 0, kCountWord, 0, 44);
   visit(call.root, 0, 0, 44, 7);
   visit(call.in_place, 0, 0, 51, 1);
-  visit(call.algorithm, 0, 0, 52, 4);
-  visit(call.input.offset, 0, kInputOffsetWord, 0, 44);
+  visit(call.algorithm, 0, 0, 52, 3);
+  visit(call.if_shared, 2, 0, 55, 1);
+  visit(call.input.offset, 0, 1, 0, 44);
   visit(call.blocks, 0, 1, 44, 8);
   visit(call.reduction, 0, 1, 52, 4);
-  visit(call.output.offset, 0, kOutputOffsetWord, 0, 44);
+  visit(call.output.offset, 0, 2, 0, 44);
   visit(call.operation, 0, kOperationWord, 44, 6);
-  visit(call.type, 0, 2, 50, 6);
+  visit(call.type, 0, 2, 50, 4);
+  visit(call.if_shared, 0, 2, 54, 2);
   visit(call.input.window, 0, 3, 0, 24);
   visit(call.output.window, 0, 3, 24, 24);
   visit(call.scale_bits, 56, 3, 48, 8);
@@ -176,6 +176,18 @@ constexpr Call Unpack(const Fingerprint& packed) {
         field = static_cast<Field>(static_cast<uint64_t>(field) | (value << first));
       });
   return call;
+}
+
+// As many bits as a word of the fingerprint has. Each step is that of SplitMix64.
+constexpr uint64_t HashOf(const Fingerprint& packed) {
+  uint64_t hash = 0;
+  for (const uint64_t word : packed.words) {
+    hash += word + 0x9e37'79b9'7f4a'7c15;
+    hash = (hash ^ hash >> 30) * 0xbf58'476d'1ce4'e5b9;
+    hash = (hash ^ hash >> 27) * 0x94d0'49bb'1331'11eb;
+    hash ^= hash >> 31;
+  }
+  return hash >> (64 - Fingerprint::kBitsPerWord);
 }
 
 constexpr Operation OperationIn(uint64_t operation_word) {

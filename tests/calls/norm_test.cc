@@ -25,8 +25,7 @@ struct NormCase {
   int skewed_rank = -1;  // Its arrays but the input are misaligned.
 };
 
-// False if the algorithm does not take it.
-bool CheckNorm(const Team& team, const NormCase& form) {
+void CheckNorm(const Team& team, const NormCase& form) {
   const int ranks = static_cast<int>(team.groups.size());
   const size_t count = form.rows * form.columns;
   std::vector<std::vector<Array>> arrays;
@@ -59,7 +58,6 @@ bool CheckNorm(const Team& team, const NormCase& form) {
                         .epsilon = 0.25},
                        team.streams[rank].get(), form.options);
     });
-    if (rank == 0 && said.find("use auto or two_shot") != std::string::npos) return false;
     EXPECT_EQ(said, "SYMM_OK");
   }
   for (int rank = 0; rank < ranks; ++rank) EXPECT_EQ(Verdict(team, rank), "SYMM_OK");
@@ -84,11 +82,9 @@ bool CheckNorm(const Team& team, const NormCase& form) {
     }
     EXPECT_EQ(wrong, 0);
   }
-  return true;
 }
 
 TEST_P(Norm, IsRightByEveryAlgorithm) {
-  std::map<Algorithm, int> runs;
   for (const int ranks : {1, 2, 3, 4, 8}) {
     const Team team(client_, Options(ranks), kNormRoom);
     std::mt19937_64 random(ranks);
@@ -105,19 +101,17 @@ TEST_P(Norm, IsRightByEveryAlgorithm) {
           (1 + random() % ((round % 10 == 0 ? 40 : 9000 >> random() % 8) / form.rows / unit + 1));
       if (round % 10 == 0) form.options.blocks = 1;
       SCOPED_TRACE(testing::Message() << ranks << " ranks, round " << round);
-      runs[form.options.algorithm] += CheckNorm(team, form) ? 1 : 0;
+      CheckNorm(team, form);
       ASSERT_FALSE(HasFailure());
     }
   }
-  for (const auto& [algorithm, count] : runs) EXPECT_GT(count, 0) << ToC(algorithm);
 }
 
 TEST_P(Norm, TakesRowsLongerThanItsScratch) {
   const Team team(client_, Options(2), kNormRoom);
   for (const bool in_window : {false, true}) {
     for (const bool in_place : {false, true})
-      EXPECT_TRUE(
-          CheckNorm(team, {3, 70'004, DataType::kFloat32, {.blocks = 2}, in_window, in_place}));
+      CheckNorm(team, {3, 140'004, DataType::kFloat32, {.blocks = 2}, in_window, in_place});
   }
 }
 
@@ -131,6 +125,7 @@ TEST_P(Norm, TheKernelsForOneGroupSizeAreRightBesideTheGeneralOnes) {
       {1, 7176, kType, {kPushTwoShot, 4}}, {2, 7176, kType, {kPushTwoShot, 4}},
       {3, 7176, kType, {kPushTwoShot, 4}}, {5, 2056, kType, {kAuto, 2}},
       {19, 8192, kType, {kAuto, 1}},       {7, 5128, kType, {kTwoShot, 3}},
+ {1, 8192, kType, {kOneShot, 4}}, {37, 1032, kType, {kOneShot, 2}}, {37, 1032, kType, {kPush, 2}}, {70, 264, kType, {kTwoShot, 1}},
   };
   for (const int ranks : {2, 4, 8}) {
     const Team team(client_, Options(ranks), kNormRoom);
@@ -140,22 +135,21 @@ TEST_P(Norm, TheKernelsForOneGroupSizeAreRightBesideTheGeneralOnes) {
         form.in_place = skewed < 0 && ranks == 4;
         SCOPED_TRACE(testing::Message()
                      << ranks << " ranks, " << form.rows << " x " << form.columns);
-        ASSERT_TRUE(CheckNorm(team, form));
+        CheckNorm(team, form);
         ASSERT_FALSE(HasFailure());
       }
     }
   }
 }
 
-// Past 16 ranks the peers' scratch is looked up in memory, and past 32 a block has too few tiles.
+// Past 8 ranks the peers' scratch is looked up in memory, and past 32 a warp greets in two turns.
 TEST_P(Norm, IsRightInLargeGroups) {
   if (on_gpu()) GTEST_SKIP() << "groups this large are tested on the host";
-  for (const int ranks : {9, 17, 33}) {
+  for (const int ranks : {9, 33}) {
     const Team team(client_, Options(ranks), 1 << 20);
     for (const Algorithm algorithm :
          {Algorithm::kPush, Algorithm::kPushTwoShot, Algorithm::kTwoShot}) {
-      EXPECT_EQ(CheckNorm(team, {1, 4104, DataType::kBfloat16, {algorithm, 2}}),
-                algorithm != Algorithm::kPushTwoShot || ranks <= 32);
+      CheckNorm(team, {1, 4104, DataType::kBfloat16, {algorithm, 2}});
     }
   }
 }
@@ -163,8 +157,8 @@ TEST_P(Norm, IsRightInLargeGroups) {
 TEST_P(Norm, TakesRowsOfMoreSegmentsThanAClusterHas) {
   if (!on_gpu()) GTEST_SKIP() << "the host has too few blocks, and no clusters";
   const Team team(client_, Options(4), kNormRoom);
-  EXPECT_TRUE(CheckNorm(team, {2, 40'000, DataType::kBfloat16, {Algorithm::kPush, 20}}));
-  EXPECT_TRUE(CheckNorm(team, {2, 40'001, DataType::kFloat32, {Algorithm::kPushTwoShot, 20}}));
+  CheckNorm(team, {2, 80'000, DataType::kBfloat16, {Algorithm::kPush, 20}});
+  CheckNorm(team, {2, 40'001, DataType::kFloat32, {Algorithm::kPushTwoShot, 20}});
 }
 
 // The same arrays on one rank, whose squares do not sum exactly.

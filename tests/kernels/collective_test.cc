@@ -1,4 +1,3 @@
-#include "kernels/collectives/inbox.h"
 #include "tests/kernels/rig.h"
 #include "tests/support/backends.h"
 #include "tests/support/matchers.h"
@@ -109,7 +108,7 @@ TEST(CollectiveKernelsOnHost, ServeTheLargestGroup) {
 
 TEST(CollectiveKernelsOnHost, GoThroughAnEmulatedSwitch) {
   for (const int ranks : {2, 3, 8}) {
-    const Rig rig(kHost, ranks, 512 << 10, 2, /*multicast=*/true);
+    const Rig rig(kHost, ranks, 512 << 10, 2, Rig::With::kMulticast);
     for (const Case& call : EveryForm({.count = 100'003, .any_root = 1}, /*multimem=*/true)) {
       if (!kernels::IsMultimem(static_cast<abi::Algorithm>(call.algorithm))) continue;
       EXPECT_EQ(rig.Run(call), "");
@@ -130,39 +129,77 @@ TEST_P(CollectiveKernels, AdvanceTheSequenceOnceACallWhateverTheGrid) {
       ASSERT_EQ(rig.Run({.count = count, .algorithm = kNamed[++calls % 4], .blocks = blocks}), "");
     }
   }
-  const std::vector<uint64_t> expected(rig.max_blocks(), calls);
-  EXPECT_THAT(
-      rig.Read(rig.scratch(1) + offsetof(kernels::Control, sequence), expected.size() * 8),
-      ::testing::ElementsAreArray(std::as_bytes(std::span(expected)).data(), expected.size() * 8));
+  uint64_t progress = 0;
+  std::memcpy(&progress, rig.Read(rig.scratch(1) + offsetof(kernels::Control, progress), 8).data(), 8);
+  EXPECT_EQ(progress, calls * kernels::kMaxBlocks);
 }
 
 TEST_P(CollectiveKernels, StayCorrectAsCountersWrap) {
-  for (const int power : {30, 31, 32, 63}) {
+  for (const int power : {8, 25, 32, 63}) {
     const Rig rig(device(), 3, 32 << 10);
     const uint64_t start = (uint64_t{1} << power) - 5;
-    rig.SetCounters(start, {start, start});
+    rig.SetCounters(start);
     for (int i = 0; i < 40; ++i) {
       ASSERT_EQ(rig.Run(Case::Random((power * 100) + i, 32 << 10, 3)), "") << "2^" << power;
     }
   }
 }
 
-TEST_P(CollectiveKernels, ClearTheInboxBeforeAFlagCanRecur) {
-  const Rig rig(device(), 2, 4096);
-  const auto push = [&](uint64_t seed, size_t count) {
-    return rig.Run({.seed = seed, .count = count, .algorithm = Algorithm::kPush, .blocks = 1});
-  };
-  // Long messages leave lines behind that short ones, 2^30 rounds later, do not overwrite.
-  ASSERT_EQ(push(1, 1024), "");
-  ASSERT_EQ(push(2, 1024), "");
-  rig.SetCounters(2, {0, kernels::kRoundsBetweenClears - 1});
-  ASSERT_EQ(push(3, 1), "");
+// Each rank's memory is shared or not at random, and misaligned memory is never offered.
+TEST_P(CollectiveKernels, MatchTheReferenceWhateverMemoryIsShared) {
+  const size_t max_bytes = on_gpu() ? 4 << 20 : 256 << 10;
+  for (const int ranks : {2, 3, 4, 8}) {
+    const Rig rig(device(), ranks, max_bytes, on_gpu() ? 0 : 3, Rig::With::kSharing);
+    for (int i = 0; i < 150; ++i) {
+      Case call = Case::Random((ranks * 7000) + i, max_bytes, rig.max_blocks());
+      call.on_windows = false;
+      if (call.algorithm == Algorithm::kCopyEngine) continue;
+      rig.SetShared(i % ranks, i % 5 != 0);
+      ASSERT_EQ(rig.Run(call), "");
+      rig.SetShared(i % ranks, true);
+    }
+  }
+}
 
-  // The first message's flag comes round again, and must find nothing.
-  rig.SetCounters(3, {2, 2 * kernels::kRoundsBetweenClears});
-  const Bytes inbox = rig.Read(rig.scratch(0) + kernels::ScratchLayout::kInboxOffset, 32 << 10);
-  EXPECT_THAT(inbox, ::testing::Each(std::byte{0}));
-  EXPECT_EQ(push(4, 1024), "");
+TEST_P(CollectiveKernels, ARankMayRunItsBlocksInTurns) {
+  const Rig rig(device(), 2, 512 << 10, 10);
+  for (const Case& call : EveryForm({.count = 100'003, .blocks = 10, .overlapping_rank = 1})) {
+    if (call.algorithm == Algorithm::kCopyEngine) continue;
+    EXPECT_EQ(rig.Steps(1, call).size(), 2U);
+    EXPECT_EQ(rig.Run(call), "");
+  }
+}
+
+// A packet borrows bits of the data, and gives them back in either phase.
+TEST_P(CollectiveKernels, PushesKeepEveryBit) {
+  const Rig rig(device(), 2, 64 << 10, 1);
+  for (uint64_t round = 0; round < 8; ++round) {
+    const Case call{.type = DataType::kUint64, .count = 132, .algorithm = Algorithm::kPush, .op = Op::kBroadcast};
+    std::vector<uint64_t> words = {0, 0, ~uint64_t{0}, ~uint64_t{0}};
+    for (int bit = 0; bit < 64; ++bit) {
+      words.push_back((round < 4 ? 0 : ~uint64_t{0}) ^ (uint64_t{1} << bit));
+      words.push_back(uint64_t{1} << (63 - bit));
+    }
+    rig.Write(reinterpret_cast<uint64_t>(rig.Request(0, call).input.address), std::as_bytes(std::span(words)));
+    for (const int rank : {0, 1}) rig.Launch(rank, rig.Plan(rank, call));
+    rig.Synchronize();
+    EXPECT_THAT(rig.Read(reinterpret_cast<uint64_t>(rig.Request(1, call).output.address), call.bytes()),
+                ::testing::ElementsAreArray(std::as_bytes(std::span(words))));
+  }
+}
+
+TEST_P(CollectiveKernels, AveragesAndScaledSumsHaveTheReferencesBitsAtAnySize) {
+  for (const int ranks : {2, 3, 4, 6, 8, 9}) {
+    const Rig rig(device(), ranks, 64 << 10);
+    uint64_t seed = 0;
+    for (const DataType type : {DataType::kFloat32, DataType::kFloat16, DataType::kBfloat16}) {
+      for (const Reduction reduction : {Reduction::kAverage, Reduction::kScaledSum}) {
+        const Case call{.seed = ++seed, .type = type, .count = 8195, .algorithm = kNamed[(seed + ranks) % 4],
+                        .reduction = reduction, .scale = 0.3};
+        EXPECT_EQ(rig.Run(call.Allowed()), "");
+      }
+    }
+  }
 }
 
 }  // namespace

@@ -10,7 +10,7 @@ namespace {
 
 using abi::Cause;
 
-// One case for each kernel that has a header.
+// One case for each protocol.
 std::vector<Case> EveryRoutine() {
   std::vector<Case> cases;
   for (const Op op : {Op::kAllReduce, Op::kReduceScatter, Op::kBroadcast, Op::kAllToAllV}) {

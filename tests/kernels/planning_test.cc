@@ -2,7 +2,7 @@
 #include <cmath>
 #include <random>
 
-#include "kernels/collectives/float8.h"
+#include "kernels/arithmetic/float8.h"
 #include "kernels/host/float16.h"
 #include "kernels/planner.h"
 #include "tests/support/matchers.h"
@@ -21,8 +21,8 @@ TEST(Scratch, IsAtMost64MiBAndHasUsableSlotsForAnyGroup) {
     for (uint32_t blocks = 1; blocks <= kernels::kMaxBlocks; ++blocks) {
       const auto layout = kernels::ScratchLayout::For(ranks, blocks);
       ASSERT_LE(layout.bytes, (64U - 2) << 20) << "the driver rounds up by as much as 2 MiB";
-      ASSERT_GE(layout.inbox_slot_bytes, 512U);
-      ASSERT_GE(layout.staging_slot_bytes, 512U);
+      ASSERT_GE(layout.channels, 1U);
+      ASSERT_GE(layout.staging_bytes, ranks * 512U);
       ASSERT_GE(layout.mailbox_slot_bytes, 512U);
     }
   }
@@ -47,7 +47,9 @@ TEST(Tuning, EveryTableIsThriftyFromOneMebibyteAndPushesWhatIsTiny) {
         const abi::Algorithm large =
             ChooseAlgorithm(shape, {abi::Operation::kAllReduce, 1 << 20, on_windows});
         EXPECT_TRUE(large == abi::Algorithm::kTwoShot ||
-                    (ranks == 2 && large == abi::Algorithm::kOneShot));
+                    (ranks == 2 && large == abi::Algorithm::kOneShot) ||
+                    (topology == Topology::kSharedGpu && large == abi::Algorithm::kPushTwoShot));
+        if (topology == Topology::kSharedGpu && on_windows) continue;  // There is no link to cross.
         EXPECT_EQ(ChooseAlgorithm(shape, {abi::Operation::kAllReduce, 64, on_windows}),
                   abi::Algorithm::kPush);
       }
@@ -55,12 +57,30 @@ TEST(Tuning, EveryTableIsThriftyFromOneMebibyteAndPushesWhatIsTiny) {
   }
 }
 
+void ExpectChunksToFit(const kernels::Launch& launch, const GroupShape& shape) {
+  using enum abi::Algorithm;
+  const auto& args = *static_cast<const kernels::CallArguments*>(launch.parameter());
+  const uint64_t inbox = args.layout.channels * kernels::kTileBytes;
+  ASSERT_EQ(abi::Unpack(args.fingerprint).blocks, launch.blocks);
+  ASSERT_LE(launch.blocks, shape.max_blocks);
+  ASSERT_EQ(launch.threads % 32, 0U);
+  for (const abi::Algorithm algorithm : {args.direct, args.indirect}) {
+    if (algorithm != kPush && algorithm != kPushTwoShot) continue;
+    ASSERT_LE(args.chunk_bytes, inbox * (algorithm == kPush ? 1 : shape.size));
+  }
+  ASSERT_LE(args.indirect == kOneShot ? args.chunk_bytes : 0, args.layout.staging_bytes);
+  if (args.indirect != kTwoShot) return;
+  ASSERT_GE(args.slot_bytes * shape.size, args.chunk_bytes);
+  ASSERT_LE(args.slot_bytes * shape.size, args.layout.staging_bytes);
+}
+
 TEST(Planner, GivesEveryBlockWorkAndNeverOverfillsASlot) {
   std::mt19937_64 random(1);
   const std::vector<uint64_t> table(abi::kMaxRanks, 4096);
   for (int i = 0; i < 20'000; ++i) {
     const int ranks = 1 + static_cast<int>(random() % abi::kMaxRanks);
-    const GroupShape shape = ShapeFor(kTopologies[random() % 3], ranks, 132, 1 + (i % 8), 0);
+    GroupShape shape = ShapeFor(kTopologies[random() % 3], ranks, 132, 1 + (i % 8), 0);
+    shape.shares_memory = random() % 2 == 0;
     const std::span peers(table.data(), ranks);
     const kernels::Operand operand{.peers = i % 2 == 0 ? peers : peers.first(0),
                                    .place = {i % 2 == 0 ? 1U : 0U}};
@@ -74,56 +94,49 @@ TEST(Planner, GivesEveryBlockWorkAndNeverOverfillsASlot) {
                 .blocks = static_cast<uint32_t>(random() % (shape.max_blocks + 1)),
             });
     const auto& args = *static_cast<const kernels::CallArguments*>(launch.parameter());
-    const abi::Call call = abi::Unpack(args.fingerprint);
-    const kernels::Routine routine = kernels::kKernels[launch.kernel].routine;
-    const bool two_shot = call.algorithm == abi::Algorithm::kTwoShot ||
-                          call.algorithm == abi::Algorithm::kPushTwoShot;
-    ASSERT_EQ(call.count * 4, args.bytes);
-    ASSERT_EQ(call.blocks, launch.blocks);
-    ASSERT_LE(launch.blocks, shape.max_blocks);
-    ASSERT_EQ(args.slice_bytes % 16, 0U);
-    ASSERT_LT((launch.blocks - 1) * args.slice_bytes * (two_shot ? ranks : 1), args.bytes);
-    if (routine == kernels::Routine::kPush || routine == kernels::Routine::kPushTwoShot) {
-      ASSERT_LE(2 * args.slice_bytes, args.layout.inbox_slot_bytes);
-    } else if (routine != kernels::Routine::kTwoShot) {
-      ASSERT_LE(args.slice_bytes, args.layout.staging_slot_bytes);
-    }
+    ASSERT_NO_FATAL_FAILURE(ExpectChunksToFit(launch, shape));
+    ASSERT_EQ(abi::Unpack(args.fingerprint).count * 4, args.bytes);
+    ASSERT_EQ(args.chunk_bytes % 16, 0U);
+    ASSERT_LT(uint64_t{launch.blocks - 1} * args.chunk_bytes, args.bytes);
   }
 }
 
-TEST(Planner, CutsTheNormsRowsToFitThreadsAndSlotsByWhatTheHeaderShows) {
+TEST(Planner, CutsTheNormsRowsToFitThreadsAndSlotsByWhatTheFingerprintShows) {
   std::mt19937_64 random(1);
   const std::vector<uint64_t> table(abi::kMaxRanks, 4096);
-  int fitted = 0;
+  int held = 0;
   for (int i = 0; i < 20'000; ++i) {
     const int ranks = 1 + static_cast<int>(random() % (i % 2 == 0 ? 8 : abi::kMaxRanks));
-    const GroupShape shape = ShapeFor(kTopologies[random() % 3], ranks, 132, 1, 0);
+    GroupShape shape = ShapeFor(kTopologies[random() % 3], ranks, 132, 1, 0);
+    shape.shares_memory = random() % 2 == 0;
     const kernels::Planner planner({.shape = shape, .scratch = std::span(table.data(), ranks)});
-    const bool two_shot = random() % 2 == 0;
     kernels::NormRequest request{};
-    request.rows = 1 + random() % 4;
-    request.columns = 1 + static_cast<uint32_t>(random() >> (47 + random() % 12));
+    request.rows = 1 + static_cast<uint32_t>(random() >> (52 + random() % 12));
+    request.columns = (1 + static_cast<uint32_t>(random() >> (49 + random() % 12))) * (i % 3 == 0 ? 1 : 8);
     request.type = request.normed_type = abi::DataType::kBfloat16;
-    request.algorithm = two_shot ? abi::Algorithm::kPushTwoShot : abi::Algorithm::kPush;
+    request.algorithm = static_cast<abi::Algorithm>(random() % 5);
     request.blocks = 1 + static_cast<uint32_t>(random() % shape.max_blocks);
-    if (!planner.Fits(request, request.algorithm)) continue;
-    ++fitted;
     const kernels::Launch launch = planner.Norm(request);
     const auto& args = std::get<kernels::NormArguments>(launch.arguments);
-    const uint32_t tiles = args.threads / 32 * args.held;
+    ASSERT_NO_FATAL_FAILURE(ExpectChunksToFit(launch, shape));
     ASSERT_LE(launch.blocks, request.blocks);
-    ASSERT_THAT(args.threads,
-                ::testing::AllOf(::testing::Ge(64U), ::testing::Le(kernels::kNormThreads)));
-    ASSERT_LE(args.held, two_shot ? 4U : 2U);
-    ASSERT_EQ(args.slice_bytes, tiles * uint64_t{512});
-    ASSERT_EQ(args.segments, kernels::DivideUp(args.row_bytes, args.slice_bytes));
-    ASSERT_GE(tiles, two_shot ? ranks : 1);
-    ASSERT_LE(kernels::DivideUp(tiles, two_shot ? ranks : 1) * 1024, args.layout.inbox_slot_bytes);
+    if (args.segments == 1 && !args.spread) {
+      ASSERT_EQ(args.chunk_bytes % args.row_bytes, 0U);
+      ASSERT_LT(uint64_t{launch.blocks - 1} * args.chunk_bytes, args.bytes);
+    } else {
+      ASSERT_EQ(args.segments, kernels::DivideUp(args.row_bytes, args.chunk_bytes));
+      ASSERT_EQ(launch.blocks, args.spread ? args.rows * args.segments : std::min(args.rows, request.blocks));
+    }
+    if (args.row_threads != 0) {
+      ++held;
+      ASSERT_THAT(args.held_rows * args.row_threads,
+                  ::testing::AllOf(::testing::Ge(32U), ::testing::Le(launch.threads)));
+    }
     request.blocks = launch.blocks;
-    ASSERT_EQ(std::get<kernels::NormArguments>(planner.Norm(request).arguments).slice_bytes,
-              args.slice_bytes);
+    ASSERT_EQ(std::get<kernels::NormArguments>(planner.Norm(request).arguments).chunk_bytes,
+              args.chunk_bytes);
   }
-  EXPECT_GT(fitted, 5000);
+  EXPECT_GT(held, 5000);
 }
 
 TEST(Fingerprint, KeepsEveryFieldAtItsLimit) {
@@ -137,7 +150,8 @@ TEST(Fingerprint, KeepsEveryFieldAtItsLimit) {
                        true,
                        {0xff'ffff, abi::kMaxBytes},
                        {0xab'cdef, abi::kMaxBytes - 2},
-                       0xfedc'ba98'7654'3210};
+                       0xfedc'ba98'7654'3210,
+ abi::Algorithm::kCopyEngine};
   EXPECT_EQ(abi::Unpack(abi::Pack(call)), call);
   for (const uint64_t word : abi::Pack(call).words) EXPECT_EQ(word >> 56, 0U);
 }

@@ -24,28 +24,34 @@ int Resolve(const void* address, std::byte** bound) {
 
 }  // namespace
 
-Rig::Rig(int device, int ranks, size_t max_bytes, uint32_t max_blocks, bool multicast)
+Rig::Rig(int device, int ranks, size_t max_bytes, uint32_t max_blocks, With with)
     : device_(*Must(client::Device::Open(device))),
       // Host rigs follow the GPU's table too, which is how CI sees its choices.
       shape_(kernels::ShapeFor(Topology::kSharedGpu, ranks,
                                device_.is_host() ? 1000 : device_.processors, ranks, max_blocks)),
-      multicast_(multicast) {
-  if (multicast) {
+      multicast_(with == With::kMulticast) {
+  shape_.shares_memory = with == With::kSharing;
+  if (multicast_) {
     switched = this;
     kernels::multicast_resolver = Resolve;
   }
   const kernels::ScratchLayout layout = kernels::Planner::LayoutFor(shape_);
   const uint64_t room = (Case::Room(max_bytes) + 511) / 512 * 512;
   stride_ = layout.bytes + (2 * room);
-  memory_ = Must(device_.memory->Create((stride_ + sizeof(uint64_t)) * ranks));
+  memory_ = Must(device_.memory->Create((stride_ + 3 * sizeof(uint64_t)) * ranks));
+  segment_.start = memory_->address();
   for (int rank = 0; rank < ranks; ++rank) {
     scratch_.push_back(memory_->address() + (stride_ * rank));
     inputs_.push_back(scratch_.back() + layout.bytes);
     outputs_.push_back(inputs_.back() + room);
     if (!device_.is_host()) Must(device_.memory->Zero(scratch_.back(), layout.staging_offset));
   }
-  const uint64_t table = memory_->address() + (stride_ * ranks);
-  Must(device_.memory->Write(table, std::as_bytes(std::span(scratch_))));
+  tables_ = memory_->address() + (stride_ * ranks);
+  uint64_t at = tables_;
+  for (const std::vector<uint64_t>* table : {&scratch_, &inputs_, &outputs_}) {
+    Must(device_.memory->Write(at, std::as_bytes(std::span(*table))));
+    at += ranks * sizeof(uint64_t);
+  }
   for (int rank = 0; rank < ranks; ++rank) {
     const UniqueFd fd = Must(CreateSealedMemory("status", abi::kStatusPageBytes));
     const auto mapping =
@@ -55,12 +61,19 @@ Rig::Rig(int device, int ranks, size_t max_bytes, uint32_t max_blocks, bool mult
                       kernels::Planner({.shape = shape_,
                                         .rank = rank,
                                         .scratch = scratch_,
-                                        .scratch_on_device = table,
+                                        .scratch_on_device = tables_,
                                         .scratch_multicast = Multicast(scratch_[0]),
                                         .status = queue->status()})});
     abi::StoreWord(page(rank).timeout_ns, 30'000'000'000);
     abi::StoreWord(page(rank).release, 1);
   }
+  for (int rank = 0; shape_.shares_memory && rank < ranks; ++rank) SetShared(rank, true);
+}
+
+void Rig::SetShared(int rank, bool shared) const {
+  const kernels::ExportEntry entry{shared ? WholeSegment::kId : 0, shared ? segment_.start : 0};
+  const std::vector row(size(), entry);
+  Must(device_.memory->Write(planner(rank).ExportRow(WholeSegment::kSlot), std::as_bytes(std::span(row))));
 }
 
 Rig::~Rig() {
@@ -86,7 +99,8 @@ kernels::Request Rig::Request(int rank, const Case& call) const {
   const auto operand = [&](bool is_input, size_t offset, bool in_window) {
     const std::vector<uint64_t>& table = is_input ? inputs_ : outputs_;
     kernels::Operand made{.address = reinterpret_cast<std::byte*>(table[rank] + offset)};
-    if (in_window) made = {made.address, table, {is_input ? 1U : 2U, offset}, Multicast(table[0])};
+    if (in_window) made = {made.address, table, {is_input ? 1U : 2U, offset}, Multicast(table[0]),
+ tables_ + (is_input ? 1 : 2) * table.size() * sizeof(uint64_t)};
     return made;
   };
   const auto parts = [&](const Cut& cut, std::vector<kernels::Part>& kept) {
@@ -110,12 +124,14 @@ kernels::Request Rig::Request(int rank, const Case& call) const {
       .algorithm = static_cast<abi::Algorithm>(call.algorithm),
       .blocks = call.blocks,
       .sends = parts(call.Sends(rank, size()), ranks_[rank].sends),
-      .receives = parts(call.Receives(rank, size()), ranks_[rank].receives)};
+      .receives = parts(call.Receives(rank, size()), ranks_[rank].receives),
+      .exporter = shape_.shares_memory ? &segment_ : nullptr};
 }
 
 std::vector<kernels::Step> Rig::Steps(int rank, const Case& call) const {
   if (call.algorithm == Algorithm::kCopyEngine)
     return planner(rank).OnCopyEngines(Request(rank, call));
+  if (call.overlapping_rank == rank) return planner(rank).InTurns(Request(rank, call));
   return {Plan(rank, call)};
 }
 
@@ -164,14 +180,21 @@ std::string Rig::Run(const Case& call) const {
   return Verify(call);
 }
 
-void Rig::SetCounters(uint64_t sequence, kernels::BlockCounters counters) const {
-  const std::vector sequences(kernels::kMaxBlocks, sequence);
-  const std::vector all_counters(kernels::kMaxBlocks, counters);
+void Rig::SetCounters(uint64_t count) const {
+  using kernels::BlockState;
+  using kernels::Control;
+  const auto write = [&](uint64_t address, uint64_t value) { Write(address, std::as_bytes(std::span(&value, 1))); };
   for (const uint64_t base : scratch_) {
-    Must(device_.memory->Write(base + offsetof(kernels::Control, sequence),
-                               std::as_bytes(std::span(sequences))));
-    Must(device_.memory->Write(base + offsetof(kernels::Control, counters),
-                               std::as_bytes(std::span(all_counters))));
+    write(base + offsetof(Control, progress), count * kernels::kMaxBlocks);
+    for (uint32_t block = 0; block < max_blocks(); ++block) {
+      const uint64_t state = base + offsetof(Control, blocks) + block * sizeof(BlockState);
+      write(state + offsetof(BlockState, calls), count);
+      write(state + offsetof(BlockState, barriers), static_cast<uint32_t>(count));
+      for (int peer = 0; peer < size(); ++peer) {
+        write(state + offsetof(BlockState, ready) + peer * sizeof(uint64_t), count);
+        write(state + offsetof(BlockState, arrivals) + peer * sizeof(uint64_t), count << 32);
+      }
+    }
   }
 }
 

@@ -6,14 +6,19 @@
 
 #include "client/src/device/device.h"
 #include "kernels/planner.h"
+#include "kernels/protocol/scratch.h"
 #include "tests/support/cases.h"
+#include "tests/support/matchers.h"
 
 namespace symm::test {
 
 class Rig {
  public:
-  // Takes cases of up to `max_bytes`. One host rig at a time may have an emulated switch.
-  Rig(int device, int ranks, size_t max_bytes, uint32_t max_blocks = 3, bool multicast = false);
+  // One host rig at a time may have an emulated switch.
+  enum class With : uint8_t { kNothing, kMulticast, kSharing };
+
+  // Takes cases of up to `max_bytes`.
+  Rig(int device, int ranks, size_t max_bytes, uint32_t max_blocks = 3, With with = With::kNothing);
   Rig(const Rig&) = delete;
   Rig& operator=(const Rig&) = delete;
   ~Rig();
@@ -43,10 +48,27 @@ class Rig {
   std::string Verify(int rank, const Case& call) const;
   std::string Run(const Case& call) const;
 
-  void SetCounters(uint64_t sequence, kernels::BlockCounters counters) const;
+  // Whether that rank's peers have mapped its ordinary memory. At first they have.
+  void SetShared(int rank, bool shared) const;
+  // As if each block had made that many calls, and passed as many barriers.
+  void SetCounters(uint64_t count) const;
+  void Write(uint64_t address, std::span<const std::byte> bytes) const {
+    Must(device_.memory->Write(address, bytes));
+  }
   Bytes Read(uint64_t address, size_t bytes) const;
 
  private:
+  // The memory of all ranks is one segment.
+  struct WholeSegment final : kernels::Exporter {
+    kernels::Export Find(const std::byte* address, uint64_t /*bytes*/) override {
+      return {kSlot, kId, reinterpret_cast<uint64_t>(address) - start};
+    }
+
+    static constexpr uint32_t kSlot = 5;
+    static constexpr uint64_t kId = 77;
+    uint64_t start = 0;
+  };
+
   struct Rank {
     std::shared_ptr<SharedMapping> page;
     std::shared_ptr<client::Queue> queue;
@@ -62,6 +84,8 @@ class Rig {
   client::Device& device_;
   kernels::GroupShape shape_;
   bool multicast_;
+  mutable WholeSegment segment_;
+  uint64_t tables_ = 0;  // Of the scratches, the inputs and the outputs.
   uint64_t stride_ = 0;
   std::shared_ptr<client::Mapping> memory_;
   std::vector<uint64_t> scratch_;

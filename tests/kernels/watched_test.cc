@@ -22,7 +22,7 @@ struct Traffic {
   std::atomic<uint64_t> remote_polls{0};
   std::atomic<uint64_t> remote_loads{0};
   std::atomic<uint64_t> fences{0};
-  std::atomic<uint64_t> lines{0};
+  std::atomic<uint64_t> packets{0};
 };
 
 struct Watch {
@@ -96,24 +96,39 @@ class WatchedBlock : public HostBlock {
     CountPoll(line);
     return HostBlock::LoadLine(line);
   }
-  // A line counts in full, flags and all.
-  static void StoreLine(Line* line, Line value) {
-    if (IsRemote(line)) ++watch->traffic[this_rank].lines;
-    CountStore(line, sizeof(Line));
-    HostBlock::StoreLine(line, value);
+  static uint64_t Observe(const uint64_t* word) { return LoadAcquire(word); }
+  // A packet counts in full, with its mark, and a flag as no bytes.
+  static void StoreByte(uint8_t* mark, uint32_t value) {
+    if (IsRemote(mark)) ++watch->traffic[this_rank].packets;
+    CountStore(mark, sizeof(Line) + 1);
+    HostBlock::StoreByte(mark, value);
   }
-  static void StoreRelease(uint64_t* word, uint64_t value) {
-    ++watch->traffic[this_rank].fences;
+  static void Notify(uint64_t* word, uint64_t value) {
     CountStore(word, 0);
-    HostBlock::StoreRelease(word, value);
+    HostBlock::Notify(word, value);
   }
-  static void StoreReleased(uint64_t* word, uint64_t value) { StoreRelease(word, value); }
+  static void Add(uint64_t* word, uint64_t value) {
+    CountPoll(word);
+    HostBlock::Add(word, value);
+  }
+  static uint64_t IncrementInFirstLane(uint64_t* word) {
+    CountPoll(word);
+    return HostBlock::IncrementInFirstLane(word);
+  }
   static bool StoreReleaseUnless(uint64_t* word, uint64_t value, const uint64_t* veto) {
     ++watch->traffic[this_rank].fences;
     CountStore(word, 0);
     return HostBlock::StoreReleaseUnless(word, value, veto);
   }
 };
+
+// Enough for any Case.
+using kernels::AnyReduction, kernels::FloatSum, kernels::ThroughInbox, kernels::ThroughStaging;
+using Watchable = kernels::KernelList<
+    kernels::Barrier, kernels::Rejoin, kernels::Uneven, kernels::Multimem, kernels::LocalReduction<AnyReduction, 0>,
+    kernels::Movement<0, ThroughInbox>, kernels::Movement<0, ThroughStaging>,
+    kernels::Reduction<FloatSum, 0, ThroughInbox>, kernels::Reduction<FloatSum, 0, ThroughStaging>,
+    kernels::Reduction<AnyReduction, 0, ThroughInbox>, kernels::Reduction<AnyReduction, 0, ThroughStaging>>;
 
 // Runs `body` for each rank, on a thread of its own.
 void RunWatched(Watch& state, const std::function<void(int rank, kernels::HostGrid&)>& body) {
@@ -125,7 +140,7 @@ void RunWatched(Watch& state, const std::function<void(int rank, kernels::HostGr
       kernels::HostGrid grid(
           state.rig->max_blocks(), [](const kernels::Launch& launch, uint32_t index) {
             this_rank = static_cast<const kernels::CallArguments*>(launch.parameter())->rank;
-            kernels::RunBlock<WatchedBlock>(launch, index);
+            kernels::RunBlock<WatchedBlock>(Watchable(), launch, index);
           });
       body(rank, grid);
     });
@@ -139,13 +154,20 @@ void RunOnce(Watch& state, const Case& call) {
   EXPECT_EQ(state.rig->Verify(call), "");
 }
 
+// An all-reduce by the algorithm that ranks with a GPU each would take.
+Case OverLinks(int ranks, size_t bytes, bool on_windows) {
+  const abi::Algorithm algorithm = ChooseAlgorithm(ShapeFor(kernels::Topology::kGpuPerRank, ranks, 132, 1, 0),
+                                                   {abi::Operation::kAllReduce, bytes, on_windows});
+  return {.count = bytes / 4, .algorithm = static_cast<Algorithm>(algorithm), .on_windows = on_windows};
+}
+
 TEST(Traffic, FromOneMebibyteEachLinkCarriesTheLeastPossible) {
   constexpr size_t kBytes = 1 << 20;
   for (const int ranks : {2, 4, 8}) {
     for (const bool on_windows : {false, true}) {
       const Rig rig(kHost, ranks, kBytes, 2);
       Watch state{&rig, {}};
-      RunOnce(state, {.count = kBytes / 4, .on_windows = on_windows});
+      RunOnce(state, OverLinks(ranks, kBytes, on_windows));
       for (int rank = 0; rank < ranks; ++rank) {
         EXPECT_EQ(state.traffic[rank].in, 2 * (ranks - 1) * kBytes / ranks);
         EXPECT_EQ(state.traffic[rank].out, 2 * (ranks - 1) * kBytes / ranks);
@@ -160,7 +182,7 @@ TEST(Traffic, IsSharedEvenlyWhenTheMessageDoesNotDivide) {
   for (const bool on_windows : {false, true}) {
     const Rig rig(kHost, kRanks, kBytes);
     Watch state{&rig, {}};
-    RunOnce(state, {.count = kBytes / 4, .on_windows = on_windows});
+    RunOnce(state, OverLinks(kRanks, kBytes, on_windows));
     for (const Traffic& traffic : state.traffic) {
       EXPECT_LE(std::max(traffic.in.load(), traffic.out.load()),
                 (2 * (kRanks - 1) * kBytes / kRanks) + (16 * kRanks));
@@ -171,11 +193,44 @@ TEST(Traffic, IsSharedEvenlyWhenTheMessageDoesNotDivide) {
 TEST(Traffic, ASmallMessageTakesOneOneWayTrip) {
   const Rig rig(kHost, 8, 1024);
   Watch state{&rig, {}};
-  RunOnce(state, {.count = 256});
+  RunOnce(state, OverLinks(8, 1024, true));
   for (const Traffic& traffic : state.traffic) {
-    EXPECT_EQ(traffic.lines, 7 * 1024 / 8) << "each peer gets the input, and nothing after it";
+    EXPECT_EQ(traffic.packets, 7 * 1024 / 16) << "each peer gets the input, and nothing after it";
     EXPECT_EQ(traffic.remote_loads, 0U);
     EXPECT_EQ(traffic.fences, 0U);
+  }
+}
+
+TEST(Traffic, APushedTwoShotCarriesOneByteInSixteenMore) {
+  constexpr size_t kBytes = 256 << 10;
+  const Rig rig(kHost, 4, kBytes, 2);
+  Watch state{&rig, {}};
+  RunOnce(state, {.count = kBytes / 4, .algorithm = Algorithm::kPushTwoShot, .on_windows = false});
+  for (int rank = 0; rank < 4; ++rank) {
+    EXPECT_EQ(state.traffic[rank].out, kBytes / 4 * 6 / 16 * 17);
+    EXPECT_EQ(state.traffic[rank].fences, 0U);
+  }
+}
+
+TEST(Traffic, OnlyAFlagThatPublishesWritesIsFenced) {
+  const Rig rig(kHost, 4, 64 << 10, 1);
+  for (const auto& [op, algorithm, fences] :
+       {std::tuple{Op::kAllReduce, Algorithm::kOneShot, 0U}, {Op::kReduceScatter, Algorithm::kOneShot, 0U},
+        {Op::kAllReduce, Algorithm::kPushTwoShot, 0U}, {Op::kAllReduce, Algorithm::kTwoShot, 3U}}) {
+    Watch state{&rig, {}};
+    RunOnce(state, {.count = 16 << 10, .algorithm = algorithm, .op = op});
+    for (int rank = 0; rank < 4; ++rank) EXPECT_EQ(state.traffic[rank].fences, fences);
+  }
+}
+
+// Staging this much takes several barriers, where going directly takes one.
+TEST(Traffic, OrdinaryMemoryIsNotCopiedOnceEveryRankHasSharedIt) {
+  const Rig rig(kHost, 2, 4 << 20, 1, Rig::With::kSharing);
+  for (const bool shared : {true, false, true}) {
+    rig.SetShared(1, shared);
+    Watch state{&rig, {}};
+    RunOnce(state, {.count = 1 << 20, .algorithm = Algorithm::kTwoShot, .on_windows = false});
+    for (const int rank : {0, 1}) EXPECT_EQ(state.traffic[rank].fences == 1, shared);
   }
 }
 
@@ -202,7 +257,7 @@ TEST(Skew, ChangingCallsWithInjectedDelaysStayCorrectAndPollOnlyTheirOwnMemory) 
   constexpr size_t kBytes = 32 << 10;
   for (const int ranks : {2, 3, 4}) {
     const bool multicast = ranks == 3;
-    const Rig rig(kHost, ranks, kBytes, 3, multicast);
+    const Rig rig(kHost, ranks, kBytes, 3, multicast ? Rig::With::kMulticast : Rig::With::kSharing);
     Watch state{&rig, {}, 2000};
     RunWatched(state, [&](int rank, kernels::HostGrid& grid) {
       for (int i = 0; i < 500; ++i) {

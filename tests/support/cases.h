@@ -56,6 +56,7 @@ struct Case {
   int any_root = 0;
   size_t rows = 1;
   Only windows = Only::kBoth;  // Which operands are passed as windows, if `on_windows`.
+  int overlapping_rank = -1;   // It runs its blocks in turns.
 
   // With `multimem`, the windows have multicast addresses.
   static Case Random(uint64_t seed, size_t max_bytes, uint32_t max_blocks, bool multimem = false);

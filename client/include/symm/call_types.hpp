@@ -80,9 +80,11 @@ struct CallOptions {
   Algorithm algorithm = Algorithm::kAuto;
   uint32_t blocks = 0;
   double scale = 0;
+  bool overlaps = false;
 
   symm_call_options_t ToC() const {
-    return {sizeof(symm_call_options_t), static_cast<symm_algorithm_t>(algorithm), blocks, scale};
+    return {sizeof(symm_call_options_t), static_cast<symm_algorithm_t>(algorithm), blocks, scale,
+            overlaps ? uint64_t{SYMM_CALL_OVERLAPS} : 0};
   }
 };
 

@@ -74,11 +74,18 @@ enum {
 /* Such as "two_shot"; NULL past the last. */
 SYMM_API const char* symm_algorithm_name(symm_algorithm_t algorithm);
 
+enum {
+  /* The call runs beside other work of the caller's, so it takes few multiprocessors and longer.
+   * Ranks need not agree on this. The fused calls ignore it. */
+  SYMM_CALL_OVERLAPS = 1
+};
+
 typedef struct symm_call_options {
   size_t struct_size;
   symm_algorithm_t algorithm;
   uint32_t blocks; /* To spread the message over, up to the group's max_blocks. */
   double scale;    /* For SYMM_SCALED_SUM only. A whole number, for integer types. */
+  uint64_t flags;
 } symm_call_options_t;
 
 /* An input or output: a byte offset in a window of the group, or an address.

@@ -114,12 +114,11 @@ absl::Status Run(const Given<symm_rms_norm_t>& given) {
                                      .algorithm = given.choices.algorithm,
                                      .blocks = given.choices.blocks,
                                      .exporter = exporter.get()};
-  const kernels::Planner& planner = given.member.planner();
-  if (request.algorithm != Algorithm::kAuto && !planner.Fits(request, request.algorithm)) {
-    return Invalid("%s cannot norm these %d rows of %d: use auto or two_shot",
-                   NameOf(request.algorithm), call.rows, call.columns);
+  if (!kernels::Offers(Operation::kAllReduceRmsNorm, request.algorithm)) {
+    return Invalid("%s cannot norm: use auto, push, one_shot, two_shot or push_two_shot",
+                   NameOf(request.algorithm));
   }
-  return given.Launch(Operation::kAllReduceRmsNorm, planner.Norm(request));
+  return given.Launch(Operation::kAllReduceRmsNorm, given.member.planner().Norm(request));
 }
 
 absl::Status Run(const Given<symm_counted_all_to_all_t>& given) {

@@ -49,7 +49,7 @@ absl::Status ReadScale(const GivenCall& given, double scale, Request& request) {
     return scale == 0 ? absl::OkStatus()
                       : Invalid("scale %g needs SYMM_SCALED_SUM: otherwise leave it 0", scale);
   }
-  if (given.options == nullptr || given.options->struct_size < sizeof(symm_call_options_t)) {
+  if (given.options == nullptr || given.options->struct_size < offsetof(symm_call_options_t, flags)) {
     return Invalid("SYMM_SCALED_SUM needs options, with a scale");
   }
   const bool whole = IsInteger(request.type);
@@ -154,7 +154,8 @@ absl::Status ReadOperand(const char* role, const Member& member, symm_operand_t 
   operand = {.address = reinterpret_cast<std::byte*>(window.buffer->address() + given.at),
              .peers = window.peers,
              .place = {static_cast<uint32_t>(window.number), given.at},
-             .multicast = window.multicast};
+             .multicast = window.multicast,
+             .peers_on_device = window.peers_on_device()};
   return CheckInWindow(role, window, false, given.at, bytes, element);
 }
 
@@ -258,6 +259,9 @@ absl::Status ReadChoices(const Member& member, const GivenCall& given, Request& 
                    options.blocks, member.shape().max_blocks);
   }
   if (given.row_length != 0) request.scale = static_cast<double>(given.row_length);
+  if ((options.flags & ~uint64_t{SYMM_CALL_OVERLAPS}) != 0)
+    return Invalid("flags %#x are not known: use 0 or SYMM_CALL_OVERLAPS", options.flags);
+  request.overlaps = options.flags != 0;
   request.root = given.root;
   request.algorithm = static_cast<Algorithm>(options.algorithm);
   request.blocks = options.blocks;
@@ -319,6 +323,8 @@ absl::Status LaunchCollective(Member& member, const GivenCall& given,
         if (request.algorithm == Algorithm::kCopyEngine) {
           return queue.Run(member.planner().OnCopyEngines(request), Order::kInGroup, given.stream);
         }
+        if (request.overlaps)
+          return queue.Run(member.planner().InTurns(request), Order::kInGroup, given.stream);
         return queue.Launch(member.planner().Collective(request), given.stream);
       },
       operation);

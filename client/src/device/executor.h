@@ -64,11 +64,6 @@ class Queue {
 
  protected:
   void NoteUsed(StreamHandle stream) { last_stream_.store(stream, std::memory_order_relaxed); }
-  static absl::Status CheckListed(const kernels::Launch& launch) {
-    return launch.kernel < kernels::kKernelCount
-               ? absl::OkStatus()
-               : absl::InternalError("symm planned a kernel that its catalogue does not list");
-  }
 
  private:
   std::atomic<StreamHandle> last_stream_{this};  // At first, no stream's.

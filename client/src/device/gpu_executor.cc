@@ -161,9 +161,10 @@ class GpuExecutor final : public Executor {
     if (module_ == nullptr) {
       SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuModuleLoadData, &module_, symm_kernel_image));
     }
-    for (size_t i = 0; i < kernels::kKernelCount; ++i) {
+    kernels_.resize(kernels::KernelSymbols().size());
+    for (size_t i = 0; i < kernels_.size(); ++i) {
       SYMM_RETURN_IF_ERROR(
-          SYMM_CU(cuda_, cuModuleGetFunction, &kernels_[i], module_, kernels::kKernels[i].symbol));
+          SYMM_CU(cuda_, cuModuleGetFunction, &kernels_[i], module_, kernels::KernelSymbols()[i].c_str()));
       SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuFuncLoad, kernels_[i]));
     }
     loaded_ = true;
@@ -176,7 +177,7 @@ class GpuExecutor final : public Executor {
   std::vector<std::weak_ptr<GpuQueue>> queues_;  // Guarded by queues_mutex_.
   std::mutex mutex_;                             // Guards the rest, until loaded.
   CUmodule module_ = nullptr;
-  KernelTable kernels_{};
+  KernelTable kernels_;
   bool loaded_ = false;
 };
 

@@ -164,12 +164,11 @@ absl::Status GpuQueue::Start(const kernels::Step& step, CUstream stream) const {
 }
 
 absl::Status GpuQueue::Start(const kernels::Launch& launch, CUstream stream) const {
-  SYMM_RETURN_IF_ERROR(CheckListed(launch));
   // The kernel may be placed while its predecessor ends. It waits for that before it reads
   // anything that earlier work may write.
   CUlaunchAttribute attributes[2] = {};
   attributes[0].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-  attributes[0].value.programmaticStreamSerializationAllowed = 1;
+  attributes[0].value.programmaticStreamSerializationAllowed = launch.starts_early ? 1 : 0;
   attributes[1].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
   attributes[1].value.clusterDim = {launch.cluster, 1, 1};
   const unsigned count = launch.cluster != 0 ? 2 : 1;

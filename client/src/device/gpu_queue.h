@@ -2,16 +2,16 @@
 
 #include <absl/functional/function_ref.h>
 
-#include <array>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "client/src/device/gpu.h"
 
 namespace symm::client {
 
-using KernelTable = std::array<CUfunction, kernels::kKernelCount>;
+using KernelTable = std::vector<CUfunction>;
 
 // A fence behind the work on `stream` so far, and behind `also` unless that is null.
 absl::StatusOr<std::shared_ptr<Fence>> RecordFence(const Gpu& gpu, CUstream stream, CUevent also);

@@ -67,10 +67,6 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
   absl::Status Run(std::span<const kernels::Step> steps, Order order,
                    StreamHandle handle) override {
     SYMM_ASSIGN_OR_RETURN(const auto stream, streams_.Resolve(handle));
-    for (const kernels::Step& step : steps) {
-      if (const auto* launch = std::get_if<kernels::Launch>(&step))
-        SYMM_RETURN_IF_ERROR(CheckListed(*launch));
-    }
     std::unique_lock lock(mutex_);
     if (closed_) return Closed();
     NoteUsed(handle);

@@ -160,6 +160,8 @@ std::string Describe(const abi::Call& call) {
   }
   absl::StrAppendFormat(&text, ", %s, %d block%s", NameOf(call.algorithm), call.blocks,
                         call.blocks == 1 ? "" : "s");
+  if (call.if_shared != abi::Algorithm::kAuto && call.if_shared != call.algorithm)
+    absl::StrAppend(&text, ", ", NameOf(call.if_shared), " if shared");
   if (call.input.window != 0 || call.output.window != 0) text += ",";
   if (call.input.window != 0) {
     absl::StrAppend(&text, " from window ", call.input.window);

@@ -13,7 +13,7 @@
 #include <set>
 #include <tuple>
 
-#include "kernels/collectives/scratch.h"
+#include "kernels/layout.h"
 #include "platform/environment.h"
 #include "platform/text.h"
 #include "platform/unique_fd.h"

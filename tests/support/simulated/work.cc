@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-#include "kernels/catalog.h"
 #include "kernels/host/emulation.h"
 #include "tests/support/simulated/address_space.h"
 #include "tests/support/simulated/stream.h"
@@ -41,8 +40,8 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/, const char* name) {
   SYMM_ENTER_WITH_CONTEXT();
-  for (size_t index = 0; index < kernels::kKernelCount; ++index) {
-    if (std::string_view(kernels::kKernels[index].symbol) != name) continue;
+  for (size_t index = 0; index < kernels::KernelSymbols().size(); ++index) {
+    if (kernels::KernelSymbols()[index] != name) continue;
     *function = reinterpret_cast<CUfunction>((ContextId(CurrentGpu()) << 32) | index);
     return CUDA_SUCCESS;
   }
@@ -60,7 +59,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   if (function == nullptr) return CUDA_ERROR_INVALID_HANDLE;
   CrashIfStale(CurrentGpu(), reinterpret_cast<uint64_t>(function) >> 32);
   const size_t index = reinterpret_cast<uint64_t>(function) & 0xffff'ffff;
-  if (index >= kernels::kKernelCount || stream->gpu() != CurrentGpu()) {
+  if (index >= kernels::KernelSymbols().size() || stream->gpu() != CurrentGpu()) {
     return CUDA_ERROR_INVALID_HANDLE;
   }
   if (config->gridDimX == 0 || config->blockDimX == 0 || config->blockDimX > 1024) {

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <random>
 
-#include "kernels/collectives/any_reduction.h"
+#include "kernels/arithmetic/any_reduction.h"
 #include "kernels/host/block.h"
 
 namespace symm::ctl {
@@ -43,21 +43,22 @@ Pattern Pattern::OfRank(abi::DataType type, uint64_t seed, int rank) {
 Pattern Pattern::Reduced(const kernels::Arithmetic& how, uint64_t seed) {
   using Op = kernels::AnyReduction<HostBlock>;
   Pattern result(how.type);
-  std::vector<kernels::Accumulator<Op, 2>> sums((result.period_.size() + 7) / 8);
+  const Op op(how);
+  std::vector<Op::Partial> sums((result.period_.size() + 15) / 16);
   const auto length = [&](size_t i) {
-    return std::min<size_t>(8, result.period_.size() - (8 * i));
+    return std::min<size_t>(16, result.period_.size() - (16 * i));
   };
   for (int rank = 0; rank < how.ranks; ++rank) {
     const Pattern input = OfRank(how.type, seed, rank);
     for (size_t i = 0; i < sums.size(); ++i) {
-      Op::Grain grain{};
-      std::memcpy(&grain, &input.period_[8 * i], length(i));
-      sums[i].Fold(Op(how), rank, grain);
+      kernels::Vector part[1] = {};
+      std::memcpy(part, &input.period_[16 * i], length(i));
+      op.Fold(sums[i], rank, 1, part);
     }
   }
   for (size_t i = 0; i < sums.size(); ++i) {
-    const Op::Grain grain = sums[i].Result(Op(how));
-    std::memcpy(&result.period_[8 * i], &grain, length(i));
+    const kernels::Vector sum = op.End(sums[i]);
+    std::memcpy(&result.period_[16 * i], &sum, length(i));
   }
   return result;
 }

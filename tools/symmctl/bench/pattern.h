@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/collectives/arguments.h"
+#include "kernels/arguments.h"
 
 namespace symm::ctl {
 

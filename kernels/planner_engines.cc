@@ -1,0 +1,94 @@
+// The plans in which copy engines move the data, and the launches that wait for nobody.
+
+#include <algorithm>
+#include <array>
+
+#include "kernels/planner.h"
+#include "kernels/shaping.h"
+
+namespace symm::kernels {
+namespace {
+
+using abi::Algorithm;
+using abi::Operation;
+
+// Each rank starts with itself, which spreads the links' load.
+template <typename F>
+void ForRanks(const CallArguments& args, F f) {
+  for (int rank = args.rank; rank < args.size; ++rank) f(rank);
+  for (int rank = 0; rank < args.rank; ++rank) f(rank);
+}
+
+}  // namespace
+
+Launch Planner::Copy(std::byte* to, const std::byte* from, uint64_t bytes) const {
+  const uint32_t blocks =
+      ChooseBlocks(shape_, {Operation::kSend, bytes, true}, Algorithm::kOneShot);
+  Launch launch(kIndexOf<LocalCopy>, blocks, kMaxThreads, kWith<CallArguments>, common_);
+  auto& args = std::get<CallArguments>(launch.arguments);
+  args.input = from;
+  args.output = to;
+  args.bytes = bytes;
+  args.alignment = AlignmentOf(BitsOf(from) | BitsOf(to));
+  args.chunk_bytes = ChunkBytes(bytes, blocks, kSweptBytes, kTileBytes);
+  return launch;
+}
+
+Launch Planner::ReduceAlone(const Request& request, std::span<const std::byte* const> parts) const {
+  const Situation situation{Operation::kReduceScatter, request.bytes() * parts.size(), true};
+  const uint32_t blocks =
+      request.blocks != 0 ? request.blocks : ChooseBlocks(shape_, situation, Algorithm::kOneShot);
+  Launch launch(0, blocks, kMaxThreads, kWith<LocalArguments>, common_);
+  auto& args = std::get<LocalArguments>(launch.arguments);
+  Describe(request, args);
+  launch.kernel = ChooseKernel(Catalog(), args).kernel;
+  uint64_t bits = BitsOf(args.output);
+  for (size_t rank = 0; rank < parts.size(); ++rank)
+    bits |= BitsOf(args.parts.at[rank] = const_cast<std::byte*>(parts[rank]));
+  args.alignment = AlignmentOf(bits);
+  args.chunk_bytes = ChunkBytes(args.bytes, blocks, kSweptBytes / 4, kTileBytes);
+  return launch;
+}
+
+// The engines cannot look at the greetings' verdict, so they only ever read the peers' windows.
+std::vector<Step> Planner::OnCopyEngines(const Request& request) const {
+  const abi::Call call = Decide(request);
+  const uint64_t bytes = request.bytes();
+  const int own = common_.rank;
+  std::vector<Step> steps;
+  const auto copy = [&](std::byte* to, const std::byte* from, uint64_t length) {
+    if (to != from && length != 0) steps.emplace_back(EngineCopy{to, from, length});
+  };
+
+  const bool from_outputs = request.sharing() == Sharing::kOutput;
+  if (from_outputs) copy(request.output.address + own * bytes, request.input.address, bytes);
+  steps.emplace_back(Open(call));
+  if (call.operation == Operation::kAllGather) {
+    ForRanks(common_, [&](int rank) {
+      copy(request.output.address + rank * bytes,
+           from_outputs ? request.output.On(rank) + rank * bytes : request.input.On(rank), bytes);
+    });
+  }
+  // Between the two barriers no peer writes to our staging, so all of it can take their parts.
+  std::byte* staging =
+      reinterpret_cast<std::byte*>(common_.control) + common_.layout.staging_offset;
+  const uint64_t room =
+      (common_.layout.mailbox_offset - common_.layout.staging_offset) / shape_.size / 512 * 512;
+  for (uint64_t at = 0; call.operation == Operation::kReduceScatter && at < bytes; at += room) {
+    Request piece = request;
+    piece.output.address += at;
+    piece.count = std::min(room, bytes - at) / abi::ElementBytes(request.type);
+    piece.blocks = call.blocks;
+    std::array<const std::byte*, abi::kMaxRanks> parts{};
+    ForRanks(common_, [&](int rank) {
+      const std::byte* part = request.input.On(rank) + own * bytes + at;
+      if (rank != own) copy(staging + rank * room, part, piece.bytes());
+      parts[rank] = rank == own ? part : staging + rank * room;
+    });
+    steps.emplace_back(ReduceAlone(piece, std::span(parts).first(shape_.size)));
+  }
+  steps.emplace_back(Close(call));
+  return steps;
+}
+
+}  // namespace symm::kernels

@@ -1,0 +1,74 @@
+// All-reduce and reduce of large messages, writing to no peer's operand.
+//
+// Slice r of each chunk belongs to rank r. A chunk passes through three steps, a barrier apart:
+//   scatter  push each slice into its owner's staging, unless the owner can read it where it is
+//   reduce   reduce our own slice into our own staging
+//   gather   read the results from the owners' staging
+// Three chunks are under way at once, so there is one barrier a chunk. Chunks are small and the
+// same areas take turns, so staged data stays in L2.
+#pragma once
+
+#include "kernels/arithmetic/reduce.h"
+#include "kernels/protocol/exchange.h"
+#include "kernels/protocol/routes.h"
+
+namespace symm::kernels {
+
+template <typename Block, int kRanks, typename Op, typename Epilogue>
+SYMM_INLINE void StagedTwoShot(Exchange<Block, kRanks>& exchange, const Op& op, Epilogue& epilogue,
+                               Directory& directory, bool direct) {
+  const CallArguments& args = exchange.args();
+  const Block& block = exchange.block();
+  const auto slices_at = [&](uint32_t step) {
+    return Sliced<Block>(epilogue.ChunkAt(step), exchange.ranks());
+  };
+  const auto slot = [&](int owner, int source, uint32_t age) {
+    return exchange.Staging(owner, age) + source * args.slot_bytes;
+  };
+
+  const auto scatter = [&](const Slices& slices) {
+    CopyEach<Drop::kSource>(block, exchange.peers(), args.alignment, [&](int i) {
+      const int owner = exchange.Peer(i);
+      return Move{args.input + slices[owner].at, slot(owner, args.rank, 0),
+                  exchange.failed() ? 0 : slices[owner].bytes};
+    });
+  };
+  const auto reduce = [&](const Chunk& own) {
+    const auto source = ReducedInMemory<Block, kRanks, true>(op, exchange.size(), directory.inputs,
+                                                             direct ? own.at : 0);
+    const auto to = RangesAt(Epilogue::kOnlyStores && epilogue.receives() ? 2 : 1, [&](int i) {
+      return i == 0 ? slot(args.rank, args.rank, 0) : args.output + own.at;
+    });
+    block.Together([&](uint32_t first, uint32_t stride) {
+      Pour<Block, 2, false>({first, stride, own.bytes, args.aligned()}, source, to);
+    });
+  };
+
+  exchange.Resume();
+  const uint32_t lag = direct ? 0 : 1;
+  SYMM_NO_UNROLL
+  for (uint32_t step = 0;; ++step) {
+    if (!direct) scatter(slices_at(step));
+    if (step > lag) {
+      epilogue.TakeSlices(slices_at(step - lag - 1),
+                          [&](int owner) { return InMemory<>{slot(owner, owner, 1)}; }, [] {});
+    }
+    if (step >= lag) {
+      const Slices slices = slices_at(step - lag);
+      if (slices.chunk.bytes == 0) break;
+      reduce(slices[args.rank]);
+      epilogue.Prepare(slices.chunk);
+    }
+    const bool passed = exchange.Barrier([&] {
+      block.ForEach(direct ? 0 : exchange.size(), [&](int rank) {
+        directory.inputs[rank] = rank == args.rank
+                                     ? const_cast<std::byte*>(args.input) + slices_at(step)[rank].at
+                                     : slot(args.rank, rank, 1);
+      });
+    });
+    if (!passed) break;
+  }
+  exchange.Finish();
+}
+
+}  // namespace symm::kernels
