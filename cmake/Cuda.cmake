@@ -29,7 +29,7 @@ target_include_directories(symm_cuda_headers SYSTEM INTERFACE ${SYMM_CUDA_INCLUD
 
 # Compiles `source` with `target`'s include paths, and defines `symbol` in `target` as the image:
 #   extern "C" const char symbol[];
-# The target's SYMM_PTX property is the path of the PTX in that image.
+# The target's SYMM_PTX and SYMM_CUBIN properties are the paths of the last architecture's code.
 function(symm_embed_kernels target symbol source)
   set(image ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.fatbin)
   set(wrapper ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.c)
@@ -62,7 +62,8 @@ function(symm_embed_kernels target symbol source)
   if(count GREATER 1)
     string(APPEND stem .compute_${last})
   endif()
-  set_target_properties(${target} PROPERTIES SYMM_PTX ${kept}/${stem}.ptx)
+  set_target_properties(${target} PROPERTIES SYMM_PTX ${kept}/${stem}.ptx
+                                             SYMM_CUBIN ${kept}/${stem}.sm_${last}.cubin)
   add_custom_command(OUTPUT ${image}
     COMMAND ${nvcc_path} -fatbin ${flags} --keep --keep-dir ${kept} -MD -MF ${image}.d -o ${image}
             "-I$<JOIN:$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>,;-I>"

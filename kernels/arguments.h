@@ -83,9 +83,9 @@ struct CallArguments {
   // algorithms runs, since each block chooses for itself.
   uint32_t chunk_bytes;
   Access access;
-  abi::Algorithm direct;    // If the ranks can reach each other's operands.
-  abi::Algorithm indirect;  // If they cannot.
-  bool writes_peers;        // Whether `direct` does, or only reads.
+  abi::Algorithm direct;                // If the ranks can reach each other's operands.
+  abi::Algorithm indirect;              // If they cannot.
+  bool writes_peers;                    // Whether `direct` does, or only reads.
   std::byte* near_scratch[kNearRanks];  // The start of scratch_on_device.
   Locator shared_input;
   Locator shared_output;
@@ -99,8 +99,8 @@ struct CallArguments {
   // The widest access that this rank may use on the message: 16, 4 or 1. It never changes the
   // protocol.
   uint8_t alignment;
-  bool one_chunk;  // Whether no block has more.
-  bool uneven;     // Whether these are UnevenArguments.
+  bool one_chunk;                     // Whether no block has more, and that one is short.
+  bool uneven;                        // Whether these are UnevenArguments.
   const uint64_t* scratch_on_device;  // Every rank's scratch.
   abi::StatusPage* status;
   abi::Fingerprint fingerprint;
@@ -159,7 +159,8 @@ struct NormArguments : CallArguments {
   uint32_t held_rows;
 
   constexpr bool holds_rows() const {
-    return aligned() && std::min(chunk_bytes, row_bytes) <= kMaxHeldBytes && (segments == 1 || spread);
+    return aligned() && std::min(chunk_bytes, row_bytes) <= kMaxHeldBytes &&
+           (segments == 1 || spread);
   }
 };
 

@@ -18,7 +18,7 @@ namespace {
 // followed by the types of its result and its parameter.
 template <typename... Kernels>
 std::vector<std::string> SymbolsOf(KernelList<Kernels...> /*list*/) {
-  return {std::string("_Z") + typeid(Entry<Kernels>).name() + "vNT_9ArgumentsE"...};
+  return {std::string("_Z") + typeid(Entry<Kernels>).name() + "vNT_9ArgumentsE" ...};
 }
 
 }  // namespace

@@ -1,8 +1,9 @@
 // Every kernel, listed once. Both back ends build their tables from this list.
 //
-// A kernel is a type with `Arguments` and a static Run(block, arguments). It calls AwaitPredecessor,
-// or opens an Exchange, before it reads anything that earlier work may write. Kernels that do the same
-// job also have Takes(arguments). They speak the same protocols, so ranks may differ in which they run.
+// A kernel is a type with `Arguments` and a static Run(block, arguments). It calls
+// AwaitPredecessor, or opens an Exchange, before it reads anything that earlier work may write.
+// Kernels that do the same job also have Takes(arguments). They speak the same protocols, so ranks
+// may differ in which they run.
 #pragma once
 
 #include <cstddef>
@@ -44,13 +45,17 @@ namespace catalog {
 using enum abi::Algorithm;
 using enum abi::DataType;
 
-// kRanks is the largest group that a kernel serves, and 0 any. A thread has all the ranks' loads in
-// flight at once, so a kernel for few ranks takes several vectors at a time.
+// kRanks is the largest group that a kernel serves, and 0 any; IsExactSize has the exceptions. A
+// thread has all the ranks' loads in flight at once, so a kernel for few ranks takes several
+// vectors at a time.
 template <template <typename> class Op, int kRanks>
-using LeanReductions = KernelList<Reduction<Op, kRanks, Only<kOneShot, kPush, kRanks == 2 ? 2 : 1, true>>,
-                                  Reduction<Op, kRanks, Only<kOneShot, kPushTwoShot, 1, true>>,
-                                  Reduction<Op, kRanks, Only<kTwoShot, kPushTwoShot, 1, true>>,
-                                  Reduction<Op, kRanks, Only<kTwoShot, kTwoShot, 8, false>>>;
+using Pushes = KernelList<Reduction<Op, kRanks, Only<kOneShot, kPush, kRanks == 2 ? 2 : 1, true>>>;
+template <template <typename> class Op, int kRanks>
+using LeanReductions =
+    decltype(Pushes<Op, kRanks>() +
+             KernelList<Reduction<Op, kRanks, Only<kOneShot, kPushTwoShot, 1, true>>,
+                        Reduction<Op, kRanks, Only<kTwoShot, kPushTwoShot, 1, true>>,
+                        Reduction<Op, kRanks, Only<kTwoShot, kTwoShot, 8, false>>>());
 
 template <int kRanks>
 using LeanRest = KernelList<Reduction<FloatSum, kRanks, Only<kOneShot, kOneShot, 8, false>>,
@@ -64,32 +69,37 @@ using LeanNorms = KernelList<AllReduceNorm<kType, kRanks, Only<kOneShot, kPush, 
                              AllReduceNorm<kType, kRanks, Only<kTwoShot, kTwoShot, 8, false>>>;
 
 template <int kRanks>
-using LeanBfloat16 = decltype(LeanReductions<Bfloat16Sum, kRanks>() + LeanNorms<kBfloat16, kRanks>());
+using LeanBfloat16 =
+    decltype(LeanReductions<Bfloat16Sum, kRanks>() + LeanNorms<kBfloat16, kRanks>());
 template <int kRanks>
 using LeanFloats = decltype(LeanReductions<FloatSum, kRanks>() + LeanRest<kRanks>());
 
 template <typename Ways>
-using General = KernelList<Movement<0, Ways>, Reduction<FloatSum, 0, Ways>, Reduction<AnyReduction, 0, Ways>,
-                           AllReduceNorm<kBfloat16, 0, Ways>, AllReduceNorm<kFloat16, 0, Ways>,
-                           AllReduceNorm<kFloat32, 0, Ways>>;
+using General = KernelList<Movement<0, Ways>, Reduction<FloatSum, 0, Ways>,
+                           Reduction<AnyReduction, 0, Ways>, AllReduceNorm<kBfloat16, 0, Ways>,
+                           AllReduceNorm<kFloat16, 0, Ways>, AllReduceNorm<kFloat32, 0, Ways>>;
 
 // Between them these take every call.
-using Complete = decltype(
-    KernelList<Reduction<FloatSum, 4, ThroughStaging>>() + General<ThroughInbox>() + General<ThroughStaging>() +
-    KernelList<Barrier, Rejoin, Uneven, Multimem, ProbeMulticast, Transfer, Signal, LocalCopy,
-               LocalReduction<FloatSum, 4>, LocalReduction<FloatSum, 0>, LocalReduction<AnyReduction, 0>,
-               CountedAllToAll, MoeDispatch, MoeCombine<kBfloat16>, MoeCombine<kFloat16>, MoeCombine<kFloat32>>());
+using Complete =
+    decltype(KernelList<Reduction<FloatSum, 4, ThroughStaging>>() + General<ThroughInbox>() +
+             General<ThroughStaging>() +
+             KernelList<Barrier, Rejoin, Uneven, Multimem, ProbeMulticast, Transfer, Signal,
+                        LocalCopy, LocalReduction<FloatSum, 4>, LocalReduction<FloatSum, 0>,
+                        LocalReduction<AnyReduction, 0>, CountedAllToAll, MoeDispatch,
+                        MoeCombine<kBfloat16>, MoeCombine<kFloat16>, MoeCombine<kFloat32>>());
 
 }  // namespace catalog
 
 // A call gets the first that takes it.
-using Catalog = decltype(catalog::LeanBfloat16<2>() + catalog::LeanBfloat16<4>() + catalog::LeanBfloat16<8>() +
-                         catalog::LeanFloats<2>() + catalog::LeanFloats<4>() + catalog::LeanFloats<8>() +
-                         catalog::LeanFloats<7>() + catalog::Complete());
+using Catalog =
+    decltype(catalog::LeanBfloat16<2>() + catalog::LeanBfloat16<4>() + catalog::LeanBfloat16<8>() +
+             catalog::LeanFloats<2>() + catalog::LeanFloats<4>() + catalog::LeanFloats<8>() +
+             catalog::LeanFloats<7>() + catalog::Complete());
 
-// Lean kernels gain a CPU nothing. It has one of each kind, so that they are tested there.
-using HostCatalog = decltype(catalog::LeanNorms<abi::DataType::kBfloat16, 4>() + catalog::LeanFloats<4>() +
-                             catalog::Complete());
+// Lean kernels gain a CPU nothing. It has these few so that their code is tested there.
+using HostCatalog =
+    decltype(catalog::LeanNorms<abi::DataType::kBfloat16, 4>() + catalog::LeanFloats<4>() +
+             catalog::Pushes<FloatSum, 2>() + catalog::Pushes<FloatSum, 7>() + catalog::Complete());
 
 // Whether it is one of several that do the same job.
 template <typename Kernel>

@@ -8,8 +8,8 @@ namespace symm::kernels {
 inline constexpr uint32_t kMaxBlocks = 128;
 // Threads in a CUDA block, at most. Two such blocks always fit on a multiprocessor.
 inline constexpr uint32_t kMaxThreads = 512;
-// The same in kernels that reduce through the inbox. They hold a packet from every rank across a
-// wait, and with half the threads they have the registers to.
+// The same in general kernels that reduce through the inbox. They hold a packet from every rank
+// across a wait, and with half the threads they have the registers to.
 inline constexpr uint32_t kInboxThreads = kMaxThreads / 2;
 // Any GPU with clusters allows this many, or as many as its multiprocessors. No grid has more.
 inline constexpr uint32_t kMaxClusterBlocks = 8;

@@ -13,6 +13,9 @@ namespace {
 using abi::Algorithm;
 using abi::Operation;
 
+// A block with more to do needs a kernel that keeps more loads in flight.
+constexpr uint64_t kShortBytes = 32 << 10;
+
 // What the tables go by. A rank of an uneven all-to-all knows only its own parts.
 uint64_t MessageBytes(const Request& request, int ranks) {
   if (request.operation == Operation::kAllToAllV) return abi::kMaxBytes;
@@ -25,8 +28,8 @@ uint64_t MessageBytes(const Request& request, int ranks) {
          (DividesInput(request.operation) || DividesOutput(request.operation) ? ranks : 1);
 }
 
-// Whether the direct algorithm writes to the peers' outputs. Between ordinary tensors only a two-shot
-// does, since reading needs no fence.
+// Whether the direct algorithm writes to the peers' outputs. Between ordinary tensors only a
+// two-shot does, since reading needs no fence.
 bool WritesPeers(const Request& request, Algorithm direct) {
   if (direct == Algorithm::kMultimemOneShot) return !Reduces(request.operation);
   return direct == Algorithm::kTwoShot || direct == Algorithm::kMultimemTwoShot ||
@@ -46,7 +49,8 @@ Planner::Planner(const PlannerSetup& setup)
   common_.layout = LayoutFor(shape_);
   for (int i = 0; i < std::min(shape_.size, CallArguments::kNearRanks); ++i) {
     const int rank = (setup.rank + 1 + i) % shape_.size;
-    common_.near_places[i] = PlaceAt(common_, rank, reinterpret_cast<std::byte*>(setup.scratch[rank]));
+    common_.near_places[i] =
+        PlaceAt(common_, rank, reinterpret_cast<std::byte*>(setup.scratch[rank]));
   }
   common_.status = setup.status;
   common_.scratch_on_device = reinterpret_cast<const uint64_t*>(setup.scratch_on_device);
@@ -113,7 +117,8 @@ void Planner::Choose(Situation situation, bool shareable, abi::Call& call) const
     });
     const auto usable = [&](Algorithm algorithm) {
       const bool clobbers = algorithm == Algorithm::kMultimemOneShot && situation.in_place;
-      return IsMultimem(algorithm) ? situation.multimem && !clobbers : algorithm != Algorithm::kAuto;
+      return IsMultimem(algorithm) ? situation.multimem && !clobbers
+                                   : algorithm != Algorithm::kAuto;
     };
     if (asked != Algorithm::kAuto) return asked;
     if (rule == rules_.end() || !usable(rule->algorithm)) return ChooseAlgorithm(shape_, situation);
@@ -174,7 +179,11 @@ Launch Planner::Collective(const Request& request) const {
 std::vector<Step> Planner::InTurns(const Request& request) const {
   Launch launch = Collective(request);
   const uint32_t blocks = launch.blocks;
-  const uint32_t turns = static_cast<uint32_t>(DivideUp(blocks, OverlappingBlocks(shape_)));
+  const uint64_t bytes = request.operation == Operation::kAllToAllV
+                             ? std::get<UnevenArguments>(launch.arguments).bytes * shape_.size
+                             : MessageBytes(request, shape_.size);
+  const uint32_t at_once = OverlappingBlocks(shape_, bytes);
+  const auto turns = static_cast<uint32_t>(DivideUp(blocks, at_once));
   launch.starts_early = false;
   std::vector<Step> steps;
   steps.reserve(turns);
@@ -193,7 +202,10 @@ void Planner::Describe(const Request& request, CallArguments& args) const {
   args.bytes = request.bytes();
   args.routes = request.routes();
   const auto size = static_cast<uint32_t>(shape_.size);
-  args.arithmetic = {request.type, request.reduction, shape_.size, request.scale,
+  args.arithmetic = {request.type,
+                     request.reduction,
+                     shape_.size,
+                     request.scale,
                      common_.control->weights,
                      std::has_single_bit(size) ? 1 / static_cast<float>(size) : 0};
   args.alignment = AlignmentOf(BitsOf(args.input) | BitsOf(args.output) | args.routes.send_stride |
@@ -206,7 +218,8 @@ void Planner::Share(const Request& request, uint64_t input_bytes, uint64_t outpu
     uint64_t bits = args.alignment;
     const auto locate = [&](const Operand& operand) {
       for (const uint64_t start : operand.peers) bits |= start;
-      return Locator{reinterpret_cast<const void*>(operand.peers_on_device), operand.place.offset, 0};
+      return Locator{reinterpret_cast<const void*>(operand.peers_on_device), operand.place.offset,
+                     0};
     };
     if (request.sharing() != Sharing::kOutput) args.shared_input = locate(request.input);
     if (args.writes_peers) args.shared_output = locate(request.output);
@@ -263,11 +276,18 @@ Launch Planner::Even(const Request& request, abi::Call call) const {
     if (UsesInbox(args.direct))
       limit = std::min(limit, ScratchLimit(shape_, args.layout, blocks, args.direct, slots));
     args.chunk_bytes = ChunkBytes(args.bytes, blocks, limit, unit);
-    return static_cast<uint32_t>(std::min<uint64_t>(blocks, DivideUp(args.bytes, args.chunk_bytes)));
+    return static_cast<uint32_t>(
+        std::min<uint64_t>(blocks, DivideUp(args.bytes, args.chunk_bytes)));
   });
   args.slot_bytes = static_cast<uint32_t>(
       IsSliced(args.indirect) ? RoundUp(DivideUp(args.chunk_bytes, size), 16) : args.chunk_bytes);
-  args.one_chunk = uint64_t{call.blocks} * args.chunk_bytes >= args.bytes;
+  // A reduction's thread takes a vector from every rank, unless it first has to send them.
+  uint64_t busy =
+      uint64_t{args.chunk_bytes} * (reduces && args.indirect == Algorithm::kAuto ? 1 : parts);
+  if (args.indirect == Algorithm::kAuto && args.direct == Algorithm::kTwoShot) busy /= size;
+  if (!reduces && args.indirect == Algorithm::kPush) busy = uint64_t{args.chunk_bytes} * size;
+  args.one_chunk = uint64_t{call.blocks} * args.chunk_bytes >= args.bytes &&
+                   (UsesInbox(args) || busy <= kShortBytes);
   Sign(call, args);
 
   launch.blocks = call.blocks;
@@ -281,10 +301,6 @@ Launch Planner::Even(const Request& request, abi::Call call) const {
     launch.kernel = choice.kernel;
     most_threads = choice.most_threads;
   }
-  // A reduction's thread takes a vector from every rank, unless it first has to send them.
-  uint64_t busy = uint64_t{args.chunk_bytes} * (reduces && args.indirect == Algorithm::kAuto ? 1 : parts);
-  if (args.indirect == Algorithm::kAuto && args.direct == Algorithm::kTwoShot) busy /= size;
-  if (!reduces && args.indirect == Algorithm::kPush) busy = uint64_t{args.chunk_bytes} * size;
   launch.threads = ThreadsFor(busy, shape_.size, most_threads);
   return launch;
 }
@@ -305,7 +321,8 @@ std::vector<Step> Planner::ShareWeight(abi::DataType type, const void* on_device
 }
 
 Launch Planner::Uneven(const Request& request, const abi::Call& call) const {
-  Launch launch(kIndexOf<kernels::Uneven>, call.blocks, kMaxThreads, kWith<UnevenArguments>, common_);
+  Launch launch(kIndexOf<kernels::Uneven>, call.blocks, kMaxThreads, kWith<UnevenArguments>,
+                common_);
   auto& args = std::get<UnevenArguments>(launch.arguments);
   Describe(request, args);
   Sign(call, args);

@@ -42,8 +42,8 @@ class Planner {
   Launch Routed(const RoutedRequest& request) const;
 
   // The two ends of a call whose work is done between them, by others.
-  Launch Open(const abi::Call& call) const ;
-  Launch Close(const abi::Call& call) const ;
+  Launch Open(const abi::Call& call) const;
+  Launch Close(const abi::Call& call) const;
 
   // These wait for nobody.
   // Reduces this rank's `parts`, one for each rank, by the request's arithmetic into its output.

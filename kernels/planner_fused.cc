@@ -45,7 +45,8 @@ void PlaceThreads(uint32_t most, NormArguments& args) {
   const uint32_t width = std::min(args.chunk_bytes, args.row_bytes);
   if (!args.holds_rows()) return;
   const uint64_t tiles = DivideUp(width, kTileBytes);
-  const uint64_t fewest_warps = DivideUp(tiles, args.spread && width <= most * 16 ? 1 : NormArguments::kMaxHeldBytes / 16 / most);
+  const uint64_t fewest_warps = DivideUp(
+      tiles, args.spread && width <= most * 16 ? 1 : NormArguments::kMaxHeldBytes / 16 / most);
   const uint32_t rows = args.chunk_bytes / width;
   const uint64_t warps = std::clamp<uint64_t>(args.threads / 32 / rows, fewest_warps, tiles);
   args.row_threads = static_cast<uint32_t>(DivideUp(tiles, DivideUp(tiles, warps)) * 32);
@@ -111,11 +112,15 @@ Launch Planner::Norm(const NormRequest& request) const {
       if (algorithm == args.indirect ? algorithm != Algorithm::kAuto : IsSliced(algorithm))
         limit = std::min(limit, ScratchLimit(shape_, args.layout, blocks, algorithm, 1));
     }
-    const bool in_tiles = args.direct == Algorithm::kPushTwoShot || args.indirect == Algorithm::kPushTwoShot;
-    return CutRows(blocks, limit, kTileBytes * (in_tiles ? std::bit_floor<uint32_t>(std::min(shape_.size, 16)) : 1), args);
+    const bool in_tiles =
+        args.direct == Algorithm::kPushTwoShot || args.indirect == Algorithm::kPushTwoShot;
+    return CutRows(
+        blocks, limit,
+        kTileBytes * (in_tiles ? std::bit_floor<uint32_t>(std::min(shape_.size, 16)) : 1), args);
   });
   args.slot_bytes = static_cast<uint32_t>(RoundUp(DivideUp(args.chunk_bytes, shape_.size), 16));
-  args.one_chunk = args.spread || (args.segments == 1 && uint64_t{call.blocks} * args.chunk_bytes >= args.bytes);
+  args.one_chunk =
+      args.spread || (args.segments == 1 && uint64_t{call.blocks} * args.chunk_bytes >= args.bytes);
   const Choice choice = ChooseKernel(Catalog(), args);
   PlaceThreads(choice.most_threads, args);
   Sign(call, args);
@@ -123,7 +128,8 @@ Launch Planner::Norm(const NormRequest& request) const {
   launch.kernel = choice.kernel;
   launch.blocks = call.blocks;
   launch.threads = args.threads;
-  if (args.spread && args.segments > 1 && args.segments <= kMaxClusterBlocks) launch.cluster = args.segments;
+  if (args.spread && args.segments > 1 && args.segments <= kMaxClusterBlocks)
+    launch.cluster = args.segments;
   return launch;
 }
 
@@ -160,8 +166,9 @@ Launch Planner::Routed(const RoutedRequest& request) const {
   args.places = request.places;
   args.on_windows = shared.in_window();
   args.chunk_bytes = args.slot_bytes =
-      args.on_windows ? kSweptBytes / 2
-                      : ScratchLimit(shape_, args.layout, call.blocks, Algorithm::kOneShot, shape_.size);
+      args.on_windows
+          ? kSweptBytes / 2
+          : ScratchLimit(shape_, args.layout, call.blocks, Algorithm::kOneShot, shape_.size);
   args.windows.at[args.rank] = shared.address;
   uint64_t bits = args.bytes | BitsOf(args.input) | BitsOf(args.output);
   for (int rank = 0; args.on_windows && rank < shape_.size; ++rank)

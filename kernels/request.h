@@ -15,7 +15,7 @@ struct Operand {
   std::byte* address = nullptr;          // On this rank.
   std::span<const uint64_t> peers = {};  // The window's table; empty for ordinary memory.
   abi::Call::Place place = {};
-  uint64_t multicast = 0;  // The window's multicast address, if it has one.
+  uint64_t multicast = 0;        // The window's multicast address, if it has one.
   uint64_t peers_on_device = 0;  // Where the device has that table.
 
   bool in_window() const { return !peers.empty(); }

@@ -62,7 +62,8 @@ uint32_t SettleBlocks(uint32_t blocks, Cut cut) {
 
 // A thread for each vector and a warp for each peer, and a spare warp for the greetings.
 inline uint32_t ThreadsFor(uint64_t bytes, int ranks, uint32_t most = kMaxThreads) {
-  const uint64_t warps = std::max<uint64_t>(DivideUp(bytes, kTileBytes), std::max(ranks - 1, 1)) + 1;
+  const uint64_t warps =
+      std::max<uint64_t>(DivideUp(bytes, kTileBytes), std::max(ranks - 1, 1)) + 1;
   return static_cast<uint32_t>(std::min<uint64_t>(warps * 32, most));
 }
 

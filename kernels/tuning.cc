@@ -16,8 +16,8 @@ constexpr uint64_t kKiB = 1024;
 constexpr uint64_t kMiB = kKiB * kKiB;
 constexpr uint64_t kAlways = ~uint64_t{0};
 
-// The largest message for each algorithm; a call takes the one with the smallest that fits. Past them
-// all it is two-shot, or one-shot for an operation that has no other.
+// The largest message for each algorithm; a call takes the one with the smallest that fits. Past
+// them all it is two-shot, or one-shot for an operation that has no other.
 struct Limits {
   uint64_t push = 0;
   uint64_t one_shot = 0;
@@ -115,10 +115,13 @@ const Pair& LimitsFor(const GroupShape& shape, Operation operation) {
 // How much of the message makes one more block worth having.
 uint64_t BytesPerBlock(const GroupShape& shape, Operation operation, Algorithm algorithm) {
   if (shape.topology == Topology::kHost) return 512 * kKiB;
-  if (algorithm != Algorithm::kPush && algorithm != Algorithm::kOneShot) return 2 * kKiB * shape.size;
-  if (operation == Operation::kAllReduce || operation == Operation::kAllReduceRmsNorm) return 4 * kKiB;
+  if (algorithm != Algorithm::kPush && algorithm != Algorithm::kOneShot)
+    return 2 * kKiB * shape.size;
+  if (operation == Operation::kAllReduce || operation == Operation::kAllReduceRmsNorm)
+    return 4 * kKiB;
   // A rank pushes all of a rooted message to every peer.
-  if (algorithm == Algorithm::kPush && Offers(operation, Algorithm::kTwoShot)) return 8 * kKiB / shape.size;
+  if (algorithm == Algorithm::kPush && Offers(operation, Algorithm::kTwoShot))
+    return 8 * kKiB / shape.size;
   return algorithm == Algorithm::kPush ? 8 * kKiB : 4 * kKiB * shape.size;
 }
 
@@ -174,9 +177,10 @@ Algorithm ChooseAlgorithm(const GroupShape& shape, const Situation& call) {
   }
   const bool one_shot = pushes || call.bytes <= limits.one_shot;
   const bool push_two_shot = call.bytes <= limits.push_two_shot && call.suits_inbox;
-  if (push_two_shot && (!one_shot || limits.push_two_shot < limits.one_shot)) return Algorithm::kPushTwoShot;
+  if (push_two_shot && (!one_shot || limits.push_two_shot < limits.one_shot))
+    return Algorithm::kPushTwoShot;
   if (one_shot && !call.in_place) return Algorithm::kOneShot;
-  if (call.bytes <= both.indirect.push && call.suits_inbox) return Algorithm::kPush;
+  if (one_shot && call.bytes <= both.indirect.push && call.suits_inbox) return Algorithm::kPush;
   if (push_two_shot) return Algorithm::kPushTwoShot;
   return Offers(call.operation, Algorithm::kTwoShot) ? Algorithm::kTwoShot : Algorithm::kOneShot;
 }
@@ -194,8 +198,10 @@ uint32_t StagedBytes(const GroupShape& shape, uint32_t blocks) {
   return static_cast<uint32_t>(std::bit_ceil(kLiveBytes / (ranks_on_device * blocks * 2)));
 }
 
-uint32_t OverlappingBlocks(const GroupShape& shape) {
-  return shape.topology == Topology::kHost ? shape.max_blocks : (getenv("OVERLAP") ? atoi(getenv("OVERLAP")) : 8);
+uint32_t OverlappingBlocks(const GroupShape& shape, uint64_t bytes) {
+  // A short call would spend longer on more launches than it takes.
+  if (shape.topology == Topology::kHost || bytes < kMiB) return shape.max_blocks;
+  return getenv("OVERLAP") ? atoi(getenv("OVERLAP")) : 8;
 }
 
 }  // namespace symm::kernels

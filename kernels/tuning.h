@@ -37,8 +37,8 @@ bool Offers(abi::Operation operation, abi::Algorithm algorithm);
 // A call as the tables see it.
 struct Situation {
   abi::Operation operation;
-  uint64_t bytes;  // Of its larger buffer, as nccl-tests counts.
-  bool on_windows;  // Or on ordinary memory that every rank has shared.
+  uint64_t bytes;         // Of its larger buffer, as nccl-tests counts.
+  bool on_windows;        // Or on ordinary memory that every rank has shared.
   bool multimem = false;  // Whether the multimem algorithms can take it.
   bool in_place = false;  // Whether peers would read what a one-shot overwrites.
   bool suits_inbox = true;
@@ -66,6 +66,6 @@ uint32_t ChooseBlocks(const GroupShape& shape, const Situation& call, abi::Algor
 // How much a block should put in staging between two barriers.
 uint32_t StagedBytes(const GroupShape& shape, uint32_t blocks);
 // How many of its blocks a call that overlaps the caller's computation runs at once.
-uint32_t OverlappingBlocks(const GroupShape& shape);
+uint32_t OverlappingBlocks(const GroupShape& shape, uint64_t bytes);
 
 }  // namespace symm::kernels

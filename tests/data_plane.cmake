@@ -51,4 +51,10 @@ if(newest GREATER_EQUAL 90 AND NOT SYMM_SANITIZE)
   add_test(NAME Ptx.HasMultimemAndOnlySystemScope
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/device/ptx_test.sh
             $<TARGET_PROPERTY:symm_kernels,SYMM_PTX> $<TARGET_PROPERTY:symm_test_api,SYMM_PTX>)
+
+  add_executable(kernel_symbols device/kernel_symbols.cc)
+  target_link_libraries(kernel_symbols PRIVATE symm_kernels symm_warnings)
+  add_test(NAME MachineCode.HasEveryKernelAndFewSystemFences
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/device/machine_code_test.sh
+            $<TARGET_PROPERTY:symm_kernels,SYMM_CUBIN> $<TARGET_FILE:kernel_symbols>)
 endif()

@@ -92,7 +92,8 @@ class FloatSum {
     Vector rest[kMost] = {};
     Unrolled<kMost>(kMost, [&](int i) { rest[i] = parts[i]; });
     UpTo<kMost == 1 ? 1 : 0>(count, [&](int part) {
-      float factor = how_.reduction == abi::Reduction::kScaledSum ? static_cast<float>(how_.scale) : 1;
+      float factor =
+          how_.reduction == abi::Reduction::kScaledSum ? static_cast<float>(how_.scale) : 1;
       Vector weight{};
       if (how_.reduction == abi::Reduction::kWeightedSum)
         weight.at[0] = Block::template Load<uint32_t>(how_.weights + first + part);

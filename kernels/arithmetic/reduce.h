@@ -9,8 +9,8 @@
 namespace symm::kernels {
 
 // A source: the reduction of the ranks' parts, in rank order. That of rank r starts `offset` past
-// starts[r], a SYMM_SHARED table. A group has at most kRanks, or any number if that is 0. With kOnce,
-// the cache need not keep the parts.
+// starts[r], a SYMM_SHARED table. A group has at most kRanks, or any number if that is 0. With
+// kOnce, the cache need not keep the parts.
 template <typename Block, int kRanks, bool kOnce, typename Op, typename Layout>
 struct MemoryReduction {
   static constexpr int kDepth = kRanks == 0 ? 1 : 8 / Max(kRanks, 1);
@@ -68,7 +68,8 @@ struct MemoryReduction {
       Vector vector{};
       SYMM_NO_UNROLL
       for (uint32_t at = cell.valid; at != 0; --at)
-        vector = ShiftedIn(vector, Block::template Load<uint8_t>(part + layout(cell.offset + at - 1)));
+        vector =
+            ShiftedIn(vector, Block::template Load<uint8_t>(part + layout(cell.offset + at - 1)));
       return vector;
     }
   }

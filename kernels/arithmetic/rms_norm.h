@@ -24,7 +24,10 @@ class RmsNorm {
   // `at` is where the cell's range starts in the input, here and below.
   template <typename Cell>
   SYMM_INLINE Vector ReadResidual(uint64_t at, Cell cell) const {
-    return args_.residual != nullptr ? cell.ReadOnce(args_.residual + at) : Vector{};
+    // Only adding a negative zero changes no sum.
+    constexpr uint32_t kZeros = Values::kPacked ? 0x8000'8000 : 0x8000'0000;
+    return args_.residual != nullptr ? cell.ReadOnce(args_.residual + at)
+                                     : Vector{{kZeros, kZeros, kZeros, kZeros}};
   }
 
   SYMM_INLINE static Vector Add(const Vector& sum, const Vector& residual) {

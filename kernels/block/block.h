@@ -46,8 +46,8 @@
 //   MultimemSum(type, address), MultimemStore     on a multicast address
 //   AwaitPredecessor()         until then, earlier work on the stream may still be running
 //   AdmitSuccessor()           later work may take its place on the GPU, and wait there
-//   kLean, kMostDepth, kOneChunk      see Lean, below. Plain is the block without it, for cold code.
-//   kHasClusters               whether it has Cluster, as in kernels/cuda/cluster.cuh
+//   kLean, kMostDepth, kOneChunk      see Lean, below. Plain is the block without it, for cold
+//   code. kHasClusters               whether it has Cluster, as in kernels/cuda/cluster.cuh
 //   kNarrowsToFloat8           whether it has NarrowToFloat8<type>, for two values; it saturates
 //   kOneThread                 whether the block is one thread; if so it also has CopyBytes
 //   kEagerPolls, kCheckIntervalLog2   when a wait takes the slow path; how often it looks up
@@ -89,8 +89,8 @@ struct FloatPair {
   float high;
 };
 
-// The block of a kernel for the common case: at most 8 ranks, and aligned memory in whole vectors. A
-// short call's time goes on its instructions, so such a kernel has none for other cases.
+// The block of a kernel for the common case: at most 8 ranks, and aligned memory in whole vectors.
+// A short call's time goes on its instructions, so such a kernel has none for other cases.
 template <typename Block, int kDepth, bool kSingle>
 struct Lean : Block {
   static constexpr bool kLean = true;

@@ -53,7 +53,8 @@ struct PartialCell {
   SYMM_INLINE Vector Read(const std::byte* range) const {
     Vector value{};
     InUnits(range + offset, [&]<typename Unit>(Unit, uint32_t at) {
-      value = ShiftedIn(value, Block::template Load<Unit>(range + offset + valid - sizeof(Unit) - at));
+      value =
+          ShiftedIn(value, Block::template Load<Unit>(range + offset + valid - sizeof(Unit) - at));
     });
     return value;
   }

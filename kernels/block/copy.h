@@ -53,7 +53,8 @@ SYMM_INLINE void Spread(const Block& block, const std::byte* from, const To& to,
     std::byte piece[kPiece];
     for (uint32_t at = 0; at < bytes; at += kPiece) {
       Block::CopyBytes(piece, from + at, Min(kPiece, bytes - at));
-      for (int t = 0; t < to.count; ++t) Block::CopyBytes(to.at(t) + at, piece, Min(kPiece, bytes - at));
+      for (int t = 0; t < to.count; ++t)
+        Block::CopyBytes(to.at(t) + at, piece, Min(kPiece, bytes - at));
     }
     return;
   }
@@ -77,7 +78,8 @@ SYMM_INLINE void Spread(const Block& block, const std::byte* from, const To& to,
         });
       }
     });
-    if (const uint32_t offset = (bytes & ~(alignment - 1)) + first; !Block::kLean && offset < bytes) {
+    if (const uint32_t offset = (bytes & ~(alignment - 1)) + first;
+        !Block::kLean && offset < bytes) {
       const auto byte = Block::template Load<uint8_t>(from + offset);
       UpTo<0>(to.count, [&](int t) { Block::Store(to.at(t) + offset, byte); });
     }
@@ -99,7 +101,8 @@ template <Drop kDrop = Drop::kNeither, typename Block, typename Count, typename 
           typename Layout = Contiguous>
 SYMM_INLINE void CopyEach(const Block& block, Count count, uint32_t alignment, MoveOf move_of,
                           const Layout& layout = {}) {
-  constexpr int kDepth = std::is_same_v<Layout, Contiguous> ? Min(Block::kMostDepth, Block::kLean ? 4 : 6) : 2;
+  constexpr int kDepth =
+      std::is_same_v<Layout, Contiguous> ? Min(Block::kMostDepth, Block::kLean ? 4 : 6) : 2;
   ForEachRow(block, count, [&](int row, uint32_t first, uint32_t stride) {
     const Move move = move_of(row);
     if (move.bytes == 0 || move.from == move.to) return;
@@ -126,7 +129,8 @@ SYMM_INLINE void CopyEach(const Block& block, Count count, uint32_t alignment, M
           });
     });
     SYMM_NO_UNROLL
-    for (uint32_t at = (move.bytes & ~(alignment - 1)) + first; !Block::kLean && at < move.bytes; at += stride)
+    for (uint32_t at = (move.bytes & ~(alignment - 1)) + first; !Block::kLean && at < move.bytes;
+         at += stride)
       Block::Store(move.to + at, Block::template Load<uint8_t>(move.from + layout(at)));
   });
 }

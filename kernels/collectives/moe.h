@@ -9,9 +9,9 @@
 // there. In both, the closing arrivals say that the peers are done with our window.
 #pragma once
 
+#include "kernels/arithmetic/floats.h"
 #include "kernels/block/copy.h"
 #include "kernels/protocol/exchange.h"
-#include "kernels/arithmetic/floats.h"
 
 namespace symm::kernels {
 namespace internal {
@@ -109,7 +109,8 @@ SYMM_INLINE void SendTokens(const Block& block, const RoutedArguments& args, uin
         each([&](int d, uint32_t offset) { loaded[d] = Block::template Load<T>(from + offset); });
         UpTo<0>(args.choices, [&](int choice) {
           std::byte* const to = targets[row * args.choices + choice];
-          if (to != nullptr) each([&](int d, uint32_t offset) { Block::Store(to + offset, loaded[d]); });
+          if (to != nullptr)
+            each([&](int d, uint32_t offset) { Block::Store(to + offset, loaded[d]); });
         });
       }
     });
@@ -138,38 +139,38 @@ struct MoeDispatch {
 
   template <typename Block>
   SYMM_INLINE static void Run(const Block& block, const Arguments& args) {
-  using internal::kNowhere;
-  SYMM_SHARED uint32_t next[RoutedArguments::kMaxExperts];
-  SYMM_SHARED int32_t chosen[internal::kBatchEntries];
-  SYMM_SHARED std::byte* targets[internal::kBatchEntries];
-  Exchange<Block> exchange(block, args);
-  exchange.Open();
-  if (!internal::PlaceExperts(block, exchange, args, next)) return exchange.Finish();
+    using internal::kNowhere;
+    SYMM_SHARED uint32_t next[RoutedArguments::kMaxExperts];
+    SYMM_SHARED int32_t chosen[internal::kBatchEntries];
+    SYMM_SHARED std::byte* targets[internal::kBatchEntries];
+    Exchange<Block> exchange(block, args);
+    exchange.Open();
+    if (!internal::PlaceExperts(block, exchange, args, next)) return exchange.Finish();
 
-  internal::InTokenBatches(block, args, [&](uint32_t token, uint32_t tokens) {
-    const uint32_t first = token * args.choices;
-    const uint32_t entries = tokens * args.choices;
-    block.ForEach(entries, [&](uint32_t i) {
-      chosen[i] = static_cast<int32_t>(Block::template Load<int64_t>(args.routing + first + i));
+    internal::InTokenBatches(block, args, [&](uint32_t token, uint32_t tokens) {
+      const uint32_t first = token * args.choices;
+      const uint32_t entries = tokens * args.choices;
+      block.ForEach(entries, [&](uint32_t i) {
+        chosen[i] = static_cast<int32_t>(Block::template Load<int64_t>(args.routing + first + i));
+      });
+      exchange.Sync();
+      block.ForEach(entries, [&](uint32_t i) {
+        targets[i] = nullptr;
+        if (chosen[i] == kNowhere) return Block::Store(args.places + first + i, int64_t{kNowhere});
+        uint64_t row = next[chosen[i]];
+        for (uint32_t other = 0; other < i; ++other) row += chosen[other] == chosen[i] ? 1 : 0;
+        const uint32_t rank = chosen[i] / (args.experts / args.size);
+        targets[i] = args.windows.at[rank] + row * args.bytes;
+        Block::Store(args.places + first + i, rank * args.capacity + row);
+      });
+      exchange.Sync();
+      block.ForEach(entries, [&](uint32_t i) {
+        if (chosen[i] != kNowhere) Block::AddShared(next + chosen[i], 1);
+      });
+      internal::SendTokens(block, args, token, tokens, targets);
+      return true;
     });
-    exchange.Sync();
-    block.ForEach(entries, [&](uint32_t i) {
-      targets[i] = nullptr;
-      if (chosen[i] == kNowhere) return Block::Store(args.places + first + i, int64_t{kNowhere});
-      uint64_t row = next[chosen[i]];
-      for (uint32_t other = 0; other < i; ++other) row += chosen[other] == chosen[i] ? 1 : 0;
-      const uint32_t rank = chosen[i] / (args.experts / args.size);
-      targets[i] = args.windows.at[rank] + row * args.bytes;
-      Block::Store(args.places + first + i, rank * args.capacity + row);
-    });
-    exchange.Sync();
-    block.ForEach(entries, [&](uint32_t i) {
-      if (chosen[i] != kNowhere) Block::AddShared(next + chosen[i], 1);
-    });
-    internal::SendTokens(block, args, token, tokens, targets);
-    return true;
-  });
-  exchange.template Close<Arrival::kPublishes>();
+    exchange.template Close<Arrival::kPublishes>();
   }
 };
 
@@ -179,42 +180,43 @@ struct MoeCombine {
 
   template <typename Block>
   SYMM_INLINE static void Run(const Block& block, const Arguments& args) {
-  using Values = Floats<Block, kType>;
-  SYMM_SHARED const std::byte* sources[internal::kBatchEntries];
-  SYMM_SHARED float weights[internal::kBatchEntries];
-  SYMM_SHARED Directory directory;
-  Exchange<Block> exchange(block, args);
-  exchange.Open(directory);
+    using Values = Floats<Block, kType>;
+    SYMM_SHARED const std::byte* sources[internal::kBatchEntries];
+    SYMM_SHARED float weights[internal::kBatchEntries];
+    SYMM_SHARED Directory directory;
+    Exchange<Block> exchange(block, args);
+    exchange.Open(directory);
 
-  internal::InTokenBatches(block, args, [&](uint32_t token, uint32_t tokens) {
-    if (!exchange.Sync()) return false;
-    block.ForEach(tokens * args.choices, [&](uint32_t i) {
-      const uint32_t entry = token * args.choices + i;
-      const auto place = Block::template Load<int64_t>(args.routing + entry);
-      const uint64_t places = args.capacity * args.size;
-      sources[i] = nullptr;
-      weights[i] = 0;
-      if (place == internal::kNowhere) return;
-      if (static_cast<uint64_t>(place) >= places)
-        return exchange.RejectEntry(entry, place, places - 1);
-      sources[i] = args.windows.at[place / args.capacity] + place % args.capacity * args.bytes;
-      weights[i] = args.weights != nullptr ? Block::template Load<float>(args.weights + entry) : 1;
+    internal::InTokenBatches(block, args, [&](uint32_t token, uint32_t tokens) {
+      if (!exchange.Sync()) return false;
+      block.ForEach(tokens * args.choices, [&](uint32_t i) {
+        const uint32_t entry = token * args.choices + i;
+        const auto place = Block::template Load<int64_t>(args.routing + entry);
+        const uint64_t places = args.capacity * args.size;
+        sources[i] = nullptr;
+        weights[i] = 0;
+        if (place == internal::kNowhere) return;
+        if (static_cast<uint64_t>(place) >= places)
+          return exchange.RejectEntry(entry, place, places - 1);
+        sources[i] = args.windows.at[place / args.capacity] + place % args.capacity * args.bytes;
+        weights[i] =
+            args.weights != nullptr ? Block::template Load<float>(args.weights + entry) : 1;
+      });
+      if (!exchange.Sync()) return false;
+      block.ForEachRow(tokens, [&](int row, uint32_t first, uint32_t stride) {
+        std::byte* const to = args.output + (token + row) * args.bytes;
+        const auto bytes = static_cast<uint32_t>(args.bytes);
+        const uint32_t entry = row * args.choices;
+        ForEachCell<Block, 1>(
+            Cells{first, stride, bytes, args.aligned()},
+            [&](auto cell) {
+              return internal::Mix<Values>(cell, sources + entry, weights + entry, args.choices);
+            },
+            [&](auto cell, const Vector& sum) { cell.Write(to, sum); });
+      });
+      return true;
     });
-    if (!exchange.Sync()) return false;
-    block.ForEachRow(tokens, [&](int row, uint32_t first, uint32_t stride) {
-      std::byte* const to = args.output + (token + row) * args.bytes;
-      const auto bytes = static_cast<uint32_t>(args.bytes);
-      const uint32_t entry = row * args.choices;
-      ForEachCell<Block, 1>(
-          Cells{first, stride, bytes, args.aligned()},
-          [&](auto cell) {
-            return internal::Mix<Values>(cell, sources + entry, weights + entry, args.choices);
-          },
-          [&](auto cell, const Vector& sum) { cell.Write(to, sum); });
-    });
-    return true;
-  });
-  exchange.template Close<Arrival::kDoneReading>();
+    exchange.template Close<Arrival::kDoneReading>();
   }
 };
 

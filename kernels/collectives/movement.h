@@ -1,11 +1,13 @@
 // All-gather, all-to-all, broadcast, gather and scatter.
 //
-//   push      Each part goes to its rank's inbox. A pair with nothing to say sends zeros, as inbox.h
+//   push      Each part goes to its rank's inbox. A pair with nothing to say sends zeros, as
+//   inbox.h
 //             requires; that is also what keeps a root from running ahead of its receivers.
 //   one-shot  Directly, each rank reads its parts from the peers' inputs, with no fence, or writes
-//             them to the peers' outputs, with one. Otherwise they pass through staging, a barrier a
-//             chunk: the sender's if all peers get the same part, and else the receiver's.
-//   two-shot  For a broadcast. Each rank but the root owns a slice of each chunk, and passes it on, so
+//             them to the peers' outputs, with one. Otherwise they pass through staging, a barrier
+//             a chunk: the sender's if all peers get the same part, and else the receiver's.
+//   two-shot  For a broadcast. Each rank but the root owns a slice of each chunk, and passes it on,
+//   so
 //             that the message leaves the root only once.
 #pragma once
 
@@ -47,7 +49,8 @@ class Mover {
   template <typename F>
   SYMM_INLINE void ForEachChunk(F f) const {
     const auto chunk_at = [&](uint32_t step) { return EvenChunk(block_, args_, step); };
-    kernels::ForEachChunk<Block>(chunk_at(0), chunk_at, [&](const Chunk& chunk, bool) { return f(chunk); });
+    kernels::ForEachChunk<Block>(chunk_at(0), chunk_at,
+                                 [&](const Chunk& chunk, bool) { return f(chunk); });
   }
 
   // Offsets in the sender's input and in the receiver's output.
@@ -58,7 +61,9 @@ class Mover {
     return sender * args_.routes.receive_stride + chunk.at;
   }
   // In a two-shot broadcast, the owner of slice i.
-  SYMM_INLINE int Owner(int i) const { return Span{0, args_.size}.From(args_.routes.sender, i + 1); }
+  SYMM_INLINE int Owner(int i) const {
+    return Span{0, args_.size}.From(args_.routes.sender, i + 1);
+  }
 
   SYMM_INLINE bool Push(const Chunk& chunk) {
     using Round = Round<Block, kRanks>;
@@ -72,8 +77,8 @@ class Mover {
       std::byte* const to = args_.output + From(rank, chunk);
       const auto write = [&](auto cell, const Vector& data) { cell.WriteOnce(to, data); };
       if (rank != args_.rank) {
-        ForEachVector<Block>(round.Padding(first, stride, bytes),
-                             typename Round::From{round, rank}, write);
+        ForEachVector<Block>(round.Padding(first, stride, bytes), typename Round::From{round, rank},
+                             write);
       } else if (const std::byte* own = args_.input + For(rank, chunk); own != to) {
         ForEachVector<Block>(Cells{first, stride, bytes, args_.aligned()}, InMemory<4>{own}, write);
       }
@@ -164,7 +169,8 @@ struct Movement {
   template <typename Block>
   SYMM_INLINE static void Run(const Block& block, const Arguments& args) {
     SYMM_SHARED Directory directory;
-    Mover<decltype(BlockFor<Ways>(block)), kRanks, Ways>(BlockFor<Ways>(block), args, directory).Run();
+    Mover<decltype(BlockFor<Ways>(block)), kRanks, Ways>(BlockFor<Ways>(block), args, directory)
+        .Run();
   }
 };
 

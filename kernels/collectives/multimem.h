@@ -48,7 +48,8 @@ struct Multimem {
       return (args.writes_peers ? directory.outputs[receivers.first + i] : args.output) + to;
     };
     const FloatSum<Block> op(args.arithmetic);
-    const auto unicast_sum = ReducedInMemory<Block, 0, false>(op, args.size, directory.inputs, from);
+    const auto unicast_sum =
+        ReducedInMemory<Block, 0, false>(op, args.size, directory.inputs, from);
     const auto load = [&]<typename Cell>(Cell cell) {
       if (args.multicast_input == nullptr) return cell.Read(args.input + from);
       if constexpr (Cell::kWhole) {
@@ -82,7 +83,8 @@ struct ProbeMulticast {
     block.ForEach(1, [&](uint32_t) {
       Vector* probe = reinterpret_cast<Control*>(args.multicast_output)->probe;
       Block::AliasFence();
-      Block::MultimemStore(probe + 1 + args.rank, Block::MultimemSum(abi::DataType::kFloat32, probe));
+      Block::MultimemStore(probe + 1 + args.rank,
+                           Block::MultimemSum(abi::DataType::kFloat32, probe));
       Block::AliasFence();
     });
   }

@@ -1,5 +1,5 @@
-// All-reduce, residual and RMSNorm, as an epilogue of reduction.h. Each rank norms all rows, with its
-// own residual and weight, so the links carry no more than in a plain all-reduce.
+// All-reduce, residual and RMSNorm, as an epilogue of reduction.h. Each rank norms all rows, with
+// its own residual and weight, so the links carry no more than in a plain all-reduce.
 //
 // A chunk is whole rows. A few rows are instead cut into segments, one a block, so that more blocks
 // share the work. A row too long for one chunk is one block's, a segment at a time.
@@ -15,6 +15,7 @@ namespace symm::kernels {
 template <typename Block, abi::DataType kType, int kRanks, uint32_t kThreads>
 class NormResults {
  public:
+  static constexpr bool kToAll = true;
   static constexpr bool kOnlyAllReduces = true;
   static constexpr bool kOnlyStores = false;
 
@@ -63,7 +64,8 @@ class NormResults {
 
  private:
   using Norm = RmsNorm<Block, kType>;
-  static constexpr int kHeld = Min<int>(NormArguments::kMaxHeldBytes / 16 / kThreads, Block::kMostDepth);
+  static constexpr int kHeld =
+      Min<int>(NormArguments::kMaxHeldBytes / 16 / kThreads, Block::kMostDepth);
   static constexpr uint32_t kWarps = kMaxThreads / 32;
   // How far ahead a block fetches. With more, rows push each other out of the cache.
   static constexpr uint32_t kPassesAhead = 2;
@@ -118,7 +120,8 @@ class NormResults {
 
   // Turns a residual into the new one, which it writes. Gives its squares.
   template <typename Cell>
-  SYMM_INLINE float AddResidual(const Chunk& chunk, Cell cell, const Vector& sum, Vector& value) const {
+  SYMM_INLINE float AddResidual(const Chunk& chunk, Cell cell, const Vector& sum,
+                                Vector& value) const {
     value = Norm::Add(sum, value);
     cell.WriteOnce(args_.new_residual + chunk.at, value);
     return Norm::Squares(value);
@@ -130,8 +133,9 @@ class NormResults {
     Held<Block, Cellwise> threads = {};
     const auto for_each = [&](auto f) {
       block_.ForEachThread(args_.threads, [&](uint32_t thread, int slot) {
-        ForEachHeld(thread * 16, thread < args_.row_threads ? chunk.bytes : 0,
-                    [&](int i, auto cell) { f(threads[slot].values[i], threads[slot].weights[i], cell); });
+        ForEachHeld(
+            thread * 16, thread < args_.row_threads ? chunk.bytes : 0,
+            [&](int i, auto cell) { f(threads[slot].values[i], threads[slot].weights[i], cell); });
       });
     };
     float squares = 0;
@@ -151,7 +155,8 @@ class NormResults {
   // In each pass the threads hold some rows. If they have the registers, the next are on their way.
   template <typename Source, typename Done>
   SYMM_INLINE void NormHeldRows(const Chunk& chunk, const Source& source, Done done) {
-    constexpr bool kAhead = Source::kDepth > 1 && Block::kMostDepth > 1 && sizeof(typename Source::Loaded) <= 2 * sizeof(Vector);
+    constexpr bool kAhead = Source::kDepth > 1 && Block::kMostDepth > 1 &&
+                            sizeof(typename Source::Loaded) <= 2 * sizeof(Vector);
     struct Thread : Cellwise {
       uint32_t row;
       uint32_t column;
@@ -254,8 +259,8 @@ class NormResults {
                                        uint32_t rows, float* partials) {
     const auto warps_of = [](uint32_t stride) { return (stride + 31) / 32; };
     block.ForEachRow(rows, [&](int row, uint32_t first, uint32_t stride) {
-      const float squares = Block::SumInWarp(
-          SumSquares(args, at + row * args.row_bytes, {first, stride, args.row_bytes, args.aligned()}));
+      const float squares = Block::SumInWarp(SumSquares(
+          args, at + row * args.row_bytes, {first, stride, args.row_bytes, args.aligned()}));
       if (first % 32 == 0) partials[row * warps_of(stride) + first / 32] = squares;
     });
     block.Any(false);
@@ -284,7 +289,8 @@ class NormResults {
     ForEachCell<Block, 2>(
         cells,
         [&](auto cell) {
-          return Factors{cell.Read(args.new_residual + row.at), cell.Read(args.weight + row.column)};
+          return Factors{cell.Read(args.new_residual + row.at),
+                         cell.Read(args.weight + row.column)};
         },
         [&](auto cell, const Factors& read) {
           norm.Write(row.at, cell, read.added, factor, read.weight);
@@ -301,17 +307,20 @@ class NormResults {
   uint32_t passes_ = 0;  // Its parity picks the partial sums that no thread is still reading.
 };
 
-// A lean kernel takes only what its threads can hold: segments if it is for one chunk, or else rows.
+// A lean kernel takes only what its threads can hold: segments if it is for one chunk, or else
+// rows.
 template <abi::DataType kType, int kRanks, typename Ways>
 struct AllReduceNorm {
   using Arguments = NormArguments;
   static constexpr uint32_t kThreads = Ways::kThreads;
 
   static bool Takes(const Arguments& args) {
-    return Ways::Takes(args, kRanks) && args.arithmetic.type == kType && (!Ways::kLean || TakesLeanly(args));
+    return Ways::Takes(args, kRanks) && args.arithmetic.type == kType &&
+           (!Ways::kLean || TakesLeanly(args));
   }
   static bool TakesLeanly(const Arguments& args) {
-    return args.holds_rows() && args.spread == Ways::kOneChunk && std::min(args.chunk_bytes, args.row_bytes) <= Ways::kDepth * kThreads * 16;
+    return args.holds_rows() && args.spread == Ways::kOneChunk &&
+           std::min(args.chunk_bytes, args.row_bytes) <= Ways::kDepth * kThreads * 16;
   }
 
   template <typename Block>

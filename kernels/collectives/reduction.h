@@ -7,10 +7,11 @@
 //   Take(chunk, source, done)  takes a chunk's results. Every thread calls done() once it has read
 //                              its last, so that the peers can go on.
 //   TakeSlices(slices, of, done)   the same where of(rank) is the source of that rank's slice
-//   kOnlyAllReduces            whether every rank has the same parts, and receives
-//   kOnlyStores                whether it only writes the results to the output. A slice's owner then
-//                              does that itself, and TakeSlices leaves its slice alone. Such an
-//                              epilogue says by kToAll whether every rank receives.
+//   kToAll                     whether every rank receives, in every call
+//   kOnlyAllReduces            whether, besides, a rank sends all its peers the same part
+//   kOnlyStores                whether it only writes the results to the output. A slice's owner
+//   then
+//                              does that itself, and TakeSlices leaves its slice alone.
 #pragma once
 
 #include "kernels/protocol/one_shot.h"
@@ -31,7 +32,8 @@ SYMM_INLINE void Reduce(Exchange<Block, kRanks>& exchange, const Op& op, Epilogu
   const Chunk first = epilogue.ChunkAt(0);
   const auto run = [&](auto direct) {
     if constexpr (Epilogue::kOnlyStores && direct) {
-      if (Ways::template Runs<kTwoShot>(args, true)) return TwoShot<Epilogue::kToAll>(exchange, op, first, directory);
+      if (Ways::template Runs<kTwoShot>(args, true))
+        return TwoShot<Epilogue::kToAll>(exchange, op, first, directory);
     } else if (Ways::template Runs<kTwoShot>(args, direct)) {
       return StagedTwoShot(exchange, op, epilogue, directory, direct);
     }

@@ -172,9 +172,9 @@ struct Transfer {
 
   template <typename Block>
   SYMM_INLINE static void Run(const Block& block, const Arguments& args) {
-  SYMM_SHARED typename Lane<Block>::Cursor cursors[2 * abi::kMaxRanks];
-  Block::AwaitPredecessor();
-  Lane<Block>(block, args, cursors).Run();
+    SYMM_SHARED typename Lane<Block>::Cursor cursors[2 * abi::kMaxRanks];
+    Block::AwaitPredecessor();
+    Lane<Block>(block, args, cursors).Run();
   }
 };
 

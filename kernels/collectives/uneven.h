@@ -2,8 +2,8 @@
 //
 // A rank's greeting tells each peer how long that peer's part is, which must be what it expects;
 // where in the input window it lies; and the rank's longest part, from which all work out the same
-// chunks. On windows each rank then reads its parts where they are, and its arrival says that it has.
-// Otherwise each chunk is pushed to its rank's staging, with a barrier a chunk.
+// chunks. On windows each rank then reads its parts where they are, and its arrival says that it
+// has. Otherwise each chunk is pushed to its rank's staging, with a barrier a chunk.
 #pragma once
 
 #include "kernels/arithmetic/any_reduction.h"
@@ -60,7 +60,8 @@ struct Uneven {
         directory.outputs[rank] = direct ? directory.inputs[rank] + done
                                          : exchange.Staging(args.rank, 1) + rank * args.slot_bytes;
         if (rank == args.rank)
-          directory.outputs[rank] = const_cast<std::byte*>(args.input) + args.sends[rank].offset + done;
+          directory.outputs[rank] =
+              const_cast<std::byte*>(args.input) + args.sends[rank].offset + done;
       });
       exchange.Sync();
       Take(block, args, directory.outputs, at, chunk, AlignmentOf(bits));

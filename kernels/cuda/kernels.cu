@@ -8,8 +8,9 @@
 namespace symm::kernels {
 
 template <typename Kernel>
-__global__ __launch_bounds__(kThreadsOf<Kernel>, 2) void Entry(
-    const __grid_constant__ typename Kernel::Arguments arguments) {
+__global__ __launch_bounds__(kThreadsOf<Kernel>,
+                             2) void Entry(const __grid_constant__
+                                           typename Kernel::Arguments arguments) {
   Kernel::Run(BlockOf<CudaBlock>(arguments.turn, blockIdx.x, gridDim.x), arguments);
 }
 

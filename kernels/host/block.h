@@ -66,9 +66,7 @@ class HostBlock : public device::detail::Primitives {
   void ForEachLane(uint32_t n, F f) const {
     ForEach(n, f);
   }
-  float Sum(float value, float* /*partials*/) const {
-    return value;
-  }
+  float Sum(float value, float* /*partials*/) const { return value; }
   bool Any(bool value) const { return value; }
 
   template <typename T>

@@ -127,21 +127,23 @@ class Exchange {
   SYMM_INLINE bool may_be_direct() const {
     return args_.access == Access::kWindows || args_.access == Access::kOffered;
   }
-  // The same where it may be. Unless it `admits` the successor, the caller may once this has passed.
+  // The same where it may be. Unless it `admits` the successor, the caller may once this has
+  // passed.
   SYMM_INLINE bool Offer(Directory& directory, bool admits = true) {
     const auto bits = [](const std::byte* address) { return reinterpret_cast<uint64_t>(address); };
     const bool agreed = Open(
         directory,
         [&](int rank) {
           return Note{{directory.complete ? 1U : 0U, bits(directory.inputs[rank]),
-                                bits(directory.outputs[rank])}};
+                       bits(directory.outputs[rank])}};
         },
         [&](int rank, const Note& note) {
           if (args_.access != Access::kOffered) return;
           if (note.at[0] == 0) directory.complete = false;
           directory.inputs[rank] = reinterpret_cast<std::byte*>(note.at[1]);
           directory.outputs[rank] = reinterpret_cast<std::byte*>(note.at[2]);
-        }, admits);
+        },
+        admits);
     return agreed && directory.complete;
   }
 
@@ -164,9 +166,8 @@ class Exchange {
       Block::Notify(flag, call);
     });
     Resume();
-    ForEachPeer([&](int rank) {
-      Wait<false>(rank, {&own().ready[rank], call, uint64_t{1} << 62});
-    });
+    ForEachPeer(
+        [&](int rank) { Wait<false>(rank, {&own().ready[rank], call, uint64_t{1} << 62}); });
     return Sync();
   }
 
@@ -177,7 +178,8 @@ class Exchange {
     counted_ = true;
   }
 
-  // A CPU thread would hold up its own sends by hearing the greetings first. Call this before a wait.
+  // A CPU thread would hold up its own sends by hearing the greetings first. Call this before a
+  // wait.
   SYMM_INLINE void CatchUp() {
     if constexpr (Block::kOneThread) {
       if (unheard_ != 0) Hear(unheard_, [](int, const Note&) {});
@@ -227,7 +229,8 @@ class Exchange {
     return true;
   }
   SYMM_INLINE void LookForFailure() {
-    if (failure_ == 0) failure_ = static_cast<uint32_t>(Block::LoadRelaxed(&args_.control->board.failure));
+    if (failure_ == 0)
+      failure_ = static_cast<uint32_t>(Block::LoadRelaxed(&args_.control->board.failure));
   }
 
   // The area of `owner`'s staging that is written before the next barrier (`age` 0), or was before
@@ -242,10 +245,12 @@ class Exchange {
   SYMM_INLINE void Wait(int source, const Awaited& awaited) {
     SYMM_NO_UNROLL
     for (uint32_t polls = 0; polls < Block::kEagerPolls; ++polls) {
-      if (awaited.Accepts(kAcquire ? Block::LoadAcquire(awaited.word) : Block::Observe(awaited.word)))
-        [[likely]] return;
+      if (awaited.Accepts(kAcquire ? Block::LoadAcquire(awaited.word)
+                                   : Block::Observe(awaited.word))) [[likely]]
+        return;
     }
-    if (!failed()) Expect(Block::template CallAside<AwaitWord<Plain>>(args_, progress_, source, awaited));
+    if (!failed())
+      Expect(Block::template CallAside<AwaitWord<Plain>>(args_, progress_, source, awaited));
   }
 
   SYMM_INLINE void RejectEntry(uint64_t index, int64_t value, uint64_t limit) {
@@ -259,8 +264,8 @@ class Exchange {
     failed_ = true;
   }
 
-  // Ends the block's part. No thread but the first may have failed since the last Sync. If the group
-  // has failed, that thread holds.
+  // Ends the block's part. No thread but the first may have failed since the last Sync. If the
+  // group has failed, that thread holds.
   SYMM_INLINE void Finish() {
     block_.InFirstThread([&] {
       Save();
@@ -296,9 +301,7 @@ class Exchange {
   }
 
   // A block admits its successor only after this has returned, so the counts come in order.
-  SYMM_INLINE uint64_t CountCall() const {
-    return Block::IncrementInFirstLane(&own().calls);
-  }
+  SYMM_INLINE uint64_t CountCall() const { return Block::IncrementInFirstLane(&own().calls); }
 
   // Fills in the peers' windows, or else our own operands as each peer addresses them.
   SYMM_INLINE void Locate(Directory& directory) const {
@@ -308,7 +311,8 @@ class Exchange {
         if (locator.table == nullptr) return nullptr;
         // A window's table has only the addresses.
         const bool offered = args_.access == Access::kOffered;
-        const uint64_t* entry = static_cast<const uint64_t*>(locator.table) + (offered ? 2 * rank : rank);
+        const uint64_t* entry =
+            static_cast<const uint64_t*>(locator.table) + (offered ? 2 * rank : rank);
         const uint64_t id = Block::LoadRelaxed(entry);
         const uint64_t start = Block::LoadRelaxed(entry + (offered ? 1 : 0));
         missing |= offered && (id != locator.export_id || start == 0);
@@ -348,11 +352,13 @@ class Exchange {
         const Line low = Block::LoadLine(reinterpret_cast<const Line*>(greeting));
         const Line high = Block::LoadLine(reinterpret_cast<const Line*>(greeting) + 1);
         note = {{low.second ^ tag, high.first ^ tag, high.second ^ tag}};
-        return low.first == (tag | args_.hash) && (note.at[0] | note.at[1] | note.at[2]) <= kUntagged;
+        return low.first == (tag | args_.hash) &&
+               (note.at[0] | note.at[1] | note.at[2]) <= kUntagged;
       };
       SYMM_NO_UNROLL
       for (uint32_t polls = 0; !agrees(); ++polls) {
-        if (polls < Block::kEagerPolls) [[likely]] continue;
+        if (polls < Block::kEagerPolls) [[likely]]
+          continue;
         Expect(Block::template CallAside<AwaitGreeting<Plain>>(args_, rank, greeting, call));
         if (failed_) return;
       }
@@ -382,7 +388,8 @@ class Exchange {
   }
 
   SYMM_INLINE void HoldIfFailed() const {
-    if (failed()) [[unlikely]] Block::template CallAside<Conclude<Plain>>(args_, progress_);
+    if (failed()) [[unlikely]]
+      Block::template CallAside<Conclude<Plain>>(args_, progress_);
   }
 
   const Block block_;

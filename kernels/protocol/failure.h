@@ -58,18 +58,19 @@ SYMM_INLINE bool Disagrees(const CallArguments& args, int source, abi::Failure& 
 }
 
 // A peer that has passed the opening may still be writing to the caller's output, which the caller
-// reuses once this kernel ends. Such a peer waits for nobody, so this is ample time for it.
+// reuses once this kernel ends. Such a peer waits for nobody, but on a shared GPU it may first wait
+// for a time slice of each other rank's, of some 2 ms.
 template <typename Block>
 SYMM_INLINE void OutlastWriters(const CallArguments& args) {
-  constexpr uint64_t kLeastNs = 20'000'000;
   constexpr uint64_t kSlowestBytesPerNs = 4;
   if (args.access != Access::kOffered || !args.writes_peers) return;
   // Later calls find the group failed on every rank, and write nothing.
   if (!Block::Claim(&args.control->lingering)) return;
+  const uint64_t ns =
+      12'000'000 + uint64_t{4'000'000} * args.size + args.bytes / kSlowestBytesPerNs;
   const uint64_t start = Block::Now();
   SYMM_NO_UNROLL
-  for (uint64_t polls = 0; Block::Now() - start < kLeastNs + args.bytes / kSlowestBytesPerNs;)
-    Block::Pause(polls++);
+  for (uint64_t polls = 0; Block::Now() - start < ns;) Block::Pause(polls++);
 }
 
 template <typename Block>

@@ -36,14 +36,16 @@ SYMM_INLINE Awaited Tagged(const uint64_t* word, uint64_t tag) {
 // Whether `rank` has begun this call. It may since have begun the next two.
 template <typename Block>
 SYMM_INLINE bool HasReached(const CallArguments& args, uint64_t sequence, int rank) {
-  const uint64_t word = Block::LoadRelaxed(args.control->blocks[0].greetings[sequence % 2][rank].words);
+  const uint64_t word =
+      Block::LoadRelaxed(args.control->blocks[0].greetings[sequence % 2][rank].words);
   return rank == args.rank || static_cast<uint8_t>((word >> kTagShift) - sequence) <= 2;
 }
 
 // Of a word of Control::disputed, which is written once at most.
 SYMM_INLINE uint64_t DisputeTag(uint64_t sequence) { return sequence | 0x80; }
 
-// The call as an error shows it. In an uneven one, with the count that goes to or comes from a peer.
+// The call as an error shows it. In an uneven one, with the count that goes to or comes from a
+// peer.
 SYMM_INLINE abi::Fingerprint CallWith(const CallArguments& args, int peer, bool sending) {
   abi::Fingerprint call = args.fingerprint;
   if (args.uneven) {

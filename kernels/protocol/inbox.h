@@ -1,14 +1,14 @@
 // Sending data and flag together, so that no fence is needed.
 //
-// A packet is a vector and one more byte, its mark. Bit 0 of the mark and of each 64-bit half of the
-// vector shows the phase, and the mark has the two bits that this displaced. So each of the three
-// atomic stores vouches for itself, any bits can be sent, and nothing has to be cleared.
+// A packet is a vector and one more byte, its mark. Bit 0 of the mark and of each 64-bit half of
+// the vector shows the phase, and the mark has the two bits that this displaced. So each of the
+// three atomic stores vouches for itself, any bits can be sent, and nothing has to be cleared.
 //
 // A block's inbox has channels, each one tile wide. In a round on a channel every rank sends every
-// peer a whole tile, padded with zeros, and receives a whole one from each. The round's parity picks
-// the place, and its next bit is the phase, which therefore flips with each use of a place. A block
-// sends round r + 2 only after receiving round r + 1, which each peer sent after reading round r: so
-// a packet is never overwritten unread.
+// peer a whole tile, padded with zeros, and receives a whole one from each. The round's parity
+// picks the place, and its next bit is the phase, which therefore flips with each use of a place. A
+// block sends round r + 2 only after receiving round r + 1, which each peer sent after reading
+// round r: so a packet is never overwritten unread.
 #pragma once
 
 #include "kernels/block/cells.h"
@@ -51,7 +51,8 @@ struct Slot {
     const auto* lines = reinterpret_cast<const Line*>(scratch + (kInboxOffset + index * 16));
     const uint8_t* marks = scratch + (args.layout.marks_offset + index);
     const uint32_t further = place * (kTileBytes / 16);
-    return {__builtin_bit_cast(Vector, Block::LoadLine(lines + further)), Block::LoadByte(marks + further)};
+    return {__builtin_bit_cast(Vector, Block::LoadLine(lines + further)),
+            Block::LoadByte(marks + further)};
   }
 };
 
@@ -102,7 +103,8 @@ class Round {
   // These two begin a call's work, and so resume it.
   SYMM_INLINE void SendToAll(const Chunk& part) const {
     exchange_.block().Together([&](uint32_t first, uint32_t stride) {
-      SendInput<2>(first, stride, part, [&](uint32_t offset, const Vector& data) { SendToAll(offset, data); });
+      SendInput<2>(first, stride, part,
+                   [&](uint32_t offset, const Vector& data) { SendToAll(offset, data); });
     });
     exchange_.Resume();
   }
@@ -110,10 +112,11 @@ class Round {
   template <typename PartFor>
   SYMM_INLINE void SendParts(PartFor part_for) const {
     ForEachRow(exchange_.block(), exchange_.peers(), [&](int i, uint32_t first, uint32_t stride) {
-      SendInput<4>(first, stride, part_for(exchange_.Peer(i)), [&](uint32_t offset, const Vector& data) {
-        const Slot slot = SlotOf(offset);
-        if (!exchange_.failed()) Send(i, slot, slot.Pack(data));
-      });
+      SendInput<4>(first, stride, part_for(exchange_.Peer(i)),
+                   [&](uint32_t offset, const Vector& data) {
+                     const Slot slot = SlotOf(offset);
+                     if (!exchange_.failed()) Send(i, slot, slot.Pack(data));
+                   });
     });
     exchange_.Resume();
   }
@@ -135,7 +138,9 @@ class Round {
       round.Await(round.SlotOf(cell.offset), Place(), 1, packets);
       return Slot::Unpack(packets[0]);
     }
-    SYMM_INLINE int Place() const { return PlaceOf(rank, round.args_.rank, round.exchange_.size()); }
+    SYMM_INLINE int Place() const {
+      return PlaceOf(rank, round.args_.rank, round.exchange_.size());
+    }
   };
 
   // A source: the reduction of what the peers send, and of this rank's own part in memory.
@@ -242,7 +247,9 @@ class Round {
 
   // To Exchange::Peer(i), which for the last i is this rank.
   SYMM_INLINE void Send(int i, const Slot& slot, const Packet& packet) const {
-    const InboxPlace place = kRanks != 0 ? args_.near_places[i] : PlaceAt(args_, exchange_.Peer(i), args_.ScratchOf(exchange_.Peer(i)));
+    const InboxPlace place =
+        kRanks != 0 ? args_.near_places[i]
+                    : PlaceAt(args_, exchange_.Peer(i), args_.ScratchOf(exchange_.Peer(i)));
     Block::StoreLine(reinterpret_cast<Line*>(place.data + slot.index * 16),
                      __builtin_bit_cast(Line, packet.data));
     Block::StoreByte(reinterpret_cast<uint8_t*>(place.marks + slot.index), packet.mark);

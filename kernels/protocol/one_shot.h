@@ -53,13 +53,13 @@ SYMM_INLINE void OneShot(Exchange<Block, kRanks>& exchange, const Op& op, Epilog
   const uint64_t stride = Epilogue::kOnlyAllReduces ? 0 : args.routes.send_stride;
   const auto chunk_at = [&](uint32_t step) { return epilogue.ChunkAt(step); };
   ForEachChunk<Block>(first, chunk_at, [&](const Chunk& chunk, bool last) {
-    if (!direct && !internal::StageParts<Op>(exchange, chunk, stride, directory.inputs)) return false;
+    if (!direct && !internal::StageParts<Op>(exchange, chunk, stride, directory.inputs))
+      return false;
     const auto source = ReducedInMemory<Block, kRanks, false>(
         op, exchange.size(), directory.inputs, direct ? args.rank * stride + chunk.at : 0,
         LayoutAt<Op>(args, chunk.at, direct));
     epilogue.Take(chunk, source, [&] {
-      if (direct && last)
-        exchange.template Arrive<Arrival::kDoneReading>();
+      if (direct && last) exchange.template Arrive<Arrival::kDoneReading>();
     });
     return true;
   });

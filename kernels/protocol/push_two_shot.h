@@ -41,14 +41,17 @@ SYMM_INLINE void PushTwoShot(Exchange<Block, kRanks>& exchange, const Op& op, Ep
       pass_on(typename Round::template Reduced<Op>{parts, op, args.input + own.at});
     }
     if constexpr (!Epilogue::kOnlyStores) exchange.Sync();
-    epilogue.TakeSlices(slices, [&](int rank) { return typename Round::From{results, rank}; }, [&] {
-      if (chunk.bytes != slices.bytes * exchange.size()) [[unlikely]]
-        results.SkipRest([&](int rank) { return slices[rank].bytes; });
-      if (results.End() && !last) return;
-      // A rank that failed may have reused its input before its slices' owners read it.
-      if (directory != nullptr) exchange.block().InFirstThread([&] { exchange.LookForFailure(); });
-      exchange.Finish();
-    });
+    epilogue.TakeSlices(
+        slices, [&](int rank) { return typename Round::From{results, rank}; },
+        [&] {
+          if (chunk.bytes != slices.bytes * exchange.size()) [[unlikely]]
+            results.SkipRest([&](int rank) { return slices[rank].bytes; });
+          if (results.End() && !last) return;
+          // A rank that failed may have reused its input before its slices' owners read it.
+          if (directory != nullptr)
+            exchange.block().InFirstThread([&] { exchange.LookForFailure(); });
+          exchange.Finish();
+        });
     return !exchange.failed();
   });
 }

@@ -9,39 +9,40 @@
 
 namespace symm::kernels {
 
-  struct PostedSum {
-    float total;
-    bool passed;
-  };
+struct PostedSum {
+  float total;
+  bool passed;
+};
 
-  template <typename Block>
+template <typename Block>
 SYMM_COLD PostedSum SumByPosts(const CallArguments& args, Block block, uint32_t progress,
-                                   uint32_t segment, uint32_t blocks, float value, float* partials) {
-    const uint64_t tag = SequenceAt<Block>(args, progress) << 16;
-    const auto bits = __builtin_bit_cast(uint32_t, block.Sum(value, partials));
-    Line* const posts = args.control->squares + block.index() - segment;
-    block.InFirstThread([&] {
-      Block::StoreLine(posts + segment, {tag | (bits & 0xffff), tag | bits >> 16});
-    });
-    PostedSum outcome{0, true};
-    block.ForEachLane(blocks, [&](uint32_t other) {
-      const auto half = [&](const uint64_t* word) {
-        const Awaited awaited{word, tag, 0xffff};
-        SYMM_NO_UNROLL
-        for (uint32_t polls = 0; outcome.passed; ++polls) {
-          const uint64_t seen = Block::LoadRelaxed(word);
-          if (awaited.Accepts(seen)) return static_cast<uint32_t>(seen & 0xffff);
-          if (polls >= Block::kEagerPolls)
-            outcome.passed = AwaitWord<Block>(args, progress, args.rank, awaited);
-        }
-        return 0U;
-      };
-      const uint32_t low = half(&posts[other].first);
-      outcome.total += __builtin_bit_cast(float, low | half(&posts[other].second) << 16);
-    });
-    outcome.total = Block::SumInWarp(outcome.total);
-    return outcome;
-  }
+                               uint32_t segment, uint32_t blocks, float value, float* partials) {
+  const uint64_t tag = SequenceAt<Block>(args, progress) << 16;
+  const auto bits = __builtin_bit_cast(uint32_t, block.Sum(value, partials));
+  Line* const posts = args.control->squares + block.index() - segment;
+  block.InFirstThread(
+      [&] { Block::StoreLine(posts + segment, {tag | (bits & 0xffff), tag | bits >> 16}); });
+  PostedSum outcome{0, true};
+  block.ForEachLane(blocks, [&](uint32_t other) {
+    const auto half = [&](const uint64_t* word) {
+      const Awaited awaited{word, tag, 0xffff};
+      SYMM_NO_UNROLL
+      for (uint32_t polls = 0; outcome.passed; ++polls) {
+        const uint64_t seen = Block::LoadRelaxed(word);
+        if (awaited.Accepts(seen)) return static_cast<uint32_t>(seen & 0xffff);
+        if (polls >= Block::kEagerPolls)
+          outcome.passed = AwaitWord<Block>(args, progress, args.rank, awaited);
+      }
+      return 0U;
+    };
+    const uint32_t low = half(&posts[other].first);
+    outcome.total += __builtin_bit_cast(float, low | half(&posts[other].second) << 16);
+  });
+  outcome.total = Block::SumInWarp(outcome.total);
+  // The block may have finished its call by now, and would hold no more.
+  if (!outcome.passed) Conclude<Block>(args, progress);
+  return outcome;
+}
 
 template <typename Block>
 class SegmentSum {
@@ -54,8 +55,8 @@ class SegmentSum {
     }
   }
 
-  // Gives the sum of every thread's `value`. `segment` is this block's, and meanwhile() must not wait
-  // for the other blocks.
+  // Gives the sum of every thread's `value`. `segment` is this block's, and meanwhile() must not
+  // wait for the other blocks.
   template <int kRanks, typename F>
   SYMM_INLINE float Total(Exchange<Block, kRanks>& exchange, uint32_t segment, float value,
                           float* partials, F meanwhile) {
@@ -70,8 +71,9 @@ class SegmentSum {
     meanwhile();
     if (blocks_ == 1) return exchange.block().Sum(value, partials);
     exchange.CatchUp();
-    const PostedSum outcome =
-        Block::template CallAside<SumByPosts<typename Block::Plain>>(exchange.args(), typename Block::Plain(exchange.block()), exchange.progress(), segment, blocks_, value, partials);
+    const PostedSum outcome = Block::template CallAside<SumByPosts<typename Block::Plain>>(
+        exchange.args(), typename Block::Plain(exchange.block()), exchange.progress(), segment,
+        blocks_, value, partials);
     exchange.Expect(outcome.passed);
     return outcome.total;
   }

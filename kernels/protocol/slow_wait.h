@@ -119,7 +119,8 @@ SYMM_COLD bool AwaitGreeting(const CallArguments& args, int source, const Greeti
   return false;
 }
 
-// Fails the group because `source` would send that many elements in an uneven call, and we expect others.
+// Fails the group because `source` would send that many elements in an uneven call, and we expect
+// others.
 template <typename Block>
 SYMM_COLD void DisputeCount(const CallArguments& args, int source, uint64_t count) {
   const uint64_t tag = DisputeTag(SequenceAt<Block>(args, ProgressOfPredecessor<Block>(args)));

@@ -50,8 +50,9 @@ SYMM_INLINE void StagedTwoShot(Exchange<Block, kRanks>& exchange, const Op& op, 
   for (uint32_t step = 0;; ++step) {
     if (!direct) scatter(slices_at(step));
     if (step > lag) {
-      epilogue.TakeSlices(slices_at(step - lag - 1),
-                          [&](int owner) { return InMemory<>{slot(owner, owner, 1)}; }, [] {});
+      epilogue.TakeSlices(
+          slices_at(step - lag - 1), [&](int owner) { return InMemory<>{slot(owner, owner, 1)}; },
+          [] {});
     }
     if (step >= lag) {
       const Slices slices = slices_at(step - lag);

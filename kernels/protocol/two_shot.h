@@ -1,8 +1,9 @@
 // All-reduce and reduce with the least traffic: each byte is read once and written once.
 //
 // Slice r of each chunk belongs to rank r, which reads it from every input and writes the result to
-// every output. Only the owner touches a slice, so working in place is safe. A peer's ready flag says
-// that its operands may be used. Its arrival publishes what it wrote to ours, and is the one fence.
+// every output. Only the owner touches a slice, so working in place is safe. A peer's ready flag
+// says that its operands may be used. Its arrival publishes what it wrote to ours, and is the one
+// fence.
 #pragma once
 
 #include "kernels/arithmetic/reduce.h"

@@ -49,7 +49,8 @@ struct Only {
   static constexpr bool kAdmitsLate = kSingle && kDirect == abi::Algorithm::kTwoShot;
 
   static bool Takes(const CallArguments& args, int ranks) {
-    return (IsExactSize(ranks) ? args.size == ranks : args.size > 1 && args.size <= ranks) && args.aligned() && args.bytes % 16 == 0 && (args.one_chunk || !kOneChunk) &&
+    return (IsExactSize(ranks) ? args.size == ranks : args.size > 1 && args.size <= ranks) &&
+           args.aligned() && args.bytes % 16 == 0 && (args.one_chunk || !kOneChunk) &&
            (args.direct == kDirect || args.direct == abi::Algorithm::kAuto) &&
            (args.indirect == kIndirect || args.indirect == abi::Algorithm::kAuto);
   }

@@ -43,7 +43,7 @@ enum class Activity : uint32_t {
   kBarrier = 6,  // In a user's kernel.
 };
 
-// A collective call, packed. Each word keeps its top byte clear for the header's flag.
+// A collective call, packed. Each word keeps its top byte clear for a tag.
 struct Fingerprint {
   static constexpr int kWords = 5;
   static constexpr int kBitsPerWord = 56;

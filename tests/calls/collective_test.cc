@@ -83,15 +83,32 @@ TEST_P(Collectives, AWeightedSumHasEachRanksWeightInEveryAlgorithm) {
 
 TEST_P(Collectives, TwoGroupsRunAtOnceAtFullSizeInOppositeOrders) {
   const size_t bytes = on_gpu() ? 16 << 20 : 1 << 20;
-  const Team first(client_, Options(2, "first"), bytes);
-  const Team second(client_, Options(2, "second"), bytes);
-  const Case call{.count = bytes / 4, .blocks = first.groups[0].info().max_blocks};
-  first.Load(call);
-  second.Load(call);
-  for (const auto& [team, rank] : {std::pair{&first, 0}, {&second, 1}, {&second, 0}, {&first, 1}}) {
-    for (int i = 0; i < 10; ++i) (*team)[rank].Launch(call, team->streams[rank].get());
+  for (const int ranks : {2, on_gpu() ? 8 : 3}) {
+    const Team first(client_, Options(ranks, "first"), bytes);
+    const Team second(client_, Options(ranks, "second"), bytes);
+    const Case call{.count = bytes / 4, .blocks = first.groups[0].info().max_blocks};
+    first.Load(call);
+    second.Load(call);
+    for (int turn = 0; turn < 2 * ranks; ++turn) {
+      const int rank = turn % ranks;
+      const Team& team = (rank + (turn / ranks)) % 2 == 0 ? first : second;
+      for (int i = 0; i < 10; ++i) team[rank].Launch(call, team.streams[rank].get());
+    }
+    EXPECT_EQ(first.Verify(call) + second.Verify(call), "");
   }
-  EXPECT_EQ(first.Verify(call) + second.Verify(call), "");
+}
+
+TEST_P(Collectives, RanksNeedNotAgreeOnWhetherACallOverlaps) {
+  constexpr size_t kCount = 1 << 20;
+  const Team team(client_, Options(2), kCount * 4);
+  FillWithOnes(team, kCount);
+  for (int i = 0; i < 8; ++i) {
+    for (int rank = 0; rank < 2; ++rank) {
+      AllReduce(team.inputs[rank], team.inputs[rank], kCount, DataType::kFloat32, Reduction::kSum,
+                team.streams[rank].get(), {.overlaps = (i >> rank & 1) != 0});
+    }
+  }
+  ExpectAll(team, kCount, 1 << 8);
 }
 
 TEST_P(Collectives, RanksWithNoDataMayPassNull) {

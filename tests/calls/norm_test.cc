@@ -125,7 +125,8 @@ TEST_P(Norm, TheKernelsForOneGroupSizeAreRightBesideTheGeneralOnes) {
       {1, 7176, kType, {kPushTwoShot, 4}}, {2, 7176, kType, {kPushTwoShot, 4}},
       {3, 7176, kType, {kPushTwoShot, 4}}, {5, 2056, kType, {kAuto, 2}},
       {19, 8192, kType, {kAuto, 1}},       {7, 5128, kType, {kTwoShot, 3}},
- {1, 8192, kType, {kOneShot, 4}}, {37, 1032, kType, {kOneShot, 2}}, {37, 1032, kType, {kPush, 2}}, {70, 264, kType, {kTwoShot, 1}},
+      {1, 8192, kType, {kOneShot, 4}},     {37, 1032, kType, {kOneShot, 2}},
+      {37, 1032, kType, {kPush, 2}},       {70, 264, kType, {kTwoShot, 1}},
   };
   for (const int ranks : {2, 4, 8}) {
     const Team team(client_, Options(ranks), kNormRoom);
@@ -198,6 +199,31 @@ TEST_P(Norm, RanksWithTheSameOperandsGetTheSameBits) {
       for (int rank = 0; rank < ranks; ++rank) ASSERT_EQ(Verdict(team, rank), "SYMM_OK");
       for (const Inexact& layer : layers) EXPECT_TRUE(layer.normed.Get() == layers[0].normed.Get());
     }
+  }
+}
+
+TEST_P(Norm, WithNoResidualAZeroKeepsItsSign) {
+  const Team team(client_, Options(2), kNormRoom);
+  for (const DataType type : kFloats) {
+    std::vector<Array> sums;
+    for (int rank = 0; rank < 2; ++rank) {
+      Arena arena(team[rank], 0);
+      const Array zeros = arena.Add(type, Numbers(64, -0.0));
+      const Array normed = arena.Add(type, 64);
+      sums.push_back(arena.Add(type, 64));
+      AllReduceRmsNorm(team.groups[rank],
+                       {.input = zeros.operand(true),
+                        .rows = 1,
+                        .columns = 64,
+                        .dtype = ToC(type),
+                        .weight = zeros.data(),
+                        .normed = normed.data(),
+                        .new_residual = sums.back().data(),
+                        .epsilon = 1},
+                       team.streams[rank].get());
+    }
+    for (int rank = 0; rank < 2; ++rank) ASSERT_EQ(Verdict(team, rank), "SYMM_OK");
+    for (const double sum : sums[0].Get()) EXPECT_TRUE(sum == 0 && std::signbit(sum));
   }
 }
 

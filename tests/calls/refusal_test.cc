@@ -30,6 +30,9 @@ TEST_P(CallArguments, AreRefusedBeforeAnyLaunch) {
   EXPECT_THAT(reduce(data, data, 1, 1, 12), Refused("reduction 12 is not known: use SYMM_SUM"));
   EXPECT_THAT(reduce(data, data, 1, 1, 1, {Algorithm{8}}), Refused("algorithm 8 is not known"));
   EXPECT_THAT(reduce(data, data, 1, 1, 1, {.blocks = 999}), Refused("blocks 999 is out of range"));
+  const symm_call_options_t flagged{.struct_size = sizeof(flagged), .flags = 6};
+  EXPECT_THAT(Said(symm_all_reduce(group, data, data, 1, 1, 1, &flagged, nullptr)),
+              Refused("flags 0x6 are not known"));
   EXPECT_THAT(reduce(data, data, 1ULL << 62), Refused("use 0 to 4398046511103"));
   EXPECT_THAT(reduce(nullptr, data, 1), Refused("input is NULL"));
   EXPECT_THAT(reduce(data, nullptr, 1), Refused("output is NULL"));

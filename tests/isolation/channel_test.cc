@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include <random>
+#include <thread>
 
 #include "platform/process.h"
 #include "proto/abi/status_page.h"

@@ -4,6 +4,7 @@
 #include <poll.h>
 
 #include <filesystem>
+#include <thread>
 
 #include "daemon/rpc/stream_meter.h"
 #include "daemon/rpc/turns.h"

@@ -130,7 +130,8 @@ TEST_P(CollectiveKernels, AdvanceTheSequenceOnceACallWhateverTheGrid) {
     }
   }
   uint64_t progress = 0;
-  std::memcpy(&progress, rig.Read(rig.scratch(1) + offsetof(kernels::Control, progress), 8).data(), 8);
+  std::memcpy(&progress, rig.Read(rig.scratch(1) + offsetof(kernels::Control, progress), 8).data(),
+              8);
   EXPECT_EQ(progress, calls * kernels::kMaxBlocks);
 }
 
@@ -162,10 +163,11 @@ TEST_P(CollectiveKernels, MatchTheReferenceWhateverMemoryIsShared) {
 }
 
 TEST_P(CollectiveKernels, ARankMayRunItsBlocksInTurns) {
-  const Rig rig(device(), 2, 512 << 10, 10);
-  for (const Case& call : EveryForm({.count = 100'003, .blocks = 10, .overlapping_rank = 1})) {
+  const Rig rig(device(), 2, 2 << 20, 10);
+  EXPECT_EQ(rig.Steps(1, {.count = 100'003, .blocks = 10, .overlapping_rank = 1}).size(), 1U);
+  for (const Case& call : EveryForm({.count = 262'147, .blocks = 10, .overlapping_rank = 1})) {
     if (call.algorithm == Algorithm::kCopyEngine) continue;
-    EXPECT_EQ(rig.Steps(1, call).size(), 2U);
+    EXPECT_TRUE(rig.Steps(1, call).size() == 2 || abi::IsUneven(rig.Request(1, call).operation));
     EXPECT_EQ(rig.Run(call), "");
   }
 }
@@ -174,17 +176,22 @@ TEST_P(CollectiveKernels, ARankMayRunItsBlocksInTurns) {
 TEST_P(CollectiveKernels, PushesKeepEveryBit) {
   const Rig rig(device(), 2, 64 << 10, 1);
   for (uint64_t round = 0; round < 8; ++round) {
-    const Case call{.type = DataType::kUint64, .count = 132, .algorithm = Algorithm::kPush, .op = Op::kBroadcast};
+    const Case call{.type = DataType::kUint64,
+                    .count = 132,
+                    .algorithm = Algorithm::kPush,
+                    .op = Op::kBroadcast};
     std::vector<uint64_t> words = {0, 0, ~uint64_t{0}, ~uint64_t{0}};
     for (int bit = 0; bit < 64; ++bit) {
       words.push_back((round < 4 ? 0 : ~uint64_t{0}) ^ (uint64_t{1} << bit));
       words.push_back(uint64_t{1} << (63 - bit));
     }
-    rig.Write(reinterpret_cast<uint64_t>(rig.Request(0, call).input.address), std::as_bytes(std::span(words)));
+    rig.Write(reinterpret_cast<uint64_t>(rig.Request(0, call).input.address),
+              std::as_bytes(std::span(words)));
     for (const int rank : {0, 1}) rig.Launch(rank, rig.Plan(rank, call));
     rig.Synchronize();
-    EXPECT_THAT(rig.Read(reinterpret_cast<uint64_t>(rig.Request(1, call).output.address), call.bytes()),
-                ::testing::ElementsAreArray(std::as_bytes(std::span(words))));
+    EXPECT_THAT(
+        rig.Read(reinterpret_cast<uint64_t>(rig.Request(1, call).output.address), call.bytes()),
+        ::testing::ElementsAreArray(std::as_bytes(std::span(words))));
   }
 }
 
@@ -194,8 +201,12 @@ TEST_P(CollectiveKernels, AveragesAndScaledSumsHaveTheReferencesBitsAtAnySize) {
     uint64_t seed = 0;
     for (const DataType type : {DataType::kFloat32, DataType::kFloat16, DataType::kBfloat16}) {
       for (const Reduction reduction : {Reduction::kAverage, Reduction::kScaledSum}) {
-        const Case call{.seed = ++seed, .type = type, .count = 8195, .algorithm = kNamed[(seed + ranks) % 4],
-                        .reduction = reduction, .scale = 0.3};
+        const Case call{.seed = ++seed,
+                        .type = type,
+                        .count = 8195,
+                        .algorithm = kNamed[(seed + ranks) % 4],
+                        .reduction = reduction,
+                        .scale = 0.3};
         EXPECT_EQ(rig.Run(call.Allowed()), "");
       }
     }

@@ -57,6 +57,24 @@ TEST(Tuning, EveryTableIsThriftyFromOneMebibyteAndPushesWhatIsTiny) {
   }
 }
 
+TEST(Tuning, RanksThatReachEachOtherStopPushingSooner) {
+  const GroupShape shape = ShapeFor(Topology::kSharedGpu, 4, 132, 4, 0);
+  for (const bool on_windows : {false, true}) {
+    EXPECT_EQ(ChooseAlgorithm(shape, {abi::Operation::kReduceScatter, 1 << 20, on_windows}),
+              on_windows ? abi::Algorithm::kOneShot : abi::Algorithm::kPush);
+  }
+}
+
+TEST(Planner, GivesALargeCallAKernelWithSeveralLoadsInFlight) {
+  const std::vector<uint64_t> table(8, 4096);
+  const kernels::Planner planner(
+      {.shape = ShapeFor(Topology::kGpuPerRank, 8, 132, 1, 0), .scratch = table});
+  const kernels::Launch launch = planner.Collective({.operation = abi::Operation::kAllGather,
+                                                     .input = {.peers = table, .place = {1}},
+                                                     .count = 1 << 19});
+  EXPECT_FALSE(std::get<kernels::CallArguments>(launch.arguments).one_chunk);
+}
+
 void ExpectChunksToFit(const kernels::Launch& launch, const GroupShape& shape) {
   using enum abi::Algorithm;
   const auto& args = *static_cast<const kernels::CallArguments*>(launch.parameter());
@@ -64,6 +82,8 @@ void ExpectChunksToFit(const kernels::Launch& launch, const GroupShape& shape) {
   ASSERT_EQ(abi::Unpack(args.fingerprint).blocks, launch.blocks);
   ASSERT_LE(launch.blocks, shape.max_blocks);
   ASSERT_EQ(launch.threads % 32, 0U);
+  ASSERT_LE(std::max(args.direct, args.indirect), kPushTwoShot) << "no kernel would run it";
+  ASSERT_NE(args.access == kernels::Access::kWindows ? args.direct : args.indirect, kAuto);
   for (const abi::Algorithm algorithm : {args.direct, args.indirect}) {
     if (algorithm != kPush && algorithm != kPushTwoShot) continue;
     ASSERT_LE(args.chunk_bytes, inbox * (algorithm == kPush ? 1 : shape.size));
@@ -112,7 +132,8 @@ TEST(Planner, CutsTheNormsRowsToFitThreadsAndSlotsByWhatTheFingerprintShows) {
     const kernels::Planner planner({.shape = shape, .scratch = std::span(table.data(), ranks)});
     kernels::NormRequest request{};
     request.rows = 1 + static_cast<uint32_t>(random() >> (52 + random() % 12));
-    request.columns = (1 + static_cast<uint32_t>(random() >> (49 + random() % 12))) * (i % 3 == 0 ? 1 : 8);
+    request.columns =
+        (1 + static_cast<uint32_t>(random() >> (49 + random() % 12))) * (i % 3 == 0 ? 1 : 8);
     request.type = request.normed_type = abi::DataType::kBfloat16;
     request.algorithm = static_cast<abi::Algorithm>(random() % 5);
     request.blocks = 1 + static_cast<uint32_t>(random() % shape.max_blocks);
@@ -125,7 +146,8 @@ TEST(Planner, CutsTheNormsRowsToFitThreadsAndSlotsByWhatTheFingerprintShows) {
       ASSERT_LT(uint64_t{launch.blocks - 1} * args.chunk_bytes, args.bytes);
     } else {
       ASSERT_EQ(args.segments, kernels::DivideUp(args.row_bytes, args.chunk_bytes));
-      ASSERT_EQ(launch.blocks, args.spread ? args.rows * args.segments : std::min(args.rows, request.blocks));
+      ASSERT_EQ(launch.blocks,
+                args.spread ? args.rows * args.segments : std::min(args.rows, request.blocks));
     }
     if (args.row_threads != 0) {
       ++held;
@@ -151,7 +173,7 @@ TEST(Fingerprint, KeepsEveryFieldAtItsLimit) {
                        {0xff'ffff, abi::kMaxBytes},
                        {0xab'cdef, abi::kMaxBytes - 2},
                        0xfedc'ba98'7654'3210,
- abi::Algorithm::kCopyEngine};
+                       abi::Algorithm::kCopyEngine};
   EXPECT_EQ(abi::Unpack(abi::Pack(call)), call);
   for (const uint64_t word : abi::Pack(call).words) EXPECT_EQ(word >> 56, 0U);
 }

@@ -73,7 +73,8 @@ Rig::Rig(int device, int ranks, size_t max_bytes, uint32_t max_blocks, With with
 void Rig::SetShared(int rank, bool shared) const {
   const kernels::ExportEntry entry{shared ? WholeSegment::kId : 0, shared ? segment_.start : 0};
   const std::vector row(size(), entry);
-  Must(device_.memory->Write(planner(rank).ExportRow(WholeSegment::kSlot), std::as_bytes(std::span(row))));
+  Must(device_.memory->Write(planner(rank).ExportRow(WholeSegment::kSlot),
+                             std::as_bytes(std::span(row))));
 }
 
 Rig::~Rig() {
@@ -99,8 +100,12 @@ kernels::Request Rig::Request(int rank, const Case& call) const {
   const auto operand = [&](bool is_input, size_t offset, bool in_window) {
     const std::vector<uint64_t>& table = is_input ? inputs_ : outputs_;
     kernels::Operand made{.address = reinterpret_cast<std::byte*>(table[rank] + offset)};
-    if (in_window) made = {made.address, table, {is_input ? 1U : 2U, offset}, Multicast(table[0]),
- tables_ + (is_input ? 1 : 2) * table.size() * sizeof(uint64_t)};
+    if (in_window)
+      made = {made.address,
+              table,
+              {is_input ? 1U : 2U, offset},
+              Multicast(table[0]),
+              tables_ + (is_input ? 1 : 2) * table.size() * sizeof(uint64_t)};
     return made;
   };
   const auto parts = [&](const Cut& cut, std::vector<kernels::Part>& kept) {
@@ -183,7 +188,9 @@ std::string Rig::Run(const Case& call) const {
 void Rig::SetCounters(uint64_t count) const {
   using kernels::BlockState;
   using kernels::Control;
-  const auto write = [&](uint64_t address, uint64_t value) { Write(address, std::as_bytes(std::span(&value, 1))); };
+  const auto write = [&](uint64_t address, uint64_t value) {
+    Write(address, std::as_bytes(std::span(&value, 1)));
+  };
   for (const uint64_t base : scratch_) {
     write(base + offsetof(Control, progress), count * kernels::kMaxBlocks);
     for (uint32_t block = 0; block < max_blocks(); ++block) {

@@ -124,11 +124,14 @@ class WatchedBlock : public HostBlock {
 
 // Enough for any Case.
 using kernels::AnyReduction, kernels::FloatSum, kernels::ThroughInbox, kernels::ThroughStaging;
-using Watchable = kernels::KernelList<
-    kernels::Barrier, kernels::Rejoin, kernels::Uneven, kernels::Multimem, kernels::LocalReduction<AnyReduction, 0>,
-    kernels::Movement<0, ThroughInbox>, kernels::Movement<0, ThroughStaging>,
-    kernels::Reduction<FloatSum, 0, ThroughInbox>, kernels::Reduction<FloatSum, 0, ThroughStaging>,
-    kernels::Reduction<AnyReduction, 0, ThroughInbox>, kernels::Reduction<AnyReduction, 0, ThroughStaging>>;
+using Watchable =
+    kernels::KernelList<kernels::Barrier, kernels::Rejoin, kernels::Uneven, kernels::Multimem,
+                        kernels::LocalReduction<AnyReduction, 0>,
+                        kernels::Movement<0, ThroughInbox>, kernels::Movement<0, ThroughStaging>,
+                        kernels::Reduction<FloatSum, 0, ThroughInbox>,
+                        kernels::Reduction<FloatSum, 0, ThroughStaging>,
+                        kernels::Reduction<AnyReduction, 0, ThroughInbox>,
+                        kernels::Reduction<AnyReduction, 0, ThroughStaging>>;
 
 // Runs `body` for each rank, on a thread of its own.
 void RunWatched(Watch& state, const std::function<void(int rank, kernels::HostGrid&)>& body) {
@@ -156,9 +159,11 @@ void RunOnce(Watch& state, const Case& call) {
 
 // An all-reduce by the algorithm that ranks with a GPU each would take.
 Case OverLinks(int ranks, size_t bytes, bool on_windows) {
-  const abi::Algorithm algorithm = ChooseAlgorithm(ShapeFor(kernels::Topology::kGpuPerRank, ranks, 132, 1, 0),
-                                                   {abi::Operation::kAllReduce, bytes, on_windows});
-  return {.count = bytes / 4, .algorithm = static_cast<Algorithm>(algorithm), .on_windows = on_windows};
+  const abi::Algorithm algorithm =
+      ChooseAlgorithm(ShapeFor(kernels::Topology::kGpuPerRank, ranks, 132, 1, 0),
+                      {abi::Operation::kAllReduce, bytes, on_windows});
+  return {
+      .count = bytes / 4, .algorithm = static_cast<Algorithm>(algorithm), .on_windows = on_windows};
 }
 
 TEST(Traffic, FromOneMebibyteEachLinkCarriesTheLeastPossible) {
@@ -214,9 +219,10 @@ TEST(Traffic, APushedTwoShotCarriesOneByteInSixteenMore) {
 
 TEST(Traffic, OnlyAFlagThatPublishesWritesIsFenced) {
   const Rig rig(kHost, 4, 64 << 10, 1);
-  for (const auto& [op, algorithm, fences] :
-       {std::tuple{Op::kAllReduce, Algorithm::kOneShot, 0U}, {Op::kReduceScatter, Algorithm::kOneShot, 0U},
-        {Op::kAllReduce, Algorithm::kPushTwoShot, 0U}, {Op::kAllReduce, Algorithm::kTwoShot, 3U}}) {
+  for (const auto& [op, algorithm, fences] : {std::tuple{Op::kAllReduce, Algorithm::kOneShot, 0U},
+                                              {Op::kReduceScatter, Algorithm::kOneShot, 0U},
+                                              {Op::kAllReduce, Algorithm::kPushTwoShot, 0U},
+                                              {Op::kAllReduce, Algorithm::kTwoShot, 3U}}) {
     Watch state{&rig, {}};
     RunOnce(state, {.count = 16 << 10, .algorithm = algorithm, .op = op});
     for (int rank = 0; rank < 4; ++rank) EXPECT_EQ(state.traffic[rank].fences, fences);

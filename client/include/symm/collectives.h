@@ -75,8 +75,8 @@ enum {
 SYMM_API const char* symm_algorithm_name(symm_algorithm_t algorithm);
 
 enum {
-  /* The call runs beside other work of the caller's, so it takes few multiprocessors and longer.
-   * Ranks need not agree on this. The fused calls ignore it. */
+  /* The call runs beside other work of the caller's, so from 1 MiB it takes few multiprocessors,
+   * and longer. Ranks need not agree on this. The fused calls ignore it. */
   SYMM_CALL_OVERLAPS = 1
 };
 
@@ -134,7 +134,7 @@ SYMM_API symm_result_t symm_all_reduce_window(symm_window_t* input, uint64_t inp
                                               const symm_call_options_t* options,
                                               symm_stream_t stream);
 /* The same in the form of the calls below. No copy: both operands, or with
- * SYMM_ALGORITHM_ONE_SHOT, the input alone. */
+ * SYMM_ALGORITHM_ONE_SHOT and not in place, the input alone. */
 SYMM_API symm_result_t symm_all_reduce_operands(symm_group_t* group, symm_operand_t input,
                                                 symm_operand_t output, uint64_t count,
                                                 symm_dtype_t dtype, symm_reduction_t reduction,

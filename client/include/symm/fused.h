@@ -36,8 +36,7 @@ typedef struct symm_rms_norm {
   double epsilon;
 } symm_rms_norm_t;
 
-/* The algorithm may be PUSH or PUSH_TWO_SHOT if there are blocks enough to take all rows at once,
- * ONE_SHOT between two ranks' windows if not in place, or TWO_SHOT. */
+/* The algorithm may be PUSH, ONE_SHOT, TWO_SHOT or PUSH_TWO_SHOT. */
 SYMM_API symm_result_t symm_all_reduce_rms_norm(symm_group_t* group, const symm_rms_norm_t* call,
                                                 const symm_call_options_t* options,
                                                 symm_stream_t stream);

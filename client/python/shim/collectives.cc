@@ -43,9 +43,9 @@ void AllReduceSparse(FailureDomain& domain, const Group& group, symm_stream_t st
 }
 
 void AllReduceInPlace(Route& route, const Group& group, symm_stream_t stream,
-                      const Reducer& reducer, const at::Tensor& tensor) {
+                      const Reducer& reducer, const at::Tensor& tensor, const CallOptions& how) {
   const at::Tensor packed = reducer.Input(tensor, /*may_change=*/true);
-  route.AllReduce(group, stream, *reducer, packed);
+  route.AllReduce(group, stream, *reducer, packed, how);
   Unpack(tensor, packed);
 }
 
@@ -119,12 +119,12 @@ WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& optio
                         (op == c10d::ReduceOp::AVG && tensor.is_floating_point()),
                     "symm: a sparse tensor takes only sums, and averages of floats: make it dense");
   return Run(OpType::ALLREDUCE, tensors, {}, options,
-             [tensor, route = route_, domain = domain(),
+             [tensor, route = route_, how = HowToRun(options.asyncOp), domain = domain(),
               reducer = Reducer(options.reduceOp, tensor.scalar_type())](const Group& group,
                                                                          symm_stream_t stream) {
                if (tensor.is_sparse())
                  return AllReduceSparse(*domain, group, stream, reducer, tensor);
-               AllReduceInPlace(*route, group, stream, reducer, tensor);
+               AllReduceInPlace(*route, group, stream, reducer, tensor, how);
              });
 }
 
@@ -139,9 +139,10 @@ WorkPtr Backend::allreduce_coalesced(Tensors& tensors,
   for (const at::Tensor& tensor : tensors)
     reducers.emplace_back(options.reduceOp, tensor.scalar_type());
   return Run(OpType::ALLREDUCE_COALESCED, tensors, {}, options,
-             [=, route = route_](const Group& group, symm_stream_t stream) {
+             [=, route = route_, how = HowToRun(options.asyncOp)](const Group& group,
+                                                                  symm_stream_t stream) {
                for (size_t i = 0; i < tensors.size(); ++i)
-                 AllReduceInPlace(*route, group, stream, reducers[i], tensors[i]);
+                 AllReduceInPlace(*route, group, stream, reducers[i], tensors[i], how);
              });
 }
 
@@ -170,13 +171,14 @@ WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inpu
                                                  const c10d::AllgatherOptions& options) {
   CheckParts("the output", outputs, inputs, size_);
   return Run(OpType::_ALLGATHER_BASE, outputs, inputs, options,
-             [=, rank = rank_, route = route_](const Group& group, symm_stream_t stream) {
+             [=, rank = rank_, route = route_, how = HowToRun(options.asyncOp)](
+                 const Group& group, symm_stream_t stream) {
                for (size_t i = 0; i < inputs.size(); ++i) {
                  const Elements elements = AsBytes(inputs[i].scalar_type());
                  const at::Tensor to = RoomFor(outputs[i], elements.dtype);
                  const at::Tensor from =
                      Apart(Packed(inputs[i], elements.dtype), to, rank * inputs[i].nbytes());
-                 route->AllGather(group, stream, elements, from, to);
+                 route->AllGather(group, stream, elements, from, to, how);
                  Unpack(outputs[i], to);
                }
              });
@@ -196,13 +198,14 @@ WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inpu
   for (const at::Tensor& input : inputs)
     reducers.emplace_back(options.reduceOp, input.scalar_type());
   return Run(OpType::_REDUCE_SCATTER_BASE, outputs, inputs, options,
-             [=, rank = rank_, route = route_](const Group& group, symm_stream_t stream) {
+             [=, rank = rank_, route = route_, how = HowToRun(options.asyncOp)](
+                 const Group& group, symm_stream_t stream) {
                for (size_t i = 0; i < inputs.size(); ++i) {
                  const Reducer& reducer = reducers[i];
                  const at::Tensor to = RoomFor(outputs[i], reducer->dtype);
                  const at::Tensor from = Apart(reducer.Input(inputs[i], /*may_change=*/false), to,
                                                -rank * static_cast<int64_t>(to.nbytes()));
-                 route->ReduceScatter(group, stream, *reducer, from, to);
+                 route->ReduceScatter(group, stream, *reducer, from, to, how);
                  Unpack(outputs[i], to);
                }
              });

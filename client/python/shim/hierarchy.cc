@@ -158,7 +158,7 @@ void Hierarchy::Rearrange(const at::Tensor& by_rank, const at::Tensor& by_place,
 }
 
 void Hierarchy::AllReduce(const Group& group, symm_stream_t stream, const Elements& elements,
-                          const at::Tensor& tensor) {
+                          const at::Tensor& tensor, const CallOptions& how) {
   const Elements local = WithinNode(elements, tensor.device());
   if (tensor.numel() == 0) return;
   const at::Tensor flat = tensor.view(-1);
@@ -171,15 +171,15 @@ void Hierarchy::AllReduce(const Group& group, symm_stream_t stream, const Elemen
   }
   const at::Tensor own = whole.narrow(0, layout_.place() * share, share);
   FailTogether([&] {
-    if (places_ > 1) Route::ReduceScatter(group, stream, local, whole, own);
+    if (places_ > 1) Route::ReduceScatter(group, stream, local, whole, own, how);
     ReduceOnRail(group, elements.reduction, own, own);
-    if (places_ > 1) Route::AllGather(group, stream, local, own, whole);
+    if (places_ > 1) Route::AllGather(group, stream, local, own, whole, how);
   });
   if (padded) flat.copy_(whole.narrow(0, 0, flat.numel()));
 }
 
 void Hierarchy::AllGather(const Group& group, symm_stream_t stream, const Elements& /*elements*/,
-                          const at::Tensor& from, const at::Tensor& to) {
+                          const at::Tensor& from, const at::Tensor& to, const CallOptions& how) {
   if (from.numel() == 0) return;
   at::Tensor sent = BytesOf(from);
   const at::Tensor by_place = sent.new_empty({places_, nodes_ * sent.numel()});
@@ -189,20 +189,21 @@ void Hierarchy::AllGather(const Group& group, symm_stream_t stream, const Elemen
     options.asyncOp = false;
     AwaitRail(group, RailFor(from.device())->_allgather_base(of_rail, sent, options),
               from.device());
-    if (places_ > 1) Route::AllGather(group, stream, AsBytes(at::kByte), of_rail, by_place);
+    if (places_ > 1) Route::AllGather(group, stream, AsBytes(at::kByte), of_rail, by_place, how);
   });
   Rearrange(to, by_place, /*to_ranks=*/true);
 }
 
 void Hierarchy::ReduceScatter(const Group& group, symm_stream_t stream, const Elements& elements,
-                              const at::Tensor& from, const at::Tensor& to) {
+                              const at::Tensor& from, const at::Tensor& to,
+                              const CallOptions& how) {
   const Elements local = WithinNode(elements, from.device());
   if (to.numel() == 0) return;
   const at::Tensor by_place = from.new_empty({places_, nodes_ * to.numel()});
   const at::Tensor of_rail = by_place[layout_.place()];
   Rearrange(from, by_place, /*to_ranks=*/false);
   FailTogether([&] {
-    if (places_ > 1) Route::ReduceScatter(group, stream, local, by_place, of_rail);
+    if (places_ > 1) Route::ReduceScatter(group, stream, local, by_place, of_rail, how);
     ReduceOnRail(group, elements.reduction, of_rail, to);
   });
 }

@@ -20,11 +20,11 @@ class Hierarchy final : public Route {
   Hierarchy(DomainPtr domain, Layout layout, Networks networks);
 
   void AllReduce(const Group& group, symm_stream_t stream, const Elements& elements,
-                 const at::Tensor& tensor) override;
+                 const at::Tensor& tensor, const CallOptions& how) override;
   void AllGather(const Group& group, symm_stream_t stream, const Elements& elements,
-                 const at::Tensor& from, const at::Tensor& to) override;
+                 const at::Tensor& from, const at::Tensor& to, const CallOptions& how) override;
   void ReduceScatter(const Group& group, symm_stream_t stream, const Elements& elements,
-                     const at::Tensor& from, const at::Tensor& to) override;
+                     const at::Tensor& from, const at::Tensor& to, const CallOptions& how) override;
   void FinishBarrier(const Group& group) override;
 
  private:

@@ -65,14 +65,14 @@ const Tensors& OnlyList(const std::vector<Tensors>& lists) {
 }
 
 void AllGatherInto(Route& route, const Group& group, symm_stream_t stream, const Tensors& outputs,
-                   const at::Tensor& input) {
+                   const at::Tensor& input, const CallOptions& how) {
   const Elements elements = AsBytes(input.scalar_type());
   const at::Tensor from = Packed(input, elements.dtype);
   const Flat to(outputs, elements, /*filled=*/false);
   if (to.even()) {
-    route.AllGather(group, stream, elements, from, to.whole());
+    route.AllGather(group, stream, elements, from, to.whole(), how);
   } else {
-    AllGatherV(group, from.data_ptr(), to.data(), to.counts(), elements.carrier, stream);
+    AllGatherV(group, from.data_ptr(), to.data(), to.counts(), elements.carrier, stream, how);
   }
   to.CopyOut();
 }
@@ -84,8 +84,9 @@ WorkPtr Backend::allgather(std::vector<Tensors>& outputs, Tensors& inputs,
   const Tensors& list = OnlyList(outputs);
   CheckList("the output list", list, Only(inputs), rank_, size_, /*even=*/false);
   return Run(OpType::ALLGATHER, list, inputs, options,
-             [list, inputs, route = route_](const Group& group, symm_stream_t stream) {
-               AllGatherInto(*route, group, stream, list, inputs[0]);
+             [list, inputs, route = route_, how = HowToRun(options.asyncOp)](const Group& group,
+                                                                             symm_stream_t stream) {
+               AllGatherInto(*route, group, stream, list, inputs[0], how);
              });
 }
 
@@ -105,9 +106,10 @@ WorkPtr Backend::allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inp
     CheckList("the output list", lists[i], inputs[i], rank_, size_, /*even=*/false);
   }
   return Run(OpType::ALLGATHER_COALESCED, all, inputs, options,
-             [lists, inputs, route = route_](const Group& group, symm_stream_t stream) {
+             [lists, inputs, route = route_, how = HowToRun(options.asyncOp)](
+                 const Group& group, symm_stream_t stream) {
                for (size_t i = 0; i < inputs.size(); ++i)
-                 AllGatherInto(*route, group, stream, lists[i], inputs[i]);
+                 AllGatherInto(*route, group, stream, lists[i], inputs[i], how);
              });
 }
 
@@ -155,15 +157,16 @@ WorkPtr Backend::reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
   CheckList("the input list", list, output, rank_, size_, /*even=*/false);
   const Reducer reducer(options.reduceOp, output.scalar_type());
   return Run(OpType::REDUCE_SCATTER, outputs, list, options,
-             [=, route = route_](const Group& group, symm_stream_t stream) {
+             [=, route = route_, how = HowToRun(options.asyncOp)](const Group& group,
+                                                                  symm_stream_t stream) {
                const Flat from(list, *reducer, /*filled=*/true);
                reducer.Input(from.whole(), /*may_change=*/true);
                const at::Tensor to = RoomFor(output, reducer->dtype);
                if (from.even()) {
-                 route->ReduceScatter(group, stream, *reducer, from.whole(), to);
+                 route->ReduceScatter(group, stream, *reducer, from.whole(), to, how);
                } else {
                  ReduceScatterV(group, from.data(), to.data_ptr(), from.counts(), reducer->carrier,
-                                reducer->reduction, stream);
+                                reducer->reduction, stream, how);
                }
                Unpack(output, to);
              });

@@ -61,7 +61,7 @@ class Schedule {
   }
 
   // Each rank pushes, and makes its own part last, which hides the last copy. The engines cannot
-  // see the headers' verdict, so they write only to the peers' workspace, which is scratch.
+  // see the greetings' verdict, so they write only to the peers' workspace, which is scratch.
   absl::Status ReduceScatter(Queue& queue) {
     std::vector<const std::byte*> parts(layout_.ranks);
     for (int rank = 0; rank < layout_.ranks; ++rank)
@@ -153,7 +153,7 @@ class Schedule {
                                       .row_length = call_.given.columns});
   }
 
-  abi::Call Header() const {
+  abi::Call Described() const {
     const bool one_lane = (call_.given.flags & SYMM_PIPELINE_ONE_LANE) != 0;
     return {.operation = operation(),
             .type = call_.request.type,
@@ -170,8 +170,8 @@ class Schedule {
   // The side streams rejoin after an error too: otherwise a capture could not end.
   absl::Status Between(Queue& queue, std::vector<Step> opening, std::vector<Step> closing,
                        absl::FunctionRef<absl::Status()> stages) {
-    opening.emplace_back(member_.planner().Open(Header()));
-    closing.insert(closing.begin(), member_.planner().Close(Header()));
+    opening.emplace_back(member_.planner().Open(Described()));
+    closing.insert(closing.begin(), member_.planner().Close(Described()));
     SYMM_RETURN_IF_ERROR(queue.Run(opening, Order::kInGroup, call_.stream));
     half_done_ = true;
     std::vector<StreamHandle> sides = lanes_;

@@ -49,7 +49,8 @@ absl::Status ReadScale(const GivenCall& given, double scale, Request& request) {
     return scale == 0 ? absl::OkStatus()
                       : Invalid("scale %g needs SYMM_SCALED_SUM: otherwise leave it 0", scale);
   }
-  if (given.options == nullptr || given.options->struct_size < offsetof(symm_call_options_t, flags)) {
+  if (given.options == nullptr ||
+      given.options->struct_size < offsetof(symm_call_options_t, flags)) {
     return Invalid("SYMM_SCALED_SUM needs options, with a scale");
   }
   const bool whole = IsInteger(request.type);

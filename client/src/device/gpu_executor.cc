@@ -163,8 +163,8 @@ class GpuExecutor final : public Executor {
     }
     kernels_.resize(kernels::KernelSymbols().size());
     for (size_t i = 0; i < kernels_.size(); ++i) {
-      SYMM_RETURN_IF_ERROR(
-          SYMM_CU(cuda_, cuModuleGetFunction, &kernels_[i], module_, kernels::KernelSymbols()[i].c_str()));
+      SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuModuleGetFunction, &kernels_[i], module_,
+                                   kernels::KernelSymbols()[i].c_str()));
       SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuFuncLoad, kernels_[i]));
     }
     loaded_ = true;
