@@ -135,7 +135,11 @@ void Planner::Choose(Situation situation, bool shareable, abi::Call& call) const
       call.if_shared = direct;
       blocks = std::max(blocks, ChooseBlocks(shape_, situation, direct));
     }
-    // No kernel has both of these.
+    // No kernel has both of these, or no lean one.
+    if (call.if_shared == Algorithm::kOneShot && call.algorithm == Algorithm::kTwoShot &&
+        call.operation != Operation::kBroadcast) {
+      call.if_shared = Algorithm::kTwoShot;
+    }
     if (call.if_shared == Algorithm::kPushTwoShot && !UsesInbox(call.algorithm))
       call.if_shared = Algorithm::kTwoShot;
     if (call.operation == Operation::kAllReduceRmsNorm && call.if_shared == Algorithm::kTwoShot &&
@@ -284,10 +288,9 @@ Launch Planner::Even(const Request& request, abi::Call call) const {
   // A reduction's thread takes a vector from every rank, unless it first has to send them.
   uint64_t busy =
       uint64_t{args.chunk_bytes} * (reduces && args.indirect == Algorithm::kAuto ? 1 : parts);
-  if (args.indirect == Algorithm::kAuto && args.direct == Algorithm::kTwoShot) busy /= size;
   if (!reduces && args.indirect == Algorithm::kPush) busy = uint64_t{args.chunk_bytes} * size;
   args.one_chunk = uint64_t{call.blocks} * args.chunk_bytes >= args.bytes &&
-                   (UsesInbox(args) || busy <= kShortBytes);
+                   (UsesInbox(args) || busy / (sliced ? size : 1) <= kShortBytes);
   Sign(call, args);
 
   launch.blocks = call.blocks;

@@ -48,14 +48,14 @@ constexpr Pair Either(Limits limits) { return {limits, limits}; }
 constexpr Row kSharedGpuTable[] = {
     {.ranks = 2,
      .all_reduce =     {{640 * kKiB, 2 * kMiB},   {640 * kKiB, 0, 2 * kMiB}},
-     .norm =           {{640 * kKiB, kAlways},    {640 * kKiB, 3 * kMiB}},
+     .norm =           {{640 * kKiB, kAlways},    {640 * kKiB, kAlways}},
      .reduce =         {{256 * kKiB, 2 * kMiB},   {kMiB, kAlways}},
      .broadcast =      {{256 * kKiB, kAlways},    {kMiB, kAlways}},
      .reduce_scatter = {{kMiB},                   {2 * kMiB}},
      .moves =          Either({2 * kMiB})},
     {.ranks = 4,
      .all_reduce =     {{16 * kKiB, 640 * kKiB},  {128 * kKiB, 0, 1536 * kKiB}},
-     .norm =           {{16 * kKiB, 768 * kKiB},  {128 * kKiB, 768 * kKiB, 384 * kKiB}},
+     .norm =           {{16 * kKiB, 3 * kMiB},    {64 * kKiB, 768 * kKiB, 384 * kKiB}},
      .reduce =         {{8 * kKiB, 768 * kKiB},   {384 * kKiB, kMiB}},
      .broadcast =      {{8 * kKiB, kAlways},      {256 * kKiB, kAlways}},
      .reduce_scatter = {{16 * kKiB},              {1536 * kKiB}},
@@ -115,6 +115,7 @@ const Pair& LimitsFor(const GroupShape& shape, Operation operation) {
 // How much of the message makes one more block worth having.
 uint64_t BytesPerBlock(const GroupShape& shape, Operation operation, Algorithm algorithm) {
   if (shape.topology == Topology::kHost) return 512 * kKiB;
+  if (algorithm == Algorithm::kPushTwoShot) return 4 * kKiB * shape.size;
   if (algorithm != Algorithm::kPush && algorithm != Algorithm::kOneShot)
     return 2 * kKiB * shape.size;
   if (operation == Operation::kAllReduce || operation == Operation::kAllReduceRmsNorm)
@@ -201,7 +202,7 @@ uint32_t StagedBytes(const GroupShape& shape, uint32_t blocks) {
 uint32_t OverlappingBlocks(const GroupShape& shape, uint64_t bytes) {
   // A short call would spend longer on more launches than it takes.
   if (shape.topology == Topology::kHost || bytes < kMiB) return shape.max_blocks;
-  return getenv("OVERLAP") ? atoi(getenv("OVERLAP")) : 8;
+  return 8;
 }
 
 }  // namespace symm::kernels

@@ -28,7 +28,6 @@ SYMM_INLINE void Reduce(Exchange<Block, kRanks>& exchange, const Op& op, Epilogu
   using enum abi::Algorithm;
   SYMM_SHARED Directory directory;
   const CallArguments& args = exchange.args();
-  constexpr bool kAdmitsLate = Ways::kAdmitsLate && kRanks != 2;
   const Chunk first = epilogue.ChunkAt(0);
   const auto run = [&](auto direct) {
     if constexpr (Epilogue::kOnlyStores && direct) {
@@ -47,12 +46,10 @@ SYMM_INLINE void Reduce(Exchange<Block, kRanks>& exchange, const Op& op, Epilogu
   };
   if (!exchange.may_be_direct()) {
     exchange.Greet();
-  } else if (exchange.Offer(directory, !kAdmitsLate)) {
+  } else if (exchange.Offer(directory)) {
     return run(std::true_type());
   } else if (exchange.failed()) [[unlikely]] {
     return exchange.Finish();
-  } else if (kAdmitsLate) {
-    Block::AdmitSuccessor();
   }
   run(std::false_type());
 }

@@ -127,9 +127,8 @@ class Exchange {
   SYMM_INLINE bool may_be_direct() const {
     return args_.access == Access::kWindows || args_.access == Access::kOffered;
   }
-  // The same where it may be. Unless it `admits` the successor, the caller may once this has
-  // passed.
-  SYMM_INLINE bool Offer(Directory& directory, bool admits = true) {
+  // The same where it may be.
+  SYMM_INLINE bool Offer(Directory& directory) {
     const auto bits = [](const std::byte* address) { return reinterpret_cast<uint64_t>(address); };
     const bool agreed = Open(
         directory,
@@ -142,14 +141,13 @@ class Exchange {
           if (note.at[0] == 0) directory.complete = false;
           directory.inputs[rank] = reinterpret_cast<std::byte*>(note.at[1]);
           directory.outputs[rank] = reinterpret_cast<std::byte*>(note.at[2]);
-        },
-        admits);
+        });
     return agreed && directory.complete;
   }
 
   // Sends each peer note_for(rank), gives its own to take(rank, note), and waits until it is ready.
   template <typename NoteFor, typename Take>
-  SYMM_INLINE bool Open(Directory& directory, NoteFor note_for, Take take, bool admits = true) {
+  SYMM_INLINE bool Open(Directory& directory, NoteFor note_for, Take take) {
     block_.InSpareWarp([&] {
       const uint64_t before = CountCall();
       Locate(directory);
@@ -159,7 +157,7 @@ class Exchange {
     });
     block_.Any(false);
     const uint64_t call = directory.call;
-    block_.InSpareWarp([&] { Hear(call, take, admits); });
+    block_.InSpareWarp([&] { Hear(call, take); });
     ForEachPeer([&](int rank) {
       uint64_t* const flag = Block::Settled(&StateOf(rank).ready[args_.rank]);
       Block::AwaitPredecessor();
@@ -342,7 +340,7 @@ class Exchange {
   }
 
   template <typename Take>
-  SYMM_INLINE void Hear(uint64_t call, Take take, bool admits = true) {
+  SYMM_INLINE void Hear(uint64_t call, Take take) {
     const uint64_t tag = call << kTagShift;
     block_.ForEachLane(size(), [&](int rank) {
       if (rank == args_.rank || failed_) return;
@@ -366,7 +364,7 @@ class Exchange {
     });
     const bool heard = !Block::AnyInWarp(failed_);
     Block::AwaitPredecessor();
-    if (heard && admits) Block::AdmitSuccessor();
+    if (heard) Block::AdmitSuccessor();
   }
 
   // In the high half, so that it wraps with the word. A peer is at most one ahead.

@@ -31,7 +31,6 @@ SYMM_INLINE void TwoShot(Exchange<Block, kRanks>& exchange, const Op& op, const 
     });
     return true;
   });
-  Block::AdmitSuccessor();  // If it has not been already.
   exchange.template Close<Arrival::kPublishes>();
 }
 

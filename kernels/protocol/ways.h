@@ -19,7 +19,6 @@ struct AllOfAKind {
   static constexpr bool kLean = false;
   static constexpr bool kOneChunk = false;
   static constexpr int kDepth = 8;
-  static constexpr bool kAdmitsLate = false;
   static constexpr bool kInbox = kThroughInbox;
   static constexpr uint32_t kThreads = kInbox ? kInboxThreads : kMaxThreads;
 
@@ -45,8 +44,6 @@ struct Only {
   static constexpr int kDepth = kMostDepth;
   static constexpr uint32_t kThreads = kMaxThreads;
   static constexpr bool kOneChunk = kSingle;
-  // A successor that starts during a short kernel's fence makes that take a microsecond longer.
-  static constexpr bool kAdmitsLate = kSingle && kDirect == abi::Algorithm::kTwoShot;
 
   static bool Takes(const CallArguments& args, int ranks) {
     return (IsExactSize(ranks) ? args.size == ranks : args.size > 1 && args.size <= ranks) &&

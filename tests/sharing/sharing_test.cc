@@ -303,6 +303,13 @@ TEST_P(SimulatedSharing, EagerSharingEndsWhileMemoryIsShort) {
       .Finish();
 }
 
+TEST_P(SimulatedSharing, DeclaredMemoryThatAGraphUsesStaysSharedWhileMemoryIsShort) {
+  Start(2,
+        "join malloc=64 declare barrier fill-gpu=32 capture direct replay direct "
+        "empty-gpu withdraw staged replay")
+      .Finish();
+}
+
 TEST_P(SimulatedSharing, CallsAreStagedOnceTheQuotaIsUsedUp) {
   node_ = std::make_unique<SimulatedNode>(std::vector<std::string>{"--max-windows", "10"});
   const std::string more = "malloc=2 declare sum ";

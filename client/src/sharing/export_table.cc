@@ -26,6 +26,12 @@ kernels::Export ExportTable::Find(uint64_t address, uint64_t bytes, StreamHandle
   }
   const kernels::Export found{record->slot, record->id, address - block->base};
   if (!capture.has_value() || record->capture == capture) return found;
+  // Hearing of a graph's end adds microseconds to each replay, and a withdrawal will do instead.
+  if (orders_replays_ && declarations.Covers(*block)) {
+    record->capture = capture;
+    if (!std::exchange(record->captured_while_declared, true)) wakeup_->Signal();
+    return found;
+  }
 
   std::shared_ptr<const void> reference = record->graphs.lock();
   if (reference == nullptr) {
@@ -54,8 +60,8 @@ std::vector<ExportTable::Entry> ExportTable::Survey() {
   {
     const std::scoped_lock lock(mutex_);
     for (auto& [id, record] : records_) {
-      record.in_graph = !record.graphs.expired();
-      if (!record.in_graph && !Declarations::Get().Covers(record.block)) Revoke(record);
+      record.in_graph = record.captured_while_declared || !record.graphs.expired();
+      if (record.graphs.expired() && !Declarations::Get().Covers(record.block)) Revoke(record);
       entries.push_back(static_cast<const Entry&>(record));
     }
   }

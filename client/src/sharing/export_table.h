@@ -55,8 +55,9 @@ class ExportTable {
 
  private:
   struct Record : Entry {
-    std::weak_ptr<const void> graphs = {};  // Each graph that uses it has a reference.
-    std::optional<uint64_t> capture = {};   // The latest that has one.
+    std::weak_ptr<const void> graphs = {};  // Each graph that uses it has a reference,
+    bool captured_while_declared = false;   // but for these.
+    std::optional<uint64_t> capture = {};   // The latest that used it.
     bool drained = false;
   };
 
