@@ -174,11 +174,12 @@ class Round {
         round.Await(slot, 0, peers, loaded.packets);
         Vector parts[kRanks] = {};
         Unrolled<kBatch>(kBatch, [&](int i) { parts[i] = Slot::Unpack(loaded.packets[i]); });
-        // Our own goes to its place in rank order. Between two, the order changes nothing.
+        // Our own goes to its place in rank order, unless a plain sum has only two terms.
+        constexpr bool kCommutes = kRanks == 2 && requires { typename Op::Values; };
         Unrolled<kRanks>(kRanks, [&](int turn) {
           const int i = kRanks - 1 - turn;
-          if (i > 0 && i > rank && kRanks != 2) parts[i] = parts[(i + kRanks - 1) % kRanks];
-          if (kRanks == 2 ? i == 1 : i == rank) parts[i] = loaded.own;
+          if (i > 0 && i > rank && !kCommutes) parts[i] = parts[(i + kRanks - 1) % kRanks];
+          if (kCommutes ? i == 1 : i == rank) parts[i] = loaded.own;
         });
         return op.Combine(peers + 1, parts);
       } else {

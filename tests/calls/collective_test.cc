@@ -81,6 +81,33 @@ TEST_P(Collectives, AWeightedSumHasEachRanksWeightInEveryAlgorithm) {
   }
 }
 
+// Whole vectors, and so the lean kernels.
+TEST_P(Collectives, AWeightedSumMatchesWeightsToRanksInGroupsOfAnySize) {
+  constexpr size_t kCount = 2048;
+  constexpr DataType kType = DataType::kFloat32;
+  for (const int ranks : {2, 3, 4, 8}) {
+    const Team team(client_, Options(ranks), kCount * 4);
+    float expected = 0;
+    for (int rank = 0; rank < ranks; ++rank) {
+      const auto weight = static_cast<float>(rank + 1);
+      team.groups[rank].ShareWeight(&weight, kType, false, team.streams[rank].get());
+      expected += weight * static_cast<float>(1 << rank);
+    }
+    for (int algorithm = 0; algorithm < 5; ++algorithm) {
+      for (int rank = 0; rank < ranks; ++rank) {
+        const std::vector<float> values(kCount, static_cast<float>(1 << rank));
+        team.streams[rank].Copy(team.outputs[rank].data(), values.data(), kCount * 4);
+        team.streams[rank].Synchronize();
+      }
+      for (int rank = 0; rank < ranks; ++rank) {
+        AllReduce(team.outputs[rank], team.inputs[rank], kCount, kType, Reduction::kWeightedSum,
+                  team.streams[rank].get(), {static_cast<Algorithm>(algorithm)});
+      }
+      ExpectAll(team, kCount, expected);
+    }
+  }
+}
+
 TEST_P(Collectives, TwoGroupsRunAtOnceAtFullSizeInOppositeOrders) {
   const size_t bytes = on_gpu() ? 16 << 20 : 1 << 20;
   for (const int ranks : {2, on_gpu() ? 8 : 3}) {
