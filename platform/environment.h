@@ -52,6 +52,7 @@ inline constexpr const char* kSlurmProcesses = "SLURM_STEP_NUM_TASKS";
 inline constexpr const char* kPreload = "LD_PRELOAD";
 inline constexpr const char* kLibraryPath = "LD_LIBRARY_PATH";
 inline constexpr const char* kVllmNccl = "VLLM_NCCL_SO_PATH";
+inline constexpr const char* kTorchDumps = "TORCH_NCCL_DUMP_ON_TIMEOUT";
 inline constexpr const char* kTorchDumpWait = "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC";
 inline constexpr const char* kTorchRecorderSize = "TORCH_FR_BUFFER_SIZE";
 inline constexpr const char* kTorchRecorderSizeAlias = "TORCH_NCCL_TRACE_BUFFER_SIZE";

@@ -64,8 +64,9 @@ def test_torchs_watchdog_is_hurried_unless_the_user_chose(given, recorded, wait,
         dist.all_reduce(torch.ones(1))
         trace = json.loads(torch._C._distributed_c10d._dump_fr_trace_json())
         print(len(trace.get("entries", [])), os.environ["TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC"])
+        print(os.environ.get("TORCH_NCCL_DUMP_ON_TIMEOUT", 1))
         dist.destroy_process_group()"""
-    assert run("--", sys.executable, "-c", code).endswith(f"{recorded} {wait}\n")
+    assert run("--", sys.executable, "-c", code).endswith(f"{recorded} {wait}\n{recorded}\n")
 
 
 def test_training_and_collectives(device, tmp_path):

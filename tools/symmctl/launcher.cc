@@ -107,10 +107,13 @@ sigset_t BlockSignals() {
 // Two things delay PyTorch's watchdog in ending a process whose collective has failed. It prints
 // the call's stack from the flight recorder, for which it first imports the compiler: that takes
 // seconds. Then it sleeps for four dump waits, a minute by default, while the recorders are dumped.
+// And a rank that a peer asks for a dump cannot exit for eight minutes, unless its own watchdog
+// fails too, which it does not under graph replay.
 void HurryTorchWatchdog(Command& command) {
   if (!env::Get(env::kTorchRecorderSize).has_value() &&
       !env::Get(env::kTorchRecorderSizeAlias).has_value()) {
     command.environment[env::kTorchRecorderSize] = "0";
+    command.environment[env::kTorchDumps] = env::Get(env::kTorchDumps).value_or("0");
   }
   command.environment[env::kTorchDumpWait] = env::Get(env::kTorchDumpWait).value_or("500");
 }
