@@ -137,7 +137,7 @@ class Member {
   std::shared_ptr<FailureReporter> reporter_;
   std::shared_ptr<const void> watch_;
   std::shared_ptr<Containment> containment_;  // Until it leaves.
-  std::unique_ptr<MemorySharing> sharing_;  // Null unless the shape shares memory.
+  std::unique_ptr<MemorySharing> sharing_;    // Null unless the shape shares memory.
 
   std::atomic<bool> leaving_{false};
   std::atomic<bool> traps_{false};  // As the caller asked: the watchdog sets the page's word too.
