@@ -1,5 +1,6 @@
 #include "tests/client/fixture.h"
 #include "tests/support/gpu.h"
+#include "tests/support/numbers.h"
 
 namespace symm::test {
 namespace {
@@ -81,29 +82,45 @@ TEST_P(Collectives, AWeightedSumHasEachRanksWeightInEveryAlgorithm) {
   }
 }
 
-// Whole vectors, and so the lean kernels.
+// Rank r has elements of r + 2 and a weight of r + 1, in whole vectors, as the lean kernels need.
+void CheckWeightedSums(const Team& team, DataType type, Algorithm algorithm) {
+  constexpr size_t kPart = 512;
+  const int ranks = static_cast<int>(team.groups.size());
+  std::vector<std::array<Array, 3>> arrays;
+  for (int rank = 0; rank < ranks; ++rank) {
+    Arena arena(team[rank], 0);
+    arrays.push_back({arena.Add(type, Numbers(kPart * ranks, rank + 2)), arena.Add(type, kPart),
+                      arena.Add(type, kPart)});
+  }
+  constexpr Reduction kHow = Reduction::kWeightedSum;
+  for (int rank = 0; rank < ranks; ++rank) {
+    const auto& [whole, scattered, reduced] = arrays[rank];
+    const Group& group = team.groups[rank];
+    const symm_stream_t stream = team.streams[rank].get();
+    const uint64_t weight = Encode(type, rank + 1);
+    const Operand input = whole.operand(true);
+    group.ShareWeight(&weight, type, false, stream);
+    ReduceScatter(group, input, scattered.data(), kPart, type, kHow, stream,
+                  {std::min(algorithm, Algorithm::kOneShot)});
+    Reduce(group, input, reduced.operand(true), kPart, type, kHow, 1, stream,
+           {std::min(algorithm, Algorithm::kTwoShot)});
+    AllReduce(group, input, input, kPart * ranks, type, kHow, stream, {algorithm});
+  }
+  for (int rank = 0; rank < ranks; ++rank) ASSERT_EQ(Verdict(team, rank), "SYMM_OK");
+  const int sum = ranks * (ranks + 1) * (ranks + 2) / 3;
+  for (const auto& [whole, scattered, reduced] : arrays) {
+    EXPECT_TRUE(whole.Get() == Numbers(kPart * ranks, sum));
+    EXPECT_TRUE(scattered.Get() == Numbers(kPart, sum));
+  }
+  EXPECT_TRUE(arrays[1][2].Get() == Numbers(kPart, sum));
+}
+
 TEST_P(Collectives, AWeightedSumMatchesWeightsToRanksInGroupsOfAnySize) {
-  constexpr size_t kCount = 2048;
-  constexpr DataType kType = DataType::kFloat32;
   for (const int ranks : {2, 3, 4, 8}) {
-    const Team team(client_, Options(ranks), kCount * 4);
-    float expected = 0;
-    for (int rank = 0; rank < ranks; ++rank) {
-      const auto weight = static_cast<float>(rank + 1);
-      team.groups[rank].ShareWeight(&weight, kType, false, team.streams[rank].get());
-      expected += weight * static_cast<float>(1 << rank);
-    }
-    for (int algorithm = 0; algorithm < 5; ++algorithm) {
-      for (int rank = 0; rank < ranks; ++rank) {
-        const std::vector<float> values(kCount, static_cast<float>(1 << rank));
-        team.streams[rank].Copy(team.outputs[rank].data(), values.data(), kCount * 4);
-        team.streams[rank].Synchronize();
-      }
-      for (int rank = 0; rank < ranks; ++rank) {
-        AllReduce(team.outputs[rank], team.inputs[rank], kCount, kType, Reduction::kWeightedSum,
-                  team.streams[rank].get(), {static_cast<Algorithm>(algorithm)});
-      }
-      ExpectAll(team, kCount, expected);
+    const Team team(client_, Options(ranks), 64 << 10);
+    for (const DataType type : {DataType::kFloat32, DataType::kFloat16, DataType::kBfloat16}) {
+      for (int algorithm = 0; algorithm < 5; ++algorithm)
+        CheckWeightedSums(team, type, static_cast<Algorithm>(algorithm));
     }
   }
 }

@@ -195,6 +195,23 @@ TEST_P(CollectiveKernels, PushesKeepEveryBit) {
   }
 }
 
+// Whole vectors, in one short chunk a block or in several.
+TEST_P(CollectiveKernels, TheLeanOnesTakeEveryForm) {
+  for (const int ranks : {2, 3, 4, 8}) {
+    const Rig rig(device(), ranks, 512 << 10, 2);
+    uint64_t seed = ranks;
+    for (const size_t count : {1536, 98'304}) {
+      for (Case call : EveryForm({.seed = count, .count = count, .any_root = 1})) {
+        constexpr Reduction kSums[] = {Reduction::kSum, Reduction::kAverage, Reduction::kScaledSum};
+        call.type = DataType{SYMM_FLOAT32 + static_cast<int>(++seed % 3)};
+        call.reduction = kSums[seed / 3 % 3];
+        call.scale = 0.3;
+        EXPECT_EQ(rig.Run(call.Allowed()), "");
+      }
+    }
+  }
+}
+
 TEST_P(CollectiveKernels, AveragesAndScaledSumsHaveTheReferencesBitsAtAnySize) {
   for (const int ranks : {2, 3, 4, 6, 8, 9}) {
     const Rig rig(device(), ranks, 64 << 10);

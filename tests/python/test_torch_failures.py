@@ -357,13 +357,18 @@ def drop_a_group_with_a_failed_call(me, name, device):
         group_id=name,
     )
     backend = symm.torch._create_backend(request, None)
-    tensor = torch.ones(1 + me.rank, device=device)
+    tensor = torch.ones(2 if me.rank == 0 else 1, device=device)
     backend.allreduce([tensor[:1]]).wait()
+    # Rank 0 disagrees, and goes last: a peer that was still behind would raise the failure.
+    if me.rank == 0:
+        meet(me)
     if tensor.is_cuda:  # Or the call could fail before it returns, and raise.
         torch.cuda._sleep(10**9)
     work = backend.allreduce([tensor])
     if tensor.is_cuda:
         work.wait()  # It only puts the current stream behind the call.
+    if me.rank != 0:
+        meet(me)
     del backend, work
     gc.collect()
 

@@ -38,8 +38,9 @@ def shim_flags() -> list[str]:
     torch = str(distribution("torch").locate_file("torch/include"))
     includes = [f"-I{ROOT}", f"-I{BUILD}/python/symm/include"]
     cuda = str(distribution("triton").locate_file("triton/backends/nvidia/include"))
-    system = [f"-isystem{folder}" for folder in (torch, cuda, sysconfig.get_path("include"))]
-    return ["-std=c++20", *includes, *system]
+    system = [f"-isystem{folder}" for folder in (torch, sysconfig.get_path("include"))]
+    # Last, so that a check which also has the toolkit's headers does not mix the two releases.
+    return ["-std=c++20", *includes, *system, f"-idirafter{cuda}"]
 
 
 def units() -> list[Unit]:

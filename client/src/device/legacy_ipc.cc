@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <cstring>
 #include <map>
+#include <tuple>
 
 #include "client/src/device/gpu_mapping.h"
 
@@ -21,7 +22,8 @@ struct Ledger {
   std::mutex mutex;  // Held over opening, but not over closing, which waits for running kernels.
   std::condition_variable closed;
   std::map<std::string, std::weak_ptr<OwnAllocation>> own;
-  std::map<std::pair<CUdevice, std::string>, Opened> opened;
+  // By device, the context's ID, which a reset changes, and handle.
+  std::map<std::tuple<CUdevice, uint64_t, std::string>, Opened> opened;
   size_t prune_at = 64;
 };
 
@@ -60,7 +62,7 @@ class PeerAllocation final : public GpuMapping {
   ~PeerAllocation() override {
     Ledger& ledger = TheLedger();
     std::unique_lock lock(ledger.mutex);
-    const auto entry = ledger.opened.find({gpu_.device, handle_});
+    const auto entry = ledger.opened.find({gpu_.device, gpu_.id, handle_});
     if (--entry->second.users > 0) return;
     lock.unlock();
     if (!gpu_.WasReset()) {
@@ -116,14 +118,15 @@ absl::StatusOr<std::shared_ptr<Mapping>> OpenLegacyIpc(const Gpu& gpu, const std
   }
   auto entry = ledger.opened.end();
   ledger.closed.wait(lock, [&] {
-    entry = ledger.opened.find({gpu.device, handle});
+    entry = ledger.opened.find({gpu.device, gpu.id, handle});
     return entry == ledger.opened.end() || entry->second.users > 0;
   });
   if (entry == ledger.opened.end()) {
     CUdeviceptr address = 0;
     SYMM_RETURN_IF_ERROR(
         SYMM_CU(gpu.cuda, cuIpcOpenMemHandle, &address, given, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
-    entry = ledger.opened.emplace(std::pair(gpu.device, handle), Ledger::Opened{address}).first;
+    entry = ledger.opened.emplace(std::tuple(gpu.device, gpu.id, handle), Ledger::Opened{address})
+                .first;
   }
   auto peer = std::make_shared<PeerAllocation>(gpu, handle, entry->second.address, bytes);
   ++entry->second.users;

@@ -29,6 +29,8 @@ class Imports {
   void Describe(v1::ExportState& state) const;
 
  private:
+  static constexpr std::chrono::seconds kFirstWaitForGap{4};
+
   struct Owner {
     uint64_t followed = 0;  // Revisions of its offers.
     uint64_t unmapped = 0;
@@ -45,6 +47,7 @@ class Imports {
   bool all_ended_ = false;
   std::vector<std::shared_ptr<Mapping>> ended_;
   std::optional<std::chrono::steady_clock::time_point> waiting_since_;
+  std::chrono::seconds wait_for_gap_ = kFirstWaitForGap;
 };
 
 }  // namespace symm::client
