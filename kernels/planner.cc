@@ -262,7 +262,7 @@ Launch Planner::Even(const Request& request, abi::Call call) const {
   const bool overwrites = call.operation == Operation::kAllReduce && args.input == args.output;
   SetAlgorithms(call, request.sharing() != Sharing::kNone, overwrites, args);
   args.writes_peers = WritesPeers(request, args.direct);
-  if (!(overwrites && args.direct == Algorithm::kOneShot)) {
+  if (!overwrites || args.direct != Algorithm::kOneShot) {
     const bool sends = !OnlyRootSends(call.operation) || common_.rank == request.root;
     const bool receives = !OnlyRootReceives(call.operation) || common_.rank == request.root;
     Share(request, sends ? args.bytes * (DividesInput(call.operation) ? size : 1) : 0,

@@ -104,7 +104,7 @@ Launch Planner::Norm(const NormRequest& request) const {
   args.alignment = AlignmentOf(args.alignment | args.row_bytes | BitsOf(args.residual) |
                                BitsOf(args.weight) | BitsOf(args.new_residual));
   SetAlgorithms(call, on_windows, overwrites, args);
-  if (!(overwrites && args.direct == Algorithm::kOneShot)) Share(sum, args.bytes, 0, args);
+  if (!overwrites || args.direct != Algorithm::kOneShot) Share(sum, args.bytes, 0, args);
 
   call.blocks = SettleBlocks(call.blocks, [&](uint32_t blocks) {
     uint32_t limit = 2 * kSweptBytes;

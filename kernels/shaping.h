@@ -27,7 +27,7 @@ inline void Sign(const abi::Call& call, CallArguments& args) {
 inline void SetAlgorithms(const abi::Call& call, bool reachable, bool overwrites,
                           CallArguments& args) {
   const bool direct = reachable && call.algorithm != abi::Algorithm::kPush &&
-                      !(call.algorithm == abi::Algorithm::kOneShot && overwrites);
+                      (call.algorithm != abi::Algorithm::kOneShot || !overwrites);
   args.access = direct ? Access::kWindows : Access::kNone;
   args.direct = direct ? call.algorithm : call.if_shared;
   args.indirect = direct ? abi::Algorithm::kAuto : call.algorithm;

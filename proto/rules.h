@@ -15,7 +15,7 @@ namespace symm {
 namespace v1 {
 class Error;
 class ExportState;
-class ExportState_Imports;
+class ExportState_Imports;  // NOLINT(readability-identifier-naming): protoc's name.
 class Offer;
 enum HandleKind : int;
 }  // namespace v1

@@ -65,7 +65,7 @@ class NormResults {
  private:
   using Norm = RmsNorm<Block, kType>;
   static constexpr int kHeld =
-      Min<int>(NormArguments::kMaxHeldBytes / 16 / kThreads, Block::kMostDepth);
+      std::min<int>(NormArguments::kMaxHeldBytes / 16 / kThreads, Block::kMostDepth);
   static constexpr uint32_t kWarps = kMaxThreads / 32;
   // How far ahead a block fetches. With more, rows push each other out of the cache.
   static constexpr uint32_t kPassesAhead = 2;

@@ -140,10 +140,11 @@ class CudaBlock : public device::detail::Primitives {
 
   SYMM_INLINE static std::byte* LoadShared(std::byte* const* address) {
     std::byte* value = nullptr;
-    asm volatile("ld.shared.u64 %0, [%1];"
-                 : "=l"(value)
-                 : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(address)))
-                 : "memory");
+    asm volatile(
+        "ld.shared.u64 %0, [%1];"
+        : "=l"(value)
+        : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(static_cast<const void*>(address))))
+        : "memory");
     return value;
   }
 
