@@ -134,14 +134,15 @@ class SharingRank {
     Must(SYMM_CU(cuda, cuStreamBeginCapture, stream(), CU_STREAM_CAPTURE_MODE_GLOBAL));
     Launch();
     Must(SYMM_CU(cuda, cuStreamEndCapture, stream(), &graph));
-    Must(SYMM_CU(cuda, cuGraphInstantiateWithFlags, &graphs_.emplace_back(), graph, 0));
+    CUgraphExec executable = nullptr;
+    Must(SYMM_CU(cuda, cuGraphInstantiateWithFlags, &executable, graph, 0));
+    graphs_.emplace_back(executable, cuda.cuGraphExecDestroy);
     Must(SYMM_CU(cuda, cuGraphDestroy, graph));
   }
-  void Replay() const { Must(SYMM_CU(CudaOn(device_), cuGraphLaunch, graphs_.back(), stream())); }
-  void DestroyGraph() {
-    Must(SYMM_CU(CudaOn(device_), cuGraphExecDestroy, graphs_.back()));
-    graphs_.pop_back();
+  void Replay() const {
+    Must(SYMM_CU(CudaOn(device_), cuGraphLaunch, graphs_.back().get(), stream()));
   }
+  void DestroyGraph() { graphs_.pop_back(); }
 
   // These three are about the latest launch or capture.
   void ExpectUnshared() const {
@@ -195,6 +196,7 @@ class SharingRank {
         row, [&](const auto& entry) { return entry.id == place.id && entry.address != 0; }));
   }
 
+  std::vector<std::shared_ptr<CUgraphExec_st>> graphs_;  // They outlive the groups.
   const Client& client_;
   const int rank_;
   const int device_;
@@ -210,7 +212,6 @@ class SharingRank {
   std::unique_ptr<PendingGroup> joining_;
   std::vector<Group> groups_;
   std::vector<Group> retired_;
-  std::vector<CUgraphExec> graphs_;
   std::vector<kernels::Export> exports_;  // For each group.
   int round_ = 0;
   uint64_t marked_ = 0;
