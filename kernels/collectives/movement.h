@@ -120,7 +120,7 @@ class Mover {
   }
 
   SYMM_INLINE bool Stage(const Chunk& chunk) {
-    exchange_.Resume();
+    exchange_.ResumeForStaging();
     const bool sliced = Ways::template Runs<abi::Algorithm::kTwoShot>(args_, false);
     const bool common = args_.routes.send_stride == 0;
     const Slices slices = Sliced<Block>(chunk, Max(args_.size - 1, 1));

@@ -115,6 +115,13 @@ class Exchange {
     failure_ = static_cast<uint32_t>(Block::LoadEarlier(&control->board.failure));
   }
 
+  // Ranks that disagree would write over each other in a peer's staging. Nobody would read it, but
+  // on a CPU that is a data race, so there the greetings come first.
+  SYMM_INLINE void ResumeForStaging() {
+    Resume();
+    CatchUp();
+  }
+
   // True, for the whole block, if the calls agree, every rank is ready, and `directory` has the
   // operands. Otherwise the call goes through scratch, as after Greet().
   SYMM_INLINE bool Open(Directory& directory) {

@@ -19,7 +19,7 @@ template <typename Op, typename Block, int kRanks>
 SYMM_INLINE bool StageParts(Exchange<Block, kRanks>& exchange, const Chunk& chunk, uint64_t stride,
                             std::byte** starts) {
   const CallArguments& args = exchange.args();
-  exchange.Resume();
+  exchange.ResumeForStaging();
   const auto layout = LayoutAt<Op>(args, chunk.at);
   const auto place = [&](int sender, int receiver, uint32_t age) {
     return stride == 0 ? exchange.Staging(sender, age)

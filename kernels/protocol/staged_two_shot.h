@@ -44,7 +44,7 @@ SYMM_INLINE void StagedTwoShot(Exchange<Block, kRanks>& exchange, const Op& op, 
     });
   };
 
-  exchange.Resume();
+  exchange.ResumeForStaging();
   const uint32_t lag = direct ? 0 : 1;
   SYMM_NO_UNROLL
   for (uint32_t step = 0;; ++step) {
