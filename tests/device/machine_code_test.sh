@@ -20,7 +20,8 @@ allowed() {
   case $1 in
     'Movement<'*'Only<2, 1,'*) echo 1 1 ;;  # For writing to the peers' windows.
     'Movement<'*) echo 1 2 ;;
-    *'Only<2, '[14],* | 'AllReduceNorm<'*'AllOfAKind<true>'*) echo 0 0 ;;
+    *'Only<2, '[14],*) echo 0 0 ;;
+    'AllReduceNorm<'*'AllOfAKind<true>'*) echo 0 1 ;;  # For its direct two-shot, if that is inlined.
     Barrier | Rejoin | Local* | MoeCombine*) echo 0 0 ;;
     *'Only<2, 2,'* | *'Only<3, 4,'* | *'AllOfAKind<true>'* | Transfer | Uneven) echo 1 1 ;;
     *'Only<3, 3,'* | MoeDispatch) echo 1 2 ;;
