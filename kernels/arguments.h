@@ -85,7 +85,7 @@ struct CallArguments {
   Access access;
   abi::Algorithm direct;                // If the ranks can reach each other's operands.
   abi::Algorithm indirect;              // If they cannot.
-  bool writes_peers;                    // Whether `direct` does, or only reads.
+  bool remote_atomics;                  // Whether every rank can add to the others' scratch.
   std::byte* near_scratch[kNearRanks];  // The start of scratch_on_device.
   Locator shared_input;
   Locator shared_output;
@@ -99,6 +99,7 @@ struct CallArguments {
   // The widest access that this rank may use on the message: 16, 4 or 1. It never changes the
   // protocol.
   uint8_t alignment;
+  bool writes_peers;                  // Whether `direct` does, or only reads.
   bool one_chunk;                     // Whether no block has more, and that one is short.
   bool uneven;                        // Whether these are UnevenArguments.
   const uint64_t* scratch_on_device;  // Every rank's scratch.

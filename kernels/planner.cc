@@ -45,6 +45,7 @@ Planner::Planner(const PlannerSetup& setup)
   }
   common_.rank = setup.rank;
   common_.size = shape_.size;
+  common_.remote_atomics = shape_.remote_atomics;
   common_.control = reinterpret_cast<Control*>(setup.scratch[setup.rank]);
   common_.layout = LayoutFor(shape_);
   for (int i = 0; i < std::min(shape_.size, CallArguments::kNearRanks); ++i) {

@@ -47,14 +47,14 @@ constexpr Pair Either(Limits limits) { return {limits, limits}; }
 // clang-format off
 constexpr Row kSharedGpuTable[] = {
     {.ranks = 2,
-     .all_reduce =     {{640 * kKiB, 2 * kMiB},   {640 * kKiB, 0, 2 * kMiB}},
-     .norm =           {{640 * kKiB, kAlways},    {640 * kKiB, kAlways}},
+     .all_reduce =     {{480 * kKiB, 2 * kMiB},   {640 * kKiB, 0, 2 * kMiB}},
+     .norm =           {{400 * kKiB, kAlways},    {640 * kKiB, kAlways}},
      .reduce =         {{256 * kKiB, 2 * kMiB},   {kMiB, kAlways}},
      .broadcast =      {{256 * kKiB, kAlways},    {kMiB, kAlways}},
      .reduce_scatter = {{kMiB},                   {2 * kMiB}},
      .moves =          Either({2 * kMiB})},
     {.ranks = 4,
-     .all_reduce =     {{16 * kKiB, 640 * kKiB},  {128 * kKiB, 0, 1536 * kKiB}},
+     .all_reduce =     {{48 * kKiB, 640 * kKiB},  {384 * kKiB, 0, 1536 * kKiB}},
      .norm =           {{16 * kKiB, 3 * kMiB},    {64 * kKiB, 768 * kKiB, 384 * kKiB}},
      .reduce =         {{8 * kKiB, 768 * kKiB},   {384 * kKiB, kMiB}},
      .broadcast =      {{8 * kKiB, kAlways},      {256 * kKiB, kAlways}},

@@ -9,7 +9,7 @@
 namespace symm::kernels {
 
 // Ranks compare this when they join. Change it with any table, protocol or scratch layout.
-inline constexpr const char* kKernelRevision = "5";
+inline constexpr const char* kKernelRevision = "6";
 
 enum class Topology : uint8_t {
   kHost,
@@ -20,10 +20,11 @@ enum class Topology : uint8_t {
 struct GroupShape {
   Topology topology;
   int size;
-  uint32_t max_blocks;         // That a call may ask for.
-  uint32_t preferred_blocks;   // That the tables choose, at most.
-  bool deterministic = false;  // Whether reductions must keep out of the switch.
-  bool shares_memory = false;  // Whether ranks may offer each other ordinary memory.
+  uint32_t max_blocks;          // That a call may ask for.
+  uint32_t preferred_blocks;    // That the tables choose, at most.
+  bool deterministic = false;   // Whether reductions must keep out of the switch.
+  bool shares_memory = false;   // Whether ranks may offer each other ordinary memory.
+  bool remote_atomics = false;  // Whether they are known to work between all the ranks.
 };
 
 // `processors` is a device's multiprocessors or cores, `sharers` how many ranks run on it, and

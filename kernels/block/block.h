@@ -29,8 +29,9 @@
 //   Notify, Observe            a flag that publishes none of this kernel's writes: it says that
 //                              earlier kernels have ended, or that this one's loads have returned
 //   StoreReleaseUnless(word, value, veto)   stores only if *veto is still 0; says whether it did
-//   Claim(word), Add(word, n)  on this rank's own word. Claim is true for the first caller only.
-//   IncrementInFirstLane(word) the same, once for the warp. FromFirstLane gives all the old value.
+//   Add(word, n)               atomically. The word is this rank's, unless links have atomics.
+//   Claim(word)                on this rank's own word. It is true for the first caller only.
+//   IncrementInFirstLane(word) adds 1, once for the warp. FromFirstLane gives all the old value.
 //   AnyInWarp(b), SumInWarp(x) over 32 threads, which must all call it
 //   SumToWarp(sums, thread, x) in ForEachThread: leaves each warp's sum in the SYMM_SHARED `sums`
 //   SumOfFew(sums, n)          of at most 32 of those, in a whole warp
@@ -46,8 +47,8 @@
 //   MultimemSum(type, address), MultimemStore     on a multicast address
 //   AwaitPredecessor()         until then, earlier work on the stream may still be running
 //   AdmitSuccessor()           later work may take its place on the GPU, and wait there
-//   kLean, kMostDepth, kOneChunk      see Lean, below. Plain is the block without it, for cold
-//   code. kHasClusters               whether it has Cluster, as in kernels/cuda/cluster.cuh
+//   kLean, kMostDepth, kOneChunk      see Lean, below. Plain is the block without it.
+//   kHasClusters               whether it has Cluster, as in kernels/cuda/cluster.cuh
 //   kNarrowsToFloat8           whether it has NarrowToFloat8<type>, for two values; it saturates
 //   kOneThread                 whether the block is one thread; if so it also has CopyBytes
 //   kEagerPolls, kCheckIntervalLog2   when a wait takes the slow path; how often it looks up

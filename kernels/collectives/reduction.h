@@ -10,8 +10,7 @@
 //   kToAll                     whether every rank receives, in every call
 //   kOnlyAllReduces            whether, besides, a rank sends all its peers the same part
 //   kOnlyStores                whether it only writes the results to the output. A slice's owner
-//   then
-//                              does that itself, and TakeSlices leaves its slice alone.
+//                              then does that itself, and TakeSlices leaves its slice alone.
 #pragma once
 
 #include "kernels/protocol/one_shot.h"

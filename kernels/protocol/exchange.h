@@ -11,6 +11,9 @@
 //   arrival    "I have finished reading", which needs none either; or "you may read what I wrote",
 //              with release and acquire.
 //
+// A greeting cannot leave before the block has counted its call. So where there are remote atomics
+// a block first adds 1 to a word of each peer's, which says sooner that it is resident.
+//
 // A rank that has failed still greets and says that it is ready, since looking first would delay
 // every call. It never arrives and sends no data, so no peer's call ends well.
 #pragma once
@@ -73,8 +76,8 @@ class Exchange {
     return kRanks != 0 ? args_.near_scratch[rank] : args_.ScratchOf(rank);
   }
   // Whether this thread knows of a failure. If so it must publish nothing more.
-  SYMM_INLINE bool failed() const { return failed_ || failure_ != 0; }
-  SYMM_INLINE void Expect(bool passed) { failed_ |= !passed; }
+  SYMM_INLINE bool failed() const { return (failed_ | failure_) != 0; }
+  SYMM_INLINE void Expect(bool passed) { failed_ |= passed ? 0 : 1; }
   SYMM_INLINE uint32_t progress() const { return progress_; }
   SYMM_INLINE uint64_t rounds() const { return rounds_; }
   SYMM_INLINE void SetRounds(uint64_t rounds) {
@@ -195,9 +198,10 @@ class Exchange {
   // Waits for the block's threads. False, for all of them, if any has failed.
   SYMM_INLINE bool Sync() {
     CatchUp();
-    failed_ = block_.Any(failed());
+    const bool any = block_.Any(failed());
+    failed_ = any ? 1 : 0;
     failure_ = 0;
-    return !failed_;
+    return !any;
   }
 
   // Waits for this block's peers. What each did before it is visible to all after it. meanwhile()
@@ -261,12 +265,12 @@ class Exchange {
   SYMM_INLINE void RejectEntry(uint64_t index, int64_t value, uint64_t limit) {
     if (!failed())
       Reject<Block>(args_, progress_, abi::Cause::kBadEntry, args_.rank, value, limit, index);
-    failed_ = true;
+    failed_ = 1;
   }
   SYMM_INLINE void RejectOverflow(int receiver, uint64_t needed, uint64_t capacity) {
     if (!failed())
       Reject<Block>(args_, progress_, abi::Cause::kOverflow, receiver, needed, capacity, 0);
-    failed_ = true;
+    failed_ = 1;
   }
 
   // Ends the block's part. No thread but the first may have failed since the last Sync. If the
@@ -306,7 +310,28 @@ class Exchange {
   }
 
   // A block admits its successor only after this has returned, so the counts come in order.
-  SYMM_INLINE uint64_t CountCall() const { return Block::IncrementInFirstLane(&own().calls); }
+  SYMM_INLINE uint64_t CountCall() {
+    block_.ForEachLane(args_.remote_atomics ? size() : 0, [&](int rank) {
+      if (rank != args_.rank) Block::Add(&StateOf(rank).peers_calls, 1);
+    });
+    const uint64_t before = Block::IncrementInFirstLane(&own().calls);
+    peers_calls_ = static_cast<uint32_t>(Block::LoadRelaxed(&own().peers_calls));
+    return before;
+  }
+
+  // No peer begins its next call before all have begun this one, so the sum cannot hide a late one.
+  // A wait that is not short is left to the greetings.
+  SYMM_INLINE void AdmitOncePeersAreResident(uint64_t call) {
+    if (!args_.remote_atomics) return;
+    const uint32_t all = static_cast<uint32_t>(call) * (size() - 1);
+    SYMM_NO_UNROLL
+    for (uint32_t polls = 0; static_cast<int32_t>(peers_calls_ - all) < 0; ++polls) {
+      if (polls == Block::kEagerPolls) return;
+      peers_calls_ = static_cast<uint32_t>(Block::LoadRelaxed(&own().peers_calls));
+    }
+    Block::AwaitPredecessor();
+    Block::AdmitSuccessor();
+  }
 
   // Fills in the peers' windows, or else our own operands as each peer addresses them.
   SYMM_INLINE void Locate(Directory& directory) const {
@@ -336,7 +361,8 @@ class Exchange {
     block_.ForEachLane(size(), [&](int rank) {
       if (rank != args_.rank) {
         const Note note = note_for(rank);
-        auto* to = reinterpret_cast<Line*>(&StateOf(rank).greetings[call % 2][args_.rank]);
+        auto* to =
+            reinterpret_cast<Line*>(&StateOf(rank).greetings[call % Greeting::kPlaces][args_.rank]);
         Block::StoreLine(to, {tag | args_.hash, tag | note.at[0]});
         Block::StoreLine(to + 1, {tag | note.at[1], tag | note.at[2]});
       } else if (block_.index() == 0) {
@@ -348,10 +374,11 @@ class Exchange {
 
   template <typename Take>
   SYMM_INLINE void Hear(uint64_t call, Take take) {
+    AdmitOncePeersAreResident(call);
     const uint64_t tag = call << kTagShift;
     block_.ForEachLane(size(), [&](int rank) {
-      if (rank == args_.rank || failed_) return;
-      const Greeting* greeting = &own().greetings[call % 2][rank];
+      if (rank == args_.rank || failed_ != 0) return;
+      const Greeting* greeting = &own().greetings[call % Greeting::kPlaces][rank];
       Note note{};
       const auto agrees = [&] {
         const Line low = Block::LoadLine(reinterpret_cast<const Line*>(greeting));
@@ -365,11 +392,11 @@ class Exchange {
         if (polls < Block::kEagerPolls) [[likely]]
           continue;
         Expect(Block::template CallAside<AwaitGreeting<Plain>>(args_, rank, greeting, call));
-        if (failed_) return;
+        if (failed_ != 0) return;
       }
       take(rank, note);
     });
-    const bool heard = !Block::AnyInWarp(failed_);
+    const bool heard = !Block::AnyInWarp(failed_ != 0);
     Block::AwaitPredecessor();
     if (heard) Block::AdmitSuccessor();
   }
@@ -402,13 +429,14 @@ class Exchange {
   uint64_t rounds_ = 0;
   uint32_t barriers_ = 0;
   uint32_t progress_ = 0;
+  uint32_t peers_calls_ = 0;
   uint64_t unheard_ = 0;  // The call whose greetings a CPU thread has yet to hear.
   bool counted_ = false;  // Whether an earlier kernel has added this call to the progress.
   uint32_t failure_ = 0;  // Apart, so that nothing waits for its load sooner than it must.
   bool resumed_ = false;
   bool arrived_ = false;
   bool rounds_changed_ = false;
-  bool failed_ = false;
+  uint32_t failed_ = 0;  // A bool would cost an instruction at every use.
 };
 
 }  // namespace symm::kernels

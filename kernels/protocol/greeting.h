@@ -1,9 +1,9 @@
 // What a block sends to each peer's block of the same index as a call begins: a hash of the call,
 // and a note of three words. It says that the block is resident, and proves that the calls agree.
 //
-// A block counts its calls. Each word has the count's low byte on top, and the parity picks the
-// place. That is enough: every call rewrites all the words for its parity, and a block sends
-// greeting n + 2 only after hearing n + 1, which each peer sent after hearing n.
+// A block counts its calls. Each word has the count's low byte on top, and calls take four places
+// in turn. That is enough: every call rewrites all the words of its place, and a block begins call
+// n + 3 only after each peer has begun n + 2, and so has ended n.
 //
 // Ranks send each other the calls themselves only if the hashes differ.
 #pragma once
@@ -33,12 +33,13 @@ SYMM_INLINE Awaited Tagged(const uint64_t* word, uint64_t tag) {
   return {word, tag << kTagShift, kUntagged};
 }
 
-// Whether `rank` has begun this call. It may since have begun the next two.
+// Whether `rank` has begun this call. It may since have begun the next few.
 template <typename Block>
 SYMM_INLINE bool HasReached(const CallArguments& args, uint64_t sequence, int rank) {
-  const uint64_t word =
-      Block::LoadRelaxed(args.control->blocks[0].greetings[sequence % 2][rank].words);
-  return rank == args.rank || static_cast<uint8_t>((word >> kTagShift) - sequence) <= 2;
+  const uint64_t word = Block::LoadRelaxed(
+      args.control->blocks[0].greetings[sequence % Greeting::kPlaces][rank].words);
+  return rank == args.rank ||
+         static_cast<uint8_t>((word >> kTagShift) - sequence) <= Greeting::kPlaces;
 }
 
 // Of a word of Control::disputed, which is written once at most.

@@ -172,15 +172,10 @@ class Round {
       const int rank = round.args_.rank;
       if constexpr (kRanks != 0 && Cell::kWhole) {
         round.Await(slot, 0, peers, loaded.packets);
-        Vector parts[kRanks] = {};
-        Unrolled<kBatch>(kBatch, [&](int i) { parts[i] = Slot::Unpack(loaded.packets[i]); });
         // Our own goes to its place in rank order, unless a plain sum has only two terms.
         constexpr bool kCommutes = kRanks == 2 && requires { typename Op::Values; };
-        Unrolled<kRanks>(kRanks, [&](int turn) {
-          const int i = kRanks - 1 - turn;
-          if (i > 0 && i > rank && !kCommutes) parts[i] = parts[(i + kRanks - 1) % kRanks];
-          if (kCommutes ? i == 1 : i == rank) parts[i] = loaded.own;
-        });
+        Vector parts[kRanks] = {};
+        Merge(loaded.packets, loaded.own, kCommutes ? 1 : rank, parts);
         return op.Combine(peers + 1, parts);
       } else {
         constexpr int kMost = Cell::kWhole ? kBatch : 1;
@@ -203,6 +198,22 @@ class Round {
         }
         return op.End(partial);
       }
+    }
+
+   private:
+    // Left to itself, the compiler would index the parts by `place`, and so keep them in memory.
+    template <int kPeers>
+    SYMM_INLINE static void Merge(const Packet (&packets)[kPeers], const Vector& ours, int place,
+                                  Vector (&parts)[kPeers + 1]) {
+      Unrolled<kPeers + 1>(kPeers + 1, [&](int i) {
+        const Vector lower = Slot::Unpack(packets[Min(i, kPeers - 1)]);
+        const Vector higher = Slot::Unpack(packets[Max(i - 1, 0)]);
+        Unrolled<4>(4, [&](int word) {
+          uint32_t chosen = i < kPeers && i < place ? lower.at[word] : ours.at[word];
+          chosen = i > 0 && i > place ? higher.at[word] : chosen;
+          parts[i].at[word] = Block::Settled(chosen);
+        });
+      });
     }
   };
 
@@ -271,7 +282,8 @@ class Round {
     for (uint32_t polls = 0;; ++polls) {
       uint32_t stale = 0;
       Unrolled<kMost>(count, [&](int i) { stale |= slot.Staleness(packets[i]); });
-      if (stale % 2 == 0 || exchange_.failed()) return;
+      // Unsettled, the test would be split into one for each word.
+      if (Block::Settled(stale) % 2 == 0 || exchange_.failed()) return;
       exchange_.CatchUp();
       if (polls >= Block::kEagerPolls) [[unlikely]] {
         exchange_.Expect(Block::template CallAside<AwaitPackets<typename Block::Plain>>(

@@ -40,7 +40,8 @@ SYMM_INLINE void PushTwoShot(Exchange<Block, kRanks>& exchange, const Op& op, Ep
       epilogue.Prepare(chunk);
       pass_on(typename Round::template Reduced<Op>{parts, op, args.input + own.at});
     }
-    if constexpr (!Epilogue::kOnlyStores) exchange.Sync();
+    // Our own results may be read after this. Until then, polls for the others' would slow them.
+    exchange.Sync();
     epilogue.TakeSlices(
         slices, [&](int rank) { return typename Round::From{results, rank}; },
         [&] {

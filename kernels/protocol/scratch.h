@@ -17,17 +17,19 @@ inline constexpr uint32_t kMaxChannels = 32;
 // greeting.h has the words' meanings.
 struct alignas(32) Greeting {
   static constexpr int kWords = 4;
+  static constexpr int kPlaces = 4;  // That consecutive calls take in turn.
   uint64_t words[kWords];
 };
 
 // What one block keeps. It lies together so that one address reaches it all.
 struct BlockState {
   // Written by the peers' blocks. By source, in whole lines.
-  alignas(128) Greeting greetings[2][abi::kMaxRanks];  // By parity first.
+  alignas(128) Greeting greetings[Greeting::kPlaces][abi::kMaxRanks];
   alignas(128) uint64_t ready[abi::kMaxRanks];
   alignas(128) uint64_t arrivals[abi::kMaxRanks];
 
   alignas(128) uint64_t calls;     // That it has begun. Block 0 is in them all.
+  uint64_t peers_calls;            // The sum of the peers' counts, if the group has remote atomics.
   alignas(128) uint64_t barriers;  // That it has passed with its peers, modulo 2^32.
   uint64_t rounds;                 // On each channel of its inbox, modulo 4, in two bits each.
 };

@@ -135,6 +135,23 @@ TEST_P(CollectiveKernels, AdvanceTheSequenceOnceACallWhateverTheGrid) {
   EXPECT_EQ(progress, calls * kernels::kMaxBlocks);
 }
 
+// A sum that fell behind would cost every later call its early start.
+TEST_P(CollectiveKernels, AddToAPeersMemoryOnlyWithRemoteAtomics) {
+  using kernels::BlockState;
+  for (const Rig::With with : {Rig::With::kNothing, Rig::With::kNoAtomics}) {
+    const Rig rig(device(), 3, 32 << 10, 3, with);
+    for (int i = 0; i < 40; ++i) ASSERT_EQ(rig.Run(Case::Random(i, 32 << 10, 3)), "");
+    for (uint32_t block = 0; block < rig.max_blocks(); ++block) {
+      const uint64_t at =
+          rig.scratch(1) + offsetof(kernels::Control, blocks) + (block * sizeof(BlockState));
+      BlockState state{};
+      std::memcpy(&state, rig.Read(at, sizeof(state)).data(), sizeof(state));
+      EXPECT_GT(state.calls, 0U);
+      EXPECT_EQ(state.peers_calls, with == Rig::With::kNoAtomics ? 0 : 2 * state.calls);
+    }
+  }
+}
+
 TEST_P(CollectiveKernels, StayCorrectAsCountersWrap) {
   for (const int power : {8, 25, 32, 63}) {
     const Rig rig(device(), 3, 32 << 10);

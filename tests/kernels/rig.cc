@@ -31,6 +31,7 @@ Rig::Rig(int device, int ranks, size_t max_bytes, uint32_t max_blocks, With with
                                device_.is_host() ? 1000 : device_.processors, ranks, max_blocks)),
       multicast_(with == With::kMulticast) {
   shape_.shares_memory = with == With::kSharing;
+  shape_.remote_atomics = with != With::kNoAtomics;
   if (multicast_) {
     switched = this;
     kernels::multicast_resolver = Resolve;
@@ -196,6 +197,7 @@ void Rig::SetCounters(uint64_t count) const {
     for (uint32_t block = 0; block < max_blocks(); ++block) {
       const uint64_t state = base + offsetof(Control, blocks) + block * sizeof(BlockState);
       write(state + offsetof(BlockState, calls), count);
+      write(state + offsetof(BlockState, peers_calls), count * (size() - 1));
       write(state + offsetof(BlockState, barriers), static_cast<uint32_t>(count));
       for (int peer = 0; peer < size(); ++peer) {
         write(state + offsetof(BlockState, ready) + peer * sizeof(uint64_t), count);

@@ -1,5 +1,7 @@
 // ncclMemAlloc, windows that symm cannot share, and the device's reset.
 
+#include <nlohmann/json.hpp>
+
 #include "tests/nccl/fixture.h"
 #include "tests/support/foreign_memory.h"
 
@@ -42,6 +44,54 @@ TEST_P(Nccl, FreeingLeavesACaptureOnABlockingStreamIntact) {
   });
   replay.Launch(blocking);
   EXPECT_THAT(Read<float>(ranks[0].input, 2, blocking), ElementsAre(0, 1));
+}
+
+TEST_P(Nccl, AllocatedRegisteredAndCapturedMemoryIsShared) {
+  constexpr size_t kCount = 1 << 20;
+  constexpr size_t kBytes = kCount * sizeof(float);
+  const std::vector<Driven> ranks = Start(2);
+  std::array<void*, 3> memory[2] = {};
+  void* handles[2] = {};
+  std::list<Replay> graphs;
+  const auto sum = [](const Driven& me, void* data) {
+    Check(ncclAllReduce(data, data, kCount, ncclFloat, ncclSum, me.comm, me.stream));
+  };
+  for (const Driven& me : ranks) {
+    SetDevice(me.device);
+    auto& [allocated, registered, captured] = memory[me.rank];
+    Check(ncclMemAlloc(&allocated, kBytes));
+    Check(ncclCommRegister(me.comm, registered = NewMemory(kBytes), kBytes, &handles[me.rank]));
+    void* const data = captured = NewMemory(kBytes);
+    graphs.emplace_back(me.stream, [&] { sum(me, data); });
+  }
+  const auto sum_all = [&] {
+    for (const Driven& me : ranks) {
+      SetDevice(me.device);
+      for (void* data : memory[me.rank]) Write(data, Floats(kCount, 2), me.stream);
+    }
+    for (const Driven& me : ranks) {
+      SetDevice(me.device);
+      sum(me, memory[me.rank][0]);
+      sum(me, memory[me.rank][1]);
+      std::next(graphs.begin(), me.rank)->Launch(me.stream);
+    }
+    for (const Driven& me : ranks) {
+      SetDevice(me.device);
+      for (void* data : memory[me.rank])
+        EXPECT_TRUE(Read<float>(data, kCount, me.stream) == Floats(kCount, 4));
+    }
+  };
+  sum_all();
+  EXPECT_TRUE(Eventually([] {
+    const auto listed = nlohmann::json::parse(Ctl({"allocations", "--json"}).output);
+    return std::ranges::count_if(listed["exports"],
+                                 [](const auto& each) { return each["state"] == "shared"; }) == 6;
+  }));
+  sum_all();
+  for (const Driven& me : ranks) {
+    Check(ncclCommDeregister(me.comm, handles[me.rank]));
+    Check(ncclMemFree(memory[me.rank][0]));
+  }
 }
 
 TEST_P(Nccl, WindowsMayDifferInSizeOrSpanMappings) {

@@ -128,11 +128,13 @@ class SharingRank {
     }
   }
 
-  void Capture() {
+  void BeginCapture() {
+    Must(SYMM_CU(CudaOn(device_), cuStreamBeginCapture, stream(), CU_STREAM_CAPTURE_MODE_GLOBAL));
+    Launch();
+  }
+  void EndCapture() {
     const CudaDriver& cuda = CudaOn(device_);
     CUgraph graph = nullptr;
-    Must(SYMM_CU(cuda, cuStreamBeginCapture, stream(), CU_STREAM_CAPTURE_MODE_GLOBAL));
-    Launch();
     Must(SYMM_CU(cuda, cuStreamEndCapture, stream(), &graph));
     CUgraphExec executable = nullptr;
     Must(SYMM_CU(cuda, cuGraphInstantiateWithFlags, &executable, graph, 0));
@@ -253,7 +255,12 @@ std::vector<Action> ActionsOf(const std::string& step) {
       {"sum", {Plain(&R::Load), Plain(&R::Launch), Plain(&R::Verify)}},
       {"launch", {Plain(&R::Load), Plain(&R::Launch)}},
       {"verify", {Plain(&R::Verify)}},
-      {"capture", {Plain(&R::Capture)}},
+      {"capture", {[](R& rank, int) {
+         rank.BeginCapture();
+         rank.EndCapture();
+       }}},
+      {"begin-capture", {Plain(&R::BeginCapture)}},
+      {"end-capture", {Plain(&R::EndCapture)}},
       {"replay", {Plain(&R::Load), Plain(&R::Replay), Plain(&R::Verify)}},
       {"destroy-graph", {Plain(&R::DestroyGraph)}},
       {"unshared", {Plain(&R::ExpectUnshared)}},

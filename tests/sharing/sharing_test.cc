@@ -170,6 +170,14 @@ TEST_P(MemorySharing, ARankThatHasMemoryToUnmapCanStillLaunch) {
       .Finish();
 }
 
+// Rank 0's withdrawal returns only once rank 1 has unmapped.
+TEST_P(MemorySharing, UnmappingLeavesACaptureIntact) {
+  const std::string start = "join malloc=2 declare sum direct ";
+  Start({start + "meet withdraw meet sum sum",
+         start + "begin-capture meet meet meet end-capture replay replay"})
+      .Finish();
+}
+
 TEST_P(MemorySharing, GroupsShareOneAllocation) {
   Start(2, "join join malloc=2 declare sum direct sum withdraw staged free").Finish();
 }

@@ -18,6 +18,7 @@ kernels::GroupShape AgreeOnShape(const v1::JoinReply& joined, bool on_host) {
 
   kernels::GroupShape shape{topology, joined.devices_size(), kernels::kMaxBlocks,
                             kernels::kMaxBlocks};
+  shape.remote_atomics = !on_host && sharers.size() == 1;
   for (const v1::Device& device : joined.devices()) {
     const kernels::GroupShape allowed = kernels::ShapeFor(
         topology, shape.size, device.processors(), sharers[device.uuid()], device.max_blocks());
