@@ -8,15 +8,19 @@ symm_library(symm_devices
   USES symm_kernels symm_platform absl::flat_hash_map)
 
 symm_library(symm_session
-  SOURCES src/session/cancellation.cc src/session/grpc_runtime.cc
-          src/session/connection.cc src/session/discovery.cc src/session/enrolment.cc
-          src/session/failure.cc src/session/heap.cc src/session/holdings.cc src/session/janitor.cc
-          src/session/known_answer.cc src/session/link.cc src/session/member.cc
-          src/session/multicast.cc src/session/peer_mappings.cc src/session/persistent.cc
-          src/session/pool.cc src/session/range_allocator.cc src/session/rendezvous.cc
-          src/session/retained.cc src/session/roster.cc src/session/session.cc src/session/trust.cc
-          src/session/tuning_file.cc src/session/failure_reporter.cc src/session/synchronize.cc
-          src/session/containment.cc src/session/watchdog.cc
+  SOURCES src/session/connection/cancellation.cc src/session/connection/client_state.cc
+          src/session/connection/connection.cc src/session/connection/daemon_stub.cc
+          src/session/connection/discovery.cc src/session/connection/grpc_runtime.cc
+          src/session/connection/trust.cc src/session/failure/containment.cc
+          src/session/failure/failure.cc src/session/failure/failure_reporter.cc
+          src/session/failure/synchronize.cc src/session/failure/watchdog.cc
+          src/session/group/group_shape.cc src/session/group/join.cc src/session/group/member.cc
+          src/session/group/multicast.cc src/session/group/multicast_check.cc
+          src/session/group/rendezvous.cc src/session/group/tuning_file.cc
+          src/session/memory/heap.cc src/session/memory/peer_mappings.cc
+          src/session/memory/persistent.cc src/session/memory/pool.cc
+          src/session/memory/range_allocator.cc src/session/memory/reclaimer.cc
+          src/session/memory/retained.cc src/session/session.cc
           src/sharing/declarations.cc src/sharing/export_table.cc src/sharing/imports.cc
           src/sharing/memory_sharing.cc src/sharing/messenger.cc src/sharing/offers.cc
           src/sharing/sharing_thread.cc

@@ -1,7 +1,9 @@
 # Both go in lib/nccl, off the default library path. The adapter calls only libsymm's C ABI.
 symm_library(symm_nccl_static
-  SOURCES adapter.cc batch.cc call.cc collectives.cc communicator.cc config.cc creation.cc errors.cc
-          gpu_context.cc lifetime.cc memory.cc process.cc schedule.cc set_up.cc staged_copy.cc unique_id.cc
+  SOURCES api/adapter.cc api/collectives.cc api/creation.cc api/lifetime.cc api/memory.cc
+          communicator/communicator.cc communicator/config.cc communicator/errors.cc
+          communicator/gpu_context.cc communicator/process.cc communicator/unique_id.cc
+          launch/batch.cc launch/call.cc launch/schedule.cc launch/set_up.cc launch/staged_copy.cc
   USES symm_platform absl::flat_hash_map)
 target_include_directories(symm_nccl_static PUBLIC ../include ${PROJECT_BINARY_DIR}/layers/public)
 

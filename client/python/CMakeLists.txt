@@ -10,8 +10,9 @@ set(root ${PROJECT_BINARY_DIR}/python)
 set(package ${root}/symm)
 
 nanobind_add_module(symm_python NB_SUPPRESS_WARNINGS NOSTRIP
-  native/arguments.cc native/array.cc native/blocking.cc native/call.cc native/collectives.cc
-  native/groups.cc native/in_flight.cc native/memory.cc native/module.cc native/signals.cc native/streams.cc)
+  native/arguments.cc native/array.cc native/blocking.cc native/collectives.cc native/groups.cc
+  native/in_flight.cc native/launcher.cc native/memory.cc native/module.cc
+  native/signals.cc native/streams.cc)
 symm_expose_folder(symm_python PRIVATE common native)
 target_link_libraries(symm_python PRIVATE symm::symm symm_warnings)
 add_dependencies(symm_python nccl symm_gemm)

@@ -12,7 +12,7 @@
 #include <future>
 #include <iostream>
 
-#include "client/src/session/discovery.h"
+#include "client/src/session/connection/discovery.h"
 #include "tests/support/api.h"
 #include "tests/support/foreign_memory.h"
 #include "tests/support/programs.h"
@@ -64,7 +64,7 @@ std::vector<Window> MakeWindows(const Group& group, int count) {
 
 Costs Measure(int device, int count) {
   const Daemon daemon;
-  const auto observer = Must(client::FindDaemon({.runtime_dir = daemon.dir()})).link;
+  const auto observer = Must(client::FindDaemon({.runtime_dir = daemon.dir()})).stub;
   const auto daemon_mib = [&] {
     return static_cast<double>(Must(observer->GetStatus()).resident_bytes()) / kMiB;
   };

@@ -1,4 +1,4 @@
-#include "client/src/session/range_allocator.h"
+#include "client/src/session/memory/range_allocator.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "client/src/session/tuning_file.h"
+#include "client/src/session/group/tuning_file.h"
 
 #include <sys/stat.h>
 

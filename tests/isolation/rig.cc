@@ -122,8 +122,8 @@ UniqueFd LingeringSocket(std::vector<UniqueFd>& far_end) {
 
 UniqueFd NewPage() { return Must(CreateSealedMemory("page", abi::kStatusPageBytes)); }
 
-v1::JoinRequest JoinRequest(Link& link, const UniqueFd& memory, const std::string& name, int size,
-                            int rank) {
+v1::JoinRequest JoinRequest(DaemonStub& link, const UniqueFd& memory, const std::string& name,
+                            int size, int rank) {
   v1::JoinRequest request;
   request.set_name(name);
   request.set_size(size);
@@ -134,8 +134,8 @@ v1::JoinRequest JoinRequest(Link& link, const UniqueFd& memory, const std::strin
   return request;
 }
 
-v1::RendezvousRequest OfferRequest(Link& link, const UniqueFd& memory, const v1::JoinReply& group,
-                                   uint64_t number) {
+v1::RendezvousRequest OfferRequest(DaemonStub& link, const UniqueFd& memory,
+                                   const v1::JoinReply& group, uint64_t number) {
   v1::RendezvousRequest request;
   request.mutable_member()->set_group_id(group.group_id());
   request.mutable_member()->set_rank(group.rank());
@@ -152,7 +152,7 @@ v1::RendezvousRequest OfferRequest(Link& link, const UniqueFd& memory, const v1:
   return request;
 }
 
-v1::KeepRequest KeepRequest(Link& link, const UniqueFd& memory, const std::string& name) {
+v1::KeepRequest KeepRequest(DaemonStub& link, const UniqueFd& memory, const std::string& name) {
   return KeepRequest(Must(link.Deposit(memory.get())), name);
 }
 
@@ -187,10 +187,10 @@ UniqueFd SharedNode::Dial(const char* socket, uid_t uid) const {
   return Must(symm::Connect(daemon_.dir(), socket, type, absl::Now() + kPatience));
 }
 
-absl::StatusOr<std::unique_ptr<Link>> SharedNode::Open(uid_t uid,
-                                                       const std::string& job_key) const {
+absl::StatusOr<std::unique_ptr<DaemonStub>> SharedNode::Open(uid_t uid,
+                                                             const std::string& job_key) const {
   const ScopedUid as(uid);
-  return Link::Open({daemon_.dir(), job_key, RandomKey(), kPatience});
+  return DaemonStub::Open({daemon_.dir(), job_key, RandomKey(), kPatience});
 }
 
 Client SharedNode::Connect(uid_t uid) const {

@@ -1,7 +1,7 @@
 // A daemon that several users share, and clients that speak the protocol without the library.
 #pragma once
 
-#include "client/src/session/link.h"
+#include "client/src/session/connection/daemon_stub.h"
 #include "platform/shared_memory.h"
 #include "proto/rules.h"
 #include "tests/client/fixture.h"
@@ -13,7 +13,7 @@
 
 namespace symm::test {
 
-using client::Link;
+using client::DaemonStub;
 using enum absl::StatusCode;
 
 // These need no account.
@@ -65,11 +65,11 @@ UniqueFd LingeringSocket(std::vector<UniqueFd>& far_end);
 
 UniqueFd NewPage();
 // Each deposits `memory` for the request.
-v1::JoinRequest JoinRequest(Link& link, const UniqueFd& memory, const std::string& name,
+v1::JoinRequest JoinRequest(DaemonStub& link, const UniqueFd& memory, const std::string& name,
                             int size = 1, int rank = 0);
-v1::RendezvousRequest OfferRequest(Link& link, const UniqueFd& memory, const v1::JoinReply& group,
-                                   uint64_t number);
-v1::KeepRequest KeepRequest(Link& link, const UniqueFd& memory, const std::string& name);
+v1::RendezvousRequest OfferRequest(DaemonStub& link, const UniqueFd& memory,
+                                   const v1::JoinReply& group, uint64_t number);
+v1::KeepRequest KeepRequest(DaemonStub& link, const UniqueFd& memory, const std::string& name);
 // For a page that is on deposit.
 v1::KeepRequest KeepRequest(uint64_t ticket, const std::string& name);
 
@@ -82,8 +82,8 @@ class SharedNode {
 
   UniqueFd Dial(const char* socket, uid_t uid = geteuid()) const;
   RawChannel Channel(uid_t uid = geteuid()) const { return RawChannel(Dial(kChannelSocket, uid)); }
-  absl::StatusOr<std::unique_ptr<Link>> Open(uid_t uid = geteuid(),
-                                             const std::string& job_key = "") const;
+  absl::StatusOr<std::unique_ptr<DaemonStub>> Open(uid_t uid = geteuid(),
+                                                   const std::string& job_key = "") const;
   Client Connect(uid_t uid) const;
   Outcome Ctl(uid_t uid, std::vector<std::string> arguments, Environment extra = {}) const;
 

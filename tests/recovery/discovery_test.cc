@@ -1,6 +1,6 @@
 // Ranks find one daemon, whatever happens to its directory or to the job that started it.
 
-#include "client/src/session/discovery.h"
+#include "client/src/session/connection/discovery.h"
 
 #include <sched.h>
 #include <sys/resource.h>
@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 pid_t PidOf(const client::DaemonChoice& choice) {
-  return Must(Must(client::FindDaemon(choice)).link->GetStatus()).pid();
+  return Must(Must(client::FindDaemon(choice)).stub->GetStatus()).pid();
 }
 
 TEST(Discovery, ADaemonRestoresItsFilesAndItsSuccessorCanUseThem) {
@@ -84,14 +84,14 @@ TEST_F(PrivateDiscovery, IsNotUsedWhileTheSystemDaemonRestarts) {
 }
 
 TEST_F(PrivateDiscovery, GoesOnWhenTheJobThatStartedItIsSuspended) {
-  const client::Found found = Must(client::FindDaemon(choice_));
-  const pid_t pid = Must(found.link->GetStatus()).pid();
+  const client::FoundDaemon found = Must(client::FindDaemon(choice_));
+  const pid_t pid = Must(found.stub->GetStatus()).pid();
   const auto stop = [&] {
     kill(pid, SIGSTOP);
     return Eventually([&] { return IsStopped(pid); });
   };
   ASSERT_TRUE(stop());
-  EXPECT_TRUE(found.link->GetStatus().ok());
+  EXPECT_TRUE(found.stub->GetStatus().ok());
   ASSERT_TRUE(stop());
   EXPECT_EQ(PidOf(choice_), pid);
   kill(pid, SIGKILL);

@@ -4,7 +4,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "client/src/session/tuning_file.h"
+#include "client/src/session/group/tuning_file.h"
 #include "tests/client/fixture.h"
 #include "tools/symmctl/bench/pattern.h"
 #include "tools/symmctl/bench/workload.h"

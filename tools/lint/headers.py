@@ -9,11 +9,11 @@ from project import ROOT, check_all, files, run, units
 
 # Most of the time would go into these. A header is given the first that it includes, precompiled.
 PRECOMPILED = [
-    "client/python/shim/options.h",
-    "client/python/shim/work.h",
-    "client/python/shim/failure_domain.h",
-    "client/python/shim/process.h",
-    "client/src/session/connection.h",
+    "client/python/shim/bootstrap/options.h",
+    "client/python/shim/runtime/work.h",
+    "client/python/shim/failure/failure_domain.h",
+    "client/python/shim/runtime/process.h",
+    "client/src/session/connection/connection.h",
     "proto/rules.h",
     "tests/support/matchers.h",
     "client/include/symm/symm.hpp",

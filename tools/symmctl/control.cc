@@ -5,7 +5,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "client/src/session/connection.h"
+#include "client/src/session/connection/connection.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 #include "tools/symmctl/json.h"
@@ -13,7 +13,7 @@
 namespace symm::ctl {
 namespace {
 
-using client::Link;
+using client::DaemonStub;
 
 void PrintEvent(const v1::Event& event, bool json) {
   const absl::Time now = absl::Now();
@@ -38,7 +38,7 @@ void PrintOwnEvent(const char* kind, const std::string& text, bool json) {
 }
 
 // Until the link fails.
-absl::Status Follow(Link& link, bool json) {
+absl::Status Follow(DaemonStub& link, bool json) {
   v1::WatchRequest request;
   request.set_timeout_ms(60'000);
   for (bool first = true; std::cout.good(); first = false) {
@@ -56,7 +56,7 @@ absl::Status Watch(bool admin, bool json) {
   SYMM_ASSIGN_OR_RETURN(const auto connection,
                         client::Connection::Open({.start_private = false, .admin = admin}));
   while (true) {
-    absl::Status status = connection->Retry([&](Link& link) {
+    absl::Status status = connection->Retry([&](DaemonStub& link) {
       absl::Status ended = Follow(link, json);
       if (link.broken())
         PrintOwnEvent("away", "symmd has stopped; waiting for it to come back", json);
@@ -68,7 +68,8 @@ absl::Status Watch(bool admin, bool json) {
 }
 
 void AddOrder(CLI::App& app, const char* name, const char* help,
-              absl::Status (Link::*order)(const v1::Selector&), const bool& admin, Action& action) {
+              absl::Status (DaemonStub::*order)(const v1::Selector&), const bool& admin,
+              Action& action) {
   const auto selector = std::make_shared<v1::Selector>();
   CLI::App* command = app.add_subcommand(name, help);
   command->add_option_function<std::string>(
@@ -82,9 +83,9 @@ void AddOrder(CLI::App& app, const char* name, const char* help,
       if (selector->id() == 0 && selector->name().empty())
         return Invalid("expected `%s NAME` or `%s --id ID`", name, name);
       if (!selector->name().empty()) SYMM_RETURN_IF_ERROR(CheckName("the name", selector->name()));
-      SYMM_ASSIGN_OR_RETURN(const client::Found found,
+      SYMM_ASSIGN_OR_RETURN(const client::FoundDaemon found,
                             client::FindDaemon({.start_private = false, .admin = admin}));
-      return ZeroOr((*found.link.*order)(*selector));
+      return ZeroOr((*found.stub.*order)(*selector));
     };
   });
 }
@@ -97,9 +98,10 @@ void AddControls(CLI::App& app, const bool& admin, Action& action) {
   watch->callback([=, &admin, &action] {
     action = [=, &admin] { return ZeroOr(Watch(admin, json->count() > 0)); };
   });
-  AddOrder(app, "abort", "Fail a group, ending all its waits", &Link::AbortGroup, admin, action);
-  AddOrder(app, "release", "Free a retained buffer that has no owner", &Link::DropRetained, admin,
+  AddOrder(app, "abort", "Fail a group, ending all its waits", &DaemonStub::AbortGroup, admin,
            action);
+  AddOrder(app, "release", "Free a retained buffer that has no owner", &DaemonStub::DropRetained,
+           admin, action);
 }
 
 }  // namespace symm::ctl

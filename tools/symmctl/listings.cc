@@ -6,7 +6,7 @@
 #include <iostream>
 #include <map>
 
-#include "client/src/session/discovery.h"
+#include "client/src/session/connection/discovery.h"
 #include "proto/rules.h"
 #include "tools/symmctl/cells.h"
 #include "tools/symmctl/group_tables.h"
@@ -17,17 +17,17 @@ namespace symm::ctl {
 namespace {
 
 using absl::StrCat;
-using client::Link;
+using client::DaemonStub;
 
-absl::StatusOr<client::Found> Connect(const ListingOptions& options) {
+absl::StatusOr<client::FoundDaemon> Connect(const ListingOptions& options) {
   return client::FindDaemon({.start_private = false, .admin = options.admin});
 }
 
 template <typename Reply>
-absl::Status Show(absl::StatusOr<Reply> (Link::*ask)(), Table (*tabulate)(const Reply&, bool),
+absl::Status Show(absl::StatusOr<Reply> (DaemonStub::*ask)(), Table (*tabulate)(const Reply&, bool),
                   const ListingOptions& options) {
-  SYMM_ASSIGN_OR_RETURN(const client::Found found, Connect(options));
-  SYMM_ASSIGN_OR_RETURN(const Reply reply, (*found.link.*ask)());
+  SYMM_ASSIGN_OR_RETURN(const client::FoundDaemon found, Connect(options));
+  SYMM_ASSIGN_OR_RETURN(const Reply reply, (*found.stub.*ask)());
   if (options.json) {
     std::cout << ToJson(reply) << '\n';
   } else {
@@ -137,21 +137,21 @@ Table Tabulate(const v1::NodesReply& reply) {
 }  // namespace
 
 absl::Status ShowStatus(const ListingOptions& options) {
-  return Show(&Link::GetStatus, Tabulate, options);
+  return Show(&DaemonStub::GetStatus, Tabulate, options);
 }
 absl::Status ShowAllocations(const ListingOptions& options) {
-  return Show(&Link::ListAllocations, Tabulate, options);
+  return Show(&DaemonStub::ListAllocations, Tabulate, options);
 }
 absl::Status ShowClients(const ListingOptions& options) {
-  return Show(&Link::ListClients, Tabulate, options);
+  return Show(&DaemonStub::ListClients, Tabulate, options);
 }
 absl::Status ShowRetained(const ListingOptions& options) {
-  return Show(&Link::ListRetained, Tabulate, options);
+  return Show(&DaemonStub::ListRetained, Tabulate, options);
 }
 
 absl::Status ShowNodes(const ListingOptions& options) {
-  SYMM_ASSIGN_OR_RETURN(const client::Found found, Connect(options));
-  SYMM_ASSIGN_OR_RETURN(const v1::NodesReply reply, found.link->ListNodes());
+  SYMM_ASSIGN_OR_RETURN(const client::FoundDaemon found, Connect(options));
+  SYMM_ASSIGN_OR_RETURN(const v1::NodesReply reply, found.stub->ListNodes());
   if (options.json) {
     std::cout << ToJson(reply) << '\n';
   } else {
@@ -163,8 +163,8 @@ absl::Status ShowNodes(const ListingOptions& options) {
 
 absl::Status ShowGroups(const ListingOptions& options) {
   if (!options.name.empty()) SYMM_RETURN_IF_ERROR(CheckName("group name", options.name));
-  SYMM_ASSIGN_OR_RETURN(const client::Found found, Connect(options));
-  SYMM_ASSIGN_OR_RETURN(const v1::GroupsReply reply, found.link->ListGroups(options.name));
+  SYMM_ASSIGN_OR_RETURN(const client::FoundDaemon found, Connect(options));
+  SYMM_ASSIGN_OR_RETURN(const v1::GroupsReply reply, found.stub->ListGroups(options.name));
   if (!options.name.empty() && reply.groups().empty()) {
     return Error(absl::StatusCode::kNotFound, "there is no group %s%s", Quote(options.name),
                  options.admin ? "" : " under your uid and job key");

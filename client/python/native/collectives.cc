@@ -8,7 +8,7 @@
 
 #include <algorithm>
 
-#include "client/python/native/call.h"
+#include "client/python/native/launcher.h"
 
 namespace symm::python {
 namespace {
@@ -76,7 +76,7 @@ struct Cut {
 
 void PyAllReduce(const GroupObject& group, handle input, handle output, Word op, Scale scale,
                  Word algorithm, uint32_t blocks, handle stream) {
-  Call call(group, stream);
+  Launcher call(group, stream);
   const Data in = output.is_none() ? call.Output("input", input) : call.Input("input", input);
   const Data out = output.is_none() ? in : call.Output("output", output);
   Expect(out, *in.type, in.count, kSameSize);
@@ -89,7 +89,7 @@ void PyAllReduce(const GroupObject& group, handle input, handle output, Word op,
 
 void PyReduce(const GroupObject& group, handle input, handle output, int root, Word op, Scale scale,
               Word algorithm, uint32_t blocks, handle stream) {
-  Call call(group, stream);
+  Launcher call(group, stream);
   const Data in = call.Input("input", input);
   const Data out = call.Output("output", output.is_none() ? input : output, root == group.rank());
   Expect(out, *in.type, in.count, kSameSize);
@@ -102,7 +102,7 @@ void PyReduce(const GroupObject& group, handle input, handle output, int root, W
 
 void PyBroadcast(const GroupObject& group, handle array, int root, Word algorithm, uint32_t blocks,
                  handle stream) {
-  Call call(group, stream);
+  Launcher call(group, stream);
   const Data data = root == group.rank() ? call.Input("array", array) : call.Output("array", array);
   call.Run([&, options = ReadOptions(algorithm, blocks)](symm_stream_t on) {
     Broadcast(group.get(), data.operand, data.operand, data.carriers(), data.type->carrier, root,
@@ -112,7 +112,7 @@ void PyBroadcast(const GroupObject& group, handle array, int root, Word algorith
 
 void PyAllGather(const GroupObject& group, handle input, handle output, const Counts& counts,
                  Word algorithm, uint32_t blocks, handle stream) {
-  Call call(group, stream);
+  Launcher call(group, stream);
   const Data in = call.Input("input", input);
   const Data out = call.Output("output", output);
   const CallOptions options = ReadOptions(algorithm, blocks);
@@ -133,7 +133,7 @@ void PyAllGather(const GroupObject& group, handle input, handle output, const Co
 
 void PyReduceScatter(const GroupObject& group, handle input, handle output, const Counts& counts,
                      Word op, Scale scale, Word algorithm, uint32_t blocks, handle stream) {
-  Call call(group, stream);
+  Launcher call(group, stream);
   const Data in = call.Input("input", input);
   const Data out = call.Output("output", output);
   const Reduction how = ReadReduction(op, scale, *out.type);
@@ -157,7 +157,7 @@ void PyReduceScatter(const GroupObject& group, handle input, handle output, cons
 
 void PyGather(const GroupObject& group, handle input, handle output, int root, Word algorithm,
               uint32_t blocks, handle stream) {
-  Call call(group, stream);
+  Launcher call(group, stream);
   const Data in = call.Input("input", input);
   const Data out = call.Output("output", output, root == group.rank());
   Expect(out, *in.type, in.count * group.size(), kAPartEach);
@@ -169,7 +169,7 @@ void PyGather(const GroupObject& group, handle input, handle output, int root, W
 
 void PyScatter(const GroupObject& group, handle input, handle output, int root, Word algorithm,
                uint32_t blocks, handle stream) {
-  Call call(group, stream);
+  Launcher call(group, stream);
   const Data in = call.Input("input", input, root == group.rank());
   const Data out = call.Output("output", output);
   Expect(in, *out.type, out.count * group.size(), kAPartEach);
@@ -181,7 +181,7 @@ void PyScatter(const GroupObject& group, handle input, handle output, int root, 
 
 void PyAllToAll(const GroupObject& group, handle input, handle output, const Counts& send_counts,
                 const Counts& receive_counts, Word algorithm, uint32_t blocks, handle stream) {
-  Call call(group, stream);
+  Launcher call(group, stream);
   const Data in = call.Input("input", input);
   const Data out = call.Output("output", output);
   const CallOptions options = ReadOptions(algorithm, blocks);
@@ -207,7 +207,7 @@ void PyAllToAll(const GroupObject& group, handle input, handle output, const Cou
 
 void SendReceive(const GroupObject& group, const Transfers& sends, const Transfers& receives,
                  handle stream) {
-  Call call(group, stream);
+  Launcher call(group, stream);
   Batch batch;
   for (const auto& [array, peer] : sends) {
     const Data data = call.Input("an array to send", array);
@@ -254,7 +254,7 @@ void BindCollectives(GroupClass& groups) {
       .def(
           "barrier",
           [](const GroupObject& group, handle stream) {
-            Call(group, stream).Run([&](symm_stream_t on) { group.get().Barrier(on); });
+            Launcher(group, stream).Run([&](symm_stream_t on) { group.get().Barrier(on); });
           },
           rest, none("stream"))
       .def(

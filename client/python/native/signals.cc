@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "client/python/native/call.h"
+#include "client/python/native/launcher.h"
 
 namespace symm::python {
 namespace {
@@ -25,7 +25,7 @@ SignalOp ReadSignalOp(Word op) {
   return static_cast<SignalOp>(ReadChoice("op", op, kNames));
 }
 
-Location ReadSignal(Call& call, const Array& signal) {
+Location ReadSignal(Launcher& call, const Array& signal) {
   if (signal.type->carrier != DataType::kUint64 && signal.type->carrier != DataType::kInt64)
     Refuse(std::string("signal has dtype ") + signal.type->name + ": it must have uint64 or int64");
   if (signal.count() != 1) Refuse("signal must have one element: slice it, as in pad[3:4]");
@@ -34,7 +34,7 @@ Location ReadSignal(Call& call, const Array& signal) {
 
 void PyPut(const GroupObject& group, const Array& to, handle source,
            const std::optional<Array>& signal, uint64_t value, Word op, handle stream) {
-  Call call(group, stream);
+  Launcher call(group, stream);
   const Location target = call.Symmetric("to", to);
   const Data from = call.Input("source", source);
   Expect(from, *to.type, to.count(), "as many as `to`");
@@ -48,7 +48,7 @@ void PyPut(const GroupObject& group, const Array& to, handle source,
 }
 
 void PyGet(const GroupObject& group, handle to, const Array& source, handle stream) {
-  Call call(group, stream);
+  Launcher call(group, stream);
   const Location from = call.Symmetric("source", source);
   const Data target = call.Output("to", to);
   Expect(target, *source.type, source.count(), "as many as `source`");
@@ -57,7 +57,7 @@ void PyGet(const GroupObject& group, handle to, const Array& source, handle stre
 
 void PySignal(const GroupObject& group, const Array& signal, uint64_t value, Word op,
               handle stream) {
-  Call call(group, stream);
+  Launcher call(group, stream);
   call.Run([word = ReadSignal(call, signal), value, how = ReadSignalOp(op)](symm_stream_t on) {
     Signal(word, value, how, on);
   });
@@ -67,7 +67,7 @@ void PyWaitUntil(const GroupObject& group, const Array& signal, Word comparison,
                  std::optional<int> source, Seconds timeout, handle stream) {
   constexpr const char* kNames[] = {"==", "!=", ">", "<=", "<", ">="};
   const auto how = static_cast<Comparison>(ReadChoice("comparison", comparison, kNames));
-  Call call(group, stream);
+  Launcher call(group, stream);
   call.Run([&, word = ReadSignal(call, signal), limit = ReadTimeout(timeout)](symm_stream_t on) {
     WaitUntil(word, how, value, source.value_or(kAnyRank), on, limit);
   });
@@ -79,7 +79,7 @@ void OnChannel(const GroupObject& group, const WindowObject& window, Seconds tim
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): another thread may release it.
   const std::shared_ptr<SharedWindow> shared = window.Live();
   if (shared->group.get() != &group) Refuse("the window is of another group");
-  Call(group, stream).Run([&, limit = ReadTimeout(timeout)](symm_stream_t on) {
+  Launcher(group, stream).Run([&, limit = ReadTimeout(timeout)](symm_stream_t on) {
     launch(shared->window, on, limit);
   });
 }

@@ -4,11 +4,11 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>
 
-#include "client/python/shim/backend.h"
-#include "client/python/shim/destruction.h"
-#include "client/python/shim/network.h"
-#include "client/python/shim/operation.h"
-#include "client/python/shim/teardown.h"
+#include "client/python/shim/failure/teardown.h"
+#include "client/python/shim/ops/operation.h"
+#include "client/python/shim/process_group/backend.h"
+#include "client/python/shim/process_group/destruction.h"
+#include "client/python/shim/process_group/network.h"
 
 namespace symm::shim {
 namespace {
@@ -59,12 +59,12 @@ void BindBackend(py::module_& module) {
   module.def("parts_of", PartsOf);
   module.def("set_network_maker", [](const py::function& maker) {
     // Never dropped, since it would be without the GIL.
-    Network::SetMaker(
-        [function = maker.inc_ref()](const Network::Terms& terms, c10::Device device) {
-          const py::gil_scoped_acquire acquired;
-          return function(device, terms.store, terms.rank, terms.size, terms.timeout, terms.name)
-              .cast<BackendPtr>();
-        });
+    Network::SetMaker([function = maker.inc_ref()](const Network::Config& config,
+                                                   c10::Device device) {
+      const py::gil_scoped_acquire acquired;
+      return function(device, config.store, config.rank, config.size, config.timeout, config.name)
+          .cast<BackendPtr>();
+    });
   });
 }
 

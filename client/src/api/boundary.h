@@ -8,8 +8,8 @@
 #include <cstring>
 #include <memory>
 
-#include "client/src/session/heap.h"
-#include "client/src/session/member.h"
+#include "client/src/session/group/member.h"
+#include "client/src/session/memory/heap.h"
 #include "platform/handle_table.h"
 
 namespace symm::client {

@@ -75,7 +75,7 @@ SYMM_API symm_result_t symm_buffer_drop_persistent(symm_client_t* client, int de
     SYMM_ASSIGN_OR_RETURN(const auto session, AllHandles().clients.Find(client));
     SYMM_ASSIGN_OR_RETURN(const Device* opened, Device::Open(device));
     SYMM_ASSIGN_OR_RETURN(auto allocation, session->persistent().Drop(*opened, id));
-    session->janitor().Add({.until_passed = {std::move(allocation)}});
+    session->reclaimer().Add({.until_passed = {std::move(allocation)}});
     return absl::OkStatus();
   });
 }
@@ -90,7 +90,7 @@ SYMM_API symm_result_t symm_buffer_allocate_retained(symm_client_t* client, int 
     if (lifetime_ms == 0) lifetime_ms = SYMM_DEFAULT_LIFETIME_MS;
     SYMM_RETURN_IF_ERROR(Annotate(CheckTimeout(lifetime_ms), "the lifetime"));
     Session& session = *object.session;
-    session.janitor().Sweep();
+    session.reclaimer().Sweep();
     auto claim = session.retained().Take(
         {name, &opened, bytes, lifetime_ms, placement == Placement::kForMulticast});
     SYMM_RETURN_IF_ERROR(Annotate(claim.status(), "retained buffer " + Quote(name)));
@@ -108,7 +108,7 @@ SYMM_API symm_result_t symm_buffer_drop_retained(symm_client_t* client, const ch
     SYMM_RETURN_IF_ERROR(CheckRetainedName(name));
     auto allocation = session->retained().Drop(name);
     SYMM_RETURN_IF_ERROR(Annotate(allocation.status(), "drop retained buffer " + Quote(name)));
-    session->janitor().Add({.until_passed = {*std::move(allocation)}});
+    session->reclaimer().Add({.until_passed = {*std::move(allocation)}});
     return absl::OkStatus();
   });
 }
@@ -168,7 +168,7 @@ SYMM_API symm_result_t symm_buffer_free(symm_buffer_t* buffer, symm_stream_t str
     SYMM_ASSIGN_OR_RETURN(auto fence,
                           FenceOrNone(object->allocation->device->executor->Mark(stream)));
     SYMM_RETURN_IF_ERROR(AllHandles().buffers.Take(buffer).status());
-    object->session->janitor().Add(
+    object->session->reclaimer().Add(
         {.fence = std::move(fence), .until_passed = {object->allocation}});
     return absl::OkStatus();
   });
@@ -177,7 +177,7 @@ SYMM_API symm_result_t symm_buffer_free(symm_buffer_t* buffer, symm_stream_t str
 SYMM_API symm_result_t symm_client_synchronize(symm_client_t* client) {
   return Enter([&] {
     SYMM_ASSIGN_OR_RETURN(const auto session, AllHandles().clients.Find(client));
-    session->janitor().Settle();
+    session->reclaimer().Settle();
     return absl::OkStatus();
   });
 }

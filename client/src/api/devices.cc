@@ -2,7 +2,7 @@
 
 #include "client/src/api/boundary.h"
 #include "client/src/device/topology.h"
-#include "client/src/session/synchronize.h"
+#include "client/src/session/failure/synchronize.h"
 
 namespace symm::client {
 namespace {

@@ -119,7 +119,7 @@ absl::StatusOr<SetUp<Member>> PrepareSplit(symm_group_t* group, int color, int k
   SYMM_RETURN_IF_ERROR(AddFlags(given.flags, options));
   if (given.max_blocks != 0) options.max_blocks = given.max_blocks;
   const uint64_t number = parent->NextSplitNumber();
-  return SetUp<Member>(parent->seat().session,
+  return SetUp<Member>(parent->rank_info().session,
                        WithdrawalOf(*parent, Cancellation::Withdrawal::SPLIT, number),
                        [=] { return parent->Split(number, color, key, options); });
 }
@@ -136,12 +136,12 @@ absl::StatusOr<SetUp<Member>> PrepareRegroup(symm_group_t* group, Regrouping how
   if (given.exclude_count != 0)
     SYMM_RETURN_IF_ERROR(CheckNotNull(given.exclude, "the array of ranks to exclude"));
   const std::vector<int> exclude(given.exclude, given.exclude + given.exclude_count);
-  SYMM_RETURN_IF_ERROR(CheckExclusions(exclude, old->seat().id.rank(), old->seat().size));
+  SYMM_RETURN_IF_ERROR(CheckExclusions(exclude, old->rank(), old->size()));
   const uint64_t timeout_ms = given.timeout_ms != 0 ? given.timeout_ms : old->options().timeout_ms;
   SYMM_RETURN_IF_ERROR(CheckTimeout(timeout_ms));
   const auto kind = how == Regrouping::kShrink ? Cancellation::Withdrawal::SHRINK
                                                : Cancellation::Withdrawal::REPLACE;
-  return SetUp<Member>(old->seat().session, WithdrawalOf(*old, kind),
+  return SetUp<Member>(old->rank_info().session, WithdrawalOf(*old, kind),
                        [=] { return old->Regroup(how, exclude, timeout_ms); });
 }
 
@@ -290,11 +290,11 @@ SYMM_API symm_result_t symm_group_get_info(symm_group_t* group, symm_group_info_
     const JoinOptions options = member.options();
     return WriteInfo<symm_group_info_t>(
         {.struct_size = 0,
-         .id = member.seat().id.group_id(),
+         .id = member.rank_info().id.group_id(),
          .generation = member.generation(),
-         .rank = member.seat().id.rank(),
-         .size = member.seat().size,
-         .device = member.seat().device->ordinal,
+         .rank = member.rank(),
+         .size = member.size(),
+         .device = member.device().ordinal,
          .max_blocks = member.shape().max_blocks,
          .scratch_bytes = member.scratch_bytes(),
          .name = member.name().c_str(),
@@ -304,9 +304,8 @@ SYMM_API symm_result_t symm_group_get_info(symm_group_t* group, symm_group_info_
          .no_multicast = member.no_multicast().c_str(),
          .previous_ranks = member.previous_ranks().data(),
          .shares_devices =
-             member.shape().topology != kernels::Topology::kGpuPerRank && member.seat().size > 1
-                 ? 1
-                 : 0},
+             member.shape().topology != kernels::Topology::kGpuPerRank && member.size() > 1 ? 1
+                                                                                            : 0},
         info, 48);
   });
 }
@@ -321,7 +320,7 @@ SYMM_API symm_result_t symm_group_set_timeout(symm_group_t* group, uint64_t time
 
 SYMM_API symm_result_t symm_group_set_trap_on_failure(symm_group_t* group, int32_t trap) {
   return WithMember(group, [&](Member& member) {
-    if (trap != 0 && member.seat().device->is_host()) return HostCannotTrap();
+    if (trap != 0 && member.device().is_host()) return HostCannotTrap();
     member.SetTrap(trap != 0);
     return absl::OkStatus();
   });
@@ -344,17 +343,17 @@ SYMM_API symm_result_t symm_group_abort(symm_group_t* group) {
 
 SYMM_API symm_result_t symm_group_check(symm_group_t* group, int32_t* culprit) {
   return WithMember(group, [&](Member& member) {
-    const Verdict verdict = member.Check();
-    if (culprit != nullptr) *culprit = verdict.culprit;
-    return verdict.status;
+    const GroupStatus state = member.Check();
+    if (culprit != nullptr) *culprit = state.culprit;
+    return state.status;
   });
 }
 
 SYMM_API symm_result_t symm_group_check_ranks(symm_group_t* group, int32_t* culprit) {
   return WithMember(group, [&](Member& member) {
-    const Verdict verdict = member.CheckRanks();
-    if (culprit != nullptr) *culprit = verdict.culprit;
-    return verdict.status;
+    const GroupStatus state = member.CheckRanks();
+    if (culprit != nullptr) *culprit = state.culprit;
+    return state.status;
   });
 }
 

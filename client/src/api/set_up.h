@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "client/src/api/boundary.h"
-#include "client/src/session/cancellation.h"
+#include "client/src/session/connection/cancellation.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
@@ -46,8 +46,8 @@ inline Cancellation::Withdrawal WithdrawalOf(const Member& member,
                                              uint64_t number = 0) {
   Cancellation::Withdrawal withdrawal;
   withdrawal.set_kind(kind);
-  withdrawal.set_group_id(member.seat().id.group_id());
-  withdrawal.set_rank(member.seat().id.rank());
+  withdrawal.set_group_id(member.rank_info().id.group_id());
+  withdrawal.set_rank(member.rank());
   withdrawal.set_number(number);
   return withdrawal;
 }

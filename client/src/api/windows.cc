@@ -13,26 +13,26 @@ absl::StatusOr<SetUp<WindowObject>> PrepareWindow(const std::shared_ptr<Member>&
                                                   std::function<OfferedBuffer()> offer) {
   const std::string name = given_name != nullptr ? given_name : "window";
   SYMM_RETURN_IF_ERROR(CheckName("window name", name));
-  const WindowTerms terms = member->NextWindow(name);
-  auto work = [member, terms, offer = std::move(offer)]() -> SetUp<WindowObject>::Result {
-    SYMM_ASSIGN_OR_RETURN(WindowView view, member->MakeWindow(terms, offer()));
+  const WindowSpec spec = member->NextWindow(name);
+  auto work = [member, spec, offer = std::move(offer)]() -> SetUp<WindowObject>::Result {
+    SYMM_ASSIGN_OR_RETURN(WindowView view, member->MakeWindow(spec, offer()));
     return std::make_shared<WindowObject>(WindowObject{member, std::move(view)});
   };
   return SetUp<WindowObject>(
-      member->seat().session,
-      WithdrawalOf(*member, Cancellation::Withdrawal::RENDEZVOUS, terms.number), std::move(work));
+      member->rank_info().session,
+      WithdrawalOf(*member, Cancellation::Withdrawal::RENDEZVOUS, spec.number), std::move(work));
 }
 
 absl::StatusOr<SetUp<WindowObject>> PrepareRendezvous(symm_group_t* group, symm_buffer_t* handle,
                                                       const char* name) {
   SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
   SYMM_ASSIGN_OR_RETURN(const auto buffer, AllHandles().buffers.Find(handle));
-  if (buffer->session != member->seat().session) {
+  if (buffer->session != member->rank_info().session) {
     return Invalid("the buffer belongs to another client: allocate it from the group's");
   }
-  if (buffer->allocation->device != member->seat().device) {
+  if (buffer->allocation->device != &member->device()) {
     return Invalid("the buffer is on %s: it must be on the group's device, %s",
-                   buffer->allocation->device->Label(), member->seat().device->Label());
+                   buffer->allocation->device->Label(), member->device().Label());
   }
   return PrepareWindow(member, name, [allocation = buffer->allocation] { return allocation; });
 }
@@ -42,8 +42,8 @@ absl::StatusOr<SetUp<WindowObject>> PrepareAllocation(symm_group_t* group, uint6
   SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
   SYMM_RETURN_IF_ERROR(CheckBytes(bytes));
   SYMM_ASSIGN_OR_RETURN(const Placement placement, PlacementOf(flags));
-  return PrepareWindow(member, name, [&seat = member->seat(), bytes, placement] {
-    return seat.session->Allocate(*seat.device, bytes, placement);
+  return PrepareWindow(member, name, [&self = member->rank_info(), bytes, placement] {
+    return self.session->Allocate(*self.device, bytes, placement);
   });
 }
 
@@ -111,7 +111,7 @@ SYMM_API symm_result_t symm_window_release(symm_window_t* window, symm_stream_t 
     SYMM_ASSIGN_OR_RETURN(const auto object, AllHandles().windows.Find(window));
     SYMM_ASSIGN_OR_RETURN(auto fence, FenceOrNone(object->member->Mark(stream)));
     SYMM_RETURN_IF_ERROR(AllHandles().windows.Take(window).status());
-    Retire(object->member->seat(), object->view, std::move(fence));
+    Retire(object->member->rank_info(), object->view, std::move(fence));
     return absl::OkStatus();
   });
 }

@@ -24,8 +24,8 @@ absl::Status CheckCount(const char* role, uint64_t count, abi::DataType type, ui
 }
 
 absl::Status CheckPeer(const char* role, int32_t rank, const Member& member) {
-  if (rank >= 0 && rank < member.seat().size) return absl::OkStatus();
-  return Invalid("%s %d is out of range: use 0 to %d", role, rank, member.seat().size - 1);
+  if (rank >= 0 && rank < member.size()) return absl::OkStatus();
+  return Invalid("%s %d is out of range: use 0 to %d", role, rank, member.size() - 1);
 }
 
 absl::Status CheckMemory(const char* role, const void* address, uint64_t bytes, uint64_t alignment,
@@ -36,7 +36,7 @@ absl::Status CheckMemory(const char* role, const void* address, uint64_t bytes, 
   if (!IsAligned(start, alignment)) {
     return Invalid("%s %p is misaligned: it must be a multiple of %d", role, address, alignment);
   }
-  const Device& device = *member.seat().device;
+  const Device& device = member.device();
   if (start + bytes > start && device.executor->CanReach(address, bytes, stream))
     return absl::OkStatus();
   return Invalid("%s %p is not %d bytes of memory that %s can reach", role, address, bytes,

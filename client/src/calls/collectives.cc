@@ -9,7 +9,7 @@ namespace {
 
 using abi::Operation;
 
-symm_result_t InGroup(symm_group_t* group, const GivenCall& given,
+symm_result_t InGroup(symm_group_t* group, const CollectiveCall& given,
                       const char* name = __builtin_FUNCTION()) {
   return Enter(
       [&] {

@@ -126,7 +126,7 @@ absl::Status Run(const Given<symm_counted_all_to_all_t>& given) {
   SYMM_ASSIGN_OR_RETURN(const uint64_t sent, given.BytesOf("rows", call.rows));
   SYMM_ASSIGN_OR_RETURN(const uint64_t room, given.BytesOf("capacity", call.capacity));
   SYMM_ASSIGN_OR_RETURN(const HeldOperand output, given.Hold("output", call.output, room));
-  const uint64_t counts = given.member.seat().size * sizeof(int64_t);
+  const uint64_t counts = given.member.size() * sizeof(int64_t);
   SYMM_RETURN_IF_ERROR(CheckRegions({{"input", call.input, sent, false, given.element()},
                                      {"output", output.address, room, true, 0},
                                      {"send_counts", call.send_counts, counts, false, 8},
@@ -142,7 +142,7 @@ absl::Status Run(const Given<symm_counted_all_to_all_t>& given) {
 
 absl::Status Run(const Given<symm_moe_dispatch_t>& given) {
   const symm_moe_dispatch_t& call = given.call;
-  const int ranks = given.member.seat().size;
+  const int ranks = given.member.size();
   SYMM_RETURN_IF_ERROR(CheckChoices(call.tokens, call.top_k));
   if (call.experts == 0 || call.experts > SYMM_MAX_EXPERTS || call.experts % ranks != 0) {
     return Invalid("%d experts do not suit %d ranks: use a multiple of %d, from %d to %d",

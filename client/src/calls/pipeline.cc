@@ -16,10 +16,10 @@ class Schedule {
       : member_(member),
         call_(call),
         layout_(call.layout),
-        rank_(member.seat().id.rank()),
+        rank_(member.rank()),
         refusal_(refusal) {
     // The host's null stream runs everything at once, in the order issued.
-    const bool in_line = member.seat().device->is_host() && call.stream == nullptr;
+    const bool in_line = member.device().is_host() && call.stream == nullptr;
     copier_ = in_line ? nullptr : sides[0];
     lanes_.push_back(call.stream);
     if (!in_line && (call.given.flags & SYMM_PIPELINE_ONE_LANE) == 0)
@@ -121,8 +121,7 @@ class Schedule {
   int LaneOf(int step) const { return step % static_cast<int>(lanes_.size()); }
 
   absl::Status Copy(void* to, const void* from, uint64_t bytes, StreamHandle stream) const {
-    return bytes == 0 ? absl::OkStatus()
-                      : member_.seat().device->executor->Copy(to, from, bytes, stream);
+    return bytes == 0 ? absl::OkStatus() : member_.device().executor->Copy(to, from, bytes, stream);
   }
 
   absl::Status Stage(int first, int count, void* data, const void* scales, int lane) {
@@ -201,14 +200,14 @@ class Schedule {
 absl::StatusOr<std::shared_ptr<Pipeline>> Pipeline::Open(std::shared_ptr<Member> member) {
   auto pipeline = std::make_shared<Pipeline>(std::move(member));
   for (StreamHandle& side : pipeline->sides_) {
-    SYMM_ASSIGN_OR_RETURN(side, pipeline->member_->seat().device->executor->CreateStream());
+    SYMM_ASSIGN_OR_RETURN(side, pipeline->member_->device().executor->CreateStream());
   }
   return pipeline;
 }
 
 Pipeline::~Pipeline() {
   for (StreamHandle side : sides_) {
-    if (side != nullptr) member_->seat().device->executor->DestroyStream(side).IgnoreError();
+    if (side != nullptr) member_->device().executor->DestroyStream(side).IgnoreError();
   }
 }
 

@@ -11,7 +11,7 @@ using abi::Operation;
 constexpr size_t kFirstCallSize = 104;
 
 absl::StatusOr<PipelineLayout> LayoutOf(const Member& member, const symm_pipelined_call_t& call) {
-  const int ranks = member.seat().size;
+  const int ranks = member.size();
   SYMM_ASSIGN_OR_RETURN(const abi::DataType type, CheckType(call.dtype));
   SYMM_ASSIGN_OR_RETURN(const uint64_t shard,
                         CheckMatrix("rows", call.rows, call.columns, type, ranks));

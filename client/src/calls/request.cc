@@ -44,7 +44,7 @@ absl::Status ReadReduction(const Member& member, symm_reduction_t reduction, Req
                  NameOf(request.type));
 }
 
-absl::Status ReadScale(const GivenCall& given, double scale, Request& request) {
+absl::Status ReadScale(const CollectiveCall& given, double scale, Request& request) {
   if (request.reduction != abi::Reduction::kScaledSum) {
     return scale == 0 ? absl::OkStatus()
                       : Invalid("scale %g needs SYMM_SCALED_SUM: otherwise leave it 0", scale);
@@ -63,7 +63,7 @@ absl::Status ReadScale(const GivenCall& given, double scale, Request& request) {
   return absl::OkStatus();
 }
 
-absl::Status ReadCount(const GivenCall& given, int ranks, Request& request) {
+absl::Status ReadCount(const CollectiveCall& given, int ranks, Request& request) {
   const bool divides =
       kernels::DividesInput(given.operation) || kernels::DividesOutput(given.operation);
   request.count = given.count;
@@ -82,7 +82,7 @@ absl::Status ReadCount(const GivenCall& given, int ranks, Request& request) {
 }
 
 // Gives how many bytes the parts span.
-absl::StatusOr<uint64_t> ReadParts(const GivenParts& given, abi::DataType type,
+absl::StatusOr<uint64_t> ReadParts(const UnevenParts& given, abi::DataType type,
                                    std::span<Part> parts) {
   SYMM_RETURN_IF_ERROR(CheckNotNull(given.counts, "the array of counts"));
   uint64_t end = 0;
@@ -105,7 +105,7 @@ struct Lengths {
   uint64_t output;
 };
 
-absl::StatusOr<Lengths> ReadUneven(const GivenCall& given, abi::DataType type, int rank,
+absl::StatusOr<Lengths> ReadUneven(const CollectiveCall& given, abi::DataType type, int rank,
                                    std::span<Part> sends, std::span<Part> receives) {
   Lengths lengths{};
   if (given.operation != Operation::kAllGatherV) {
@@ -244,7 +244,7 @@ absl::Status CheckAlgorithm(const Member& member, const Request& request) {
 
 }  // namespace
 
-absl::Status ReadChoices(const Member& member, const GivenCall& given, Request& request) {
+absl::Status ReadChoices(const Member& member, const CollectiveCall& given, Request& request) {
   SYMM_ASSIGN_OR_RETURN(const symm_call_options_t options, ReadOptions(given.options, 16));
   SYMM_ASSIGN_OR_RETURN(request.type, CheckType(given.dtype));
   if (kernels::Reduces(given.operation))
@@ -280,10 +280,10 @@ absl::StatusOr<HeldOperand> HoldOperand(const char* role, const Member& member,
   return operand;
 }
 
-absl::Status LaunchCollective(Member& member, const GivenCall& given,
+absl::Status LaunchCollective(Member& member, const CollectiveCall& given,
                               const WindowObject* input_window) {
-  const int rank = member.seat().id.rank();
-  const int ranks = member.seat().size;
+  const int rank = member.rank();
+  const int ranks = member.size();
   const Operation operation = given.operation;
   Request request{.operation = operation};
   SYMM_RETURN_IF_ERROR(ReadChoices(member, given, request));

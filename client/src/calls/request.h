@@ -7,19 +7,19 @@
 namespace symm::client {
 
 // For each rank, in elements.
-struct GivenParts {
+struct UnevenParts {
   const uint64_t* counts = nullptr;
   const uint64_t* offsets = nullptr;
 };
 
-struct GivenCall {
+struct CollectiveCall {
   abi::Operation operation;
   symm_operand_t input;
   symm_operand_t output;
   uint64_t count = 0;  // The columns, if there are rows.
   std::optional<uint64_t> rows = {};
-  GivenParts sends = {};
-  GivenParts receives = {};
+  UnevenParts sends = {};
+  UnevenParts receives = {};
   symm_dtype_t dtype = 0;
   symm_reduction_t reduction = 0;
   int32_t root = 0;
@@ -35,10 +35,11 @@ struct HeldOperand : kernels::Operand {
 absl::StatusOr<HeldOperand> HoldOperand(const char* role, const Member& member,
                                         symm_operand_t given, uint64_t bytes, abi::DataType type,
                                         symm_stream_t stream);
-absl::Status ReadChoices(const Member& member, const GivenCall& given, kernels::Request& request);
+absl::Status ReadChoices(const Member& member, const CollectiveCall& given,
+                         kernels::Request& request);
 
 // `input_window` spares a look-up, if the caller already holds it.
-absl::Status LaunchCollective(Member& member, const GivenCall& given,
+absl::Status LaunchCollective(Member& member, const CollectiveCall& given,
                               const WindowObject* input_window = nullptr);
 
 }  // namespace symm::client

@@ -41,12 +41,12 @@ absl::Status OnChannel(symm_window_t* handle, Kind kind, int32_t peer, int32_t c
   SYMM_ASSIGN_OR_RETURN(const auto window, AllHandles().windows.Find(handle));
   Member& member = *window->member;
   SYMM_RETURN_IF_ERROR(CheckPeer(kind == Kind::kWaitSignal ? "source" : "peer", peer, member));
-  const uint64_t channels = window->view.pad_bytes / sizeof(uint32_t) / member.seat().size;
+  const uint64_t channels = window->view.pad_bytes / sizeof(uint32_t) / member.size();
   if (channel < 0 || std::cmp_greater_equal(channel, channels)) {
     return Invalid(
         "channel %d is out of range: the %d-byte pad of window %s has %d channels for %d ranks, "
         "from 0",
-        channel, window->view.pad_bytes, Quote(window->view.name), channels, member.seat().size);
+        channel, window->view.pad_bytes, Quote(window->view.name), channels, member.size());
   }
   SYMM_ASSIGN_OR_RETURN(const symm_device_window_t view, HandleOf(*window, timeout_ms));
   return Run(
@@ -85,7 +85,7 @@ absl::StatusOr<Located> Locate(const char* role, const symm_location_t& given, u
   const auto on = [&](int rank) {
     return reinterpret_cast<std::byte*>(table[rank] + given.offset);
   };
-  return Located{window, given.rank, on(given.rank), on(window->member->seat().id.rank())};
+  return Located{window, given.rank, on(given.rank), on(window->member->rank())};
 }
 
 absl::StatusOr<Step> PlanSignal(const Located& signal, uint64_t value, symm_signal_op_t op) {
@@ -172,7 +172,7 @@ SYMM_API symm_result_t symm_wait_until(symm_location_t signal, symm_comparison_t
                                        symm_stream_t stream) {
   return Enter([&] {
     SYMM_ASSIGN_OR_RETURN(const Located word, Locate("signal", signal, 8, 8));
-    if (const int own = word.member().seat().id.rank(); word.rank != own) {
+    if (const int own = word.member().rank(); word.rank != own) {
       return Invalid("the signal is on rank %d: rank %d can wait only on its own", word.rank, own);
     }
     if (comparison < SYMM_EQUAL || comparison > SYMM_GREATER_OR_EQUAL) {

@@ -116,9 +116,9 @@ absl::Status LaunchBatch(symm_group_t* group, const symm_transfer_t* transfers, 
                         : Annotate(request.status(), absl::StrFormat("transfer %d", i));
     requests.push_back(*request);
   }
-  SYMM_RETURN_IF_ERROR(CheckOwnPairs(requests, member->seat().id.rank()));
+  SYMM_RETURN_IF_ERROR(CheckOwnPairs(requests, member->rank()));
   std::vector<kernels::Step> steps;
-  const auto copies = StageSends(requests, *member->seat().device, stream, steps);
+  const auto copies = StageSends(requests, member->device(), stream, steps);
   SYMM_RETURN_IF_ERROR(Annotate(copies.status(), "copy a send that a receive overlaps"));
   return member->Submit([&](Queue& queue) {
     if (steps.empty() && count <= kernels::kMaxTransfers)

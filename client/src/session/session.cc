@@ -24,7 +24,7 @@ void Session::EnterLaunch(const std::string& name) {
 
 absl::StatusOr<std::shared_ptr<const Allocation>> Session::Allocate(Device& device, uint64_t bytes,
                                                                     Placement placement) {
-  janitor_.Sweep();
+  reclaimer_.Sweep();
   std::shared_ptr<Pool> pool;
   {
     const std::scoped_lock lock(mutex_);
@@ -53,9 +53,9 @@ bool Session::AwaitSoleUse(const std::shared_ptr<const Allocation>& allocation,
                            absl::Duration timeout) {
   const absl::Time deadline = absl::Now() + timeout;
   absl::Duration rest = absl::Microseconds(200);
-  for (janitor_.Sweep(); allocation.use_count() > 1; janitor_.Sweep()) {
+  for (reclaimer_.Sweep(); allocation.use_count() > 1; reclaimer_.Sweep()) {
     if (absl::Now() >= deadline) return false;
-    janitor_.Hurry();
+    reclaimer_.Hurry();
     absl::SleepFor(rest);
     rest = std::min(2 * rest, absl::Milliseconds(20));
   }

@@ -4,12 +4,12 @@
 #include <memory>
 #include <mutex>
 
-#include "client/src/session/connection.h"
-#include "client/src/session/janitor.h"
-#include "client/src/session/peer_mappings.h"
-#include "client/src/session/persistent.h"
-#include "client/src/session/pool.h"
-#include "client/src/session/retained.h"
+#include "client/src/session/connection/connection.h"
+#include "client/src/session/memory/peer_mappings.h"
+#include "client/src/session/memory/persistent.h"
+#include "client/src/session/memory/pool.h"
+#include "client/src/session/memory/reclaimer.h"
+#include "client/src/session/memory/retained.h"
 #include "platform/launch.h"
 
 namespace symm::client {
@@ -24,11 +24,11 @@ class Session {
 
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
-  // The janitor may be waiting for a daemon that is stopped.
+  // The reclaimer may be waiting for a daemon that is stopped.
   ~Session() { connection_->StopWaiting(); }
 
   Connection& connection() { return *connection_; }
-  Janitor& janitor() { return janitor_; }
+  Reclaimer& reclaimer() { return reclaimer_; }
   PeerMappings& mappings() { return mappings_; }
   PersistentAllocations& persistent() { return persistent_; }
   RetainedBuffers& retained() { return retained_; }
@@ -51,7 +51,7 @@ class Session {
         handles_(handles),
         mappings_(connection_->instance()),
         retained_(*connection_),
-        janitor_(*connection_) {}
+        reclaimer_(*connection_) {}
 
   const std::unique_ptr<Connection> connection_;
   const HandleChoice handles_;
@@ -61,7 +61,7 @@ class Session {
   PeerMappings mappings_;
   PersistentAllocations persistent_;
   RetainedBuffers retained_;
-  Janitor janitor_;
+  Reclaimer reclaimer_;
 };
 
 }  // namespace symm::client

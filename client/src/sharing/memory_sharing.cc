@@ -1,19 +1,19 @@
 #include "client/src/sharing/memory_sharing.h"
 
-#include "client/src/session/rendezvous.h"
+#include "client/src/session/group/rendezvous.h"
 #include "client/src/sharing/declarations.h"
 #include "client/src/sharing/sharing_thread.h"
 
 namespace symm::client {
 
-MemorySharing::MemorySharing(const Seat& seat, const kernels::Planner& planner,
+MemorySharing::MemorySharing(const RankInfo& self, const kernels::Planner& planner,
                              std::shared_ptr<Queue> queue, std::shared_ptr<SharedMapping> page,
                              bool orders_replays)
-    : seat_(seat),
+    : self_(self),
       planner_(planner),
       page_(std::move(page)),
       wakeup_(std::make_shared<Wakeup>()),
-      table_(std::make_shared<ExportTable>(*seat.device, orders_replays, wakeup_)),
+      table_(std::make_shared<ExportTable>(*self.device, orders_replays, wakeup_)),
       queue_(std::move(queue)) {}
 
 kernels::Export MemorySharing::Find(const std::byte* address, uint64_t bytes, StreamHandle stream) {
@@ -31,9 +31,9 @@ void MemorySharing::Start() {
   for (uint32_t slot = 0; slot < kernels::kMaxExports; ++slot)
     rows[slot] = planner_.ExportRow(slot);
   try {
-    auto offers = std::make_unique<Offers>(*table_, *seat_.device, std::move(queue),
-                                           seat_.id.rank(), std::move(rows));
-    thread_ = std::make_shared<SharingThread>(seat_, page_, table_, wakeup_, std::move(offers));
+    auto offers = std::make_unique<Offers>(*table_, *self_.device, std::move(queue),
+                                           self_.id.rank(), std::move(rows));
+    thread_ = std::make_shared<SharingThread>(self_, page_, table_, wakeup_, std::move(offers));
   } catch (const std::system_error&) {
     // With no thread to fill a row, every call is staged.
     table_->Close();

@@ -15,7 +15,7 @@
 
 namespace symm::client {
 
-struct Seat;
+struct RankInfo;
 class ExportTable;
 class SharingThread;
 class Wakeup;
@@ -23,8 +23,8 @@ class Wakeup;
 // One rank's part in it. It has no thread until a launch finds memory to share. Thread-safe.
 class MemorySharing {
  public:
-  // `seat` and `planner` must outlive it.
-  MemorySharing(const Seat& seat, const kernels::Planner& planner, std::shared_ptr<Queue> queue,
+  // `self` and `planner` must outlive it.
+  MemorySharing(const RankInfo& self, const kernels::Planner& planner, std::shared_ptr<Queue> queue,
                 std::shared_ptr<SharedMapping> page, bool orders_replays);
 
   kernels::Export Find(const std::byte* address, uint64_t bytes, StreamHandle stream);
@@ -35,7 +35,7 @@ class MemorySharing {
  private:
   void Start();
 
-  const Seat& seat_;
+  const RankInfo& self_;
   const kernels::Planner& planner_;
   const std::shared_ptr<SharedMapping> page_;
   const std::shared_ptr<Wakeup> wakeup_;

@@ -63,10 +63,10 @@ void Messenger::Work(const std::stop_token& stop) {
 }
 
 bool Messenger::Exchange(const std::stop_token& stop) {
-  const std::shared_ptr<Link> link = connection_.Current();
-  if (link == nullptr) return false;
-  if (link_.lock() != link) {
-    link_ = link;
+  const std::shared_ptr<DaemonStub> stub = connection_.Current();
+  if (stub == nullptr) return false;
+  if (stub_.lock() != stub) {
+    stub_ = stub;
     delivered_ = nullptr;
     deposited_.clear();
     request_.set_seen(0);
@@ -80,14 +80,14 @@ bool Messenger::Exchange(const std::stop_token& stop) {
   request_.set_sequence(request_.sequence() + 1);
   request_.clear_state();
   if (state != delivered_) *request_.mutable_state() = *state;
-  Deposit(*link, std::exchange(descriptors, {}));
+  Deposit(*stub, std::exchange(descriptors, {}));
   // A request that never arrived would leave its descriptors on deposit.
   if (!request_.tickets().empty()) call = std::stop_source();
   const std::stop_callback forward(stop, [&] { call.request_stop(); });
-  absl::StatusOr<v1::ExportsReply> reply = link->ExchangeExports(request_, call.get_token());
+  absl::StatusOr<v1::ExportsReply> reply = stub->ExchangeExports(request_, call.get_token());
   if (!reply.ok()) {
     if (call.stop_requested()) return true;
-    if (link->broken() || absl::IsUnavailable(reply.status()) ||
+    if (stub->broken() || absl::IsUnavailable(reply.status()) ||
         absl::IsDeadlineExceeded(reply.status())) {
       return false;
     }
@@ -98,7 +98,7 @@ bool Messenger::Exchange(const std::stop_token& stop) {
   delivered_ = state;
   for (const auto& [id, ticket] : request_.tickets()) deposited_.insert(id);
   for (auto& [rank, news] : *reply->mutable_peers()) {
-    if (!Accept(*link, rank, std::move(news))) return false;
+    if (!Accept(*stub, rank, std::move(news))) return false;
   }
   request_.set_seen(reply->version());
   wakeup_->Signal();
@@ -106,12 +106,12 @@ bool Messenger::Exchange(const std::stop_token& stop) {
 }
 
 // If the daemon will not take one, the peers cannot map that offer.
-void Messenger::Deposit(Link& link, const ExportDescriptors& descriptors) {
+void Messenger::Deposit(DaemonStub& stub, const ExportDescriptors& descriptors) {
   request_.clear_tickets();
   std::erase_if(deposited_, [&](uint64_t id) { return !descriptors.contains(id); });
   for (const auto& [id, descriptor] : descriptors) {
     if (deposited_.contains(id)) continue;
-    if (const absl::StatusOr<uint64_t> ticket = link.Deposit(descriptor->fd.get()); ticket.ok()) {
+    if (const absl::StatusOr<uint64_t> ticket = stub.Deposit(descriptor->fd.get()); ticket.ok()) {
       (*request_.mutable_tickets())[id] = *ticket;
     } else {
       deposited_.insert(id);
@@ -119,7 +119,7 @@ void Messenger::Deposit(Link& link, const ExportDescriptors& descriptors) {
   }
 }
 
-bool Messenger::Accept(Link& link, int rank, v1::ExportState news) {
+bool Messenger::Accept(DaemonStub& stub, int rank, v1::ExportState news) {
   std::set<uint64_t> known;
   if (const auto before = peers().at(rank)) {
     for (const v1::ExportState::Offer& offer : before->offers()) known.insert(offer.id());
@@ -132,8 +132,8 @@ bool Messenger::Accept(Link& link, int rank, v1::ExportState news) {
   for (const v1::ExportState::Offer& offer : news.offers()) {
     if (!IsDescriptor(offer.kind()) || known.contains(offer.id()) || news.stopped()) continue;
     fetch.mutable_exported()->set_id(offer.id());
-    absl::StatusOr<std::vector<UniqueFd>> fetched = link.Fetch(fetch);
-    if (link.broken()) return false;
+    absl::StatusOr<std::vector<UniqueFd>> fetched = stub.Fetch(fetch);
+    if (stub.broken()) return false;
     if (fetched.ok())
       descriptors[offer.id()] = std::make_shared<GuardedFd>(std::move(fetched->front()));
   }

@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "client/src/session/connection.h"
+#include "client/src/session/connection/connection.h"
 #include "client/src/sharing/wakeup.h"
 #include "symm/v1/exports.pb.h"
 
@@ -45,10 +45,10 @@ class Messenger {
   void Work(const std::stop_token& stop);
   // Until the daemon answers, or there is a newer state. Gives whether to go on at once.
   bool Exchange(const std::stop_token& stop);
-  // Gives the request tickets for those that this link's daemon lacks.
-  void Deposit(Link& link, const ExportDescriptors& descriptors);
-  // Fetches the descriptors of its new offers first. Gives false if the link has broken.
-  bool Accept(Link& link, int rank, v1::ExportState news);
+  // Gives the request tickets for those that this stub's daemon lacks.
+  void Deposit(DaemonStub& stub, const ExportDescriptors& descriptors);
+  // Fetches the descriptors of its new offers first. Gives false if the stub has broken.
+  bool Accept(DaemonStub& stub, int rank, v1::ExportState news);
 
   Connection& connection_;
   const std::shared_ptr<Wakeup> wakeup_;
@@ -56,8 +56,8 @@ class Messenger {
 
   // Its thread's.
   v1::ExportsRequest request_;
-  std::weak_ptr<Link> link_;
-  std::shared_ptr<const v1::ExportState> delivered_;  // To that link's daemon.
+  std::weak_ptr<DaemonStub> stub_;
+  std::shared_ptr<const v1::ExportState> delivered_;  // To that stub's daemon.
   std::set<uint64_t> deposited_;                      // Likewise.
 
   mutable std::mutex mutex_;  // Guards all but the thread.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "client/src/session/failure.h"
+#include "client/src/session/failure/failure.h"
 
 namespace symm::client {
 namespace {
@@ -16,15 +16,15 @@ uint64_t GoneRanks(const abi::StatusPage& page) {
 
 }  // namespace
 
-SharingThread::SharingThread(const Seat& seat, std::shared_ptr<SharedMapping> page,
+SharingThread::SharingThread(const RankInfo& self, std::shared_ptr<SharedMapping> page,
                              std::shared_ptr<ExportTable> table, std::shared_ptr<Wakeup> wakeup,
                              std::unique_ptr<Offers> offers)
     : page_(std::move(page)),
       table_(std::move(table)),
       wakeup_(std::move(wakeup)),
-      messenger_(seat.session->connection(), seat.id, seat.size, wakeup_),
+      messenger_(self.session->connection(), self.id, self.size, wakeup_),
       offers_(std::move(offers)),
-      imports_(*seat.device, messenger_) {
+      imports_(*self.device, messenger_) {
   messenger_.Start();
   thread_ = std::jthread([this] { Work(); });
 }

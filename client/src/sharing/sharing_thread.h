@@ -4,7 +4,7 @@
 #include <memory>
 #include <thread>
 
-#include "client/src/session/rendezvous.h"
+#include "client/src/session/group/rendezvous.h"
 #include "client/src/sharing/imports.h"
 #include "client/src/sharing/offers.h"
 
@@ -19,14 +19,14 @@ namespace symm::client {
 class SharingThread final : public Fence {
  public:
   // Throws if no thread can be started.
-  SharingThread(const Seat& seat, std::shared_ptr<SharedMapping> page,
+  SharingThread(const RankInfo& self, std::shared_ptr<SharedMapping> page,
                 std::shared_ptr<ExportTable> table, std::shared_ptr<Wakeup> wakeup,
                 std::unique_ptr<Offers> offers);
   SharingThread(const SharingThread&) = delete;
   SharingThread& operator=(const SharingThread&) = delete;
   ~SharingThread() override;
 
-  // Stops the sharing, and waits a moment for the end. The seat's session may then go.
+  // Stops the sharing, and waits a moment for the end. The rank's session may then go.
   void Leave();
   bool Passed() override;
   void Wait() override { ended_.wait(); }

@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <iostream>
 
-#include "client/src/session/tuning_file.h"
+#include "client/src/session/group/tuning_file.h"
 #include "platform/environment.h"
 #include "platform/text.h"
 #include "platform/unique_fd.h"

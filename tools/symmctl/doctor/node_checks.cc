@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "client/src/session/discovery.h"
+#include "client/src/session/connection/discovery.h"
 #include "platform/cuda_driver.h"
 #include "platform/environment.h"
 #include "platform/nvml.h"
@@ -55,7 +55,7 @@ Finding JudgeLinks(const Topology& topology) {
 
 // As a job would, this starts a private daemon if there is no other.
 Finding CheckDaemon(Examiner& /*examiner*/) {
-  const v1::StatusReply status = OrThrow(OrThrow(client::FindDaemon({})).link->GetStatus());
+  const v1::StatusReply status = OrThrow(OrThrow(client::FindDaemon({})).stub->GetStatus());
   return {Result::kOk, absl::StrFormat("symmd %s in %s; %d of %d multicast slots in use",
                                        status.version(), status.runtime_dir(),
                                        status.multicast_slots_used(), status.multicast_slots())};

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "client/src/session/discovery.h"
+#include "client/src/session/connection/discovery.h"
 #include "platform/cuda_driver.h"
 #include "tools/symmctl/doctor/checks.h"
 
@@ -215,7 +215,7 @@ Finding CheckMulticast(Examiner& examiner) {
     return Ok(StrCat("known-answer check and barrier on ", self.group().size(), " GPUs"));
   }
   const auto gpu = detail::Query<symm_gpu_info_t>(symm_gpu_get_info, self.group().info().device);
-  const v1::StatusReply status = OrThrow(OrThrow(client::FindDaemon({})).link->GetStatus());
+  const v1::StatusReply status = OrThrow(OrThrow(client::FindDaemon({})).stub->GetStatus());
   if (gpu.multicast == 0 || examiner.shares_gpu() || status.multicast_slots() == 0) {
     return {Result::kSkipped, reason};
   }

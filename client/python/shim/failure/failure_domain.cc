@@ -1,0 +1,233 @@
+#include "client/python/shim/failure/failure_domain.h"
+
+#include "client/python/shim/runtime/thread_pool.h"
+
+namespace symm::shim {
+namespace {
+
+using GroupPtr = std::shared_ptr<const Group>;
+
+bool OnGpu(const GroupPtr& group) { return group->info().device != kHost; }
+
+bool HasCallThatCanHold(const GroupPtr& group) {
+  return OnGpu(group) && !group->Idle() &&
+         (group->info().flags & SYMM_GROUP_CONTINUE_ON_FAILURE) == 0;
+}
+
+// Its own waits end at once, but telling the peers waits for the daemon.
+void AbortInPool(const GroupPtr& group) {
+  RunInPool([group] { symm_group_abort(group->get()); });
+}
+
+}  // namespace
+
+void FailureDomain::Add(std::shared_ptr<const Group> group) {
+  const std::scoped_lock lock(mutex_);
+  if (released_) AbortInPool(group);
+  groups_.push_back(std::move(group));
+}
+
+void FailureDomain::WatchRanksOf(std::shared_ptr<const Group> group) {
+  auto first_error = Own(new FirstError(*group));
+  const std::scoped_lock lock(mutex_);
+  watched_ = std::move(group);
+  first_error_ = std::move(first_error);
+}
+
+void FailureDomain::Leave() {
+  std::unique_lock lock(mutex_);
+  refuses_calls_ = true;
+  const std::vector<GroupPtr> groups = std::exchange(groups_, {});
+  std::shared_ptr<FirstError> first_error = std::move(first_error_);
+  lock.unlock();
+  first_error.reset();
+  for (const GroupPtr& group : groups) {
+    const symm_result_t result = symm_group_leave(group->get());
+    if (!detail::IsCallFailure(result)) continue;
+    const Exception failure(result, symm_last_error());
+    Fail(failure);
+    NoteUnheard(failure.what());
+  }
+  released_ = true;
+  left_ = true;
+}
+
+void FailureDomain::Check() {
+  if (!HasFailed()) return;
+  if (InternalScope::active()) throw Blame(SYMM_ERROR_ABORTED, "found that the group has failed");
+  std::unique_lock lock(mutex_);
+  const Exception cause = Settle();
+  told_ = true;
+  lock.unlock();
+  Rethrow(cause);
+}
+
+void FailureDomain::Refuse() {
+  std::unique_lock lock(mutex_);
+  const bool knows = left_ && told_;
+  lock.unlock();
+  if (!knows) Check();
+  C10_THROW_ERROR(DistBackendError, "symm: this process group has been destroyed or aborted");
+}
+
+void FailureDomain::Block(c10::function_ref<void()> body) {
+  Run([&] {
+    RunInterruptibly(
+        [&] {
+          const InternalScope internal;
+          body();
+        },
+        [&] { Fail(Blame(SYMM_ERROR_ABORTED, "was interrupted in a call")); });
+  });
+}
+
+void FailureDomain::Raise(const Exception& error) {
+  NoteHeard(error.what());
+  Check();
+  Rethrow(error);
+}
+
+void FailureDomain::Await(const Wait& wait) {
+  const auto withdraws = [&](const Exception& why) {
+    if (wait.withdraw != nullptr && wait.withdraw(why)) return true;
+    Fail(why);
+    return false;
+  };
+  const WithoutGil released;
+  Stopwatch watch;
+  bool done = false;
+  try {
+    Poll(
+        [&] {
+          done = wait.done();
+          return done || HasFailed() ||
+                 (wait.timeout.count() > 0 && watch.Elapsed() >= UsableTimeout(wait.timeout));
+        },
+        wait.rest);
+  } catch (const Interruption&) {
+    withdraws(Blame(SYMM_ERROR_ABORTED, c10::str("was interrupted in a wait for ", wait.what)));
+    throw;
+  }
+  if (done) return;
+  Check();
+  if (!withdraws(BlameForWait(wait.what, wait.timeout))) Check();
+}
+
+void FailureDomain::CheckAlive(int peer) {
+  Check();
+  std::unique_lock lock(mutex_);
+  const GroupPtr group = watched_;
+  lock.unlock();
+  int32_t culprit = -1;
+  if (group == nullptr) return;
+  const symm_result_t result = symm_group_check_ranks(group->get(), &culprit);
+  if (result != SYMM_ERROR_PEER_GONE || (peer != kEveryRank && peer != culprit)) return;
+  Fail({result, symm_last_error()});
+  Check();
+}
+
+void FailureDomain::Abort() {
+  if (Inert()) return;
+  const WithoutGil released;
+  std::unique_lock lock(mutex_);
+  told_ = true;
+  const std::vector<GroupPtr> groups = groups_;
+  lock.unlock();
+  for (const GroupPtr& group : groups) symm_group_abort(group->get());
+  lock.lock();
+  if (!groups_.empty()) Settle();
+}
+
+bool FailureDomain::HasFailed() {
+  const std::scoped_lock lock(mutex_);
+  return cause_.has_value() || (first_error_ != nullptr && first_error_->Read().has_value()) ||
+         std::ranges::any_of(groups_, &Group::HasFailed);
+}
+
+bool FailureDomain::IsHeld() {
+  const std::scoped_lock lock(mutex_);
+  return !released_ && std::ranges::any_of(groups_, [](const GroupPtr& group) {
+    return group->HasFailed() && HasCallThatCanHold(group);
+  });
+}
+
+bool FailureDomain::MayHold() {
+  const std::scoped_lock lock(mutex_);
+  return !released_ && std::ranges::any_of(groups_, HasCallThatCanHold);
+}
+
+// Calls on a GPU go on, since ending them would let the program read what they have not written.
+void FailureDomain::Fail(const Exception& cause) {
+  const std::scoped_lock lock(mutex_);
+  if (cause_.has_value()) return;
+  Adopt(cause);
+  for (const GroupPtr& group : groups_) {
+    if (!OnGpu(group) && !group->HasFailed()) AbortInPool(group);
+  }
+}
+
+Exception FailureDomain::Blame(symm_result_t result, std::string_view did) const {
+  return {result, c10::str("process group ", name_, ": rank ", rank_, " ", did)};
+}
+
+Exception FailureDomain::BlameForWait(std::string_view what, milliseconds timeout) const {
+  return Blame(SYMM_ERROR_TIMEOUT,
+               c10::str("gave up: ", what, " did not finish within ", timeout.count(), " ms"));
+}
+
+// A call on the host notes its own failure.
+void FailureDomain::Release() {
+  const std::scoped_lock lock(mutex_);
+  if (released_) return;
+  const bool spoils_output = std::ranges::any_of(groups_, [](const GroupPtr& group) {
+    return OnGpu(group) && (group->HasFailed() || !group->Idle());
+  });
+  const Exception cause = Settle();
+  if (spoils_output) unheard_.emplace_back(cause.what());
+}
+
+void FailureDomain::NoteUnheard(const std::string& error) {
+  const std::scoped_lock lock(mutex_);
+  if (std::ranges::count(unheard_, error) == 0) unheard_.push_back(error);
+}
+
+void FailureDomain::NoteHeard(const std::string& error) {
+  const std::scoped_lock lock(mutex_);
+  std::erase(unheard_, error);
+}
+
+std::string FailureDomain::TakeUnheard() {
+  const std::scoped_lock lock(mutex_);
+  const std::vector<std::string> errors = std::exchange(unheard_, {});
+  if (told_ || errors.empty()) return "";
+  told_ = cause_.has_value() && released_;
+  return cause_.has_value() ? cause_->what() : errors.front();
+}
+
+void FailureDomain::Adopt(const Exception& cause) {
+  if (first_error_ != nullptr) first_error_->Post(cause);
+  const Exception first = first_error_ != nullptr ? first_error_->Read().value_or(cause) : cause;
+  // After the cause, each rank's message says what else has failed on that rank.
+  const auto gist = [](std::string_view text) { return text.substr(0, text.find(';')); };
+  cause_ = gist(first.what()) == gist(cause.what()) ? cause : first;
+  refuses_calls_ = true;
+}
+
+Exception FailureDomain::Settle() {
+  const bool first = !released_.exchange(true);
+  std::optional<Exception> found;
+  std::vector<GroupPtr> healthy;
+  for (const GroupPtr& group : groups_) {
+    const symm_result_t result = symm_group_check(group->get(), nullptr);
+    if (result == SYMM_OK) {
+      healthy.push_back(group);
+    } else if (!found.has_value() || found->result() == SYMM_ERROR_ABORTED) {
+      found.emplace(result, symm_last_error());
+    }
+  }
+  if (!cause_.has_value()) Adopt(found.value_or(Blame(SYMM_ERROR_ABORTED, "aborted the group")));
+  if (first) std::ranges::for_each(healthy, AbortInPool);
+  return cause_.value();  // NOLINT(bugprone-unchecked-optional-access): adopted just above.
+}
+
+}  // namespace symm::shim

@@ -1,0 +1,83 @@
+#include "client/python/shim/failure/registry.h"
+
+namespace symm::shim {
+namespace {
+
+struct DomainRegistry {
+  struct Entry {
+    DomainPtr domain;
+    Participants participants;
+  };
+
+  static DomainRegistry& Get() {
+    static auto* const registry = new DomainRegistry;
+    return *registry;
+  }
+
+  Entry* Find(const DomainPtr& domain) {
+    const auto found = std::ranges::find(entries, domain, &Entry::domain);
+    return found == entries.end() ? nullptr : &*found;
+  }
+
+  std::mutex mutex;  // Guards the entries.
+  std::vector<Entry> entries;
+};
+
+}  // namespace
+
+void Register(const DomainPtr& domain, std::shared_ptr<Participant> participant) {
+  DomainRegistry& registry = DomainRegistry::Get();
+  const std::scoped_lock lock(registry.mutex);
+  DomainRegistry::Entry* entry = registry.Find(domain);
+  if (entry == nullptr) entry = &registry.entries.emplace_back(DomainRegistry::Entry{domain, {}});
+  entry->participants.push_back(std::move(participant));
+}
+
+std::vector<DomainPtr> RegisteredDomains() {
+  DomainRegistry& registry = DomainRegistry::Get();
+  const std::scoped_lock lock(registry.mutex);
+  std::vector<DomainPtr> domains;
+  domains.reserve(registry.entries.size());
+  for (const DomainRegistry::Entry& entry : registry.entries) domains.push_back(entry.domain);
+  return domains;
+}
+
+Participants ParticipantsOf(const DomainPtr& domain) {
+  const std::scoped_lock lock(DomainRegistry::Get().mutex);
+  const DomainRegistry::Entry* const entry = DomainRegistry::Get().Find(domain);
+  return entry != nullptr ? entry->participants : Participants();
+}
+
+Participants TakeParticipants(const DomainPtr& domain) {
+  const std::scoped_lock lock(DomainRegistry::Get().mutex);
+  DomainRegistry::Entry* const entry = DomainRegistry::Get().Find(domain);
+  return entry != nullptr ? std::exchange(entry->participants, {}) : Participants();
+}
+
+void ReleaseHeldStreams(const FailureDomain* except) {
+  for (const DomainPtr& domain : RegisteredDomains()) {
+    if (domain.get() != except && domain->IsHeld()) domain->Release();
+  }
+}
+
+std::string TakeAllUnheard() {
+  std::vector<std::string> errors;
+  for (const DomainPtr& domain : RegisteredDomains()) {
+    const bool left = domain->left();
+    if (!domain->released()) continue;
+    if (std::string error = domain->TakeUnheard(); !error.empty())
+      errors.push_back(std::move(error));
+    if (!left) continue;
+    const std::scoped_lock lock(DomainRegistry::Get().mutex);
+    std::erase_if(DomainRegistry::Get().entries,
+                  [&](const auto& each) { return each.domain == domain; });
+  }
+  return c10::Join("; and ", errors);
+}
+
+void RaiseUnheard() {
+  const std::string errors = TakeAllUnheard();
+  TORCH_CHECK_WITH(DistBackendError, errors.empty(), kEarlierFailure, errors);
+}
+
+}  // namespace symm::shim

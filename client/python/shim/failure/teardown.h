@@ -1,0 +1,24 @@
+// Ending process groups. Calls under way get some time to finish, and are then aborted. A failure
+// that the program has not heard of is kept for RaiseUnheard, or else for the exit.
+#pragma once
+
+#include "client/python/shim/failure/registry.h"
+
+namespace symm::shim {
+
+// How long calls may go on once their process group is dropped, or the process is exiting.
+inline constexpr milliseconds kGrace(5000);
+
+// For destroy_process_group. Ctrl-C cuts the wait short.
+void ShutDown(const DomainPtr& domain, milliseconds timeout);
+// For a process group that has been aborted. The caller must call RaiseUnheard afterwards.
+void Discard(const DomainPtr& domain);
+// For one that has been dropped, where nothing can be raised. If any failed call holds a stream,
+// the group stays until the exit, since closing it would release that stream.
+void DiscardUnlessHeld(const DomainPtr& domain);
+// For Python's atexit. Unless the program has `crashed`, messages get their whole timeout, and
+// futures' callbacks run to their end. What is unheard is printed, and turns an exit status of 0
+// into 1.
+void CloseAtExit(bool crashed);
+
+}  // namespace symm::shim

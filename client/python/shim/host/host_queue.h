@@ -1,0 +1,71 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <thread>
+
+#include "client/python/shim/host/host_work.h"
+#include "client/python/shim/host/rank_progress.h"
+
+namespace symm::shim {
+
+// Runs one host group's calls one at a time, in order. Thread-safe.
+//
+// A call blocks its thread in the library, where Python's signal handlers cannot run. So the main
+// thread makes one itself only once every rank has started it, and otherwise waits for the queue's.
+class HostQueue : public std::enable_shared_from_this<HostQueue> {
+ public:
+  struct Call {
+    c10d::OpType type;
+    Tensors outputs;
+    bool async;
+    milliseconds timeout;  // In place of the group's, if it is positive.
+    std::function<void(const Group&, uint64_t number)> launch;
+  };
+
+  // With `spans_nodes`, calls also wait for ranks that `progress` does not show.
+  HostQueue(DomainPtr domain, std::shared_ptr<const Group> group,
+            std::shared_ptr<RankProgress> progress, RankProgress::Kind kind, milliseconds timeout,
+            bool spans_nodes);
+
+  // The caller must wait for a call that is not `async`.
+  c10::intrusive_ptr<HostWork> Start(Call call);
+  // The calls so far, or only up to the latest that was `async`.
+  Condition Mark(bool only_async);
+  void SetTimeout(milliseconds timeout);
+  // After the calls so far.
+  void Stop();
+
+ private:
+  struct Job {
+    Call call;
+    c10::intrusive_ptr<HostWork> work;
+    std::shared_ptr<RankProgress> progress;
+    uint64_t number;
+  };
+
+  void Serve();
+  // These two are for the thread that has set `busy_`.
+  bool MayRunHere(const Job& job) const;
+  void Perform(Job job);
+
+  const DomainPtr domain_;
+  const std::shared_ptr<const Group> group_;
+  const RankProgress::Kind kind_;
+  const bool spans_nodes_;
+  std::atomic<milliseconds> timeout_;
+  std::atomic<uint64_t> finished_{0};
+  std::mutex mutex_;  // Guards the rest.
+  std::condition_variable changed_;
+  std::shared_ptr<RankProgress> progress_;  // Null once it has stopped.
+  std::deque<Job> jobs_;
+  uint64_t latest_ = 0;
+  uint64_t latest_async_ = 0;
+  bool busy_ = false;
+  std::thread thread_;
+};
+
+// Dropping a call's tensors may drop the last owner of the thread that does so.
+void JoinOrDetach(std::thread thread);
+
+}  // namespace symm::shim

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+
+#include "client/python/shim/runtime/process.h"
+
+namespace symm::shim {
+
+// How far each rank of a process group has come on the host, where its peers can see it.
+// Collectives and barriers are numbered apart, each from 1. Thread-safe.
+class RankProgress {
+ public:
+  enum Kind : uint8_t { kCollective, kBarrier };
+
+  // The GPU that a rank would use.
+  struct Gpu {
+    int32_t ordinal = kHost;
+    bool certain =
+        false;  // Otherwise it is only the current device, which may never have been set.
+  };
+
+  // Every rank of the host group makes one together.
+  explicit RankProgress(const Group& group);
+
+  // Gives the call's number.
+  uint64_t Issue(Kind kind);
+  void Start(Kind kind, uint64_t number);
+  // Starts it too. Returns whether every rank has within a short spin, so that it cannot block
+  // long.
+  bool StartsEverywhere(Kind kind, uint64_t number);
+  // A rank whose main thread has made a collective in place of this rank's latest barrier.
+  std::optional<int> RankThatSkippedBarrier() const;
+  // A rank that has made a call which this one has not.
+  std::optional<int> RankAhead() const;
+
+  // Before that barrier.
+  void OfferGpu(uint64_t barrier, Gpu gpu);
+  // After it, and before the next. The answer is the same on every rank.
+  bool AllHaveGpus(uint64_t barrier) const;
+
+ private:
+  struct Slot;
+
+  std::optional<int> FirstRank(const std::function<bool(const Slot&)>& matches) const;
+
+  const Window window_;
+  std::vector<Slot*> slots_;  // Each in its rank's pad.
+  Slot* own_;
+};
+
+}  // namespace symm::shim

@@ -1,0 +1,147 @@
+#pragma once
+
+#include <thread>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "client/python/shim/bootstrap/options.h"
+#include "client/python/shim/process_group/communicator.h"
+#include "client/python/shim/process_group/strategy.h"
+
+namespace symm::shim {
+
+// The process-group backend "symm". One object serves CPU and CUDA tensors.
+// NOLINTBEGIN(readability-identifier-naming,bugprone-reserved-identifier): torch's names.
+class Backend : public c10d::Backend {
+ public:
+  using Options = shim::Options;
+
+  // Returns when every rank has made its own.
+  static c10::intrusive_ptr<Backend> Create(const c10::intrusive_ptr<c10d::Store>& store, int rank,
+                                            int size, Options options);
+  // Its own groups have the ranks of this node. `options` has its domain.
+  Backend(const NodeLayout& layout, const Options& options, std::shared_ptr<Strategy> strategy);
+  ~Backend() override;
+
+  // ---- Life cycle: backend.cc ----
+
+  const std::string getBackendName() const override { return "symm"; }  // NOLINT
+  c10::intrusive_ptr<c10d::Backend::Options> getBackendOptions() override { return options(); }
+  c10::intrusive_ptr<Options> options() const { return c10::make_intrusive<Options>(options_); }
+  bool supportsSplitting() const override { return true; }
+  c10::intrusive_ptr<c10d::Backend> split(
+      const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
+      const c10::intrusive_ptr<c10d::Backend::Options>& given) override;
+  void eagerConnectSingleDevice(at::Device device) override;
+  void setTimeout(milliseconds timeout) override;
+  void setSequenceNumberForGroup() override {}
+  uint64_t getSequenceNumberForGroup() override { return calls_; }
+  c10d::ErrorType getError() override;
+  void abort() override;
+  void shutdown() override;
+  WorkPtr barrier(const c10d::BarrierOptions& options) override;
+
+  // ---- Collectives: collectives.cc ----
+
+  WorkPtr broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override;
+  WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
+  WorkPtr allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override;
+  WorkPtr allreduce_coalesced(Tensors& tensors,
+                              const c10d::AllreduceCoalescedOptions& options) override;
+  WorkPtr reduce(Tensors& tensors, const c10d::ReduceOptions& options) override;
+  WorkPtr _allgather_base(at::Tensor& output, at::Tensor& input,
+                          const c10d::AllgatherOptions& options) override;
+  WorkPtr allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                          const c10d::AllgatherOptions& options) override;
+  WorkPtr _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                               const c10d::ReduceScatterOptions& options) override;
+  WorkPtr reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                          const c10d::ReduceScatterOptions& options) override;
+  WorkPtr alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<int64_t>& output_splits,
+                        std::vector<int64_t>& input_splits,
+                        const c10d::AllToAllOptions& options) override;
+
+  // ---- Collectives on lists of tensors: lists.cc ----
+
+  WorkPtr allgather(std::vector<Tensors>& outputs, Tensors& inputs,
+                    const c10d::AllgatherOptions& options) override;
+  WorkPtr allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inputs,
+                              const c10d::AllgatherOptions& options) override;
+  WorkPtr gather(std::vector<Tensors>& outputs, Tensors& inputs,
+                 const c10d::GatherOptions& options) override;
+  WorkPtr scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                  const c10d::ScatterOptions& options) override;
+  WorkPtr reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                         const c10d::ReduceScatterOptions& options) override;
+  WorkPtr alltoall(Tensors& outputs, Tensors& inputs,
+                   const c10d::AllToAllOptions& options) override;
+
+  // ---- Sends and receives: transfers.cc ----
+
+  WorkPtr send(Tensors& tensors, int peer, int tag) override;
+  WorkPtr recv(Tensors& tensors, int peer, int tag) override;
+  WorkPtr recvAnysource(Tensors& tensors, int tag) override;
+  bool supportsCoalescing() const override { return true; }
+  void startCoalescing() override;
+  WorkPtr endCoalescing() override;
+
+ protected:
+  struct Transfer {
+    at::Tensor tensor;
+    int peer;
+    bool sends;
+  };
+
+  // Counts the call, and adds it to the coalescing under way.
+  WorkPtr Note(WorkPtr work);
+  void CheckRank(const char* role, int64_t rank) const;
+  // Whether this thread is.
+  bool coalescing() const { return coalescer_ == std::this_thread::get_id(); }
+  const DomainPtr& domain() const { return options_.domain; }
+
+ private:
+  using Launch = decltype(Call::launch);
+  struct Coalescing {
+    std::vector<Transfer> transfers;
+    std::vector<WorkPtr> works;
+  };
+
+  template <typename CallOptions>
+  WorkPtr Run(c10d::OpType type, Tensors outputs, Tensors inputs, const CallOptions& options,
+              Launch launch) {
+    const c10::Device device = (outputs.empty() ? inputs : outputs).at(0).device();
+    return Note(communicator_->Run({type, device, std::move(outputs), std::move(inputs),
+                                    options.asyncOp, options.timeout, std::move(launch)}));
+  }
+  WorkPtr Start(const Transfer& transfer, int tag);
+  virtual WorkPtr LaunchTransfers(const std::vector<Transfer>& transfers, int only_peer);
+
+  Options options_;
+  const std::shared_ptr<Communicator> communicator_;
+  const std::shared_ptr<Strategy> strategy_;
+  std::optional<at::Device> connected_eagerly_;
+  std::atomic<uint64_t> calls_{0};
+  std::atomic<std::thread::id> coalescer_;
+  Coalescing coalescing_;
+  c10::weak_intrusive_ptr<c10d::Backend> last_split_{c10::intrusive_ptr<c10d::Backend>()};
+};
+// NOLINTEND(readability-identifier-naming,bugprone-reserved-identifier)
+
+// The one tensor of a call.
+const at::Tensor& Only(const Tensors& tensors);
+
+// A reduction of torch's. A factor may differ between ranks, so it is applied first, locally.
+class Reducer {
+ public:
+  Reducer(const c10d::ReduceOp& op, at::ScalarType dtype);
+
+  const Elements& operator*() const { return elements_; }
+  const Elements* operator->() const { return &elements_; }
+  // Packed and scaled. It is `tensor` itself if nothing had to change, or if that `may_change`.
+  at::Tensor Input(const at::Tensor& tensor, bool may_change) const;
+
+ private:
+  Elements elements_;
+  c10::intrusive_ptr<c10d::NCCLPreMulSumSupplement> factor_;
+};
+
+}  // namespace symm::shim

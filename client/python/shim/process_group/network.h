@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "client/python/shim/failure/registry.h"
+
+namespace symm::shim {
+
+using BackendPtr = c10::intrusive_ptr<c10d::Backend>;
+
+// torch's own backends among some ranks: gloo, made at once, and NCCL, made on first use.
+// Thread-safe.
+class Network final : public Participant {
+ public:
+  struct Config {
+    c10::intrusive_ptr<c10d::Store> store;
+    std::string name;
+    int rank;
+    int size;
+    milliseconds timeout;
+  };
+  // Python makes them, since NCCL's header needs CUDA's. It is called without the GIL.
+  using Maker = std::function<BackendPtr(const Config& config, c10::Device device)>;
+
+  static void SetMaker(Maker maker);
+  // Returns when every rank has opened its own.
+  static std::shared_ptr<Network> Open(const Config& config);
+  explicit Network(const Config& config);
+
+  BackendPtr For(c10::Device device);
+  // Every rank calls it. NCCL lets some of them batch sends and receives only after a collective.
+  void Connect(c10::Device device);
+  void SetTimeout(milliseconds timeout);
+  // Both close its connections, which fails the peers that still wait for this rank.
+  void Abort() override { Close(/*orderly=*/false); }
+  void Close(bool orderly) override;
+
+ private:
+  std::atomic<bool> connected_{false};
+  std::mutex mutex_;  // Guards the rest. Never taken with the GIL.
+  Config config_;
+  BackendPtr gloo_;  // Null once it has ended.
+  BackendPtr nccl_;
+};
+
+}  // namespace symm::shim

@@ -1,0 +1,143 @@
+#include "client/python/shim/runtime/gpu_work.h"
+
+#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <list>
+#include <unordered_map>
+
+#include "client/python/shim/failure/pending_work.h"
+
+namespace symm::shim {
+namespace {
+
+// torch's allocator could wait for the side stream instead, but it ends the process if it has to
+// free such memory after a device fault.
+class UnawaitedOperands {
+ public:
+  struct OfCall {
+    c10::Event done;
+    std::vector<c10::Storage> storages;
+  };
+
+  static UnawaitedOperands& Get() {
+    static auto* const operands = new UnawaitedOperands;
+    return *operands;
+  }
+
+  void Keep(c10::Stream side, OfCall call) {
+    const std::scoped_lock lock(mutex_);
+    by_stream_[side].push_back(std::move(call));
+    any_ = true;
+  }
+
+  // The caller drops them, outside the lock.
+  std::list<OfCall> TakeFinished() {
+    std::list<OfCall> finished;
+    if (!any_) return finished;
+    const std::scoped_lock lock(mutex_);
+    for (auto& [side, calls] : by_stream_) {
+      while (!calls.empty() && Passed(calls.front().done))
+        finished.splice(finished.end(), calls, calls.begin());
+    }
+    std::erase_if(by_stream_, [](const auto& entry) { return entry.second.empty(); });
+    any_ = !by_stream_.empty();
+    return finished;
+  }
+
+ private:
+  std::atomic<bool> any_{false};
+  std::mutex mutex_;
+  std::unordered_map<c10::Stream, std::list<OfCall>> by_stream_;  // Guarded by mutex_.
+};
+
+}  // namespace
+
+GpuWork::GpuWork(c10d::OpType type, DomainPtr domain, c10::Stream side, Tensors outputs,
+                 Tensors inputs, const std::function<void()>& launch)
+    : Work(-1, type),
+      domain_(std::move(domain)),
+      side_(side),
+      outputs_(std::move(outputs)),
+      inputs_(std::move(inputs)) {
+  done_.record(CurrentStream(side.device()));
+  done_.block(side);
+  const c10::StreamGuard guard(side);
+  captured_ = IsCapturing(side);
+  launch();
+  done_.record(side);
+}
+
+GpuWork::~GpuWork() {
+  if (Inert()) {
+    std::ignore = new (std::nothrow) c10::Event(std::move(done_));
+    return;
+  }
+  if (awaited_ || (!captured_ && Passed(done_))) return;
+  std::vector<c10::Storage> storages;
+  for (const Tensors* tensors : {&outputs_, &std::as_const(inputs_)}) {
+    for (const at::Tensor& tensor : *tensors) {
+      if (tensor.has_storage()) storages.push_back(tensor.storage());
+    }
+  }
+  if (captured_) {  // Its event never passes.
+    for (const c10::Storage& storage : storages)
+      c10::impl::VirtualGuardImpl(c10::kCUDA).recordDataPtrOnStream(storage.data_ptr(), side_);
+    return;
+  }
+  UnawaitedOperands::Get().Keep(side_, {std::move(done_), std::move(storages)});
+  FreeFinishedOperands();
+}
+
+void GpuWork::synchronize() {
+  done_.block(CurrentStream(side_.device()));
+  Tensors released;
+  {
+    const std::scoped_lock lock(mutex_);
+    awaited_ = true;
+    released.swap(inputs_);
+  }
+  Work::synchronize();
+}
+
+bool GpuWork::wait(milliseconds timeout) {
+  RefuseIfInert();
+  domain_->Check();
+  synchronize();
+  if (timeout == kNoTimeout || captured_) return true;
+  AwaitWork(*domain_, "the call", timeout, [&] { return Passed(done_); });
+  RaiseUnheard();
+  CheckContext(side_.device());
+  return true;
+}
+
+bool GpuWork::isCompleted() {
+  RefuseIfInert();
+  const bool passed = Passed(done_);
+  domain_->Check();
+  return passed && done_.query();
+}
+
+std::exception_ptr GpuWork::exception() const {
+  try {
+    domain_->Check();
+    return nullptr;
+  } catch (const c10::Error&) {
+    return std::current_exception();
+  }
+}
+
+// A future is complete once it knows the stream to wait for.
+c10::intrusive_ptr<c10::ivalue::Future> GpuWork::getFuture() {
+  const std::scoped_lock lock(mutex_);
+  if (future_ == nullptr) {
+    const c10::StreamGuard guard(side_);
+    future_ = NewFuture({side_.device()});
+    future_->markCompleted(outputs_);
+  }
+  return future_;
+}
+
+void FreeFinishedOperands() { UnawaitedOperands::Get().TakeFinished(); }
+
+}  // namespace symm::shim

@@ -1,0 +1,20 @@
+// Threads for what must not hold up its caller, nor the next task: futures' callbacks, which may
+// wait for another collective, and calls that the main thread must be able to give up on.
+#pragma once
+
+#include <functional>
+
+#include "client/python/shim/runtime/process.h"
+
+namespace symm::shim {
+
+// On an idle thread, or else a new one.
+void RunInPool(std::function<void()> task);
+// Waits up to `grace` for the tasks under way.
+void AwaitPool(milliseconds grace);
+
+// For a task that may take the GIL, if only to drop what it has captured.
+void RunPythonInPool(std::function<void()> task);
+bool PoolRunsPython();
+
+}  // namespace symm::shim

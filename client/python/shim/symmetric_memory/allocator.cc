@@ -1,0 +1,241 @@
+#include "client/python/shim/symmetric_memory/allocator.h"
+
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <map>
+
+#include "client/python/shim/failure/pending_work.h"
+
+namespace symm::shim {
+namespace {
+
+namespace torch_memory = c10d::symmetric_memory;
+
+struct Block {
+  Block(c10::Device place, size_t size, uint32_t flags, std::optional<std::string> group)
+      : device(place),
+        bytes(size),
+        group_name(std::move(group)),
+        buffer(detail::Make<symm_buffer_t>(symm_buffer_allocate, ProcessClient().get(),
+                                           OrdinalOf(place), std::max<size_t>(size, 1), flags)),
+        data(static_cast<std::byte*>(detail::GetInfo(symm_buffer_get_info, buffer).data)) {
+    if (device.is_cuda()) stream = CurrentStream(device);
+  }
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+  // Behind the stream that it was allocated on, as torch's own memory is. Its windows go behind the
+  // current one, and the memory waits for them too.
+  ~Block() {
+    GiveUp(device, stream,
+           [freed = buffer](symm_stream_t on) { return symm_buffer_free(freed, on); });
+  }
+
+  const c10::Device device;
+  const size_t bytes;
+  const std::optional<std::string> group_name;
+  symm_buffer_t* const buffer;
+  std::byte* const data;
+  std::optional<c10::Stream> stream;
+  // Guarded by the heap's mutex.
+  std::map<const MemoryGroup*, std::shared_ptr<SharedWindow>> windows;
+  std::map<std::pair<const MemoryGroup*, size_t>, c10::intrusive_ptr<Handle>>
+      handles;  // By offset.
+};
+
+class Blocks {
+ public:
+  static Blocks& Get() {
+    static auto* const blocks = new Blocks;
+    return *blocks;
+  }
+
+  void* Add(const std::shared_ptr<Block>& block) {
+    const std::scoped_lock lock(mutex_);
+    return by_address_.emplace(block->data, block).first->first;
+  }
+
+  // The caller drops it, outside the lock.
+  std::shared_ptr<Block> Take(void* address) {
+    const std::scoped_lock lock(mutex_);
+    auto entry = by_address_.extract(static_cast<std::byte*>(address));
+    return entry.empty() ? nullptr : std::move(entry.mapped());
+  }
+
+  // In a memory pool, a storage may start anywhere in a block.
+  std::shared_ptr<Block> Containing(const void* address) {
+    auto* const at = static_cast<std::byte*>(const_cast<void*>(address));
+    const std::scoped_lock lock(mutex_);
+    const auto next = by_address_.upper_bound(at);
+    if (next == by_address_.begin()) return nullptr;
+    const std::shared_ptr<Block>& block = std::prev(next)->second;
+    return at < block->data + std::max<size_t>(block->bytes, 1) ? block : nullptr;
+  }
+
+  std::shared_ptr<SharedWindow> WindowOf(Block& block, const std::shared_ptr<MemoryGroup>& group,
+                                         bool share) {
+    std::unique_lock lock(mutex_);
+    if (const auto known = block.windows.find(group.get()); known != block.windows.end())
+      return known->second;
+    if (!share) return nullptr;
+    lock.unlock();
+    const std::shared_ptr<SharedWindow> window = Share(block, group);
+    lock.lock();
+    block.windows.emplace(group.get(), window);
+    std::erase_if(windows_, [](const auto& each) { return each.expired(); });
+    windows_.push_back(window);
+    const auto listener = listener_;
+    lock.unlock();
+    if (listener != nullptr) (*listener)(*group);
+    return window;
+  }
+
+  c10::intrusive_ptr<Handle> HandleOf(Block& block, const std::shared_ptr<MemoryGroup>& group,
+                                      size_t offset) {
+    const std::pair<const MemoryGroup*, size_t> key(group.get(), offset);
+    std::unique_lock lock(mutex_);
+    if (const auto known = block.handles.find(key); known != block.handles.end())
+      return known->second;
+    lock.unlock();
+    const auto handle = c10::make_intrusive<Handle>(WindowOf(block, group, /*share=*/true), offset,
+                                                    block.bytes - offset);
+    lock.lock();
+    return block.handles.emplace(key, handle).first->second;
+  }
+
+  void Forget(const MemoryGroup& group) {
+    std::vector<std::shared_ptr<SharedWindow>> dropped;  // After the lock.
+    std::vector<c10::intrusive_ptr<Handle>> dropped_handles;
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [address, block] : by_address_) {
+      if (auto known = block->windows.extract(&group)) dropped.push_back(std::move(known.mapped()));
+      for (const auto& [key, handle] : block->handles) {
+        if (key.first == &group) dropped_handles.push_back(handle);
+      }
+      std::erase_if(block->handles, [&](const auto& each) { return each.first.first == &group; });
+    }
+  }
+
+  std::vector<std::weak_ptr<SharedWindow>> windows() {
+    const std::scoped_lock lock(mutex_);
+    return windows_;
+  }
+
+  void Listen(std::function<void(const MemoryGroup&)> listener) {
+    const std::scoped_lock lock(mutex_);
+    listener_ = std::make_shared<decltype(listener)>(std::move(listener));
+  }
+
+ private:
+  static std::shared_ptr<SharedWindow> Share(const Block& block,
+                                             const std::shared_ptr<MemoryGroup>& group) {
+    const WithoutGil released;
+    // Peers may write as soon as this returns, and callers fill a tensor before they share it.
+    if (block.device.is_cuda() && !IsCapturing(CurrentStream(block.device)))
+      AwaitStream(*group->domain(), block.device);
+    group->get().SetPadBytes((torch_memory::get_signal_pad_size() + 7) / 8 * 8);
+    PendingWindow pending(detail::Make<symm_pending_window_t>(
+        symm_window_rendezvous_start, group->get().get(), block.buffer, "tensor"));
+    return std::make_shared<SharedWindow>(group, group->domain()->Finish(std::move(pending)));
+  }
+
+  std::mutex mutex_;  // Guards the rest.
+  std::map<std::byte*, std::shared_ptr<Block>> by_address_;
+  std::vector<std::weak_ptr<SharedWindow>> windows_;
+  std::shared_ptr<std::function<void(const MemoryGroup&)>> listener_;
+};
+
+// NOLINTBEGIN(readability-identifier-naming): torch's names.
+class Allocator final : public torch_memory::SymmetricMemoryAllocator {
+ public:
+  explicit Allocator(c10::DeviceType type) : type_(type) {}
+
+  void* alloc(size_t size, int index, const std::optional<std::string>& group_name) override {
+    RefuseIfInert();
+    const c10::Device device = DeviceAt(index);
+    const uint32_t flags =
+        SYMM_BUFFER_ZEROED | (has_multicast_support(index) ? SYMM_BUFFER_MULTICAST : 0);
+    return Blocks::Get().Add(
+        Translated([&] { return std::make_shared<Block>(device, size, flags, group_name); }));
+  }
+
+  void free(void* address) override {
+    if (!Inert()) Blocks::Get().Take(address);
+  }
+
+  size_t get_alloc_size(void* address) override {
+    const std::shared_ptr<Block> block = Blocks::Get().Containing(address);
+    TORCH_CHECK_VALUE(block != nullptr, "symm: that memory is not from symm_mem.empty");
+    return block->bytes;
+  }
+
+  c10::intrusive_ptr<torch_memory::SymmetricMemory> rendezvous(
+      void* address, const std::optional<std::string>& group_name) override {
+    RefuseIfInert();
+    const std::shared_ptr<Block> block = Blocks::Get().Containing(address);
+    if (block == nullptr) return nullptr;
+    const std::string name =
+        group_name.value_or("").empty() ? block->group_name.value_or("") : group_name.value_or("");
+    TORCH_CHECK_VALUE(!name.empty(), "symm: pass a group to rendezvous, or one to the allocation");
+    const std::shared_ptr<MemoryGroup> group = MemoryGroup::Of(name, block->device);
+    return group->domain()->Run([&] {
+      return Blocks::Get().HandleOf(*block, group, static_cast<std::byte*>(address) - block->data);
+    });
+  }
+
+  bool has_multicast_support(int index) override {
+    symm_gpu_info_t info{};
+    info.struct_size = sizeof(info);
+    return type_ == c10::kCUDA && !MulticastDisabled() &&
+           symm_gpu_get_info(DeviceAt(index).index(), &info) == SYMM_OK && info.multicast != 0;
+  }
+
+  c10::DeviceType supported_device_type() override { return type_; }
+  std::string name() override { return "SYMM"; }
+  // NOLINTNEXTLINE: newer torch only.
+  bool has_allocation(void* address) { return Blocks::Get().Containing(address) != nullptr; }
+
+ private:
+  c10::Device DeviceAt(int index) const {
+    if (type_ == c10::kCPU) return c10::kCPU;
+    if (index < 0) return c10::impl::VirtualGuardImpl(type_).getDevice();
+    return {type_, static_cast<c10::DeviceIndex>(index)};
+  }
+
+  const c10::DeviceType type_;
+};
+// NOLINTEND(readability-identifier-naming)
+
+}  // namespace
+
+void RegisterAllocators() {
+  if (!torch_memory::has_allocator(c10::kCPU))
+    torch_memory::register_allocator(c10::kCPU, c10::make_intrusive<Allocator>(c10::kCPU));
+  torch_memory::register_availability("SYMM", c10::make_intrusive<Allocator>(c10::kCUDA));
+}
+
+bool IsSymmetric(const at::Tensor& tensor) {
+  return tensor.has_storage() && Blocks::Get().Containing(tensor.storage().data()) != nullptr;
+}
+
+std::shared_ptr<SharedWindow> WindowOf(const at::Tensor& tensor,
+                                       const std::shared_ptr<MemoryGroup>& group, bool share) {
+  const std::shared_ptr<Block> block = Blocks::Get().Containing(tensor.storage().data());
+  return block == nullptr ? nullptr : Blocks::Get().WindowOf(*block, group, share);
+}
+
+std::vector<std::shared_ptr<SharedWindow>> WindowsOf(const MemoryGroup& group) {
+  std::vector<std::shared_ptr<SharedWindow>> windows;
+  for (const auto& each : Blocks::Get().windows()) {
+    if (auto window = each.lock(); window != nullptr && window->group.get() == &group)
+      windows.push_back(std::move(window));
+  }
+  return windows;
+}
+
+void ForgetWindows(const MemoryGroup& group) { Blocks::Get().Forget(group); }
+
+void SetWindowListener(std::function<void(const MemoryGroup&)> listener) {
+  Blocks::Get().Listen(std::move(listener));
+}
+
+}  // namespace symm::shim

@@ -1,0 +1,117 @@
+#include "client/src/session/connection/connection.h"
+
+#include <absl/time/clock.h>
+
+#include "client/src/session/connection/cancellation.h"
+#include "platform/environment.h"
+#include "platform/running_time.h"
+#include "platform/text.h"
+
+namespace symm::client {
+
+using std::chrono::milliseconds;
+
+absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(const DaemonChoice& choice) {
+  SYMM_ASSIGN_OR_RETURN(FoundDaemon found, FindDaemon(choice));
+  return std::unique_ptr<Connection>(new Connection(std::move(found)));
+}
+
+Connection::Connection(FoundDaemon found)
+    : address_(std::move(found.address)),
+      reopen_(std::move(found.reopen)),
+      across_nodes_(found.stub->across_nodes()),
+      stub_(std::move(found.stub)),
+      thread_([this](const std::stop_token& stop) { Keep(stop); }) {}
+
+Connection::~Connection() {
+  thread_.request_stop();
+  StopWaiting();
+  const std::scoped_lock lock(mutex_);
+  if (stub_ != nullptr) stub_->HangUp(/*farewell=*/!lingers_);
+}
+
+std::shared_ptr<DaemonStub> Connection::Current() {
+  const std::scoped_lock lock(mutex_);
+  return stub_ != nullptr && !stub_->broken() ? stub_ : nullptr;
+}
+
+void Connection::Withdraw(const v1::ChannelRequest::Withdraw& withdrawal) {
+  std::unique_lock lock(mutex_);
+  if (stub_ == nullptr) {
+    withdrawals_.push_back(withdrawal);
+    return;
+  }
+  const std::shared_ptr<DaemonStub> stub = stub_;
+  lock.unlock();
+  stub->Withdraw(withdrawal).IgnoreError();
+}
+
+absl::StatusOr<std::shared_ptr<DaemonStub>> Connection::Await() {
+  SYMM_RETURN_IF_ERROR(Cancellation::CheckCurrent());
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return stub_ == nullptr || !stub_->broken(); });
+  // A daemon of another release, or of another user, will not change its mind.
+  const auto refused = [&] {
+    return absl::IsUnimplemented(error_) || absl::IsPermissionDenied(error_);
+  };
+  const absl::Duration left = lost_at_ + address_.patience - absl::Now();
+  for (RunningTime clock; stub_ == nullptr && !refused() && clock.Elapsed() < left;) {
+    changed_.wait_for(lock, absl::ToChronoNanoseconds(RunningTime::kTick));
+    SYMM_RETURN_IF_ERROR(Cancellation::CheckCurrent());
+  }
+  if (stub_ != nullptr) return stub_;
+  const std::string lost = "lost the connection to symmd in " + Quote(address_.runtime_dir);
+  if (refused()) return Annotate(error_, lost + ", and cannot use the one there now");
+  return Error(absl::StatusCode::kUnavailable, "%s, and it was not back within %s (%s)%s%s", lost,
+               HumanDuration(address_.patience), env::kDaemonTimeout, error_.ok() ? "" : ": ",
+               error_.message());
+}
+
+void Connection::Keep(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  while (stub_ != nullptr && !stop.stop_requested()) {
+    std::shared_ptr<DaemonStub> stub = stub_;
+    lock.unlock();
+    stub->AwaitHangUp(absl::InfiniteFuture());
+    lock.lock();
+    stub_ = nullptr;
+    lost_at_ = absl::Now();
+    error_ = absl::OkStatus();
+    changed_.notify_all();
+    lock.unlock();
+    stub = nullptr;
+    stub = Reconnect(stop);
+    lock.lock();
+    while (stub != nullptr && !withdrawals_.empty()) {
+      const auto withdrawals = std::exchange(withdrawals_, {});
+      lock.unlock();
+      for (const auto& withdrawal : withdrawals) stub->Withdraw(withdrawal).IgnoreError();
+      lock.lock();
+    }
+    stub_ = std::move(stub);
+    changed_.notify_all();
+  }
+}
+
+std::shared_ptr<DaemonStub> Connection::Reconnect(const std::stop_token& stop) {
+  constexpr milliseconds kLongestRest(200);
+  for (milliseconds rest(2); !stop.stop_requested();
+       rest = std::min(rest + (rest / 2), kLongestRest)) {
+    absl::Status status;
+    try {
+      absl::StatusOr<std::unique_ptr<DaemonStub>> stub = reopen_();
+      status = stub.ok() ? state_.Announce(**stub, stop) : stub.status();
+      if (status.ok()) return *std::move(stub);
+    } catch (const std::exception& error) {
+      status = FromException(error);
+    }
+    std::unique_lock lock(mutex_);
+    withdrawals_.clear();
+    error_ = status;
+    changed_.notify_all();
+    changed_.wait_for(lock, stop, rest, [] { return false; });
+  }
+  return nullptr;
+}
+
+}  // namespace symm::client

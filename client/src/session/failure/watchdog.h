@@ -1,0 +1,46 @@
+#pragma once
+
+#include <condition_variable>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "client/src/device/device.h"
+#include "client/src/session/failure/failure_reporter.h"
+
+namespace symm::client {
+
+// One thread for all the members of a process. It shows their kernels that the process is running,
+// lets a failed call go when a thread waits to be told of it, and stops the program over a failure
+// that it has not heard of for 5 s. Thread-safe.
+class Watchdog {
+ public:
+  static Watchdog& Get();
+
+  // Watches a member while the result lives, which `queue` must outlive.
+  absl::StatusOr<std::shared_ptr<const void>> Watch(std::shared_ptr<FailureReporter> reporter,
+                                                    const Device& device, Queue& queue);
+  // Of the members whose latest launch was on that stream.
+  std::vector<std::shared_ptr<FailureReporter>> ReportersOn(const Device& device,
+                                                            StreamHandle stream);
+
+ private:
+  struct Entry {
+    std::shared_ptr<FailureReporter> reporter;
+    const Device& device;
+    Queue& queue;
+    int unreported_beats = 0;
+  };
+
+  [[noreturn]] void Work();
+  void Beat();
+  static void Stop(const Entry& entry);
+
+  std::mutex mutex_;  // Guards the rest.
+  std::condition_variable added_;
+  std::list<Entry> entries_;
+  bool started_ = false;
+};
+
+}  // namespace symm::client

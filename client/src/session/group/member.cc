@@ -1,0 +1,229 @@
+#include "client/src/session/group/member.h"
+
+#include <absl/time/clock.h>
+
+#include "client/src/session/failure/synchronize.h"
+#include "client/src/session/failure/watchdog.h"
+#include "client/src/session/group/group_shape.h"
+#include "client/src/session/group/multicast_check.h"
+#include "platform/text.h"
+#include "proto/rules.h"
+
+namespace symm::client {
+
+Member::Member(std::shared_ptr<Session> session, const JoinOptions& options)
+    : options_(options), self_{std::move(session), options.device} {}
+
+// Destroying a queue may wait for running kernels, which the release of a window must not.
+Member::~Member() {
+  containment_.reset();
+  watch_.reset();
+  sharing_.reset();
+  self_.session->reclaimer().Add({.until_passed = {std::move(queue_)}});
+}
+
+JoinOptions Member::options() const {
+  JoinOptions now = options_;
+  now.timeout_ms = timeout_ms();
+  now.pad_bytes = pad_bytes_;
+  now.trap_on_failure = traps_;
+  return now;
+}
+
+absl::Status Member::TakeSeat(uint64_t timeout_ms) {
+  const v1::JoinReply& joined = self_.membership->group;
+  for (const auto& each : joined.seats()) previous_ranks_.push_back(each.previous_rank());
+  self_.id.set_group_id(joined.group_id());
+  self_.id.set_rank(joined.rank());
+  self_.size = joined.devices_size();
+  self_.spans_nodes = SpansNodes(joined);
+  name_ = joined.name();
+  generation_ = joined.generation();
+  shape_ = AgreeOnShape(joined, self_.device->is_host());
+  shape_.deterministic = options_.deterministic;
+  shape_.shares_memory = !options_.no_memory_sharing && !self_.device->is_host() &&
+                         !self_.spans_nodes && self_.size > 1 &&
+                         self_.size <= kernels::kMaxSharingRanks;
+  rules_ = std::exchange(tuning_, {}).RulesFor(shape_.topology, shape_.size);
+  no_multicast_ = options_.no_multicast ? "SYMM_GROUP_NO_MULTICAST is set"
+                                        : WhyNoMulticast(shape_, *self_.device);
+  reporter_ = std::make_shared<FailureReporter>(page_, name_, options_.hold);
+  const FailureReporter::Listener listener(*reporter_);
+  absl::Status shared = ShareScratch(joined, timeout_ms);
+  if (!shared.ok()) Leave().IgnoreError();
+  return shared;
+}
+
+OfferedBuffer Member::PrepareDevice(const v1::JoinReply& joined) {
+  Device& device = *self_.device;
+  SYMM_RETURN_IF_ERROR(CheckFabric(joined));
+  SYMM_RETURN_IF_ERROR(CheckReach(joined, device));
+  const kernels::ScratchLayout layout = kernels::Planner::LayoutFor(shape_);
+  SYMM_ASSIGN_OR_RETURN(queue_, device.executor->OpenQueue(page_, shape_.max_blocks));
+  if (!options_.order_replays) queue_->LeaveReplaysUnordered();
+  SYMM_ASSIGN_OR_RETURN(watch_, Watchdog::Get().Watch(reporter_, device, *queue_));
+  SYMM_ASSIGN_OR_RETURN(
+      auto scratch, self_.session->Allocate(
+                        device, layout.bytes,
+                        no_multicast_.empty() ? Placement::kForMulticast : Placement::kOwnSegment));
+  SYMM_RETURN_IF_ERROR(device.memory->Zero(scratch->address(), layout.staging_offset));
+  scratch_bytes_ = scratch->segment.mapping->bytes();
+  return scratch;
+}
+
+kernels::PlannerSetup Member::SetupOf(const WindowView& scratch) const {
+  return {.shape = shape_,
+          .rank = self_.id.rank(),
+          .scratch = scratch.peers,
+          .scratch_on_device = scratch.peers_on_device(),
+          .scratch_multicast = scratch.multicast,
+          .status = queue_->status(),
+          .rules = rules_};
+}
+
+absl::Status Member::ShareScratch(const v1::JoinReply& joined, uint64_t timeout_ms) {
+  const WindowSpec spec{.number = kScratchNumber, .name = "scratch", .no_multicast = no_multicast_};
+  const auto finish = [&](DaemonStub& stub, WindowView& view) {
+    const auto checks = MulticastCheck(self_, view, *queue_, [&] { return SetupOf(view); });
+    return SetUpMulticast(stub, self_, view, timeout_ms, checks);
+  };
+  SYMM_ASSIGN_OR_RETURN(WindowView shared,
+                        Rendezvous(self_, spec, PrepareDevice(joined), timeout_ms, finish));
+  const WindowView& scratch = scratch_.emplace(std::move(shared));
+  no_multicast_ = scratch.no_multicast;
+  planner_ = std::make_unique<kernels::Planner>(SetupOf(scratch));
+  if (shape_.shares_memory) {
+    sharing_ =
+        std::make_unique<MemorySharing>(self_, *planner_, queue_, page_, options_.order_replays);
+  }
+  if (scratch.has_sibling && !self_.device->is_host()) {
+    reclaimer_pause_ = self_.session->reclaimer().Pause();
+  }
+  containment_ = Containment::Start(self_, reporter_, queue_, scratch.buffer);
+  return absl::OkStatus();
+}
+
+absl::Status Member::Leave() {
+  if (leaving_.exchange(true)) return Queue::Closed();
+  Reclaimer& reclaimer = self_.session->reclaimer();
+  bool keeps_windows = false;
+  self_.state().Update([&](ClientState::Contents&) {
+    self_.membership->leaving = true;
+    keeps_windows = !self_.membership->in_use.empty();
+  });
+  absl::Status failure;
+  {
+    const FailureReporter::Listener listener(*reporter_);
+    if (queue_ != nullptr) failure = CloseAndReport(*self_.device, *queue_);
+    reclaimer.Drain(*self_.membership);
+  }
+  failure.Update(reporter_->ReportIfNew());
+  // Its calls have ended, so only a failure can leave anything to contain.
+  if (!failed()) containment_.reset();
+  reporter_->Release();
+  containment_.reset();
+  std::shared_ptr<Fence> unshared = sharing_ != nullptr ? sharing_->Leave() : nullptr;
+  // Leaving may release every window, and the owner of registered memory may then free it.
+  if (!reclaimer.paused() || reclaimer.OwesDrops()) reclaimer.Sweep();
+  self_.state().Update([&](ClientState::Contents&) { self_.membership->page_fd = nullptr; });
+  const absl::Status left = self_.session->connection().Retry([&](DaemonStub& stub) {
+    // A new daemon has heard of it already, in the announcement.
+    absl::Status status = stub.Leave(self_.id, keeps_windows);
+    return absl::IsNotFound(status) ? absl::OkStatus() : status;
+  });
+  {
+    const std::scoped_lock lock(mutex_);
+    if (scratch_.has_value()) Retire(self_, *scratch_, std::move(unshared));
+    scratch_.reset();
+    reclaimer_pause_.reset();
+  }
+  if (!reclaimer.paused()) reclaimer.Sweep();
+  if (!failure.ok() || left.ok()) return failure;
+  return Annotate(absl::UnavailableError(left.message()), "leave group " + Quote(name_));
+}
+
+absl::Status Member::Abort() {
+  // Our own waits end even if the daemon has gone.
+  if (abi::LoadWord(page().abort) == 0) abi::StoreWord(page().abort, self_.id.rank() + 1);
+  reporter_->Release();
+  std::unique_lock lock(mutex_);
+  const auto successor = successor_;
+  // A regrouping may be between two requests, or making one again, when an abort gets there.
+  const absl::Time deadline = absl::Now() + self_.session->connection().patience();
+  while (true) {
+    const std::optional<v1::MemberId> next = successor != nullptr ? *successor : std::nullopt;
+    lock.unlock();
+    SYMM_RETURN_IF_ERROR(Annotate(self_.Retry([&](DaemonStub& stub) {
+      if (next.has_value()) stub.Abort(*next).IgnoreError();
+      return stub.Abort(self_.id);
+    }),
+                                  "abort group " + Quote(name_)));
+    if (successor == nullptr) return absl::OkStatus();
+    absl::SleepFor(absl::Milliseconds(2));
+    lock.lock();
+    if (successor_ != successor || absl::Now() >= deadline) return absl::OkStatus();
+  }
+}
+
+void Member::SetTimeout(uint64_t timeout_ms) {
+  abi::StoreWord(page().timeout_ns,
+                 timeout_ms == kNoDeadline ? kNoDeadline : timeout_ms * 1'000'000);
+}
+
+uint64_t Member::timeout_ms() const {
+  return std::min(abi::LoadWord(page().timeout_ns) / 1'000'000, kMaxTimeoutMs);
+}
+
+absl::Status Member::Synchronize(StreamHandle stream) {
+  return SynchronizeAndReport(*self_.device, stream, reporter_);
+}
+
+absl::Status Member::CheckUsable() {
+  SYMM_RETURN_IF_ERROR(Check().status);
+  return leaving_ ? Queue::Closed() : absl::OkStatus();
+}
+
+WindowSpec Member::NextWindow(const std::string& name) const {
+  WindowSpec spec{0, name, pad_bytes_,
+                  no_multicast_.empty() ? "" : "its group has none: " + no_multicast_};
+  self_.state().Update(
+      [&](ClientState::Contents&) { spec.number = self_.membership->rendezvous.OpenNext(); });
+  return spec;
+}
+
+absl::StatusOr<WindowView> Member::MakeWindow(const WindowSpec& spec,
+                                              const OfferedBuffer& buffer) const {
+  absl::StatusOr<WindowView> view =
+      Rendezvous(self_, spec, buffer, timeout_ms(), [&](DaemonStub& stub, WindowView& made) {
+        return SetUpMulticast(stub, self_, made, timeout_ms());
+      });
+  if (view.ok()) return view;
+  return Annotate(view.status(),
+                  absl::StrFormat("rendezvous %s in group %s", Quote(spec.name), Quote(name_)));
+}
+
+absl::StatusOr<std::shared_ptr<Fence>> Member::Mark(StreamHandle stream) {
+  return queue_->Mark(stream);
+}
+
+absl::Status Member::Submit(absl::FunctionRef<absl::Status(Queue&)> launch,
+                            abi::Operation collective) {
+  if (HasFailed(page())) return Check().status;
+  // For `symmctl groups`. Callers order a group's collectives, so this needs no lock.
+  const bool counts = collective != abi::Operation::kNone;
+  const uint64_t before = abi::LoadWord(page().issued);
+  if (counts)
+    abi::StoreWord(page().issued, (before | 0xff) + 1 + static_cast<uint64_t>(collective));
+  // A launch waits for earlier calls when the device's queue is full. On the host's null stream it
+  // runs the call itself.
+  std::optional<FailureReporter::Listener> listener;
+  if (reporter_->hold() == Hold::kUntilReported || self_.device->is_host())
+    listener.emplace(*reporter_);
+  absl::Status refusal = launch(*queue_);
+  listener.reset();
+  if (counts && !refusal.ok()) abi::StoreWord(page().issued, before);
+  const bool explains = refusal.ok() ? failed() : reporter_->Unreported();
+  return explains ? Check().status : refusal;
+}
+
+}  // namespace symm::client

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <unordered_map>
+
+#include "client/src/session/memory/range_allocator.h"
+#include "platform/status.h"
+
+namespace symm::client {
+
+// Hands out offsets into a window. The result depends on nothing but the size and the calls so far,
+// so ranks that make the same calls agree without talking. Thread-safe.
+class Heap {
+ public:
+  static constexpr uint64_t kAlignment = 256;
+
+  struct Usage {
+    uint64_t capacity;
+    uint64_t used;
+    uint64_t largest_free;
+    uint64_t allocations;
+  };
+
+  explicit Heap(uint64_t window_bytes);
+
+  absl::StatusOr<uint64_t> Allocate(uint64_t bytes);
+  absl::Status Free(uint64_t offset);
+  Usage usage() const;
+
+ private:
+  const uint64_t capacity_;
+  mutable std::mutex mutex_;  // Guards the rest.
+  RangeAllocator free_;
+  std::unordered_map<uint64_t, uint64_t> lengths_;  // Of live allocations, by offset.
+  uint64_t used_ = 0;
+};
+
+}  // namespace symm::client

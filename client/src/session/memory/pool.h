@@ -1,0 +1,72 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "client/src/device/device.h"
+#include "client/src/session/memory/range_allocator.h"
+#include "platform/fork_guard.h"
+
+namespace symm::client {
+
+struct Segment {
+  // Gives it a new ID.
+  static Segment Of(std::shared_ptr<Mapping> mapping);
+
+  absl::StatusOr<ShareableHandle> Export(bool across_nodes) const;
+
+  uint64_t id = 0;  // Unique in this process.
+  std::shared_ptr<Mapping> mapping;
+  // Of a retained segment. The driver does not export memory that it has imported.
+  std::shared_ptr<const GuardedFd> descriptor = {};
+};
+
+enum class Placement : uint8_t { kAnywhere, kOwnSegment, kForMulticast };
+
+enum class Origin : uint8_t {
+  kCarved,  // It shares its segment.
+  kOwnSegment,
+  kForMulticast,  // Its own segment, of a size that can be bound.
+  kRegistered,    // The caller's.
+};
+
+// Shareable memory. When the last reference goes it may be handed out again at once, so whatever
+// may still touch it must hold one; the reclaimer does that for streams and peers.
+struct Allocation {
+  Device* device;
+  Segment segment;
+  uint64_t offset;
+  uint64_t bytes;
+  Origin origin;
+  // Of a retained buffer: the groups in which its earlier owners may have shared it.
+  std::vector<uint64_t> earlier_groups = {};
+
+  uint64_t address() const { return segment.mapping->address() + offset; }
+};
+
+// One client's memory on one device. Clients never share a pool, so namespaces never share a
+// segment. Thread-safe.
+class Pool : public std::enable_shared_from_this<Pool> {
+ public:
+  static constexpr uint64_t kAlignment = 512;
+  static constexpr uint64_t kSegmentBytes = 2 << 20;
+  static constexpr uint64_t kMaxCarvedBytes = kSegmentBytes / 2;
+
+  Pool(Device& device, HandleChoice handles) : device_(device), handles_(handles) {}
+
+  absl::StatusOr<std::shared_ptr<const Allocation>> Allocate(uint64_t bytes, Placement placement);
+
+ private:
+  absl::StatusOr<Segment> NewSegment(uint64_t bytes, bool multicast);
+  void Return(const Allocation& allocation);
+
+  Device& device_;
+  const HandleChoice handles_;
+  std::mutex mutex_;  // Guards the rest.
+  std::map<uint64_t, Segment> segments_;
+  RangeAllocator free_;
+};
+
+}  // namespace symm::client
