@@ -14,7 +14,8 @@ symm_library(symm_session
           src/session/connection/trust.cc src/session/failure/containment.cc
           src/session/failure/failure.cc src/session/failure/failure_reporter.cc
           src/session/failure/synchronize.cc src/session/failure/watchdog.cc
-          src/session/group/group_shape.cc src/session/group/join.cc src/session/group/member.cc
+          src/session/group/group_shape.cc src/session/group/join.cc src/session/group/join_options.cc
+          src/session/group/member.cc
           src/session/group/multicast.cc src/session/group/multicast_check.cc
           src/session/group/rendezvous.cc src/session/group/tuning_file.cc
           src/session/memory/heap.cc src/session/memory/peer_mappings.cc
@@ -26,6 +27,7 @@ symm_library(symm_session
           src/sharing/sharing_thread.cc
   FOLDERS src/session src/sharing
   USES symm_devices symm_proto symm_service)
+target_include_directories(symm_session PUBLIC include)
 
 # For programs of this project that also use the internals. They cannot load libsymm.so as well:
 # Protobuf refuses two copies of the same messages.
@@ -36,7 +38,6 @@ symm_library(symm_static
           src/calls/signals.cc src/calls/transfers.cc
   FOLDERS src/api src/calls
   USES symm_session absl::function_ref)
-target_include_directories(symm_static PUBLIC include)
 symm_tune_for_launches(symm_static)
 
 # Exports only the C ABI of `objects`. Threads and fork handlers outlive a dlclose, so it is never

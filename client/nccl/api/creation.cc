@@ -43,27 +43,15 @@ NcclResult Create(void** made, int device, const Config& config,
   return Batch::OfThisThread().Add(std::move(set_up));
 }
 
-struct Seat {
-  std::string name;
-  int rank;
-  int size;
-  int device;
-};
-
-NcclResult Join(void** made, const Seat& seat, const Config& config,
+// `options` has the name, rank, size and device.
+NcclResult Join(void** made, GroupOptions options, const Config& config,
                 const std::shared_ptr<Communicator>& parent = nullptr) {
-  GroupOptions options{.name = seat.name,
-                       .rank = seat.rank,
-                       .size = seat.size,
-                       .device = seat.device,
-                       .max_blocks = config.max_blocks};
-  options.flags |= SYMM_GROUP_HOLD_UNTIL_ABORT | SYMM_GROUP_ACROSS_LAUNCHES;
-  if (config.traps) options.flags |= SYMM_GROUP_TRAP_ON_FAILURE;
-  if (!config.orders_replays) options.flags |= SYMM_GROUP_UNORDERED_REPLAYS;
+  options.max_blocks = config.max_blocks;
+  options.flags = config.flags;
   // NCCL waits for a late rank however long it takes. One on another node would never come, though.
-  if (!env::Get(env::kTimeout).has_value() && !MaySpanNodes(seat.size))
+  if (!env::Get(env::kTimeout).has_value() && !MaySpanNodes(options.size))
     options.timeout = std::chrono::days(365);
-  return Create(made, seat.device, config, parent,
+  return Create(made, options.device, config, parent,
                 [options] { return TheClient().StartJoin(options); });
 }
 

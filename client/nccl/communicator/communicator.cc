@@ -87,7 +87,7 @@ bool Communicator::HasFailed() const {
 
 // Nothing shows whether an unordered replay has ended.
 bool Communicator::MayBeRunning() const {
-  return !config_.orders_replays || HasFailed() || !Idle();
+  return (config_.flags & SYMM_GROUP_UNORDERED_REPLAYS) != 0 || HasFailed() || !Idle();
 }
 
 void Communicator::Finalize() {

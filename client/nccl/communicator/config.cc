@@ -79,10 +79,13 @@ Config ReadConfig(const void* given, Config otherwise) {
             "blocking is %d: use 0 or 1", fields.blocking);
     config = {fields.blocking != 0, static_cast<uint32_t>(std::max(fields.max_blocks, 0))};
   }
-  return {Variable(env::kNcclBlocking, 0, 1, config.blocking ? 1 : 0) != 0,
-          static_cast<uint32_t>(
-              Variable(env::kNcclMaxBlocks, 1, INT_MAX, static_cast<int>(config.max_blocks))),
-          Variable(env::kNcclTrap, 0, 1, 0) != 0, Variable(env::kNcclGraphMixing, 0, 1, 1) != 0};
+  config.blocking = Variable(env::kNcclBlocking, 0, 1, config.blocking ? 1 : 0) != 0;
+  config.max_blocks =
+      Variable(env::kNcclMaxBlocks, 1, INT_MAX, static_cast<int>(config.max_blocks));
+  config.flags = SYMM_GROUP_HOLD_UNTIL_ABORT | SYMM_GROUP_ACROSS_LAUNCHES;
+  if (Variable(env::kNcclTrap, 0, 1, 0) != 0) config.flags |= SYMM_GROUP_TRAP_ON_FAILURE;
+  if (Variable(env::kNcclGraphMixing, 0, 1, 1) == 0) config.flags |= SYMM_GROUP_UNORDERED_REPLAYS;
+  return config;
 }
 
 CallConfig ReadCallConfig(const void* given) {

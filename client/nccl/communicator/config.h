@@ -8,8 +8,7 @@ namespace symm::nccl {
 struct Config {
   bool blocking = true;
   uint32_t max_blocks = 0;
-  bool traps = false;
-  bool orders_replays = true;
+  uint32_t flags = 0;  // SYMM_GROUP_ ones.
 };
 
 // Of an ncclConfig_t, or `otherwise` for NULL. The environment overrides both, as in NCCL.

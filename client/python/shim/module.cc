@@ -15,34 +15,40 @@ namespace {
 
 using Released = py::call_guard<py::gil_scoped_release>;
 
+c10::intrusive_ptr<Options> MakeOptions(uint32_t max_blocks, const py::kwargs& keywords) {
+  uint32_t flags = 0;
+  for (const auto& [key, value] : keywords) {
+    const auto keyword = key.cast<std::string>();
+    const FlagOption* option = std::ranges::find(kFlagOptions, keyword, &FlagOption::keyword);
+    TORCH_CHECK_TYPE(option != std::end(kFlagOptions), "symm: Options has no option ", keyword);
+    py::detail::make_caster<bool> set;
+    TORCH_CHECK_TYPE(set.load(value, /*convert=*/true), "symm: ", keyword, " takes True or False");
+    if (set) flags |= option->flag;
+  }
+  auto options = c10::make_intrusive<Options>();
+  options->max_blocks = max_blocks;
+  options->AddFlags(flags);
+  options->Validate();
+  return options;
+}
+
 void BindBackend(py::module_& module) {
   const auto copy = [](const Options& self, const py::args&) {
     return c10::make_intrusive<Options>(self);
   };
-  py::class_<Options, c10d::Backend::Options, c10::intrusive_ptr<Options>>(module, "Options")
-      .def(py::init([](uint32_t max_blocks, bool deterministic, bool trap_on_failure,
-                       bool continue_on_failure, bool unordered_replays) {
-             auto options = c10::make_intrusive<Options>();
-             options->max_blocks = max_blocks;
-             options->deterministic = deterministic;
-             if (trap_on_failure || continue_on_failure) {
-               options->trap_on_failure = trap_on_failure;
-               options->continue_on_failure = continue_on_failure;
-             }
-             options->unordered_replays |= unordered_replays;
-             options->Validate();
-             return options;
-           }),
-           py::kw_only(), py::arg("max_blocks") = 0, py::arg("deterministic") = false,
-           py::arg("trap_on_failure") = false, py::arg("continue_on_failure") = false,
-           py::arg("unordered_replays") = false)
+  py::class_<Options, c10d::Backend::Options, c10::intrusive_ptr<Options>> type(module, "Options");
+  type.def(py::init(&MakeOptions), py::kw_only(), py::arg("max_blocks") = 0)
       .def_readwrite("max_blocks", &Options::max_blocks)
-      .def_readwrite("deterministic", &Options::deterministic)
-      .def_readwrite("trap_on_failure", &Options::trap_on_failure)
-      .def_readwrite("continue_on_failure", &Options::continue_on_failure)
-      .def_readwrite("unordered_replays", &Options::unordered_replays)
       .def("__copy__", copy)
       .def("__deepcopy__", copy);
+  for (const FlagOption& option : kFlagOptions) {
+    const uint32_t flag = option.flag;
+    type.def_property(
+        option.keyword, [flag](const Options& self) { return (self.flags & flag) != 0; },
+        [flag](Options& self, bool set) {
+          self.flags = set ? self.flags | flag : self.flags & ~flag;
+        });
+  }
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def_property_readonly("options", &Backend::options);

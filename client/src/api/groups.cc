@@ -2,6 +2,7 @@
 
 #include "client/src/api/boundary.h"
 #include "client/src/api/set_up.h"
+#include "client/src/session/group/join.h"
 #include "platform/environment.h"
 #include "platform/process.h"
 #include "platform/text.h"
@@ -9,10 +10,6 @@
 
 namespace symm::client {
 namespace {
-
-absl::Status HostCannotTrap() {
-  return Invalid("SYMM_GROUP_TRAP_ON_FAILURE is for GPUs: leave it out for a host group");
-}
 
 static_assert(abi::kMaxRanks == SYMM_MAX_RANKS && kNoColor == SYMM_NO_COLOR &&
               kDefaultPadBytes == SYMM_DEFAULT_PAD_BYTES &&
@@ -30,83 +27,17 @@ absl::StatusOr<bool> WantsFabric(uint32_t flags) {
   return flags != 0 || mode == "fabric";
 }
 
-absl::Status AddFlags(uint32_t flags, JoinOptions& options) {
-  SYMM_RETURN_IF_ERROR(CheckFlags(flags, (2 * SYMM_GROUP_ACROSS_LAUNCHES) - 1));
-  const auto has = [&](uint32_t any) { return (flags & any) != 0; };
-  if (has(SYMM_GROUP_CONTINUE_ON_FAILURE) &&
-      has(SYMM_GROUP_TRAP_ON_FAILURE | SYMM_GROUP_HOLD_UNTIL_ABORT)) {
-    return Invalid("a group cannot both continue on failure and trap or hold: choose one");
-  }
-  if (has(SYMM_GROUP_ORDER_REPLAYS) && has(SYMM_GROUP_UNORDERED_REPLAYS))
-    return Invalid("replays cannot be both ordered and unordered: choose one");
-  if (has(SYMM_GROUP_ORDER_REPLAYS | SYMM_GROUP_UNORDERED_REPLAYS))
-    options.order_replays = has(SYMM_GROUP_ORDER_REPLAYS);
-  if (has(SYMM_GROUP_HOLD_UNTIL_ABORT)) options.hold = Hold::kUntilAbort;
-  if (has(SYMM_GROUP_CONTINUE_ON_FAILURE)) {
-    options.hold = Hold::kNever;
-    options.trap_on_failure = false;
-  }
-  options.trap_on_failure |= has(SYMM_GROUP_TRAP_ON_FAILURE);
-  options.no_multicast |= has(SYMM_GROUP_NO_MULTICAST);
-  options.no_memory_sharing |= has(SYMM_GROUP_NO_MEMORY_SHARING);
-  options.across_launches |= has(SYMM_GROUP_ACROSS_LAUNCHES);
-  options.deterministic |= has(SYMM_GROUP_DETERMINISTIC);
-  if (options.trap_on_failure && options.device->is_host()) return HostCannotTrap();
-  return absl::OkStatus();
-}
-
-uint32_t FlagsOf(const JoinOptions& options) {
-  return (options.trap_on_failure ? SYMM_GROUP_TRAP_ON_FAILURE : 0) |
-         (options.hold == Hold::kNever ? SYMM_GROUP_CONTINUE_ON_FAILURE : 0) |
-         (options.hold == Hold::kUntilAbort ? SYMM_GROUP_HOLD_UNTIL_ABORT : 0) |
-         (options.no_multicast ? SYMM_GROUP_NO_MULTICAST : 0) |
-         (options.no_memory_sharing ? SYMM_GROUP_NO_MEMORY_SHARING : 0) |
-         (options.across_launches ? SYMM_GROUP_ACROSS_LAUNCHES : 0) |
-         (options.deterministic ? SYMM_GROUP_DETERMINISTIC : 0) |
-         (options.order_replays ? 0 : SYMM_GROUP_UNORDERED_REPLAYS);
-}
-
-absl::StatusOr<uint64_t> DefaultTimeoutMs() {
-  SYMM_ASSIGN_OR_RETURN(const absl::Duration timeout,
-                        ParseDuration(env::kTimeout, env::Get(env::kTimeout).value_or("5min")));
-  return absl::ToInt64Milliseconds(timeout);
-}
-
-absl::StatusOr<uint32_t> FlagsOfEnvironment() {
-  const std::string shares = env::Get(env::kShareMemory).value_or("1");
-  if (shares != "0" && shares != "1")
-    return Invalid("%s is %s: use 0 or 1", env::kShareMemory, Quote(shares));
-  return shares == "0" ? SYMM_GROUP_NO_MEMORY_SHARING : 0;
-}
-
 absl::StatusOr<SetUp<Member>> PrepareJoin(symm_client_t* client, const symm_group_options_t* user) {
   SYMM_ASSIGN_OR_RETURN(const auto session, AllHandles().clients.Find(client));
   SYMM_RETURN_IF_ERROR(CheckNotNull(user, "options"));
   SYMM_ASSIGN_OR_RETURN(const symm_group_options_t given, ReadOptions(user, 48));
-  SYMM_RETURN_IF_ERROR(CheckNotNull(given.name, "the group name"));
-  SYMM_RETURN_IF_ERROR(CheckName("group name", given.name));
-  SYMM_RETURN_IF_ERROR(CheckRank(given.rank, given.size));
-  if (given.reserved != 0) return Invalid("options.reserved is %d: it must be 0", given.reserved);
-
-  JoinOptions options{.name = given.name,
-                      .rank = given.rank,
-                      .size = given.size,
-                      .timeout_ms = given.timeout_ms,
-                      .max_blocks = given.max_blocks};
-  if (options.timeout_ms == 0) {
-    SYMM_ASSIGN_OR_RETURN(options.timeout_ms, DefaultTimeoutMs());
-  }
-  SYMM_RETURN_IF_ERROR(CheckTimeout(options.timeout_ms));
-  SYMM_ASSIGN_OR_RETURN(options.device, Device::Open(given.device));
-  SYMM_RETURN_IF_ERROR(AddFlags(given.flags, options));
-  SYMM_ASSIGN_OR_RETURN(const uint32_t implied, FlagsOfEnvironment());
-  SYMM_RETURN_IF_ERROR(AddFlags(implied, options));
+  SYMM_ASSIGN_OR_RETURN(const JoinOptions options, JoinOptions::Read(given));
   Cancellation::Withdrawal withdrawal;
-  withdrawal.set_name(options.name);
+  withdrawal.set_name(options.group_name);
   withdrawal.set_rank(options.rank);
   withdrawal.set_size(options.size);
-  if (!options.across_launches) withdrawal.set_launch(session->launch().name);
-  return SetUp<Member>(session, withdrawal, [=] { return Member::Join(session, options); });
+  if (!options.Has(SYMM_GROUP_ACROSS_LAUNCHES)) withdrawal.set_launch(session->launch().name);
+  return SetUp<Member>(session, withdrawal, [=] { return JoinGroup(session, options); });
 }
 
 // Takes the split's number, so nothing after it may refuse the call.
@@ -116,12 +47,12 @@ absl::StatusOr<SetUp<Member>> PrepareSplit(symm_group_t* group, int color, int k
   SYMM_ASSIGN_OR_RETURN(const symm_split_options_t given, ReadOptions(user, 16));
   SYMM_RETURN_IF_ERROR(CheckColor(color));
   JoinOptions options = parent->options();
-  SYMM_RETURN_IF_ERROR(AddFlags(given.flags, options));
+  SYMM_RETURN_IF_ERROR(options.AddFlags(given.flags));
   if (given.max_blocks != 0) options.max_blocks = given.max_blocks;
   const uint64_t number = parent->NextSplitNumber();
   return SetUp<Member>(parent->rank_info().session,
                        WithdrawalOf(*parent, Cancellation::Withdrawal::SPLIT, number),
-                       [=] { return parent->Split(number, color, key, options); });
+                       [=] { return SplitGroup(*parent, number, color, key, options); });
 }
 
 absl::StatusOr<SetUp<Member>> PrepareRegroup(symm_group_t* group, Regrouping how,
@@ -142,7 +73,7 @@ absl::StatusOr<SetUp<Member>> PrepareRegroup(symm_group_t* group, Regrouping how
   const auto kind = how == Regrouping::kShrink ? Cancellation::Withdrawal::SHRINK
                                                : Cancellation::Withdrawal::REPLACE;
   return SetUp<Member>(old->rank_info().session, WithdrawalOf(*old, kind),
-                       [=] { return old->Regroup(how, exclude, timeout_ms); });
+                       [=] { return Regroup(*old, how, exclude, timeout_ms); });
 }
 
 symm_result_t WithMember(symm_group_t* group, absl::FunctionRef<absl::Status(Member&)> body,
@@ -299,7 +230,7 @@ SYMM_API symm_result_t symm_group_get_info(symm_group_t* group, symm_group_info_
          .scratch_bytes = member.scratch_bytes(),
          .name = member.name().c_str(),
          .pad_bytes = options.pad_bytes,
-         .flags = FlagsOf(options),
+         .flags = options.flags,
          .multicast = member.no_multicast().empty() ? 1 : 0,
          .no_multicast = member.no_multicast().c_str(),
          .previous_ranks = member.previous_ranks().data(),
@@ -320,7 +251,7 @@ SYMM_API symm_result_t symm_group_set_timeout(symm_group_t* group, uint64_t time
 
 SYMM_API symm_result_t symm_group_set_trap_on_failure(symm_group_t* group, int32_t trap) {
   return WithMember(group, [&](Member& member) {
-    if (trap != 0 && member.device().is_host()) return HostCannotTrap();
+    if (trap != 0) SYMM_RETURN_IF_ERROR(member.options().AddFlags(SYMM_GROUP_TRAP_ON_FAILURE));
     member.SetTrap(trap != 0);
     return absl::OkStatus();
   });

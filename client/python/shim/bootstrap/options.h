@@ -6,30 +6,56 @@
 
 namespace symm::shim {
 
+// A keyword of symm.torch.Options that stands for one of symm's flags.
+struct FlagOption {
+  const char* keyword;
+  uint32_t flag;
+  const char* variable = nullptr;  // That gives its default.
+};
+
+inline constexpr FlagOption kFlagOptions[] = {
+    {"deterministic", SYMM_GROUP_DETERMINISTIC},
+    {"trap_on_failure", SYMM_GROUP_TRAP_ON_FAILURE, "SYMM_TORCH_TRAP"},
+    {"continue_on_failure", SYMM_GROUP_CONTINUE_ON_FAILURE, "SYMM_TORCH_CONTINUE"},
+    {"unordered_replays", SYMM_GROUP_UNORDERED_REPLAYS, "SYMM_TORCH_UNORDERED_REPLAYS"},
+};
+
 // How the groups behind a process group behave. The environment gives the defaults, which are all
 // that symmetric memory has in a process group of another backend.
 struct Settings {
-  uint32_t max_blocks = 0;
-  bool deterministic = false;
-  bool trap_on_failure = EnvironmentFlag("SYMM_TORCH_TRAP");
-  bool continue_on_failure = EnvironmentFlag("SYMM_TORCH_CONTINUE");
-  bool unordered_replays = EnvironmentFlag("SYMM_TORCH_UNORDERED_REPLAYS");
+  static constexpr uint32_t kOnFailure =
+      SYMM_GROUP_TRAP_ON_FAILURE | SYMM_GROUP_CONTINUE_ON_FAILURE;
+
+  Settings() {
+    for (const FlagOption& option : kFlagOptions) {
+      if (option.variable != nullptr && EnvironmentFlag(option.variable)) flags |= option.flag;
+    }
+  }
+
+  // A choice of what happens on failure replaces the earlier one.
+  void AddFlags(uint32_t added) {
+    flags = added | ((added & kOnFailure) != 0 ? flags & ~kOnFailure : flags);
+  }
 
   void Validate() const {
-    TORCH_CHECK_VALUE(!trap_on_failure || !continue_on_failure,
+    TORCH_CHECK_VALUE((flags & kOnFailure) != kOnFailure,
                       "symm: trap_on_failure (SYMM_TORCH_TRAP) and continue_on_failure "
                       "(SYMM_TORCH_CONTINUE) are both set: choose one");
   }
 
   // All but the name.
   GroupOptions ForGroup(int rank, int size, int device, milliseconds timeout) const {
-    GroupOptions options{{}, rank, size, device, timeout, max_blocks};
-    if (deterministic) options.flags |= SYMM_GROUP_DETERMINISTIC;
-    if (continue_on_failure) options.flags |= SYMM_GROUP_CONTINUE_ON_FAILURE;
-    if (trap_on_failure && device != kHost) options.flags |= SYMM_GROUP_TRAP_ON_FAILURE;
-    if (unordered_replays) options.flags |= SYMM_GROUP_UNORDERED_REPLAYS;
-    return options;
+    return {{},
+            rank,
+            size,
+            device,
+            timeout,
+            max_blocks,
+            device == kHost ? flags & ~SYMM_GROUP_TRAP_ON_FAILURE : flags};
   }
+
+  uint32_t max_blocks = 0;
+  uint32_t flags = 0;
 };
 
 // torch passes these on even where it wraps the backend, so symmetric memory finds its way by them.

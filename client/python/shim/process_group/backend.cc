@@ -11,9 +11,7 @@ namespace {
 // NCCL's kernel is queued behind symm's. Once a failed call let it run, it would carry that call's
 // output to other nodes.
 Settings SettingsFor(const NodeLayout& layout, Settings settings) {
-  if (!layout.spans_nodes()) return settings;
-  settings.trap_on_failure = true;
-  settings.continue_on_failure = false;
+  if (layout.spans_nodes()) settings.AddFlags(SYMM_GROUP_TRAP_ON_FAILURE);
   return settings;
 }
 

@@ -33,8 +33,7 @@ __all__ = [
 
 GroupLike = dist.ProcessGroup | str | None
 
-# For `pg_options`: Options(max_blocks=0, deterministic=False, trap_on_failure=False,
-# continue_on_failure=False, unordered_replays=False).
+# For `pg_options`. docs/pytorch.md lists its keywords.
 Options: Callable[..., Any] = shim.Options
 
 _aliases: set[str] = set()

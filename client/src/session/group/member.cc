@@ -11,8 +11,42 @@
 
 namespace symm::client {
 
-Member::Member(std::shared_ptr<Session> session, const JoinOptions& options)
-    : options_(options), self_{std::move(session), options.device} {}
+namespace {
+
+Hold HoldFor(const JoinOptions& options) {
+  if (options.Has(SYMM_GROUP_CONTINUE_ON_FAILURE)) return Hold::kNever;
+  return options.Has(SYMM_GROUP_HOLD_UNTIL_ABORT) ? Hold::kUntilAbort : Hold::kUntilReported;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Member>> Member::Open(RankInfo self, const JoinOptions& options,
+                                                     const TuningFile& tuning,
+                                                     uint64_t timeout_ms) {
+  std::shared_ptr<Member> member(new Member(std::move(self), options, tuning));
+  const FailureReporter::Listener listener(*member->reporter_);
+  absl::Status shared = member->ShareScratch(timeout_ms);
+  if (shared.ok()) return member;
+  member->Leave().IgnoreError();
+  return shared;
+}
+
+Member::Member(RankInfo self, JoinOptions options, const TuningFile& tuning)
+    : options_(std::move(options)),
+      self_(std::move(self)),
+      reporter_(
+          std::make_shared<FailureReporter>(self_.membership->page, name(), HoldFor(options_))),
+      shape_(AgreeOnShape(joined(), device().is_host())),
+      rules_(tuning.RulesFor(shape_.topology, shape_.size)) {
+  SetTimeout(options_.timeout_ms);
+  SetTrap(options_.Has(SYMM_GROUP_TRAP_ON_FAILURE));
+  for (const auto& each : joined().seats()) previous_ranks_.push_back(each.previous_rank());
+  shape_.deterministic = options_.Has(SYMM_GROUP_DETERMINISTIC);
+  shape_.shares_memory = !options_.Has(SYMM_GROUP_NO_MEMORY_SHARING) && !device().is_host() &&
+                         !self_.spans_nodes && size() > 1 && size() <= kernels::kMaxSharingRanks;
+  no_multicast_ = options_.Has(SYMM_GROUP_NO_MULTICAST) ? "SYMM_GROUP_NO_MULTICAST is set"
+                                                        : WhyNoMulticast(shape_, device());
+}
 
 // Destroying a queue may wait for running kernels, which the release of a window must not.
 Member::~Member() {
@@ -26,41 +60,18 @@ JoinOptions Member::options() const {
   JoinOptions now = options_;
   now.timeout_ms = timeout_ms();
   now.pad_bytes = pad_bytes_;
-  now.trap_on_failure = traps_;
+  now.flags = (now.flags & ~SYMM_GROUP_TRAP_ON_FAILURE) | (traps_ ? SYMM_GROUP_TRAP_ON_FAILURE : 0);
   return now;
 }
 
-absl::Status Member::TakeSeat(uint64_t timeout_ms) {
-  const v1::JoinReply& joined = self_.membership->group;
-  for (const auto& each : joined.seats()) previous_ranks_.push_back(each.previous_rank());
-  self_.id.set_group_id(joined.group_id());
-  self_.id.set_rank(joined.rank());
-  self_.size = joined.devices_size();
-  self_.spans_nodes = SpansNodes(joined);
-  name_ = joined.name();
-  generation_ = joined.generation();
-  shape_ = AgreeOnShape(joined, self_.device->is_host());
-  shape_.deterministic = options_.deterministic;
-  shape_.shares_memory = !options_.no_memory_sharing && !self_.device->is_host() &&
-                         !self_.spans_nodes && self_.size > 1 &&
-                         self_.size <= kernels::kMaxSharingRanks;
-  rules_ = std::exchange(tuning_, {}).RulesFor(shape_.topology, shape_.size);
-  no_multicast_ = options_.no_multicast ? "SYMM_GROUP_NO_MULTICAST is set"
-                                        : WhyNoMulticast(shape_, *self_.device);
-  reporter_ = std::make_shared<FailureReporter>(page_, name_, options_.hold);
-  const FailureReporter::Listener listener(*reporter_);
-  absl::Status shared = ShareScratch(joined, timeout_ms);
-  if (!shared.ok()) Leave().IgnoreError();
-  return shared;
-}
-
-OfferedBuffer Member::PrepareDevice(const v1::JoinReply& joined) {
+OfferedBuffer Member::PrepareDevice() {
   Device& device = *self_.device;
-  SYMM_RETURN_IF_ERROR(CheckFabric(joined));
-  SYMM_RETURN_IF_ERROR(CheckReach(joined, device));
+  SYMM_RETURN_IF_ERROR(CheckFabric(joined()));
+  SYMM_RETURN_IF_ERROR(CheckReach(joined(), device));
   const kernels::ScratchLayout layout = kernels::Planner::LayoutFor(shape_);
-  SYMM_ASSIGN_OR_RETURN(queue_, device.executor->OpenQueue(page_, shape_.max_blocks));
-  if (!options_.order_replays) queue_->LeaveReplaysUnordered();
+  SYMM_ASSIGN_OR_RETURN(queue_,
+                        device.executor->OpenQueue(self_.membership->page, shape_.max_blocks));
+  if (options_.Has(SYMM_GROUP_UNORDERED_REPLAYS)) queue_->LeaveReplaysUnordered();
   SYMM_ASSIGN_OR_RETURN(watch_, Watchdog::Get().Watch(reporter_, device, *queue_));
   SYMM_ASSIGN_OR_RETURN(
       auto scratch, self_.session->Allocate(
@@ -81,20 +92,21 @@ kernels::PlannerSetup Member::SetupOf(const WindowView& scratch) const {
           .rules = rules_};
 }
 
-absl::Status Member::ShareScratch(const v1::JoinReply& joined, uint64_t timeout_ms) {
+absl::Status Member::ShareScratch(uint64_t timeout_ms) {
   const WindowSpec spec{.number = kScratchNumber, .name = "scratch", .no_multicast = no_multicast_};
   const auto finish = [&](DaemonStub& stub, WindowView& view) {
     const auto checks = MulticastCheck(self_, view, *queue_, [&] { return SetupOf(view); });
     return SetUpMulticast(stub, self_, view, timeout_ms, checks);
   };
-  SYMM_ASSIGN_OR_RETURN(WindowView shared,
-                        Rendezvous(self_, spec, PrepareDevice(joined), timeout_ms, finish));
-  const WindowView& scratch = scratch_.emplace(std::move(shared));
+  SYMM_ASSIGN_OR_RETURN(const WindowView scratch,
+                        Rendezvous(self_, spec, PrepareDevice(), timeout_ms, finish));
+  const std::scoped_lock lock(mutex_);
+  scratch_ = scratch;
   no_multicast_ = scratch.no_multicast;
   planner_ = std::make_unique<kernels::Planner>(SetupOf(scratch));
   if (shape_.shares_memory) {
-    sharing_ =
-        std::make_unique<MemorySharing>(self_, *planner_, queue_, page_, options_.order_replays);
+    sharing_ = std::make_unique<MemorySharing>(self_, *planner_, queue_, self_.membership->page,
+                                               !options_.Has(SYMM_GROUP_UNORDERED_REPLAYS));
   }
   if (scratch.has_sibling && !self_.device->is_host()) {
     reclaimer_pause_ = self_.session->reclaimer().Pause();
@@ -114,7 +126,7 @@ absl::Status Member::Leave() {
   absl::Status failure;
   {
     const FailureReporter::Listener listener(*reporter_);
-    if (queue_ != nullptr) failure = CloseAndReport(*self_.device, *queue_);
+    failure = CloseQueue();
     reclaimer.Drain(*self_.membership);
   }
   failure.Update(reporter_->ReportIfNew());
@@ -139,7 +151,7 @@ absl::Status Member::Leave() {
   }
   if (!reclaimer.paused()) reclaimer.Sweep();
   if (!failure.ok() || left.ok()) return failure;
-  return Annotate(absl::UnavailableError(left.message()), "leave group " + Quote(name_));
+  return Annotate(absl::UnavailableError(left.message()), "leave group " + Quote(name()));
 }
 
 absl::Status Member::Abort() {
@@ -147,22 +159,33 @@ absl::Status Member::Abort() {
   if (abi::LoadWord(page().abort) == 0) abi::StoreWord(page().abort, self_.id.rank() + 1);
   reporter_->Release();
   std::unique_lock lock(mutex_);
-  const auto successor = successor_;
+  const std::weak_ptr<Successor> regrouping = successor_;
+  lock.unlock();
   // A regrouping may be between two requests, or making one again, when an abort gets there.
   const absl::Time deadline = absl::Now() + self_.session->connection().patience();
-  while (true) {
-    const std::optional<v1::MemberId> next = successor != nullptr ? *successor : std::nullopt;
-    lock.unlock();
+  do {
+    std::shared_ptr<const v1::MemberId> next;
+    if (const auto successor = regrouping.lock()) next = *successor;
     SYMM_RETURN_IF_ERROR(Annotate(self_.Retry([&](DaemonStub& stub) {
-      if (next.has_value()) stub.Abort(*next).IgnoreError();
+      if (next != nullptr) stub.Abort(*next).IgnoreError();
       return stub.Abort(self_.id);
     }),
-                                  "abort group " + Quote(name_)));
-    if (successor == nullptr) return absl::OkStatus();
-    absl::SleepFor(absl::Milliseconds(2));
-    lock.lock();
-    if (successor_ != successor || absl::Now() >= deadline) return absl::OkStatus();
-  }
+                                  "abort group " + Quote(name())));
+    if (!regrouping.expired()) absl::SleepFor(absl::Milliseconds(2));
+  } while (!regrouping.expired() && absl::Now() < deadline);
+  return absl::OkStatus();
+}
+
+std::shared_ptr<Member::Successor> Member::BeginRegrouping() {
+  reporter_->Release();
+  auto successor = std::make_shared<Successor>();
+  const std::scoped_lock lock(mutex_);
+  successor_ = successor;
+  return successor;
+}
+
+absl::Status Member::CloseQueue() {
+  return queue_ != nullptr ? CloseAndReport(device(), *queue_) : absl::OkStatus();
 }
 
 void Member::SetTimeout(uint64_t timeout_ms) {
@@ -183,8 +206,15 @@ absl::Status Member::CheckUsable() {
   return leaving_ ? Queue::Closed() : absl::OkStatus();
 }
 
-WindowSpec Member::NextWindow(const std::string& name) const {
-  WindowSpec spec{0, name, pad_bytes_,
+uint64_t Member::NextSplitNumber() const {
+  uint64_t number = 0;
+  self_.state().Update(
+      [&](ClientState::Contents&) { number = self_.membership->splits.OpenNext(); });
+  return number;
+}
+
+WindowSpec Member::NextWindow(const std::string& window_name) const {
+  WindowSpec spec{0, window_name, pad_bytes_,
                   no_multicast_.empty() ? "" : "its group has none: " + no_multicast_};
   self_.state().Update(
       [&](ClientState::Contents&) { spec.number = self_.membership->rendezvous.OpenNext(); });
@@ -199,7 +229,7 @@ absl::StatusOr<WindowView> Member::MakeWindow(const WindowSpec& spec,
       });
   if (view.ok()) return view;
   return Annotate(view.status(),
-                  absl::StrFormat("rendezvous %s in group %s", Quote(spec.name), Quote(name_)));
+                  absl::StrFormat("rendezvous %s in group %s", Quote(spec.name), Quote(name())));
 }
 
 absl::StatusOr<std::shared_ptr<Fence>> Member::Mark(StreamHandle stream) {

@@ -10,6 +10,7 @@
 
 #include "client/src/session/failure/containment.h"
 #include "client/src/session/failure/failure_reporter.h"
+#include "client/src/session/group/join_options.h"
 #include "client/src/session/group/rendezvous.h"
 #include "client/src/session/group/tuning_file.h"
 #include "client/src/sharing/memory_sharing.h"
@@ -17,32 +18,19 @@
 
 namespace symm::client {
 
-struct JoinOptions {
-  std::string name;
-  int rank = 0;
-  int size = 0;
-  Device* device = nullptr;
-  uint64_t timeout_ms = 0;
-  uint32_t max_blocks = 0;
-  uint64_t pad_bytes = kDefaultPadBytes;
-  bool trap_on_failure = false;
-  bool no_multicast = false;
-  bool deterministic = false;
-  bool no_memory_sharing = false;
-  bool across_launches = false;
-  bool order_replays = true;
-  Hold hold = Hold::kUntilReported;
-};
-
-enum class Regrouping : uint8_t { kShrink, kReplace };
-
-// One rank of one group. Thread-safe. Its arguments have been checked by the caller.
+// One rank of one group, made by join.h. Thread-safe. Its arguments have been checked by the
+// caller.
 class Member {
  public:
   static constexpr uint64_t kNoDeadline = UINT64_MAX;
 
-  static absl::StatusOr<std::shared_ptr<Member>> Join(std::shared_ptr<Session> session,
-                                                      const JoinOptions& options);
+  // A rank's place in the next generation, once it has one.
+  using Successor = std::atomic<std::shared_ptr<const v1::MemberId>>;
+
+  // For a rank that the daemon has admitted. Shares the group's scratch, or else leaves.
+  static absl::StatusOr<std::shared_ptr<Member>> Open(RankInfo self, const JoinOptions& options,
+                                                      const TuningFile& tuning,
+                                                      uint64_t timeout_ms);
   Member(const Member&) = delete;
   Member& operator=(const Member&) = delete;
   ~Member();
@@ -67,13 +55,11 @@ class Member {
 
   // Splits and rendezvous are matched by number, so take one in the order that the caller asked.
   uint64_t NextSplitNumber() const;
-  WindowSpec NextWindow(const std::string& name) const;
-  // Null for kNoColor. The name, rank and size in `options` are ignored.
-  absl::StatusOr<std::shared_ptr<Member>> Split(uint64_t number, int color, int key,
-                                                const JoinOptions& options) const;
-  // This rank in the next generation.
-  absl::StatusOr<std::shared_ptr<Member>> Regroup(Regrouping how, std::span<const int> exclude,
-                                                  uint64_t timeout_ms) const;
+  WindowSpec NextWindow(const std::string& window_name) const;
+  // Lets its failed calls end. While the result lives, Abort also reaches the successor.
+  std::shared_ptr<Successor> BeginRegrouping();
+  // Waits for its calls and refuses new ones. Gives other groups' failures that were in the way.
+  absl::Status CloseQueue();
   absl::StatusOr<WindowView> MakeWindow(const WindowSpec& spec, const OfferedBuffer& buffer) const;
   void SetPadBytes(uint64_t bytes) { pad_bytes_ = bytes; }
   // That of the weights last shared.
@@ -96,8 +82,8 @@ class Member {
   int rank() const { return self_.id.rank(); }
   int size() const { return self_.size; }
   Device& device() const { return *self_.device; }
-  const std::string& name() const { return name_; }
-  uint64_t generation() const { return generation_; }
+  const std::string& name() const { return joined().name(); }
+  uint64_t generation() const { return joined().generation(); }
   const std::vector<int>& previous_ranks() const { return previous_ranks_; }
   const kernels::GroupShape& shape() const { return shape_; }
   uint64_t scratch_bytes() const { return scratch_bytes_; }
@@ -107,36 +93,26 @@ class Member {
   JoinOptions options() const;
 
  private:
-  Member(std::shared_ptr<Session> session, const JoinOptions& options);
+  Member(RankInfo self, JoinOptions options, const TuningFile& tuning);
 
-  absl::Status Enrol(absl::StatusOr<v1::JoinReply> (DaemonStub::*ask)(const v1::JoinRequest&),
-                     v1::JoinRequest request, const std::function<void()>& on_seated = nullptr);
-  // Fills in what every kind of join has, and returns the new status page's descriptor.
-  absl::StatusOr<std::shared_ptr<const GuardedFd>> Apply(v1::JoinRequest& request);
-  void Record(const v1::JoinReply& joined, std::shared_ptr<const GuardedFd> page_fd,
-              ClientState::Contents& held);
-  absl::Status TakeSeat(uint64_t timeout_ms);
-  OfferedBuffer PrepareDevice(const v1::JoinReply& joined);
-  absl::Status ShareScratch(const v1::JoinReply& joined, uint64_t timeout_ms);
+  const v1::JoinReply& joined() const { return self_.membership->group; }
+  OfferedBuffer PrepareDevice();
+  absl::Status ShareScratch(uint64_t timeout_ms);
   kernels::PlannerSetup SetupOf(const WindowView& scratch) const;
-  abi::StatusPage& page() const { return *static_cast<abi::StatusPage*>(page_->data()); }
+  abi::StatusPage& page() const { return reporter_->page(); }
   uint64_t timeout_ms() const;
 
-  // Constant once joined.
+  // Constant once open.
   const JoinOptions options_;
-  RankInfo self_;
-  std::string name_;
-  uint64_t generation_ = 0;
+  const RankInfo self_;
+  const std::shared_ptr<FailureReporter> reporter_;
   std::vector<int> previous_ranks_;
-  kernels::GroupShape shape_{};
-  TuningFile tuning_;  // Only until the group's shape is known.
+  kernels::GroupShape shape_;
   std::vector<kernels::Rule> rules_;
   uint64_t scratch_bytes_ = 0;
   std::string no_multicast_;
-  std::shared_ptr<SharedMapping> page_;
   std::unique_ptr<const kernels::Planner> planner_;
   std::shared_ptr<Queue> queue_;
-  std::shared_ptr<FailureReporter> reporter_;
   std::shared_ptr<const void> watch_;
   std::shared_ptr<Containment> containment_;  // Until it leaves.
   std::unique_ptr<MemorySharing> sharing_;    // Null unless the shape shares memory.
@@ -145,9 +121,8 @@ class Member {
   std::atomic<bool> traps_{false};  // As the caller asked: the watchdog sets the page's word too.
   std::atomic<uint64_t> pad_bytes_{options_.pad_bytes};
   std::atomic<abi::DataType> weights_type_{abi::DataType::kNone};
-  mutable std::mutex mutex_;  // Guards the rest.
-  // While this rank is regrouping: its place in the next generation, once it has one.
-  mutable std::shared_ptr<std::optional<v1::MemberId>> successor_;
+  std::mutex mutex_;  // Guards the rest.
+  std::weak_ptr<Successor> successor_;
   std::optional<WindowView> scratch_;
   std::shared_ptr<const void> reclaimer_pause_;
 };

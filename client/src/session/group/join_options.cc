@@ -1,0 +1,87 @@
+#include "client/src/session/group/join_options.h"
+
+#include "platform/environment.h"
+#include "platform/text.h"
+#include "proto/rules.h"
+
+namespace symm::client {
+namespace {
+
+struct GroupFlag {
+  uint32_t bit;
+  const char* agreed_as = nullptr;  // Its name in the error if ranks differ. Null if they may.
+  uint32_t clears = 0;              // Flags that a split then does not inherit.
+};
+
+constexpr GroupFlag kGroupFlags[] = {
+    {.bit = SYMM_GROUP_TRAP_ON_FAILURE},
+    {.bit = SYMM_GROUP_CONTINUE_ON_FAILURE,
+     .clears = SYMM_GROUP_TRAP_ON_FAILURE | SYMM_GROUP_HOLD_UNTIL_ABORT},
+    {.bit = SYMM_GROUP_HOLD_UNTIL_ABORT, .clears = SYMM_GROUP_CONTINUE_ON_FAILURE},
+    // It is the default, so a group does not keep it.
+    {.bit = SYMM_GROUP_ORDER_REPLAYS,
+     .clears = SYMM_GROUP_ORDER_REPLAYS | SYMM_GROUP_UNORDERED_REPLAYS},
+    {.bit = SYMM_GROUP_UNORDERED_REPLAYS},
+    {.bit = SYMM_GROUP_ACROSS_LAUNCHES},
+    {.bit = SYMM_GROUP_NO_MULTICAST, .agreed_as = "SYMM_GROUP_NO_MULTICAST"},
+    {.bit = SYMM_GROUP_NO_MEMORY_SHARING,
+     .agreed_as = "SYMM_GROUP_NO_MEMORY_SHARING (SYMM_SHARE_MEMORY=0)"},
+    {.bit = SYMM_GROUP_DETERMINISTIC, .agreed_as = "SYMM_GROUP_DETERMINISTIC"},
+};
+
+}  // namespace
+
+absl::StatusOr<JoinOptions> JoinOptions::Read(const symm_group_options_t& given) {
+  if (given.name == nullptr) return Invalid("the group name is NULL");
+  SYMM_RETURN_IF_ERROR(CheckName("group name", given.name));
+  SYMM_RETURN_IF_ERROR(CheckRank(given.rank, given.size));
+  if (given.reserved != 0) return Invalid("options.reserved is %d: it must be 0", given.reserved);
+
+  JoinOptions options{given, given.name};
+  options.name = nullptr;
+  if (options.timeout_ms == 0) {
+    SYMM_ASSIGN_OR_RETURN(const absl::Duration timeout,
+                          ParseDuration(env::kTimeout, env::Get(env::kTimeout).value_or("5min")));
+    options.timeout_ms = absl::ToInt64Milliseconds(timeout);
+  }
+  SYMM_RETURN_IF_ERROR(CheckTimeout(options.timeout_ms));
+  SYMM_ASSIGN_OR_RETURN(options.opened_device, Device::Open(given.device));
+  SYMM_RETURN_IF_ERROR(options.AddFlags(given.flags));
+  const std::string shares = env::Get(env::kShareMemory).value_or("1");
+  if (shares != "0" && shares != "1")
+    return Invalid("%s is %s: use 0 or 1", env::kShareMemory, Quote(shares));
+  if (shares == "0") options.flags |= SYMM_GROUP_NO_MEMORY_SHARING;
+  return options;
+}
+
+absl::Status JoinOptions::AddFlags(uint32_t added) {
+  const auto adds = [&](uint32_t any) { return (added & any) != 0; };
+  uint32_t known = 0;
+  uint32_t cleared = 0;
+  for (const GroupFlag& flag : kGroupFlags) {
+    known |= flag.bit;
+    if (adds(flag.bit)) cleared |= flag.clears;
+  }
+  if (adds(~known))
+    return Invalid("flags 0x%x are not known: the valid bits are 0x%x", added, known);
+  if (adds(SYMM_GROUP_CONTINUE_ON_FAILURE) &&
+      adds(SYMM_GROUP_TRAP_ON_FAILURE | SYMM_GROUP_HOLD_UNTIL_ABORT)) {
+    return Invalid("a group cannot both continue on failure and trap or hold: choose one");
+  }
+  if (adds(SYMM_GROUP_ORDER_REPLAYS) && adds(SYMM_GROUP_UNORDERED_REPLAYS))
+    return Invalid("replays cannot be both ordered and unordered: choose one");
+  flags = (flags | added) & ~cleared;
+  if (Has(SYMM_GROUP_TRAP_ON_FAILURE) && opened_device->is_host())
+    return Invalid("SYMM_GROUP_TRAP_ON_FAILURE is for GPUs: leave it out for a host group");
+  return absl::OkStatus();
+}
+
+std::vector<const char*> JoinOptions::FlagsToAgreeOn() const {
+  std::vector<const char*> names;
+  for (const GroupFlag& flag : kGroupFlags) {
+    if (Has(flag.bit) && flag.agreed_as != nullptr) names.push_back(flag.agreed_as);
+  }
+  return names;
+}
+
+}  // namespace symm::client
