@@ -14,7 +14,7 @@ HostQueue::HostQueue(DomainPtr domain, std::shared_ptr<const Group> group,
       timeout_(timeout),
       progress_(std::move(progress)) {}
 
-c10::intrusive_ptr<HostWork> HostQueue::Start(Call call) {
+c10::intrusive_ptr<HostWork> HostQueue::Start(ProcessGroupCall call) {
   auto work = c10::make_intrusive<HostWork>(call.type, domain_, std::move(call.outputs));
   std::unique_lock lock(mutex_);
   TORCH_CHECK(progress_ != nullptr, "symm: this process group has been destroyed or aborted");
@@ -55,7 +55,7 @@ void HostQueue::Perform(Job job) {  // NOLINT(performance-unnecessary-value-para
     const auto restore = c10::make_scope_exit([&] {
       if (limited) symm_group_set_timeout(group_->get(), timeout_.load().count());
     });
-    job.call.launch(*group_, job.number);
+    job.call.launch(*group_, nullptr);
   } catch (const std::exception&) {
     error = std::current_exception();
   }

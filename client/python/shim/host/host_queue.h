@@ -15,21 +15,13 @@ namespace symm::shim {
 // thread makes one itself only once every rank has started it, and otherwise waits for the queue's.
 class HostQueue : public std::enable_shared_from_this<HostQueue> {
  public:
-  struct Call {
-    c10d::OpType type;
-    Tensors outputs;
-    bool async;
-    milliseconds timeout;  // In place of the group's, if it is positive.
-    std::function<void(const Group&, uint64_t number)> launch;
-  };
-
   // With `spans_nodes`, calls also wait for ranks that `progress` does not show.
   HostQueue(DomainPtr domain, std::shared_ptr<const Group> group,
             std::shared_ptr<RankProgress> progress, RankProgress::Kind kind, milliseconds timeout,
             bool spans_nodes);
 
   // The caller must wait for a call that is not `async`.
-  c10::intrusive_ptr<HostWork> Start(Call call);
+  c10::intrusive_ptr<HostWork> Start(ProcessGroupCall call);
   // The calls so far, or only up to the latest that was `async`.
   Condition Mark(bool only_async);
   void SetTimeout(milliseconds timeout);
@@ -38,7 +30,7 @@ class HostQueue : public std::enable_shared_from_this<HostQueue> {
 
  private:
   struct Job {
-    Call call;
+    ProcessGroupCall call;
     c10::intrusive_ptr<HostWork> work;
     std::shared_ptr<RankProgress> progress;
     uint64_t number;

@@ -65,10 +65,11 @@ std::optional<int> RankProgress::RankAhead() const {
   });
 }
 
-void RankProgress::OfferGpu(uint64_t barrier, Gpu gpu) { own_->gpus[barrier % 2] = gpu; }
+void RankProgress::OfferGpu(Gpu gpu) { own_->gpus[own_->started[kBarrier] % 2] = gpu; }
 
 // A current device that no other rank has must have been chosen.
-bool RankProgress::AllHaveGpus(uint64_t barrier) const {
+bool RankProgress::AllHaveGpus() const {
+  const uint64_t barrier = own_->started[kBarrier];
   const auto ordinal_of = [&](Slot* slot) { return slot->gpus[barrier % 2].ordinal; };
   return std::ranges::all_of(slots_, [&](Slot* slot) {
     const Gpu gpu = slot->gpus[barrier % 2];

@@ -15,8 +15,8 @@ class RankProgress {
   // The GPU that a rank would use.
   struct Gpu {
     int32_t ordinal = kHost;
-    bool certain =
-        false;  // Otherwise it is only the current device, which may never have been set.
+    // Otherwise it is only the current device, which may never have been set.
+    bool certain = false;
   };
 
   // Every rank of the host group makes one together.
@@ -33,10 +33,10 @@ class RankProgress {
   // A rank that has made a call which this one has not.
   std::optional<int> RankAhead() const;
 
-  // Before that barrier.
-  void OfferGpu(uint64_t barrier, Gpu gpu);
+  // Before the barrier that this rank has started.
+  void OfferGpu(Gpu gpu);
   // After it, and before the next. The answer is the same on every rank.
-  bool AllHaveGpus(uint64_t barrier) const;
+  bool AllHaveGpus() const;
 
  private:
   struct Slot;

@@ -1,18 +1,43 @@
 #include "client/python/shim/process_group/backend.h"
 
 #include "client/python/shim/failure/teardown.h"
+#include "client/python/shim/process_group/arguments.h"
 #include "client/python/shim/process_group/destruction.h"
+#include "client/python/shim/process_group/flat_tensor.h"
+#include "client/python/shim/process_group/reducer.h"
 #include "client/python/shim/process_group/spanning_backend.h"
 #include "client/python/shim/symmetric_memory/memory_group.h"
 
 namespace symm::shim {
 namespace {
 
+using c10d::OpType;
+
 // NCCL's kernel is queued behind symm's. Once a failed call let it run, it would carry that call's
 // output to other nodes.
 Settings SettingsFor(const NodeLayout& layout, Settings settings) {
   if (layout.spans_nodes()) settings.AddFlags(SYMM_GROUP_TRAP_ON_FAILURE);
   return settings;
+}
+
+void AllReduceInPlace(Strategy& strategy, const Group& group, symm_stream_t stream,
+                      const Reducer& reducer, const at::Tensor& tensor, const CallOptions& how) {
+  const at::Tensor packed = reducer.Input(tensor, /*may_change=*/true);
+  strategy.AllReduce(group, stream, *reducer, packed, how);
+  Unpack(tensor, packed);
+}
+
+void AllGatherInto(Strategy& strategy, const Group& group, symm_stream_t stream,
+                   const Tensors& outputs, const at::Tensor& input, const CallOptions& how) {
+  const Elements elements = AsBytes(input.scalar_type());
+  const at::Tensor from = Packed(input, elements.dtype);
+  const FlatTensor to(outputs, elements, /*filled=*/false);
+  if (to.even()) {
+    strategy.AllGather(group, stream, elements, from, to.whole(), how);
+  } else {
+    AllGatherV(group, from.data_ptr(), to.data(), to.counts(), elements.carrier, stream, how);
+  }
+  to.CopyOut();
 }
 
 }  // namespace
@@ -101,33 +126,341 @@ void Backend::CheckRank(const char* role, int64_t rank) const {
                     ", is out of range: use 0 to ", size_ - 1);
 }
 
-const at::Tensor& Only(const Tensors& tensors) {
-  TORCH_CHECK_VALUE(tensors.size() == 1, "symm: the call takes one tensor a rank, not ",
-                    tensors.size());
-  CheckLike("the tensor", tensors[0], tensors[0]);
-  return tensors[0];
+// ---- Collectives. They pass addresses, never windows: whether a tensor is symmetric is each
+// rank's own business. ----
+
+WorkPtr Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) {
+  CheckRank("the root", options.rootRank);
+  const int root = static_cast<int>(options.rootRank);
+  return Run(OpType::BROADCAST, tensors, {}, options,
+             [tensor = Only(tensors), root, sends = root == rank_](const Group& group,
+                                                                   symm_stream_t stream) {
+               const Elements elements = AsBytes(tensor.scalar_type());
+               const at::Tensor packed = (sends ? Packed : RoomFor)(tensor, elements.dtype);
+               Broadcast(group, packed.data_ptr(), packed.data_ptr(), elements.Count(packed),
+                         elements.carrier, root, stream);
+               if (!sends) Unpack(tensor, packed);
+             });
 }
 
-Reducer::Reducer(const c10d::ReduceOp& op, at::ScalarType dtype) {
-  using enum Reduction;
-  constexpr Reduction kByOp[] = {kSum, kAverage, kProduct, kMin, kMax, kAnd, kOr, kXor, kSum};
-  TORCH_CHECK_VALUE(op.op_ < std::size(kByOp), "symm: that ReduceOp is not known");
-  elements_ = Reduced(dtype, kByOp[op.op_]);
-  if (op.op_ != c10d::ReduceOp::PREMUL_SUM) return;
-  factor_ = c10::dynamic_intrusive_pointer_cast<c10d::NCCLPreMulSumSupplement>(op.supplement_);
-  TORCH_CHECK_VALUE(factor_ != nullptr, "symm: PREMUL_SUM needs a factor");
-  TORCH_CHECK_TYPE(!c10::isIntegralType(dtype, /*includeBool=*/true) && !c10::isFloat8Type(dtype),
-                   "symm: PREMUL_SUM takes floats of 16 bits or more, not ", dtype);
+WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
+  const at::Tensor& tensor =
+      tensors.size() == 1 && tensors[0].is_sparse() ? tensors[0] : Only(tensors);
+  const auto op = options.reduceOp.op_;
+  TORCH_CHECK_VALUE(!tensor.is_sparse() || op == c10d::ReduceOp::SUM ||
+                        op == c10d::ReduceOp::PREMUL_SUM ||
+                        (op == c10d::ReduceOp::AVG && tensor.is_floating_point()),
+                    "symm: a sparse tensor takes only sums, and averages of floats: make it dense");
+  return Run(OpType::ALLREDUCE, tensors, {}, options,
+             [tensor, strategy = strategy_, how = HowToRun(options.asyncOp), domain = domain(),
+              reducer = Reducer(options.reduceOp, tensor.scalar_type())](const Group& group,
+                                                                         symm_stream_t stream) {
+               if (tensor.is_sparse())
+                 return AllReduceSparse(*domain, group, stream, reducer, tensor);
+               AllReduceInPlace(*strategy, group, stream, reducer, tensor, how);
+             });
 }
 
-at::Tensor Reducer::Input(const at::Tensor& tensor, bool may_change) const {
-  at::Tensor packed = Packed(tensor, elements_.dtype);
-  if (factor_ == nullptr) return packed;
-  if (!may_change && packed.is_same(tensor)) packed = packed.clone();
-  const at::Tensor& factor = factor_->tensor_factor;
-  if (!factor.defined()) return packed.mul_(factor_->double_factor);
-  if (factor.is_cuda()) factor.record_stream(CurrentStream(factor.device()));
-  return packed.mul_(factor.reshape({}));
+WorkPtr Backend::allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) {
+  return allreduce(tensors, options);
+}
+
+WorkPtr Backend::allreduce_coalesced(Tensors& tensors,
+                                     const c10d::AllreduceCoalescedOptions& options) {
+  CheckParts("a tensor", tensors, tensors, 1);
+  std::vector<Reducer> reducers;
+  for (const at::Tensor& tensor : tensors)
+    reducers.emplace_back(options.reduceOp, tensor.scalar_type());
+  return Run(OpType::ALLREDUCE_COALESCED, tensors, {}, options,
+             [=, strategy = strategy_, how = HowToRun(options.asyncOp)](const Group& group,
+                                                                        symm_stream_t stream) {
+               for (size_t i = 0; i < tensors.size(); ++i)
+                 AllReduceInPlace(*strategy, group, stream, reducers[i], tensors[i], how);
+             });
+}
+
+WorkPtr Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
+  CheckRank("the root", options.rootRank);
+  const at::Tensor& tensor = Only(tensors);
+  const Reducer reducer(options.reduceOp, tensor.scalar_type());
+  const int root = static_cast<int>(options.rootRank);
+  return Run(OpType::REDUCE, tensors, {}, options,
+             [=, receives = root == rank_](const Group& group, symm_stream_t stream) {
+               const at::Tensor packed = reducer.Input(tensor, receives);
+               Reduce(group, packed.data_ptr(), packed.data_ptr(), reducer->Count(packed),
+                      reducer->carrier, reducer->reduction, root, stream);
+               if (receives) Unpack(tensor, packed);
+             });
+}
+
+WorkPtr Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
+                                 const c10d::AllgatherOptions& options) {
+  Tensors outputs{output};
+  Tensors inputs{input};
+  return allgather_into_tensor_coalesced(outputs, inputs, options);
+}
+
+WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                                 const c10d::AllgatherOptions& options) {
+  CheckParts("the output", outputs, inputs, size_);
+  return Run(OpType::_ALLGATHER_BASE, outputs, inputs, options,
+             [=, rank = rank_, strategy = strategy_, how = HowToRun(options.asyncOp)](
+                 const Group& group, symm_stream_t stream) {
+               for (size_t i = 0; i < inputs.size(); ++i) {
+                 const Elements elements = AsBytes(inputs[i].scalar_type());
+                 const at::Tensor to = RoomFor(outputs[i], elements.dtype);
+                 const at::Tensor from =
+                     Apart(Packed(inputs[i], elements.dtype), to, rank * inputs[i].nbytes());
+                 strategy->AllGather(group, stream, elements, from, to, how);
+                 Unpack(outputs[i], to);
+               }
+             });
+}
+
+WorkPtr Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                                      const c10d::ReduceScatterOptions& options) {
+  Tensors outputs{output};
+  Tensors inputs{input};
+  return reduce_scatter_tensor_coalesced(outputs, inputs, options);
+}
+
+WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                                 const c10d::ReduceScatterOptions& options) {
+  CheckParts("the input", inputs, outputs, size_);
+  std::vector<Reducer> reducers;
+  for (const at::Tensor& input : inputs)
+    reducers.emplace_back(options.reduceOp, input.scalar_type());
+  return Run(OpType::_REDUCE_SCATTER_BASE, outputs, inputs, options,
+             [=, rank = rank_, strategy = strategy_, how = HowToRun(options.asyncOp)](
+                 const Group& group, symm_stream_t stream) {
+               for (size_t i = 0; i < inputs.size(); ++i) {
+                 const Reducer& reducer = reducers[i];
+                 const at::Tensor to = RoomFor(outputs[i], reducer->dtype);
+                 const at::Tensor from = Apart(reducer.Input(inputs[i], /*may_change=*/false), to,
+                                               -rank * static_cast<int64_t>(to.nbytes()));
+                 strategy->ReduceScatter(group, stream, *reducer, from, to, how);
+                 Unpack(outputs[i], to);
+               }
+             });
+}
+
+WorkPtr Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
+                               std::vector<int64_t>& output_splits,
+                               std::vector<int64_t>& input_splits,
+                               const c10d::AllToAllOptions& options) {
+  CheckLike("the input", input, output);
+  CheckLike("the output", output, input);
+  const Elements elements = AsBytes(input.scalar_type());
+  const std::vector<uint64_t> sends = CountsOf("the input", input, input_splits, elements, size_);
+  const std::vector<uint64_t> receives =
+      CountsOf("the output", output, output_splits, elements, size_);
+  TORCH_CHECK_VALUE(sends[rank_] == receives[rank_], "symm: rank ", rank_, " sends itself ",
+                    sends[rank_] / elements.carriers, " elements and expects ",
+                    receives[rank_] / elements.carriers, ": make them equal");
+  return Run(OpType::ALLTOALL_BASE, {output}, {input}, options,
+             [=, even = input_splits.empty() && output_splits.empty()](const Group& group,
+                                                                       symm_stream_t stream) {
+               const at::Tensor to = RoomFor(output, elements.dtype);
+               const at::Tensor from = Apart(Packed(input, elements.dtype), to, std::nullopt);
+               if (even) {
+                 AllToAll(group, from.data_ptr(), to.data_ptr(), sends[0], elements.carrier,
+                          stream);
+               } else {
+                 AllToAllV(group, from.data_ptr(), to.data_ptr(), {sends}, {receives},
+                           elements.carrier, stream);
+               }
+               Unpack(output, to);
+             });
+}
+
+// ---- Collectives on a tensor for each rank. They go through one flat tensor. ----
+
+WorkPtr Backend::allgather(std::vector<Tensors>& outputs, Tensors& inputs,
+                           const c10d::AllgatherOptions& options) {
+  const Tensors& list = OnlyList(outputs);
+  CheckList("the output list", list, Only(inputs), rank_, size_, /*even=*/false);
+  return Run(OpType::ALLGATHER, list, inputs, options,
+             [list, inputs, strategy = strategy_, how = HowToRun(options.asyncOp)](
+                 const Group& group, symm_stream_t stream) {
+               AllGatherInto(*strategy, group, stream, list, inputs[0], how);
+             });
+}
+
+// outputs[rank][i] gets that rank's inputs[i].
+WorkPtr Backend::allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inputs,
+                                     const c10d::AllgatherOptions& options) {
+  TORCH_CHECK_VALUE(!inputs.empty(), "symm: pass at least one input");
+  std::vector<Tensors> lists(inputs.size());
+  Tensors all;
+  for (const Tensors& of_rank : outputs) {
+    TORCH_CHECK_VALUE(of_rank.size() == inputs.size(),
+                      "symm: each rank's list needs an output for each input");
+    for (size_t i = 0; i < inputs.size(); ++i) lists[i].push_back(all.emplace_back(of_rank[i]));
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    CheckLike("an input", inputs[i], inputs[0]);
+    CheckList("the output list", lists[i], inputs[i], rank_, size_, /*even=*/false);
+  }
+  return Run(OpType::ALLGATHER_COALESCED, all, inputs, options,
+             [lists, inputs, strategy = strategy_, how = HowToRun(options.asyncOp)](
+                 const Group& group, symm_stream_t stream) {
+               for (size_t i = 0; i < inputs.size(); ++i)
+                 AllGatherInto(*strategy, group, stream, lists[i], inputs[i], how);
+             });
+}
+
+WorkPtr Backend::gather(std::vector<Tensors>& outputs, Tensors& inputs,
+                        const c10d::GatherOptions& options) {
+  CheckRank("the root", options.rootRank);
+  const int root = static_cast<int>(options.rootRank);
+  const at::Tensor& input = Only(inputs);
+  const Tensors list = root == rank_ ? OnlyList(outputs) : Tensors();
+  if (root == rank_) CheckList("the gather list", list, input, rank_, size_, /*even=*/true);
+  return Run(OpType::GATHER, list, inputs, options, [=](const Group& group, symm_stream_t stream) {
+    const Elements elements = AsBytes(input.scalar_type());
+    const at::Tensor from = Packed(input, elements.dtype);
+    std::optional<FlatTensor> to;
+    if (!list.empty()) to.emplace(list, elements, /*filled=*/false);
+    Gather(group, from.data_ptr(), to ? to->data() : Operand(nullptr), elements.Count(from),
+           elements.carrier, root, stream);
+    if (to) to->CopyOut();
+  });
+}
+
+WorkPtr Backend::scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                         const c10d::ScatterOptions& options) {
+  CheckRank("the root", options.rootRank);
+  const int root = static_cast<int>(options.rootRank);
+  const at::Tensor& output = Only(outputs);
+  const Tensors list = root == rank_ ? OnlyList(inputs) : Tensors();
+  if (root == rank_) CheckList("the scatter list", list, output, rank_, size_, /*even=*/true);
+  return Run(OpType::SCATTER, outputs, list, options,
+             [=](const Group& group, symm_stream_t stream) {
+               const Elements elements = AsBytes(output.scalar_type());
+               const at::Tensor to = RoomFor(output, elements.dtype);
+               std::optional<FlatTensor> from;
+               if (!list.empty()) from.emplace(list, elements, /*filled=*/true);
+               Scatter(group, from ? from->data() : Operand(nullptr), to.data_ptr(),
+                       elements.Count(to), elements.carrier, root, stream);
+               Unpack(output, to);
+             });
+}
+
+WorkPtr Backend::reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                                const c10d::ReduceScatterOptions& options) {
+  const at::Tensor& output = Only(outputs);
+  const Tensors& list = OnlyList(inputs);
+  CheckList("the input list", list, output, rank_, size_, /*even=*/false);
+  const Reducer reducer(options.reduceOp, output.scalar_type());
+  return Run(OpType::REDUCE_SCATTER, outputs, list, options,
+             [=, strategy = strategy_, how = HowToRun(options.asyncOp)](const Group& group,
+                                                                        symm_stream_t stream) {
+               const FlatTensor from(list, *reducer, /*filled=*/true);
+               reducer.Input(from.whole(), /*may_change=*/true);
+               const at::Tensor to = RoomFor(output, reducer->dtype);
+               if (from.even()) {
+                 strategy->ReduceScatter(group, stream, *reducer, from.whole(), to, how);
+               } else {
+                 ReduceScatterV(group, from.data(), to.data_ptr(), from.counts(), reducer->carrier,
+                                reducer->reduction, stream, how);
+               }
+               Unpack(output, to);
+             });
+}
+
+// Always the uneven form: a rank whose own parts are equal cannot tell whether its peers' are.
+WorkPtr Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) {
+  TORCH_CHECK_VALUE(std::cmp_equal(inputs.size(), size_), "symm: pass an input for each of the ",
+                    size_, " ranks");
+  CheckList("the output list", outputs, inputs[rank_], rank_, size_, /*even=*/false);
+  CheckList("the input list", inputs, outputs[rank_], rank_, size_, /*even=*/false);
+  return Run(OpType::ALLTOALL, outputs, inputs, options,
+             [=](const Group& group, symm_stream_t stream) {
+               const Elements elements = AsBytes(inputs[0].scalar_type());
+               const FlatTensor from(inputs, elements, /*filled=*/true);
+               const FlatTensor to(outputs, elements, /*filled=*/false);
+               AllToAllV(group, from.data(), to.data(), from.counts(), to.counts(),
+                         elements.carrier, stream);
+               to.CopyOut();
+             });
+}
+
+// ---- Sends and receives: by gloo's rules on the CPU, and by NCCL's on a GPU. ----
+
+WorkPtr Backend::send(Tensors& tensors, int peer, int tag) {
+  return Start({Only(tensors), peer, /*sends=*/true}, tag);
+}
+
+WorkPtr Backend::recv(Tensors& tensors, int peer, int tag) {
+  return Start({Only(tensors), peer, /*sends=*/false}, tag);
+}
+
+WorkPtr Backend::recvAnysource(Tensors& tensors, int tag) {
+  TORCH_CHECK_VALUE(Only(tensors).is_cpu(),
+                    "symm: a receive into a CUDA tensor must name its source");
+  const at::AutoDispatchBelowADInplaceOrView no_autograd;
+  return Note(communicator_->host_transport().Receive(tensors[0], HostTransport::kAnySource, tag,
+                                                      communicator_->timeout()));
+}
+
+WorkPtr Backend::Start(const Transfer& transfer, int tag) {
+  CheckRank("the peer", transfer.peer);
+  if (transfer.tensor.is_cpu()) {
+    const at::AutoDispatchBelowADInplaceOrView no_autograd;
+    return Note((communicator_->host_transport().*
+                 (transfer.sends ? &HostTransport::Send : &HostTransport::Receive))(
+        transfer.tensor, transfer.peer, tag, communicator_->timeout()));
+  }
+  if (coalescing()) {
+    coalescing_.transfers.push_back(transfer);
+    return nullptr;
+  }
+  const bool in_pair = communicator_->PairsWith(transfer.peer);
+  return Note(LaunchTransfers({transfer}, in_pair ? transfer.peer : Communicator::kEveryRank));
+}
+
+WorkPtr Backend::LaunchTransfers(const std::vector<Transfer>& transfers, int only_peer) {
+  const c10::Device device = transfers[0].tensor.device();
+  Tensors tensors;
+  for (const Transfer& transfer : transfers) {
+    TORCH_CHECK_VALUE(transfer.tensor.device() == device,
+                      "symm: put a batch's tensors on one device");
+    tensors.push_back(transfer.tensor);
+  }
+  const auto launch = [&](const Group& group, symm_stream_t stream) {
+    Batch batch;
+    Tensors staged;
+    for (const auto& [tensor, peer, sends] : transfers) {
+      const Elements elements = AsBytes(tensor.scalar_type());
+      void* const data =
+          staged.emplace_back((sends ? Packed : RoomFor)(tensor, elements.dtype)).data_ptr();
+      const int other = only_peer == Communicator::kEveryRank ? peer : (peer < rank_ ? 0 : 1);
+      if (sends) {
+        batch.Send(data, elements.Count(tensor), elements.carrier, other);
+      } else {
+        batch.Receive(data, elements.Count(tensor), elements.carrier, other);
+      }
+    }
+    batch.Launch(group, stream);
+    for (size_t i = 0; i < transfers.size(); ++i) {
+      if (!transfers[i].sends) Unpack(transfers[i].tensor, staged[i]);
+    }
+  };
+  const c10d::OpType type = transfers[0].sends ? c10d::OpType::SEND : c10d::OpType::RECV;
+  return communicator_->Run({type, device, tensors, {}, /*async=*/true, {}, launch}, only_peer);
+}
+
+void Backend::startCoalescing() {
+  coalescing_ = {};
+  coalescer_ = std::this_thread::get_id();
+}
+
+WorkPtr Backend::endCoalescing() {
+  coalescer_ = std::thread::id();
+  Coalescing ended = std::exchange(coalescing_, {});
+  if (!ended.transfers.empty())
+    ended.works.push_back(Note(LaunchTransfers(ended.transfers, Communicator::kEveryRank)));
+  return AllOf(std::move(ended.works));
 }
 
 }  // namespace symm::shim

@@ -22,8 +22,6 @@ class Backend : public c10d::Backend {
   Backend(const NodeLayout& layout, const Options& options, std::shared_ptr<Strategy> strategy);
   ~Backend() override;
 
-  // ---- Life cycle: backend.cc ----
-
   const std::string getBackendName() const override { return "symm"; }  // NOLINT
   c10::intrusive_ptr<c10d::Backend::Options> getBackendOptions() override { return options(); }
   c10::intrusive_ptr<Options> options() const { return c10::make_intrusive<Options>(options_); }
@@ -39,8 +37,6 @@ class Backend : public c10d::Backend {
   void abort() override;
   void shutdown() override;
   WorkPtr barrier(const c10d::BarrierOptions& options) override;
-
-  // ---- Collectives: collectives.cc ----
 
   WorkPtr broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override;
   WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
@@ -60,8 +56,6 @@ class Backend : public c10d::Backend {
                         std::vector<int64_t>& input_splits,
                         const c10d::AllToAllOptions& options) override;
 
-  // ---- Collectives on lists of tensors: lists.cc ----
-
   WorkPtr allgather(std::vector<Tensors>& outputs, Tensors& inputs,
                     const c10d::AllgatherOptions& options) override;
   WorkPtr allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inputs,
@@ -74,8 +68,6 @@ class Backend : public c10d::Backend {
                          const c10d::ReduceScatterOptions& options) override;
   WorkPtr alltoall(Tensors& outputs, Tensors& inputs,
                    const c10d::AllToAllOptions& options) override;
-
-  // ---- Sends and receives: transfers.cc ----
 
   WorkPtr send(Tensors& tensors, int peer, int tag) override;
   WorkPtr recv(Tensors& tensors, int peer, int tag) override;
@@ -99,7 +91,7 @@ class Backend : public c10d::Backend {
   const DomainPtr& domain() const { return options_.domain; }
 
  private:
-  using Launch = decltype(Call::launch);
+  using Launch = decltype(ProcessGroupCall::launch);
   struct Coalescing {
     std::vector<Transfer> transfers;
     std::vector<WorkPtr> works;
@@ -125,23 +117,5 @@ class Backend : public c10d::Backend {
   c10::weak_intrusive_ptr<c10d::Backend> last_split_{c10::intrusive_ptr<c10d::Backend>()};
 };
 // NOLINTEND(readability-identifier-naming,bugprone-reserved-identifier)
-
-// The one tensor of a call.
-const at::Tensor& Only(const Tensors& tensors);
-
-// A reduction of torch's. A factor may differ between ranks, so it is applied first, locally.
-class Reducer {
- public:
-  Reducer(const c10d::ReduceOp& op, at::ScalarType dtype);
-
-  const Elements& operator*() const { return elements_; }
-  const Elements* operator->() const { return &elements_; }
-  // Packed and scaled. It is `tensor` itself if nothing had to change, or if that `may_change`.
-  at::Tensor Input(const at::Tensor& tensor, bool may_change) const;
-
- private:
-  Elements elements_;
-  c10::intrusive_ptr<c10d::NCCLPreMulSumSupplement> factor_;
-};
 
 }  // namespace symm::shim

@@ -17,15 +17,15 @@ WorkPtr Barriers::Start(std::optional<c10::Device> device, milliseconds timeout)
   const RankProgress::Gpu gpu = GpuFor(device);
   const auto launch = [self = shared_from_this(), gpu,
                        pending = std::make_shared<PendingWork>(WorkSoFar(gpu))](const Group& group,
-                                                                                uint64_t number) {
+                                                                                symm_stream_t) {
     FailureDomain& domain = *self->parts_.domain;
     // Otherwise this thread would make a context on the first GPU.
     if (gpu.ordinal != kHost) c10::impl::VirtualGuardImpl(c10::kCUDA).setDevice(DeviceOf(gpu));
     Poll([&] { return pending->Ended() || domain.HasFailed(); });
     domain.Check();
-    if (self->Meet(group, number, gpu)) self->Connect(gpu);
+    if (self->Meet(group, gpu)) self->Connect(gpu);
   };
-  return queue().Start({c10d::OpType::BARRIER, {}, /*async=*/true, timeout, launch});
+  return queue().Start({c10d::OpType::BARRIER, c10::kCPU, {}, {}, /*async=*/true, timeout, launch});
 }
 
 Barriers::Passage Barriers::Pass(std::optional<c10::Device> device, milliseconds timeout) {
@@ -36,14 +36,12 @@ Barriers::Passage Barriers::Pass(std::optional<c10::Device> device, milliseconds
   AwaitWork(*parts_.domain, "its calls before a barrier", timeout, [&] { return pending.Ended(); });
   if (gpu.ordinal != kHost) CheckContext(DeviceOf(gpu));
   const auto connects = std::make_shared<bool>(false);
-  const auto work = queue().Start(
-      {c10d::OpType::BARRIER,
-       {},
-       /*async=*/false,
-       timeout,
-       [self = shared_from_this(), gpu, connects](const Group& group, uint64_t number) {
-         *connects = self->Meet(group, number, gpu);
-       }});
+  const auto launch = [self = shared_from_this(), gpu, connects](const Group& group,
+                                                                 symm_stream_t) {
+    *connects = self->Meet(group, gpu);
+  };
+  const auto work =
+      queue().Start({c10d::OpType::BARRIER, c10::kCPU, {}, {}, /*async=*/false, timeout, launch});
   Stopwatch watch;
   work->Await(kNoTimeout, [&] {
     if (watch.Elapsed() >= kSuspicion && OnMainThread()) CheckAgreement();
@@ -73,12 +71,12 @@ PendingWork Barriers::WorkSoFar(RankProgress::Gpu gpu) const {
 }
 
 // Two ranks need each other for any batch.
-bool Barriers::Meet(const Group& group, uint64_t number, RankProgress::Gpu gpu) const {
+bool Barriers::Meet(const Group& group, RankProgress::Gpu gpu) const {
   const std::shared_ptr<RankProgress> progress(parts_.progress);
-  progress->OfferGpu(number, gpu);
+  progress->OfferGpu(gpu);
   group.Barrier(nullptr);
   parts_.strategy->FinishBarrier(group);
-  return group.size() > 2 && progress->AllHaveGpus(number);
+  return group.size() > 2 && progress->AllHaveGpus();
 }
 
 // The barrier itself needs no GPU. What keeps them apart is raised by the first call that does.

@@ -40,7 +40,7 @@ class Barriers : public std::enable_shared_from_this<Barriers> {
   RankProgress::Gpu GpuFor(std::optional<c10::Device> named) const;
   PendingWork WorkSoFar(RankProgress::Gpu gpu) const;
   // On the queue. Returns whether the ranks are to connect their GPUs.
-  bool Meet(const Group& group, uint64_t number, RankProgress::Gpu gpu) const;
+  bool Meet(const Group& group, RankProgress::Gpu gpu) const;
   bool Connect(RankProgress::Gpu gpu);
   void CheckAgreement() const;
 

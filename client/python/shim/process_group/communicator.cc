@@ -47,17 +47,14 @@ std::shared_ptr<Communicator> Communicator::Open(const DomainPtr& domain,
   return opened;
 }
 
-WorkPtr Communicator::Run(Call call, int peer) {
+WorkPtr Communicator::Run(ProcessGroupCall call, int peer) {
   RefuseIfInert();
   return domain_->Run([&]() -> WorkPtr {
     domain_->Check();
     if (OrdinalOf(call.device) == kHost) {
-      const auto work =
-          host_queue_->Start({call.type, std::move(call.outputs), call.async, call.timeout,
-                              [launch = std::move(call.launch)](const Group& group, uint64_t) {
-                                launch(group, nullptr);
-                              }});
-      if (!call.async) work->Await(kNoTimeout);
+      const bool async = call.async;
+      const auto work = host_queue_->Start(std::move(call));
+      if (!async) work->Await(kNoTimeout);
       return work;
     }
     FreeFinishedOperands();

@@ -6,18 +6,6 @@
 
 namespace symm::shim {
 
-// One call of a process group.
-struct Call {
-  c10d::OpType type;
-  c10::Device device;
-  Tensors outputs;
-  Tensors inputs;
-  bool async;
-  milliseconds timeout;  // On the CPU, if it is positive.
-  // Runs with the call's stream as the current one, and below autograd.
-  std::function<void(const Group&, symm_stream_t)> launch;
-};
-
 // Sends each of a process group's calls to one of the groups behind it. Those on the host are
 // joined at once. Thread-safe.
 class Communicator final : public Participant {
@@ -30,7 +18,7 @@ class Communicator final : public Participant {
                                             std::shared_ptr<Strategy> strategy);
 
   // Null for a call on a GPU that is not asynchronous. With a `peer`, it runs in a group of two.
-  WorkPtr Run(Call call, int peer = kEveryRank);
+  WorkPtr Run(ProcessGroupCall call, int peer = kEveryRank);
   WorkPtr Barrier(std::optional<c10::Device> device, bool async, milliseconds timeout);
   HostTransport& host_transport();
   // Whether a send or receive outside a batch goes in a group of two.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "client/python/shim/process_group/arguments.h"
 #include "client/python/shim/process_group/backend.h"
 #include "client/python/shim/process_group/hierarchy.h"
 
