@@ -3,7 +3,7 @@ symm_library(symm_nccl_static
   SOURCES api/adapter.cc api/collectives.cc api/creation.cc api/lifetime.cc api/memory.cc
           communicator/communicator.cc communicator/config.cc communicator/errors.cc
           communicator/gpu_context.cc communicator/process.cc communicator/unique_id.cc
-          launch/batch.cc launch/call.cc launch/schedule.cc launch/set_up.cc launch/staged_copy.cc
+          launch/batch.cc launch/call.cc launch/schedule.cc launch/set_up.cc
   USES symm_platform absl::flat_hash_map)
 target_include_directories(symm_nccl_static PUBLIC ../include ${PROJECT_BINARY_DIR}/layers/public)
 

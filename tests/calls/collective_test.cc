@@ -44,6 +44,39 @@ TEST_P(Collectives, OneThreadDrivesSeveralRanks) {
   }
 }
 
+TEST_P(Collectives, CopyAnInputThatTheyOverwriteIfAllowed) {
+  const Team team(client_, Options(2), 4096);
+  const CallOptions how{.may_copy_input = true};
+  const std::vector<uint64_t> ones{1, 1};
+  const auto data = [&](int rank) { return static_cast<int32_t*>(team.inputs[rank].data()); };
+  std::vector<int32_t> values[] = {{1, 2, 3, 4, 5, 6, 7}, {10, 20, 30, 40, 50, 60, 70}};
+  for (int rank = 0; rank < 2; ++rank) {
+    team.streams[rank].Copy(data(rank), values[rank].data(), 7 * sizeof(int32_t));
+    team.streams[rank].Synchronize();
+  }
+  for (int rank = 0; rank < 2; ++rank) {
+    const Group& group = team.groups[rank];
+    const symm_stream_t on = team.streams[rank].get();
+    int32_t* const at = data(rank);
+    AllToAll(group, at, at, 1, DataType::kInt32, on, how);
+    AllToAllV(group, at + 2, at + 2, {ones}, {ones}, DataType::kInt32, on, how);
+    group.AllReduce(at + 4, at + 5, 2, DataType::kInt32, Reduction::kSum, on, how);
+  }
+  for (int rank = 0; rank < 2; ++rank) team.groups[rank].Synchronize(team.streams[rank].get());
+  for (int rank = 0; rank < 2; ++rank) {
+    team.streams[rank].Copy(values[rank].data(), data(rank), 7 * sizeof(int32_t));
+    team.streams[rank].Synchronize();
+  }
+  EXPECT_THAT(values[0], ::testing::ElementsAre(1, 10, 3, 30, 5, 55, 66));
+  EXPECT_THAT(values[1], ::testing::ElementsAre(2, 20, 4, 40, 50, 55, 66));
+  // Peers reach a window directly, so no rank can put a copy in its place.
+  EXPECT_THAT(Said([&] {
+                AllToAll(team.groups[0], team.inputs[0], team.inputs[0], 1, DataType::kInt32,
+                         nullptr, how);
+              }),
+              HasSubstr("cannot work in place"));
+}
+
 TEST_P(Collectives, RunInTheOrderIssuedFromAnyStream) {
   if (on_gpu()) LoadProbes();
   const Team team(client_, Options(2), 64 << 10);

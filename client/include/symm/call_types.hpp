@@ -81,10 +81,12 @@ struct CallOptions {
   uint32_t blocks = 0;
   double scale = 0;
   bool overlaps = false;
+  bool may_copy_input = false;
 
   symm_call_options_t ToC() const {
     return {sizeof(symm_call_options_t), static_cast<symm_algorithm_t>(algorithm), blocks, scale,
-            overlaps ? uint64_t{SYMM_CALL_OVERLAPS} : 0};
+            (overlaps ? uint64_t{SYMM_CALL_OVERLAPS} : 0) |
+                (may_copy_input ? uint64_t{SYMM_CALL_MAY_COPY_INPUT} : 0)};
   }
 };
 

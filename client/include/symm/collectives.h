@@ -77,7 +77,10 @@ SYMM_API const char* symm_algorithm_name(symm_algorithm_t algorithm);
 enum {
   /* The call runs beside other work of the caller's, so from 1 MiB it takes few multiprocessors,
    * and longer. Ranks need not agree on this. The fused calls ignore it. */
-  SYMM_CALL_OVERLAPS = 1
+  SYMM_CALL_OVERLAPS = 1,
+  /* If an input that is given by address overlaps the output other than in place, the call first
+   * copies it, in stream order, instead of being refused. The fused calls ignore this too. */
+  SYMM_CALL_MAY_COPY_INPUT = 2
 };
 
 typedef struct symm_call_options {

@@ -43,7 +43,7 @@ void ReadReduction(int op, NcclCall& call) {
 // symm checks these too, but only at the launch, when part of a group may have gone.
 void CheckBuffers(const NcclCall& call) {
   using enum Kind;
-  const bool root = call.peer == call.communicator->info().rank;
+  const bool root = call.peer_or_root == call.communicator->info().rank;
   const bool reads =
       call.kind != kReceive && (root || (call.kind != kBroadcast && call.kind != kScatter));
   const bool writes =
@@ -57,8 +57,8 @@ NcclResult Issue(NcclCall call, const void* comm, size_t count, int type, int op
   call.communicator = FindCommunicator(comm);
   call.communicator->CheckOpen();
   const int size = call.communicator->info().size;
-  Require(call.peer >= 0 && call.peer < size, "%s %d is out of range: use 0 to %d",
-          call.transfers() ? "peer" : "root", call.peer, size - 1);
+  Require(call.peer_or_root >= 0 && call.peer_or_root < size, "%s %d is out of range: use 0 to %d",
+          call.transfers() ? "peer" : "root", call.peer_or_root, size - 1);
   const Element element = ElementOf(type);
   Require(count <= SIZE_MAX / element.bytes / size, "count %d is too large", count);
   call.count = call.bytes = count * element.bytes;

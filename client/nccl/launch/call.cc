@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "client/nccl/launch/staged_copy.h"
-
 namespace symm::nccl {
 namespace {
 
@@ -58,16 +56,14 @@ symm_result_t LaunchCollective(const NcclCall& call, symm_stream_t stream) {
     ThrowIfFailed(symm_share_weight(group, on_device ? weight->on_device : &weight->bits, call.type,
                                     on_device ? 1 : 0, stream));
   }
-  std::optional<StagedCopy> staged;
   auto [in, out] = OperandsOf(call);
-  if (call.kind == Kind::kAllToAll && call.input == call.output) {
-    staged.emplace(call.communicator->context().primary(), call.input,
-                   call.bytes * call.communicator->info().size, stream);
-    in = symm_in_memory(staged->data());
-  }
-  const symm_call_options_t options{
+  symm_call_options_t options{
       sizeof(options), SYMM_ALGORITHM_AUTO,
       std::min(call.config.max_blocks, call.communicator->info().max_blocks), 0};
+  // NCCL promises no result for an all-to-all in place, but accepts it, and its benchmarks make
+  // some.
+  if (call.kind == Kind::kAllToAll && call.input == call.output)
+    options.flags = SYMM_CALL_MAY_COPY_INPUT;
   switch (call.kind) {
     case Kind::kAllReduce:
       return symm_all_reduce_operands(group, in, out, call.count, call.type, call.reduction,
@@ -76,18 +72,21 @@ symm_result_t LaunchCollective(const NcclCall& call, symm_stream_t stream) {
       return symm_reduce_scatter(group, in, out, call.count, call.type, call.reduction, &options,
                                  stream);
     case Kind::kReduce:
-      return symm_reduce(group, in, out, call.count, call.type, call.reduction, call.peer, &options,
-                         stream);
+      return symm_reduce(group, in, out, call.count, call.type, call.reduction, call.peer_or_root,
+                         &options, stream);
     case Kind::kAllGather:
       return symm_all_gather(group, in, out, call.count, call.type, &options, stream);
     case Kind::kAllToAll:
       return symm_all_to_all(group, in, out, call.count, call.type, &options, stream);
     case Kind::kBroadcast:
-      return symm_broadcast(group, in, out, call.count, call.type, call.peer, &options, stream);
+      return symm_broadcast(group, in, out, call.count, call.type, call.peer_or_root, &options,
+                            stream);
     case Kind::kGather:
-      return symm_gather(group, in, out, call.count, call.type, call.peer, &options, stream);
+      return symm_gather(group, in, out, call.count, call.type, call.peer_or_root, &options,
+                         stream);
     default:
-      return symm_scatter(group, in, out, call.count, call.type, call.peer, &options, stream);
+      return symm_scatter(group, in, out, call.count, call.type, call.peer_or_root, &options,
+                          stream);
   }
 }
 
@@ -100,7 +99,8 @@ void Launch(std::span<const NcclCall> calls, symm_stream_t stream) {
   for (const NcclCall& call : calls) {
     const bool sends = call.kind == Kind::kSend;
     void* data = sends ? const_cast<void*>(call.input) : call.output;
-    transfers.push_back({sends ? SYMM_SEND : SYMM_RECEIVE, call.peer, data, call.count, call.type});
+    transfers.push_back(
+        {sends ? SYMM_SEND : SYMM_RECEIVE, call.peer_or_root, data, call.count, call.type});
   }
   ThrowIfFailed(symm_send_receive(calls[0].communicator->group(), transfers.data(),
                                   transfers.size(), stream));

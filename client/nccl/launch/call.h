@@ -26,7 +26,7 @@ struct NcclCall {
   Kind kind;
   const void* input = nullptr;
   void* output = nullptr;
-  int peer = 0;  // Or the root.
+  int peer_or_root = 0;
   symm_stream_t stream = nullptr;
   std::shared_ptr<Communicator> communicator = nullptr;
   // What is only moved counts as bytes, since NCCL lets ranks differ in its type.

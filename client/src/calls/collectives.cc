@@ -63,14 +63,8 @@ SYMM_API symm_result_t symm_all_reduce(symm_group_t* group, const void* input, v
                                        uint64_t count, symm_dtype_t dtype,
                                        symm_reduction_t reduction,
                                        const symm_call_options_t* options, symm_stream_t stream) {
-  return InGroup(group, {.operation = Operation::kAllReduce,
-                         .input = symm_in_memory(input),
-                         .output = symm_in_memory(output),
-                         .count = count,
-                         .dtype = dtype,
-                         .reduction = reduction,
-                         .options = options,
-                         .stream = stream});
+  return InGroup(group, {Operation::kAllReduce, symm_in_memory(input), symm_in_memory(output),
+                         count, dtype, options, stream, reduction});
 }
 
 SYMM_API symm_result_t symm_all_reduce_window(symm_window_t* input, uint64_t input_offset,
@@ -83,14 +77,14 @@ SYMM_API symm_result_t symm_all_reduce_window(symm_window_t* input, uint64_t inp
     SYMM_ASSIGN_OR_RETURN(const auto window, AllHandles().windows.Find(input));
     SYMM_RETURN_IF_ERROR(CheckNotNull(output, "the output's window"));
     return LaunchCollective(*window->member,
-                            {.operation = Operation::kAllReduce,
-                             .input = {input, input_offset},
-                             .output = {output, output_offset},
-                             .count = count,
-                             .dtype = dtype,
-                             .reduction = reduction,
-                             .options = options,
-                             .stream = stream},
+                            {Operation::kAllReduce,
+                             {input, input_offset},
+                             {output, output_offset},
+                             count,
+                             dtype,
+                             options,
+                             stream,
+                             reduction},
                             window.get());
   });
 }
@@ -100,68 +94,37 @@ SYMM_API symm_result_t symm_all_reduce_operands(symm_group_t* group, symm_operan
                                                 symm_dtype_t dtype, symm_reduction_t reduction,
                                                 const symm_call_options_t* options,
                                                 symm_stream_t stream) {
-  return InGroup(group, {.operation = Operation::kAllReduce,
-                         .input = input,
-                         .output = output,
-                         .count = count,
-                         .dtype = dtype,
-                         .reduction = reduction,
-                         .options = options,
-                         .stream = stream});
+  return InGroup(group,
+                 {Operation::kAllReduce, input, output, count, dtype, options, stream, reduction});
 }
 
 SYMM_API symm_result_t symm_reduce(symm_group_t* group, symm_operand_t input, symm_operand_t output,
                                    uint64_t count, symm_dtype_t dtype, symm_reduction_t reduction,
                                    int32_t root, const symm_call_options_t* options,
                                    symm_stream_t stream) {
-  return InGroup(group, {.operation = Operation::kReduce,
-                         .input = input,
-                         .output = output,
-                         .count = count,
-                         .dtype = dtype,
-                         .reduction = reduction,
-                         .root = root,
-                         .options = options,
-                         .stream = stream});
+  return InGroup(
+      group, {Operation::kReduce, input, output, count, dtype, options, stream, reduction, root});
 }
 
 SYMM_API symm_result_t symm_broadcast(symm_group_t* group, symm_operand_t input,
                                       symm_operand_t output, uint64_t count, symm_dtype_t dtype,
                                       int32_t root, const symm_call_options_t* options,
                                       symm_stream_t stream) {
-  return InGroup(group, {.operation = Operation::kBroadcast,
-                         .input = input,
-                         .output = output,
-                         .count = count,
-                         .dtype = dtype,
-                         .root = root,
-                         .options = options,
-                         .stream = stream});
+  return InGroup(group, {Operation::kBroadcast, input, output, count, dtype, options, stream,
+                         /*reduction=*/0, root});
 }
 
 SYMM_API symm_result_t symm_all_gather(symm_group_t* group, symm_operand_t input,
                                        symm_operand_t output, uint64_t count, symm_dtype_t dtype,
                                        const symm_call_options_t* options, symm_stream_t stream) {
-  return InGroup(group, {.operation = Operation::kAllGather,
-                         .input = input,
-                         .output = output,
-                         .count = count,
-                         .dtype = dtype,
-                         .options = options,
-                         .stream = stream});
+  return InGroup(group, {Operation::kAllGather, input, output, count, dtype, options, stream});
 }
 
 SYMM_API symm_result_t symm_gather(symm_group_t* group, symm_operand_t input, symm_operand_t output,
                                    uint64_t count, symm_dtype_t dtype, int32_t root,
                                    const symm_call_options_t* options, symm_stream_t stream) {
-  return InGroup(group, {.operation = Operation::kGather,
-                         .input = input,
-                         .output = output,
-                         .count = count,
-                         .dtype = dtype,
-                         .root = root,
-                         .options = options,
-                         .stream = stream});
+  return InGroup(group, {Operation::kGather, input, output, count, dtype, options, stream,
+                         /*reduction=*/0, root});
 }
 
 SYMM_API symm_result_t symm_reduce_scatter(symm_group_t* group, symm_operand_t input,
@@ -169,14 +132,8 @@ SYMM_API symm_result_t symm_reduce_scatter(symm_group_t* group, symm_operand_t i
                                            symm_dtype_t dtype, symm_reduction_t reduction,
                                            const symm_call_options_t* options,
                                            symm_stream_t stream) {
-  return InGroup(group, {.operation = Operation::kReduceScatter,
-                         .input = input,
-                         .output = output,
-                         .count = count,
-                         .dtype = dtype,
-                         .reduction = reduction,
-                         .options = options,
-                         .stream = stream});
+  return InGroup(
+      group, {Operation::kReduceScatter, input, output, count, dtype, options, stream, reduction});
 }
 
 SYMM_API symm_result_t symm_reduce_scatter_last_dim(symm_group_t* group, symm_operand_t input,
@@ -188,38 +145,25 @@ SYMM_API symm_result_t symm_reduce_scatter_last_dim(symm_group_t* group, symm_op
   return InGroup(group, {.operation = Operation::kReduceScatter,
                          .input = input,
                          .output = output,
-                         .count = columns,
-                         .rows = rows,
                          .dtype = dtype,
-                         .reduction = reduction,
                          .options = options,
-                         .stream = stream});
+                         .stream = stream,
+                         .reduction = reduction,
+                         .matrix = MatrixShape{rows, columns}});
 }
 
 SYMM_API symm_result_t symm_scatter(symm_group_t* group, symm_operand_t input,
                                     symm_operand_t output, uint64_t count, symm_dtype_t dtype,
                                     int32_t root, const symm_call_options_t* options,
                                     symm_stream_t stream) {
-  return InGroup(group, {.operation = Operation::kScatter,
-                         .input = input,
-                         .output = output,
-                         .count = count,
-                         .dtype = dtype,
-                         .root = root,
-                         .options = options,
-                         .stream = stream});
+  return InGroup(group, {Operation::kScatter, input, output, count, dtype, options, stream,
+                         /*reduction=*/0, root});
 }
 
 SYMM_API symm_result_t symm_all_to_all(symm_group_t* group, symm_operand_t input,
                                        symm_operand_t output, uint64_t count, symm_dtype_t dtype,
                                        const symm_call_options_t* options, symm_stream_t stream) {
-  return InGroup(group, {.operation = Operation::kAllToAll,
-                         .input = input,
-                         .output = output,
-                         .count = count,
-                         .dtype = dtype,
-                         .options = options,
-                         .stream = stream});
+  return InGroup(group, {Operation::kAllToAll, input, output, count, dtype, options, stream});
 }
 
 SYMM_API symm_result_t symm_all_gather_v(symm_group_t* group, symm_operand_t input,
@@ -229,10 +173,10 @@ SYMM_API symm_result_t symm_all_gather_v(symm_group_t* group, symm_operand_t inp
   return InGroup(group, {.operation = Operation::kAllGatherV,
                          .input = input,
                          .output = output,
-                         .receives = {counts, offsets},
                          .dtype = dtype,
                          .options = options,
-                         .stream = stream});
+                         .stream = stream,
+                         .receives = {counts, offsets}});
 }
 
 SYMM_API symm_result_t symm_reduce_scatter_v(symm_group_t* group, symm_operand_t input,
@@ -244,11 +188,11 @@ SYMM_API symm_result_t symm_reduce_scatter_v(symm_group_t* group, symm_operand_t
   return InGroup(group, {.operation = Operation::kReduceScatterV,
                          .input = input,
                          .output = output,
-                         .sends = {counts, offsets},
                          .dtype = dtype,
-                         .reduction = reduction,
                          .options = options,
-                         .stream = stream});
+                         .stream = stream,
+                         .reduction = reduction,
+                         .sends = {counts, offsets}});
 }
 
 SYMM_API symm_result_t symm_all_to_all_v(symm_group_t* group, symm_operand_t input,
@@ -260,11 +204,11 @@ SYMM_API symm_result_t symm_all_to_all_v(symm_group_t* group, symm_operand_t inp
   return InGroup(group, {.operation = Operation::kAllToAllV,
                          .input = input,
                          .output = output,
-                         .sends = {send_counts, send_offsets},
-                         .receives = {receive_counts, receive_offsets},
                          .dtype = dtype,
                          .options = options,
-                         .stream = stream});
+                         .stream = stream,
+                         .sends = {send_counts, send_offsets},
+                         .receives = {receive_counts, receive_offsets}});
 }
 
 }  // extern "C"

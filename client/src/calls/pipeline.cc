@@ -146,9 +146,9 @@ class Schedule {
                                       .output = output,
                                       .count = call_.request.count,
                                       .dtype = call_.given.dtype,
-                                      .reduction = call_.given.reduction,
                                       .options = &options,
                                       .stream = call_.stream,
+                                      .reduction = call_.given.reduction,
                                       .row_length = call_.given.columns});
   }
 

@@ -41,8 +41,8 @@ absl::Status CheckAndRun(Pipeline& pipeline, Operation operation, symm_pipelined
   SYMM_RETURN_IF_ERROR(ReadChoices(member,
                                    {.operation = operation,
                                     .dtype = given.dtype,
-                                    .reduction = given.reduction,
-                                    .options = &options},
+                                    .options = &options,
+                                    .reduction = given.reduction},
                                    request));
   const uint64_t room = WorkspaceOf(operation, layout);
   SYMM_ASSIGN_OR_RETURN(

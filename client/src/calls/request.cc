@@ -67,17 +67,16 @@ absl::Status ReadCount(const CollectiveCall& given, int ranks, Request& request)
   const bool divides =
       kernels::DividesInput(given.operation) || kernels::DividesOutput(given.operation);
   request.count = given.count;
-  if (!given.rows.has_value())
+  if (!given.matrix.has_value())
     return CheckCount("count", given.count, request.type, divides ? ranks : 1);
-  if (given.count % ranks != 0) {
-    return Invalid("%d columns do not divide among %d ranks: use a multiple of %d", given.count,
-                   ranks, ranks);
+  const auto [rows, columns] = *given.matrix;
+  if (columns % ranks != 0) {
+    return Invalid("%d columns do not divide among %d ranks: use a multiple of %d", columns, ranks,
+                   ranks);
   }
-  SYMM_RETURN_IF_ERROR(CheckCount("columns", given.count, request.type));
-  SYMM_RETURN_IF_ERROR(
-      CheckCount("rows", *given.rows, request.type, std::max<uint64_t>(given.count, 1)));
-  request.count = given.count / ranks * *given.rows;
-  request.rows = request.count == 0 ? 1 : *given.rows;
+  SYMM_RETURN_IF_ERROR(CheckMatrix("rows", rows, columns, request.type).status());
+  request.count = columns / ranks * rows;
+  request.rows = request.count == 0 ? 1 : rows;
   return absl::OkStatus();
 }
 
@@ -211,6 +210,12 @@ absl::Status CheckUnevenOverlap(const Request& request, int rank) {
       conflict->first.label, side(conflict->first), conflict->second.label, side(conflict->second));
 }
 
+bool MayCopyInput(const CollectiveCall& given) {
+  return given.input.window == nullptr && given.options != nullptr &&
+         given.options->struct_size >= offsetof(symm_call_options_t, flags) + sizeof(uint64_t) &&
+         (given.options->flags & SYMM_CALL_MAY_COPY_INPUT) != 0;
+}
+
 absl::Status CheckAlgorithm(const Member& member, const Request& request) {
   const Algorithm algorithm = request.algorithm;
   if (algorithm == Algorithm::kAuto) return absl::OkStatus();
@@ -260,9 +265,9 @@ absl::Status ReadChoices(const Member& member, const CollectiveCall& given, Requ
                    options.blocks, member.shape().max_blocks);
   }
   if (given.row_length != 0) request.scale = static_cast<double>(given.row_length);
-  if ((options.flags & ~uint64_t{SYMM_CALL_OVERLAPS}) != 0)
-    return Invalid("flags %#x are not known: use 0 or SYMM_CALL_OVERLAPS", options.flags);
-  request.overlaps = options.flags != 0;
+  if ((options.flags & ~uint64_t{SYMM_CALL_OVERLAPS | SYMM_CALL_MAY_COPY_INPUT}) != 0)
+    return Invalid("flags %#x are not known: use 0 or SYMM_CALL_ constants", options.flags);
+  request.overlaps = (options.flags & SYMM_CALL_OVERLAPS) != 0;
   request.root = given.root;
   request.algorithm = static_cast<Algorithm>(options.algorithm);
   request.blocks = options.blocks;
@@ -310,10 +315,20 @@ absl::Status LaunchCollective(Member& member, const CollectiveCall& given,
   const std::byte* checked = lengths.output <= lengths.input ? request.input.address : nullptr;
   SYMM_RETURN_IF_ERROR(ReadOperand("output", member, given.output, lengths.output, writes, request,
                                    given.stream, checked, windows[1], request.output));
-  if (IsUneven(operation)) {
-    SYMM_RETURN_IF_ERROR(CheckUnevenOverlap(request, rank));
-  } else if ((reads && writes) || request.sharing() == Sharing::kBoth) {
-    SYMM_RETURN_IF_ERROR(CheckOverlap(request, rank, lengths));
+  const auto check_overlap = [&] {
+    if (IsUneven(operation)) return CheckUnevenOverlap(request, rank);
+    const bool uses_both = (reads && writes) || request.sharing() == Sharing::kBoth;
+    return uses_both ? CheckOverlap(request, rank, lengths) : absl::OkStatus();
+  };
+  std::shared_ptr<std::byte> copy;
+  if (absl::Status overlap = check_overlap(); !overlap.ok()) {
+    if (!MayCopyInput(given) || lengths.input == 0) return overlap;
+    Executor& executor = *member.device().executor;
+    SYMM_ASSIGN_OR_RETURN(copy, executor.AllocateOnStream(lengths.input, given.stream));
+    SYMM_RETURN_IF_ERROR(
+        executor.Copy(copy.get(), request.input.address, lengths.input, given.stream));
+    request.input.address = copy.get();
+    SYMM_RETURN_IF_ERROR(check_overlap());  // Parts of the output may still overlap each other.
   }
   SYMM_RETURN_IF_ERROR(CheckAlgorithm(member, request));
 

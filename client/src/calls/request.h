@@ -12,20 +12,26 @@ struct UnevenParts {
   const uint64_t* offsets = nullptr;
 };
 
+struct MatrixShape {
+  uint64_t rows;
+  uint64_t columns;
+};
+
+// A collective as its caller gave it. What every one has comes first.
 struct CollectiveCall {
   abi::Operation operation;
   symm_operand_t input;
   symm_operand_t output;
-  uint64_t count = 0;  // The columns, if there are rows.
-  std::optional<uint64_t> rows = {};
-  UnevenParts sends = {};
-  UnevenParts receives = {};
+  uint64_t count = 0;  // Unless it has `matrix`, `sends` or `receives`.
   symm_dtype_t dtype = 0;
-  symm_reduction_t reduction = 0;
-  int32_t root = 0;
   const symm_call_options_t* options = nullptr;
   symm_stream_t stream = nullptr;
-  uint64_t row_length = 0;  // If the ranks must agree on one.
+  symm_reduction_t reduction = 0;
+  int32_t root = 0;
+  UnevenParts sends = {};
+  UnevenParts receives = {};
+  std::optional<MatrixShape> matrix = {};  // Of an input whose columns are divided.
+  uint64_t row_length = 0;                 // If the ranks must agree on one.
 };
 
 // An operand, and its window, whose table must outlive the planning.
