@@ -10,8 +10,8 @@ set(root ${PROJECT_BINARY_DIR}/python)
 set(package ${root}/symm)
 
 nanobind_add_module(symm_python NB_SUPPRESS_WARNINGS NOSTRIP
-  native/arguments.cc native/array.cc native/blocking.cc native/collectives.cc native/groups.cc
-  native/in_flight.cc native/launcher.cc native/memory.cc native/module.cc
+  common/thread_pool.cc native/arguments.cc native/array.cc native/blocking.cc native/collectives.cc
+  native/groups.cc native/in_flight.cc native/launcher.cc native/memory.cc native/module.cc
   native/signals.cc native/streams.cc)
 symm_expose_folder(symm_python PRIVATE common native)
 target_link_libraries(symm_python PRIVATE symm::symm symm_warnings)

@@ -115,7 +115,7 @@ void Exit(const GroupObject& self, const nb::args& /*exception*/) {
 
 void Synchronize(const GroupObject& self, nb::handle stream) {
   const symm_stream_t handle = ReadStream(stream, self.device());
-  // CUDA's per-thread stream is another stream on the helper's thread.
+  // CUDA's per-thread stream is another stream on the pool's thread.
   constexpr uintptr_t kPerThreadStream = 2;
   if (self.device() == kHost ? handle == nullptr
                              : reinterpret_cast<uintptr_t>(handle) == kPerThreadStream) {

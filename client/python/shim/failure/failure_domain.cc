@@ -1,6 +1,6 @@
 #include "client/python/shim/failure/failure_domain.h"
 
-#include "client/python/shim/runtime/thread_pool.h"
+#include "client/python/common/thread_pool.h"
 
 namespace symm::shim {
 namespace {
@@ -16,7 +16,7 @@ bool HasCallThatCanHold(const GroupPtr& group) {
 
 // Its own waits end at once, but telling the peers waits for the daemon.
 void AbortInPool(const GroupPtr& group) {
-  RunInPool([group] { symm_group_abort(group->get()); });
+  python::RunInPool([group] { symm_group_abort(group->get()); });
 }
 
 }  // namespace

@@ -6,9 +6,9 @@
 #include <cstdlib>
 #include <thread>
 
+#include "client/python/common/thread_pool.h"
 #include "client/python/shim/failure/pending_work.h"
 #include "client/python/shim/runtime/gpu_work.h"
-#include "client/python/shim/runtime/thread_pool.h"
 
 namespace symm::shim {
 namespace {
@@ -126,7 +126,7 @@ std::exception_ptr AwaitClosings(std::span<Closing> closings) {
 
 void AwaitCallbacks() {
   try {
-    Poll([] { return !PoolRunsPython(); });
+    Poll([] { return !python::PoolRunsPython(); });
   } catch (const Interruption&) {  // NOLINT(bugprone-empty-catch): the exit goes on.
   }
 }
@@ -184,7 +184,7 @@ void CloseAtExit(bool crashed) {
       closing.Finish(/*orderly=*/false);
     }
   }
-  AwaitPool(kGrace);
+  python::AwaitPool(kGrace);
   if (!crashed) AwaitCallbacks();
   if (const std::string errors = TakeAllUnheard(); !errors.empty()) {
     std::fprintf(stderr, "symm: a call has failed, and the program ends without knowing: %s\n",

@@ -1,6 +1,6 @@
 #include "client/python/shim/host/host_work.h"
 
-#include "client/python/shim/runtime/thread_pool.h"
+#include "client/python/common/thread_pool.h"
 
 namespace symm::shim {
 namespace {
@@ -52,7 +52,7 @@ void HostWork::Finish(const std::exception_ptr& error, int source) {
   if (error && future == nullptr && !attended_) domain_->NoteUnheard(TextOf(error));
   lock.unlock();
   if (future == nullptr) return finish(ForTorch(error));
-  RunPythonInPool([self = c10::intrusive_ptr<HostWork>::reclaim_copy(this), future, error] {
+  python::RunPythonInPool([self = c10::intrusive_ptr<HostWork>::reclaim_copy(this), future, error] {
     self->Resolve(*future, error);
   });
 }

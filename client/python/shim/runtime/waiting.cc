@@ -5,8 +5,8 @@
 #include <future>
 #include <thread>
 
+#include "client/python/common/thread_pool.h"
 #include "client/python/shim/failure/registry.h"
-#include "client/python/shim/runtime/thread_pool.h"
 
 namespace symm::shim {
 namespace {
@@ -72,7 +72,7 @@ void RunInterruptibly(c10::function_ref<void()> work, c10::function_ref<void()> 
   if (!OnMainThread()) return work();
   const auto task = std::make_shared<std::packaged_task<void()>>(work);
   std::future<void> ended = task->get_future();
-  RunInPool([task] { (*task)(); });
+  python::RunInPool([task] { (*task)(); });
   try {
     Poll([&] { return ended.wait_for(kSignalInterval) == std::future_status::ready; },
          [](microseconds) {});

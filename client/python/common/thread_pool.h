@@ -2,19 +2,18 @@
 // wait for another collective, and calls that the main thread must be able to give up on.
 #pragma once
 
+#include <chrono>
 #include <functional>
 
-#include "client/python/shim/runtime/process.h"
+namespace symm::python {
 
-namespace symm::shim {
-
-// On an idle thread, or else a new one.
+// On an idle thread, or else a new one. If that cannot start, it throws and drops the task.
 void RunInPool(std::function<void()> task);
 // Waits up to `grace` for the tasks under way.
-void AwaitPool(milliseconds grace);
+void AwaitPool(std::chrono::milliseconds grace);
 
 // For a task that may take the GIL, if only to drop what it has captured.
 void RunPythonInPool(std::function<void()> task);
 bool PoolRunsPython();
 
-}  // namespace symm::shim
+}  // namespace symm::python

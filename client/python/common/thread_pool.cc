@@ -1,16 +1,23 @@
-#include "client/python/shim/runtime/thread_pool.h"
+#include "client/python/common/thread_pool.h"
+
+#include <pthread.h>
 
 #include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <thread>
+#include <utility>
 
-namespace symm::shim {
+namespace symm::python {
 namespace {
 
 struct ThreadPool {
   static ThreadPool& Get() {
-    static auto* const pool = new ThreadPool;
+    static ThreadPool* pool = [] {
+      // A forked child has none of the threads.
+      pthread_atfork(nullptr, nullptr, [] { pool = new ThreadPool; });
+      return new ThreadPool;
+    }();
     return *pool;
   }
 
@@ -42,15 +49,16 @@ std::atomic<int> python_tasks{0};
 void RunInPool(std::function<void()> task) {
   ThreadPool& pool = ThreadPool::Get();
   const std::scoped_lock lock(pool.mutex);
-  pool.tasks.push_back(std::move(task));
-  if (++pool.unfinished > pool.threads) {
+  if (pool.unfinished >= pool.threads) {
     std::thread(&ThreadPool::Serve, &pool).detach();
     ++pool.threads;
   }
+  pool.tasks.push_back(std::move(task));
+  ++pool.unfinished;
   pool.posted.notify_one();
 }
 
-void AwaitPool(milliseconds grace) {
+void AwaitPool(std::chrono::milliseconds grace) {
   ThreadPool& pool = ThreadPool::Get();
   std::unique_lock lock(pool.mutex);
   pool.idle.wait_for(lock, grace, [&] { return pool.unfinished == 0; });
@@ -66,4 +74,4 @@ void RunPythonInPool(std::function<void()> task) {
 
 bool PoolRunsPython() { return python_tasks > 0; }
 
-}  // namespace symm::shim
+}  // namespace symm::python
