@@ -1,12 +1,12 @@
 // The C entry points of <symm/gemm.h>.
 
-#include <mutex>
 #include <symm/fused.hpp>
 #include <utility>
 
 #include "client/gemm/errors.h"
 #include "client/gemm/matmul.h"
 #include "platform/handle_table.h"
+#include "platform/mutex.h"
 
 namespace symm::gemm {
 namespace {
@@ -61,7 +61,7 @@ class Gemm {
   }
 
   void Run(Collective collective, const symm_matmul_t* given, symm_stream_t stream) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     Matmul matmul(collective, given, info_);
     const Layout layout(group_, info_, collective, matmul);
     Require(layout.bytes <= room_.bytes, "the workspace has %d bytes, and this call needs %d",
@@ -99,7 +99,7 @@ class Gemm {
   symm_window_t* const workspace_;
   const symm_window_info_t room_;
   const Pipeline pipeline_;
-  std::mutex mutex_;
+  Mutex mutex_;  // One call at a time uses the workspace and the multiplier.
   const std::unique_ptr<Multiplier> multiplier_;
 };
 

@@ -13,7 +13,8 @@ nanobind_add_module(symm_python NB_SUPPRESS_WARNINGS NOSTRIP
   common/thread_pool.cc native/arguments.cc native/array.cc native/blocking.cc native/collectives.cc
   native/groups.cc native/in_flight.cc native/launcher.cc native/memory.cc native/module.cc
   native/signals.cc native/streams.cc)
-symm_expose_folder(symm_python PRIVATE common native)
+set(mutex_header ${PROJECT_SOURCE_DIR}/platform/mutex.h)
+symm_expose_folder(symm_python PRIVATE common native ${mutex_header})
 target_link_libraries(symm_python PRIVATE symm::symm symm_warnings)
 add_dependencies(symm_python nccl symm_gemm)
 set_target_properties(symm_python PROPERTIES
@@ -38,6 +39,7 @@ symm_link_into(${package} ${modules} ${here}/symm/py.typed ${here}/symm/torch ${
 symm_link_into(${package}/include/symm ${headers} ${PROJECT_SOURCE_DIR}/kernels/device)
 symm_link_into(${package}/include/symm/abi ${abi_headers})
 symm_link_into(${package}/src/client/python ${here}/common ${here}/shim)
+symm_link_into(${package}/src/platform ${mutex_header})
 
 nanobind_add_stub(symm_python_stub MODULE symm._core OUTPUT ${package}/_core.pyi
   PYTHON_PATH ${root} DEPENDS symm_python)
@@ -46,5 +48,6 @@ if(SKBUILD)
   install(TARGETS symm_python LIBRARY DESTINATION .)
   install(FILES ${package}/_core.pyi DESTINATION .)
   install(DIRECTORY common shim DESTINATION src/client/python)
+  install(FILES ${mutex_header} DESTINATION src/platform)
   install(FILES _symm_autoload.py DESTINATION ${SKBUILD_PLATLIB_DIR})
 endif()

@@ -3,6 +3,7 @@
 #include "client/nccl/api/entries.h"
 #include "client/nccl/communicator/process.h"
 #include "client/nccl/launch/batch.h"
+#include "platform/mutex.h"
 
 namespace symm::nccl {
 namespace {
@@ -18,20 +19,20 @@ class Allocations {
   void* Add(std::shared_ptr<const Buffer> buffer) {
     void* data = buffer->data();
     auto declaration = std::make_unique<const Declaration>(data, buffer->info().bytes);
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     buffers_.emplace(data, Allocation{std::move(buffer), std::move(declaration)});
     return data;
   }
 
   void Remove(void* data) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const auto entry = buffers_.extract(data);
-    lock.unlock();
+    lock.Unlock();
     Require(!entry.empty(), "%p is not from ncclMemAlloc, or has been freed", data);
   }
 
   std::shared_ptr<const Buffer> Around(void* data) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     auto found = buffers_.upper_bound(data);
     if (found == buffers_.begin()) return nullptr;
     const auto& [start, allocation] = *--found;
@@ -45,8 +46,8 @@ class Allocations {
     std::unique_ptr<const Declaration> declaration;  // Withdrawn before the buffer is freed.
   };
 
-  std::mutex mutex_;
-  std::map<void*, Allocation> buffers_;
+  Mutex mutex_;
+  std::map<void*, Allocation> buffers_ SYMM_GUARDED_BY(mutex_);
 };
 
 Registration RangeOf(void* data, size_t bytes) {

@@ -22,13 +22,13 @@ int NewOp() {
 }  // namespace
 
 void Communicator::EndSetUp(const std::optional<Failure>& failure) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!failure_.has_value()) failure_ = failure;
   --set_ups_;
 }
 
 void Communicator::SetPendingJoin(const std::shared_ptr<PendingGroup>& pending) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   pending_join_ = pending;
   if (left_) pending->Cancel(kGivenUp);
 }
@@ -36,7 +36,7 @@ void Communicator::SetPendingJoin(const std::shared_ptr<PendingGroup>& pending) 
 void Communicator::Adopt(Group group) {
   if (!env::Get(env::kTimeout).has_value())
     ThrowIfFailed(symm_group_set_timeout(group.get(), SYMM_NO_DEADLINE));
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (left_) return group.Abort();
   info_ = group.info();
   context_ = std::make_unique<GpuContext>(device_);
@@ -46,7 +46,7 @@ void Communicator::Adopt(Group group) {
 }
 
 NcclResult Communicator::State() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (failure_.has_value()) return Report(*failure_);
   if (set_ups_ > 0) return kNcclInProgress;
   if (!created_ || left_ || revoked_) return kNcclSuccess;
@@ -60,7 +60,7 @@ NcclResult Communicator::State() const {
 
 void Communicator::CheckCreated() const {
   if (created_) return;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (failure_.has_value()) throw failure_->In("the communicator could not be created");
   Require(created_,
           "the communicator is not ready: end the group, and wait until "
@@ -107,7 +107,7 @@ void Communicator::Interrupt() {
 }
 
 std::optional<Failure> Communicator::Leave() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (std::exchange(left_, true)) return std::nullopt;
   if (!created_) {
     if (const auto pending = pending_join_.lock()) pending->Cancel(kGivenUp);
@@ -116,7 +116,7 @@ std::optional<Failure> Communicator::Leave() {
   closed_ = true;
   symmetric_windows_.clear();
   auto registrations = std::exchange(registrations_, {});
-  lock.unlock();
+  lock.Unlock();
   registrations.clear();
   std::optional<Failure> unheard;
   try {
@@ -130,7 +130,7 @@ std::optional<Failure> Communicator::Leave() {
 }
 
 std::string Communicator::NameOfNext(const std::string& purpose) const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto made = successors_.find(purpose);
   return absl::StrFormat("nccl-%d-%s.%d", info_.id, purpose,
                          made == successors_.end() ? 1 : made->second + 1);
@@ -138,18 +138,18 @@ std::string Communicator::NameOfNext(const std::string& purpose) const {
 
 std::string Communicator::TakeName(const std::string& purpose) {
   std::string name = NameOfNext(purpose);
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   ++successors_[purpose];
   return name;
 }
 
 int Communicator::AddWeight(const Weight& weight) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return weights_.insert_or_assign(NewOp(), weight).first->first;
 }
 
 Weight Communicator::FindWeight(int op) const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = weights_.find(op);
   Require(found != weights_.end(),
           "reduction %d is not one that ncclRedOpCreatePreMulSum made for "
@@ -160,26 +160,26 @@ Weight Communicator::FindWeight(int op) const {
 
 void Communicator::RemoveWeight(int op) {
   FindWeight(op);
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   weights_.erase(op);
 }
 
 void* Communicator::Add(Registration registration) {
   void* handle = reinterpret_cast<void*>(NextHandleValue());
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   registrations_.emplace(handle, std::make_shared<Registration>(std::move(registration)));
   return handle;
 }
 
 std::shared_ptr<Registration> Communicator::Find(const void* handle) const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = registrations_.find(handle);
   Require(found != registrations_.end(), "%p is not registered with this communicator", handle);
   return found->second;
 }
 
 void Communicator::SetWindow(const void* handle, std::shared_ptr<Window> window) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = registrations_.find(handle);
   if (found == registrations_.end()) return;
   found->second->window = std::move(window);
@@ -192,7 +192,7 @@ void Communicator::SetWindow(const void* handle, std::shared_ptr<Window> window)
 }
 
 std::shared_ptr<Registration> Communicator::Take(const void* handle) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   auto entry = registrations_.extract(handle);
   if (entry.empty()) return nullptr;
   std::erase(symmetric_windows_, entry.mapped().get());
@@ -200,7 +200,7 @@ std::shared_ptr<Registration> Communicator::Take(const void* handle) {
 }
 
 std::optional<symm_operand_t> Communicator::InWindow(const void* data, size_t bytes) const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const Registration* each : symmetric_windows_) {
     const uint64_t offset =
         reinterpret_cast<uint64_t>(data) - reinterpret_cast<uint64_t>(each->data);

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <symm/symm.hpp>
 #include <vector>
@@ -11,6 +10,7 @@
 #include "client/nccl/communicator/config.h"
 #include "client/nccl/communicator/errors.h"
 #include "client/nccl/communicator/gpu_context.h"
+#include "platform/mutex.h"
 
 namespace symm::nccl {
 
@@ -108,14 +108,14 @@ class Communicator {
   std::atomic<bool> revoked_{false};
   std::atomic<int> set_ups_{0};
 
-  mutable std::mutex mutex_;  // Guards the rest.
-  bool left_ = false;
-  std::weak_ptr<PendingGroup> pending_join_;
-  std::optional<Failure> failure_;
-  std::map<std::string, int> successors_;
-  std::map<int, Weight> weights_;
-  std::map<const void*, std::shared_ptr<Registration>> registrations_;
-  std::vector<const Registration*> symmetric_windows_;
+  mutable Mutex mutex_;
+  bool left_ SYMM_GUARDED_BY(mutex_) = false;
+  std::weak_ptr<PendingGroup> pending_join_ SYMM_GUARDED_BY(mutex_);
+  std::optional<Failure> failure_ SYMM_GUARDED_BY(mutex_);
+  std::map<std::string, int> successors_ SYMM_GUARDED_BY(mutex_);
+  std::map<int, Weight> weights_ SYMM_GUARDED_BY(mutex_);
+  std::map<const void*, std::shared_ptr<Registration>> registrations_ SYMM_GUARDED_BY(mutex_);
+  std::vector<const Registration*> symmetric_windows_ SYMM_GUARDED_BY(mutex_);
 };
 
 }  // namespace symm::nccl

@@ -4,10 +4,10 @@
 #include <absl/strings/match.h>
 
 #include <cstdio>
-#include <mutex>
 #include <set>
 
 #include "platform/environment.h"
+#include "platform/mutex.h"
 
 namespace symm::nccl {
 namespace {
@@ -36,10 +36,10 @@ struct Latest {
     return *latest;
   }
 
-  std::mutex mutex;
-  int result = kNcclSuccess;
-  std::string text;
-  std::set<std::string> given_out;
+  Mutex mutex;
+  int result SYMM_GUARDED_BY(mutex) = kNcclSuccess;
+  std::string text SYMM_GUARDED_BY(mutex);
+  std::set<std::string> given_out SYMM_GUARDED_BY(mutex);
 };
 
 bool PrintsErrors() {
@@ -66,7 +66,7 @@ Failure Caught() {
 NcclResult Report(const Failure& failure) {
   const std::string text = std::string("symm: ") + failure.what();
   Latest& latest = Latest::Get();
-  const std::scoped_lock lock(latest.mutex);
+  const MutexLock lock(latest.mutex);
   // A watchdog may poll the same failure many times a second.
   if (text != latest.text && PrintsErrors()) absl::FPrintF(stderr, "%s\n", text);
   latest.text = text;
@@ -77,7 +77,7 @@ NcclResult Report(const Failure& failure) {
 const char* WithCause(int result, const char* text) {
   constexpr size_t kMostKept = 1000;
   Latest& latest = Latest::Get();
-  const std::scoped_lock lock(latest.mutex);
+  const MutexLock lock(latest.mutex);
   if (result != latest.result || latest.given_out.size() >= kMostKept) return text;
   return latest.given_out.insert(absl::StrFormat("%s (%s)", text, latest.text)).first->c_str();
 }
@@ -85,7 +85,7 @@ const char* WithCause(int result, const char* text) {
 const char* LastError() {
   thread_local std::string copy;
   Latest& latest = Latest::Get();
-  const std::scoped_lock lock(latest.mutex);
+  const MutexLock lock(latest.mutex);
   copy = latest.text;
   return copy.c_str();
 }

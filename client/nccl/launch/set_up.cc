@@ -4,15 +4,19 @@
 #include <condition_variable>
 #include <thread>
 
+#include "platform/mutex.h"
+
 namespace symm::nccl {
 namespace {
 
 // Of the set-ups that block. It outlives a caller that has left at the first failure.
 struct Completion {
-  std::mutex mutex;
+  explicit Completion(int64_t blocking) : running(blocking) {}
+
+  Mutex mutex;
   std::condition_variable changed;
-  int running = 0;
-  std::optional<Failure> failure;
+  int64_t running SYMM_GUARDED_BY(mutex);
+  std::optional<Failure> failure SYMM_GUARDED_BY(mutex);
 };
 
 void Conclude(const SetUp& set_up, SetUp::Finish& finish, Completion& completion) {
@@ -26,7 +30,7 @@ void Conclude(const SetUp& set_up, SetUp::Finish& finish, Completion& completion
   for (const auto& subject : set_up.subjects)
     subject->EndSetUp(set_up.blocking ? std::nullopt : failure);
   if (!set_up.blocking) return;
-  const std::scoped_lock lock(completion.mutex);
+  const MutexLock lock(completion.mutex);
   --completion.running;
   if (!completion.failure.has_value()) completion.failure = failure;
   completion.changed.notify_all();
@@ -35,8 +39,8 @@ void Conclude(const SetUp& set_up, SetUp::Finish& finish, Completion& completion
 }  // namespace
 
 NcclResult RunTogether(const std::vector<SetUp>& set_ups) {
-  const auto completion = std::make_shared<Completion>();
-  completion->running = static_cast<int>(std::ranges::count(set_ups, true, &SetUp::blocking));
+  const auto completion =
+      std::make_shared<Completion>(std::ranges::count(set_ups, true, &SetUp::blocking));
   try {
     for (const SetUp& set_up : set_ups) {
       SetUp::Finish finish = set_up.start();
@@ -45,9 +49,10 @@ NcclResult RunTogether(const std::vector<SetUp>& set_ups) {
         Conclude(set_up, finish, *completion);
       }).detach();
     }
-    std::unique_lock lock(completion->mutex);
-    completion->changed.wait(
-        lock, [&] { return completion->running == 0 || completion->failure.has_value(); });
+    MutexLock lock(completion->mutex);
+    completion->changed.wait(lock, [&]() SYMM_REQUIRES(completion->mutex) {
+      return completion->running == 0 || completion->failure.has_value();
+    });
     if (const std::optional<Failure>& failure = completion->failure) throw *failure;
   } catch (...) {
     for (const SetUp& set_up : set_ups) set_up.undo();

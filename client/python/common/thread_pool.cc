@@ -8,6 +8,8 @@
 #include <thread>
 #include <utility>
 
+#include "platform/mutex.h"
+
 namespace symm::python {
 namespace {
 
@@ -22,24 +24,25 @@ struct ThreadPool {
   }
 
   void Serve() {
-    std::unique_lock lock(mutex);
-    while (posted.wait_for(lock, std::chrono::seconds(10), [&] { return !tasks.empty(); })) {
+    MutexLock lock(mutex);
+    const auto has_task = [&]() SYMM_REQUIRES(mutex) { return !tasks.empty(); };
+    while (posted.wait_for(lock, std::chrono::seconds(10), has_task)) {
       std::function<void()> task = std::move(tasks.front());
       tasks.pop_front();
-      lock.unlock();
+      lock.Unlock();
       std::exchange(task, nullptr)();
-      lock.lock();
+      lock.Lock();
       if (--unfinished == 0) idle.notify_all();
     }
     --threads;
   }
 
-  std::mutex mutex;  // Guards the rest.
+  Mutex mutex;
   std::condition_variable posted;
   std::condition_variable idle;
-  std::deque<std::function<void()>> tasks;
-  int unfinished = 0;
-  int threads = 0;
+  std::deque<std::function<void()>> tasks SYMM_GUARDED_BY(mutex);
+  int unfinished SYMM_GUARDED_BY(mutex) = 0;
+  int threads SYMM_GUARDED_BY(mutex) = 0;
 };
 
 std::atomic<int> python_tasks{0};
@@ -48,7 +51,7 @@ std::atomic<int> python_tasks{0};
 
 void RunInPool(std::function<void()> task) {
   ThreadPool& pool = ThreadPool::Get();
-  const std::scoped_lock lock(pool.mutex);
+  const MutexLock lock(pool.mutex);
   if (pool.unfinished >= pool.threads) {
     std::thread(&ThreadPool::Serve, &pool).detach();
     ++pool.threads;
@@ -60,8 +63,8 @@ void RunInPool(std::function<void()> task) {
 
 void AwaitPool(std::chrono::milliseconds grace) {
   ThreadPool& pool = ThreadPool::Get();
-  std::unique_lock lock(pool.mutex);
-  pool.idle.wait_for(lock, grace, [&] { return pool.unfinished == 0; });
+  MutexLock lock(pool.mutex);
+  pool.idle.wait_for(lock, grace, [&]() SYMM_REQUIRES(pool.mutex) { return pool.unfinished == 0; });
 }
 
 void RunPythonInPool(std::function<void()> task) {

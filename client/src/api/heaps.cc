@@ -1,6 +1,7 @@
 // The C entry points for heaps.
 
 #include "client/src/api/boundary.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 namespace {
@@ -25,8 +26,8 @@ SYMM_API symm_result_t symm_heap_create(symm_window_t* window, symm_heap_t** hea
   return Enter([&] {
     return Produce(AllHandles().heaps, heap, [&]() -> absl::StatusOr<std::shared_ptr<HeapObject>> {
       SYMM_ASSIGN_OR_RETURN(const auto object, AllHandles().windows.Find(window));
-      static std::mutex creating;
-      const std::scoped_lock lock(creating);
+      static Mutex creating;  // Guards every window's `heap`.
+      const MutexLock lock(creating);
       if (!object->heap.expired())
         return Invalid("the window has a heap already: use that one, or destroy it first");
       auto made = std::make_shared<HeapObject>(window, object->view.buffer->bytes);

@@ -212,7 +212,7 @@ Pipeline::~Pipeline() {
 }
 
 absl::Status Pipeline::Run(const PipelinedCall& call, symm_result_t& refusal) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Schedule schedule(*member_, call, sides_, refusal);
   const bool reduces = kernels::Reduces(call.request.operation);
   absl::Status status;

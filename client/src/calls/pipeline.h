@@ -6,9 +6,9 @@
 #pragma once
 
 #include <array>
-#include <mutex>
 
 #include "client/src/calls/request.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 
@@ -52,7 +52,7 @@ class Pipeline {
 
  private:
   const std::shared_ptr<Member> member_;
-  std::mutex mutex_;
+  Mutex mutex_;                                            // One call at a time uses the streams.
   std::array<StreamHandle, SYMM_PIPELINE_LANES> sides_{};  // The copies', then each further lane's.
 };
 

@@ -13,12 +13,12 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(const DaemonChoice& choic
 }
 
 LaunchIdentity Session::launch() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return launch_;
 }
 
 void Session::EnterLaunch(const std::string& name) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   launch_.name = name;
 }
 
@@ -27,7 +27,7 @@ absl::StatusOr<std::shared_ptr<const Allocation>> Session::Allocate(Device& devi
   reclaimer_.Sweep();
   std::shared_ptr<Pool> pool;
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     std::shared_ptr<Pool>& known = pools_[&device];
     if (known == nullptr) known = std::make_shared<Pool>(device, handles_);
     pool = known;

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 
 #include "client/src/session/connection/connection.h"
 #include "client/src/session/memory/peer_mappings.h"
@@ -11,6 +10,7 @@
 #include "client/src/session/memory/reclaimer.h"
 #include "client/src/session/memory/retained.h"
 #include "platform/launch.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 
@@ -55,9 +55,9 @@ class Session {
 
   const std::unique_ptr<Connection> connection_;
   const HandleChoice handles_;
-  std::mutex mutex_;
-  std::map<const Device*, std::shared_ptr<Pool>> pools_;  // Guarded by mutex_.
-  LaunchIdentity launch_ = IdentifyLaunch();              // Guarded by mutex_.
+  Mutex mutex_;
+  std::map<const Device*, std::shared_ptr<Pool>> pools_ SYMM_GUARDED_BY(mutex_);
+  LaunchIdentity launch_ SYMM_GUARDED_BY(mutex_) = IdentifyLaunch();
   PeerMappings mappings_;
   PersistentAllocations persistent_;
   RetainedBuffers retained_;

@@ -22,24 +22,24 @@ void AbortInPool(const GroupPtr& group) {
 }  // namespace
 
 void FailureDomain::Add(std::shared_ptr<const Group> group) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (released_) AbortInPool(group);
   groups_.push_back(std::move(group));
 }
 
 void FailureDomain::WatchRanksOf(std::shared_ptr<const Group> group) {
   auto first_error = Own(new FirstError(*group));
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   watched_ = std::move(group);
   first_error_ = std::move(first_error);
 }
 
 void FailureDomain::Leave() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   refuses_calls_ = true;
   const std::vector<GroupPtr> groups = std::exchange(groups_, {});
   std::shared_ptr<FirstError> first_error = std::move(first_error_);
-  lock.unlock();
+  lock.Unlock();
   first_error.reset();
   for (const GroupPtr& group : groups) {
     const symm_result_t result = symm_group_leave(group->get());
@@ -55,17 +55,17 @@ void FailureDomain::Leave() {
 void FailureDomain::Check() {
   if (!HasFailed()) return;
   if (InternalScope::active()) throw Blame(SYMM_ERROR_ABORTED, "found that the group has failed");
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const Exception cause = Settle();
   told_ = true;
-  lock.unlock();
+  lock.Unlock();
   Rethrow(cause);
 }
 
 void FailureDomain::Refuse() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const bool knows = left_ && told_;
-  lock.unlock();
+  lock.Unlock();
   if (!knows) Check();
   C10_THROW_ERROR(DistBackendError, "symm: this process group has been destroyed or aborted");
 }
@@ -115,9 +115,9 @@ void FailureDomain::Await(const Wait& wait) {
 
 void FailureDomain::CheckAlive(int peer) {
   Check();
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const GroupPtr group = watched_;
-  lock.unlock();
+  lock.Unlock();
   int32_t culprit = -1;
   if (group == nullptr) return;
   const symm_result_t result = symm_group_check_ranks(group->get(), &culprit);
@@ -129,36 +129,36 @@ void FailureDomain::CheckAlive(int peer) {
 void FailureDomain::Abort() {
   if (Inert()) return;
   const WithoutGil released;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   told_ = true;
   const std::vector<GroupPtr> groups = groups_;
-  lock.unlock();
+  lock.Unlock();
   for (const GroupPtr& group : groups) symm_group_abort(group->get());
-  lock.lock();
+  lock.Lock();
   if (!groups_.empty()) Settle();
 }
 
 bool FailureDomain::HasFailed() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return cause_.has_value() || (first_error_ != nullptr && first_error_->Read().has_value()) ||
          std::ranges::any_of(groups_, &Group::HasFailed);
 }
 
 bool FailureDomain::IsHeld() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return !released_ && std::ranges::any_of(groups_, [](const GroupPtr& group) {
     return group->HasFailed() && HasCallThatCanHold(group);
   });
 }
 
 bool FailureDomain::MayHold() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return !released_ && std::ranges::any_of(groups_, HasCallThatCanHold);
 }
 
 // Calls on a GPU go on, since ending them would let the program read what they have not written.
 void FailureDomain::Fail(const Exception& cause) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (cause_.has_value()) return;
   Adopt(cause);
   for (const GroupPtr& group : groups_) {
@@ -177,7 +177,7 @@ Exception FailureDomain::BlameForWait(std::string_view what, milliseconds timeou
 
 // A call on the host notes its own failure.
 void FailureDomain::Release() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (released_) return;
   const bool spoils_output = std::ranges::any_of(groups_, [](const GroupPtr& group) {
     return OnGpu(group) && (group->HasFailed() || !group->Idle());
@@ -187,17 +187,17 @@ void FailureDomain::Release() {
 }
 
 void FailureDomain::NoteUnheard(const std::string& error) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (std::ranges::count(unheard_, error) == 0) unheard_.push_back(error);
 }
 
 void FailureDomain::NoteHeard(const std::string& error) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase(unheard_, error);
 }
 
 std::string FailureDomain::TakeUnheard() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const std::vector<std::string> errors = std::exchange(unheard_, {});
   if (told_ || errors.empty()) return "";
   told_ = cause_.has_value() && released_;

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
 #include <vector>
 
 #include "client/python/shim/failure/first_error.h"
 #include "client/python/shim/runtime/waiting.h"
+#include "platform/mutex.h"
 
 namespace symm::shim {
 
@@ -113,22 +113,21 @@ class FailureDomain {
 
  private:
   [[noreturn]] void Refuse();
-  // The rest need the lock.
-  void Adopt(const Exception& cause);
-  Exception Settle();
+  void Adopt(const Exception& cause) SYMM_REQUIRES(mutex_);
+  Exception Settle() SYMM_REQUIRES(mutex_);
 
   const std::string name_;
   const int rank_;
   std::atomic<bool> refuses_calls_{false};
   std::atomic<bool> released_{false};  // No group will hold a stream any more.
   std::atomic<bool> left_{false};
-  std::mutex mutex_;  // Guards the rest.
-  std::vector<std::shared_ptr<const Group>> groups_;
-  std::shared_ptr<const Group> watched_;
-  std::shared_ptr<FirstError> first_error_;
-  std::optional<Exception> cause_;
-  std::vector<std::string> unheard_;
-  bool told_ = false;
+  Mutex mutex_;
+  std::vector<std::shared_ptr<const Group>> groups_ SYMM_GUARDED_BY(mutex_);
+  std::shared_ptr<const Group> watched_ SYMM_GUARDED_BY(mutex_);
+  std::shared_ptr<FirstError> first_error_ SYMM_GUARDED_BY(mutex_);
+  std::optional<Exception> cause_ SYMM_GUARDED_BY(mutex_);
+  std::vector<std::string> unheard_ SYMM_GUARDED_BY(mutex_);
+  bool told_ SYMM_GUARDED_BY(mutex_) = false;
 };
 
 using DomainPtr = std::shared_ptr<FailureDomain>;

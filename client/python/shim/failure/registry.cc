@@ -1,5 +1,7 @@
 #include "client/python/shim/failure/registry.h"
 
+#include "platform/mutex.h"
+
 namespace symm::shim {
 namespace {
 
@@ -14,20 +16,20 @@ struct DomainRegistry {
     return *registry;
   }
 
-  Entry* Find(const DomainPtr& domain) {
+  Entry* Find(const DomainPtr& domain) SYMM_REQUIRES(mutex) {
     const auto found = std::ranges::find(entries, domain, &Entry::domain);
     return found == entries.end() ? nullptr : &*found;
   }
 
-  std::mutex mutex;  // Guards the entries.
-  std::vector<Entry> entries;
+  Mutex mutex;
+  std::vector<Entry> entries SYMM_GUARDED_BY(mutex);
 };
 
 }  // namespace
 
 void Register(const DomainPtr& domain, std::shared_ptr<Participant> participant) {
   DomainRegistry& registry = DomainRegistry::Get();
-  const std::scoped_lock lock(registry.mutex);
+  const MutexLock lock(registry.mutex);
   DomainRegistry::Entry* entry = registry.Find(domain);
   if (entry == nullptr) entry = &registry.entries.emplace_back(DomainRegistry::Entry{domain, {}});
   entry->participants.push_back(std::move(participant));
@@ -35,7 +37,7 @@ void Register(const DomainPtr& domain, std::shared_ptr<Participant> participant)
 
 std::vector<DomainPtr> RegisteredDomains() {
   DomainRegistry& registry = DomainRegistry::Get();
-  const std::scoped_lock lock(registry.mutex);
+  const MutexLock lock(registry.mutex);
   std::vector<DomainPtr> domains;
   domains.reserve(registry.entries.size());
   for (const DomainRegistry::Entry& entry : registry.entries) domains.push_back(entry.domain);
@@ -43,14 +45,16 @@ std::vector<DomainPtr> RegisteredDomains() {
 }
 
 Participants ParticipantsOf(const DomainPtr& domain) {
-  const std::scoped_lock lock(DomainRegistry::Get().mutex);
-  const DomainRegistry::Entry* const entry = DomainRegistry::Get().Find(domain);
+  DomainRegistry& registry = DomainRegistry::Get();
+  const MutexLock lock(registry.mutex);
+  const DomainRegistry::Entry* const entry = registry.Find(domain);
   return entry != nullptr ? entry->participants : Participants();
 }
 
 Participants TakeParticipants(const DomainPtr& domain) {
-  const std::scoped_lock lock(DomainRegistry::Get().mutex);
-  DomainRegistry::Entry* const entry = DomainRegistry::Get().Find(domain);
+  DomainRegistry& registry = DomainRegistry::Get();
+  const MutexLock lock(registry.mutex);
+  DomainRegistry::Entry* const entry = registry.Find(domain);
   return entry != nullptr ? std::exchange(entry->participants, {}) : Participants();
 }
 
@@ -68,9 +72,9 @@ std::string TakeAllUnheard() {
     if (std::string error = domain->TakeUnheard(); !error.empty())
       errors.push_back(std::move(error));
     if (!left) continue;
-    const std::scoped_lock lock(DomainRegistry::Get().mutex);
-    std::erase_if(DomainRegistry::Get().entries,
-                  [&](const auto& each) { return each.domain == domain; });
+    DomainRegistry& registry = DomainRegistry::Get();
+    const MutexLock lock(registry.mutex);
+    std::erase_if(registry.entries, [&](const auto& each) { return each.domain == domain; });
   }
   return c10::Join("; and ", errors);
 }

@@ -16,7 +16,7 @@ HostQueue::HostQueue(DomainPtr domain, std::shared_ptr<const Group> group,
 
 c10::intrusive_ptr<HostWork> HostQueue::Start(ProcessGroupCall call) {
   auto work = c10::make_intrusive<HostWork>(call.type, domain_, std::move(call.outputs));
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   TORCH_CHECK(progress_ != nullptr, "symm: this process group has been destroyed or aborted");
   if (!thread_.joinable()) thread_ = std::thread(&HostQueue::Serve, shared_from_this());
   latest_ = progress_->Issue(kind_);
@@ -26,16 +26,16 @@ c10::intrusive_ptr<HostWork> HostQueue::Start(ProcessGroupCall call) {
     jobs_.push_back(std::move(job));
   } else {
     busy_ = true;
-    lock.unlock();
+    lock.Unlock();
     if (MayRunHere(job)) {
       Perform(std::move(job));
       return work;
     }
-    lock.lock();
+    lock.Lock();
     busy_ = false;
     jobs_.push_front(std::move(job));
   }
-  lock.unlock();
+  lock.Unlock();
   changed_.notify_all();
   return work;
 }
@@ -59,10 +59,10 @@ void HostQueue::Perform(Job job) {  // NOLINT(performance-unnecessary-value-para
   } catch (const std::exception&) {
     error = std::current_exception();
   }
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   busy_ = false;
   const bool has_more = !jobs_.empty();
-  lock.unlock();
+  lock.Unlock();
   if (has_more) changed_.notify_all();
   job.work->Finish(error);
   ++finished_;
@@ -70,19 +70,21 @@ void HostQueue::Perform(Job job) {  // NOLINT(performance-unnecessary-value-para
 
 void HostQueue::Serve() {
   while (true) {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return jobs_.empty() ? progress_ == nullptr : !busy_; });
+    MutexLock lock(mutex_);
+    changed_.wait(lock, [&]() SYMM_REQUIRES(mutex_) {
+      return jobs_.empty() ? progress_ == nullptr : !busy_;
+    });
     if (jobs_.empty()) return;
     Job job = std::move(jobs_.front());
     jobs_.pop_front();
     busy_ = true;
-    lock.unlock();
+    lock.Unlock();
     Perform(std::move(job));
   }
 }
 
 Condition HostQueue::Mark(bool only_async) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return [self = shared_from_this(), number = only_async ? latest_async_ : latest_] {
     return self->finished_ >= number;
   };
@@ -94,10 +96,10 @@ void HostQueue::SetTimeout(milliseconds timeout) {
 }
 
 void HostQueue::Stop() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const std::shared_ptr<RankProgress> progress = std::move(progress_);
   std::thread thread = std::move(thread_);
-  lock.unlock();
+  lock.Unlock();
   changed_.notify_all();
   JoinOrDetach(std::move(thread));
 }

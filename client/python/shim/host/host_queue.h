@@ -6,6 +6,7 @@
 
 #include "client/python/shim/host/host_work.h"
 #include "client/python/shim/host/rank_progress.h"
+#include "platform/mutex.h"
 
 namespace symm::shim {
 
@@ -47,14 +48,14 @@ class HostQueue : public std::enable_shared_from_this<HostQueue> {
   const bool spans_nodes_;
   std::atomic<milliseconds> timeout_;
   std::atomic<uint64_t> finished_{0};
-  std::mutex mutex_;  // Guards the rest.
+  Mutex mutex_;
   std::condition_variable changed_;
-  std::shared_ptr<RankProgress> progress_;  // Null once it has stopped.
-  std::deque<Job> jobs_;
-  uint64_t latest_ = 0;
-  uint64_t latest_async_ = 0;
-  bool busy_ = false;
-  std::thread thread_;
+  std::shared_ptr<RankProgress> progress_ SYMM_GUARDED_BY(mutex_);  // Null once it has stopped.
+  std::deque<Job> jobs_ SYMM_GUARDED_BY(mutex_);
+  uint64_t latest_ SYMM_GUARDED_BY(mutex_) = 0;
+  uint64_t latest_async_ SYMM_GUARDED_BY(mutex_) = 0;
+  bool busy_ SYMM_GUARDED_BY(mutex_) = false;
+  std::thread thread_ SYMM_GUARDED_BY(mutex_);
 };
 
 // Dropping a call's tensors may drop the last owner of the thread that does so.

@@ -88,7 +88,7 @@ WorkPtr HostTransport::Post(Message message, bool sends, milliseconds patience, 
   message.work->LimitWaits(patience, std::move(what),
                            std::bind_front(&HostTransport::Withdraw, shared_from_this()));
   WorkPtr work = message.work;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   TORCH_CHECK(receiving_, "symm: this process group has been destroyed or aborted");
   if (!thread_.joinable()) thread_ = std::thread(&HostTransport::Serve, shared_from_this());
   if (sends) {
@@ -105,7 +105,7 @@ bool HostTransport::Withdraw(const HostWork& work, const Exception& why) {
   const auto is_it = [&](const Message& each) {
     return each.work.get() == &work && each.moved == 0;
   };
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   Message withdrawn;
   const auto take_from = [&](auto& queue) {
     const auto found = std::ranges::find_if(queue, is_it);
@@ -117,7 +117,7 @@ bool HostTransport::Withdraw(const HostWork& work, const Exception& why) {
   std::ranges::for_each(sending_, take_from);
   if (withdrawn.work == nullptr)
     return FindWork([&](const HostWork& each) { return &each == &work; }) == nullptr;
-  lock.unlock();
+  lock.Unlock();
   withdrawn.work->Finish(std::make_exception_ptr(why));
   return true;
 }
@@ -173,7 +173,7 @@ bool HostTransport::Pull(int peer) {
 }
 
 void HostTransport::MatchEarlyArrivals() {
-  early_.remove_if([&](const Message& arrival) {
+  early_.remove_if([&](const Message& arrival) SYMM_REQUIRES(mutex_) {
     const auto receive = ReceiveFor(arrival);
     if (receive == posted_.end()) return false;
     receive->peer = arrival.peer;
@@ -213,7 +213,7 @@ bool HostTransport::HasClosed(int peer, bool to_sends) const {
 }
 
 void HostTransport::FailIf(const std::function<std::exception_ptr(int, bool)>& cause) {
-  const auto fail = [&](Message& message) {
+  const auto fail = [&](Message& message) SYMM_REQUIRES(mutex_) {
     if (message.work == nullptr) return false;
     message.error = cause(message.peer, /*sends=*/!message.target.defined());
     if (message.error) finished_.push_back(std::exchange(message, {}));
@@ -249,8 +249,8 @@ void HostTransport::Serve() {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
   const auto& page = *static_cast<const abi::StatusPage*>(status_);
   for (int fruitless = 0;;) {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return stopped_ || !Idle(); });
+    MutexLock lock(mutex_);
+    changed_.wait(lock, [&]() SYMM_REQUIRES(mutex_) { return stopped_ || !Idle(); });
     if (stopped_ && Idle()) return;
     // Read first: a rank that has done its part and then gone breaks nobody.
     const abi::RankSet lost = stopped_ ? abi::RankSet() : Load(page.lost);
@@ -260,7 +260,7 @@ void HostTransport::Serve() {
     for (int peer = 0; peer < size_ && !stopped_; ++peer) moved |= Push(peer) | Pull(peer);
     if (!moved) {
       if (!receiving_) WithdrawReceives();
-      FailIf([&](int peer, bool sends) -> std::exception_ptr {
+      FailIf([&](int peer, bool sends) SYMM_REQUIRES(mutex_) -> std::exception_ptr {
         if (stopped_)
           return Failure(SYMM_ERROR_ABORTED, "the process group ended with a message under way");
         if (const symm_result_t result = symm_group_check(group_->get(), nullptr);
@@ -281,7 +281,7 @@ void HostTransport::Serve() {
     fruitless = moved || !finished.empty() ? 0 : fruitless + 1;
     if (fruitless > kEagerTurns)
       changed_.wait_for(lock, std::chrono::microseconds(std::min(fruitless - kEagerTurns, 500)));
-    lock.unlock();
+    lock.Unlock();
     if (!moved) std::this_thread::yield();
     for (const Message& message : finished) Complete(message);
     completing_ = false;
@@ -300,7 +300,7 @@ void HostTransport::Complete(const Message& message) {
 
 Condition HostTransport::Mark(milliseconds timeout) {
   return [self = shared_from_this(), timeout, watch = Stopwatch()]() mutable {
-    const std::scoped_lock lock(self->mutex_);
+    const MutexLock lock(self->mutex_);
     const HostWork* const pending = self->FindWork([](const HostWork&) { return true; });
     if (pending != nullptr && watch.Elapsed() >= timeout)
       self->domain_->Fail(self->domain_->BlameForWait(pending->what(), timeout));
@@ -309,24 +309,24 @@ Condition HostTransport::Mark(milliseconds timeout) {
 }
 
 bool HostTransport::HasUnsentMessages() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return !std::ranges::all_of(sending_, &std::deque<Message>::empty);
 }
 
 void HostTransport::StopReceiving() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   receiving_ = false;
   CloseRings();
 }
 
 void HostTransport::Stop() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   receiving_ = false;
   stopped_ = true;
   std::thread thread = std::move(thread_);
   changed_.notify_one();
   window_.reset();
-  lock.unlock();
+  lock.Unlock();
   JoinOrDetach(std::move(thread));
 }
 

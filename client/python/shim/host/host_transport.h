@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "client/python/shim/host/host_work.h"
+#include "platform/mutex.h"
 
 namespace symm::shim {
 
@@ -54,19 +55,21 @@ class HostTransport : public std::enable_shared_from_this<HostTransport> {
   void Serve();
   Ring& RingOf(int owner, int source) const;
   // These two return whether any byte moved.
-  bool Push(int peer);
-  bool Pull(int peer);
-  std::list<Message>::iterator ReceiveFor(const Message& arrival);
-  void MatchEarlyArrivals();
-  bool Wants(int peer) const;
-  void WithdrawReceives();
+  bool Push(int peer) SYMM_REQUIRES(mutex_);
+  bool Pull(int peer) SYMM_REQUIRES(mutex_);
+  std::list<Message>::iterator ReceiveFor(const Message& arrival) SYMM_REQUIRES(mutex_);
+  void MatchEarlyArrivals() SYMM_REQUIRES(mutex_);
+  bool Wants(int peer) const SYMM_REQUIRES(mutex_);
+  void WithdrawReceives() SYMM_REQUIRES(mutex_);
   // Those that this rank has finished with.
-  void CloseRings();
+  void CloseRings() SYMM_REQUIRES(mutex_);
   bool HasClosed(int peer, bool to_sends) const;
-  void FailIf(const std::function<std::exception_ptr(int peer, bool sends)>& cause);
+  void FailIf(const std::function<std::exception_ptr(int peer, bool sends)>& cause)
+      SYMM_REQUIRES(mutex_);
   // Of any message that is under way.
-  const HostWork* FindWork(const std::function<bool(const HostWork&)>& matches) const;
-  bool Idle() const;
+  const HostWork* FindWork(const std::function<bool(const HostWork&)>& matches) const
+      SYMM_REQUIRES(mutex_);
+  bool Idle() const SYMM_REQUIRES(mutex_);
   static void Complete(const Message& message);
 
   const DomainPtr domain_;
@@ -78,16 +81,16 @@ class HostTransport : public std::enable_shared_from_this<HostTransport> {
   const void* status_;
   std::atomic<bool> completing_{false};  // Messages that have left `finished_`.
 
-  std::mutex mutex_;  // Guards the rest.
+  Mutex mutex_;
   std::condition_variable changed_;
-  std::vector<std::deque<Message>> sending_;  // By peer.
-  std::vector<Message> arriving_;             // By peer.
-  std::list<Message> posted_;
-  std::list<Message> early_;
-  std::vector<Message> finished_;
-  bool receiving_ = true;
-  bool stopped_ = false;
-  std::thread thread_;
+  std::vector<std::deque<Message>> sending_ SYMM_GUARDED_BY(mutex_);  // By peer.
+  std::vector<Message> arriving_ SYMM_GUARDED_BY(mutex_);             // By peer.
+  std::list<Message> posted_ SYMM_GUARDED_BY(mutex_);
+  std::list<Message> early_ SYMM_GUARDED_BY(mutex_);
+  std::vector<Message> finished_ SYMM_GUARDED_BY(mutex_);
+  bool receiving_ SYMM_GUARDED_BY(mutex_) = true;
+  bool stopped_ SYMM_GUARDED_BY(mutex_) = false;
+  std::thread thread_ SYMM_GUARDED_BY(mutex_);
 };
 
 }  // namespace symm::shim

@@ -42,18 +42,18 @@ GpuGroup GpuGroups::Join(c10::Device device, int peer) {
     options.flags |= SYMM_GROUP_NO_MULTICAST;
   }
   const GpuGroup joined{bootstrap_.Join(*domain_, purpose, options, peer), SideStream(device)};
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return groups_.emplace(peer, joined).first->second;
 }
 
 std::optional<GpuGroup> GpuGroups::Find(int peer) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = groups_.find(peer);
   return found == groups_.end() ? std::nullopt : std::optional(found->second);
 }
 
 std::vector<GpuGroup> GpuGroups::All() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::vector<GpuGroup> all;
   all.reserve(groups_.size());
   for (const auto& [peer, joined] : groups_) all.push_back(joined);
@@ -61,7 +61,7 @@ std::vector<GpuGroup> GpuGroups::All() {
 }
 
 std::optional<c10::Device> GpuGroups::device() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return groups_.empty() ? std::nullopt : std::optional(groups_.begin()->second.side.device());
 }
 

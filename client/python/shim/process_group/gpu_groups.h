@@ -5,6 +5,7 @@
 #include "client/python/shim/bootstrap/bootstrap.h"
 #include "client/python/shim/bootstrap/options.h"
 #include "client/python/shim/runtime/streams.h"
+#include "platform/mutex.h"
 
 namespace symm::shim {
 
@@ -35,8 +36,8 @@ class GpuGroups {
   const Settings settings_;
   std::atomic<milliseconds> timeout_;
   std::recursive_mutex joining_;  // A signal handler may run during a join.
-  std::mutex mutex_;              // Guards the groups.
-  std::map<int, GpuGroup> groups_;
+  Mutex mutex_;
+  std::map<int, GpuGroup> groups_ SYMM_GUARDED_BY(mutex_);
 };
 
 }  // namespace symm::shim

@@ -31,7 +31,7 @@ BackendPtr Network::For(c10::Device device) {
   RefuseIfInert();
   const bool cuda = OrdinalOf(device) != kHost;
   const WithoutGil released;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   TORCH_CHECK_WITH(DistBackendError, gloo_ != nullptr,
                    "symm: this process group has failed, or has been destroyed or aborted");
   if (cuda && nccl_ == nullptr) nccl_ = TheMaker()(config_, device);
@@ -47,7 +47,7 @@ void Network::Connect(c10::Device device) {
 
 void Network::SetTimeout(milliseconds timeout) {
   const WithoutGil released;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   config_.timeout = timeout;
   if (gloo_ != nullptr) gloo_->setTimeout(timeout);
   if (nccl_ != nullptr) nccl_->setTimeout(timeout);
@@ -56,11 +56,11 @@ void Network::SetTimeout(milliseconds timeout) {
 void Network::Close(bool orderly) {
   if (Inert()) return;
   const WithoutGil released;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   BackendPtr gloo = std::exchange(gloo_, nullptr);
   const BackendPtr nccl = std::exchange(nccl_, nullptr);
   const milliseconds patience = orderly ? config_.timeout : milliseconds(100);
-  lock.unlock();
+  lock.Unlock();
   if (nccl != nullptr) orderly ? nccl->shutdown() : nccl->abort();
   if (gloo == nullptr) return;
   // gloo has no abort, and destroying it waits for a call that is stuck.

@@ -4,6 +4,7 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "client/python/shim/failure/registry.h"
+#include "platform/mutex.h"
 
 namespace symm::shim {
 
@@ -38,10 +39,10 @@ class Network final : public Participant {
 
  private:
   std::atomic<bool> connected_{false};
-  std::mutex mutex_;  // Guards the rest. Never taken with the GIL.
-  Config config_;
-  BackendPtr gloo_;  // Null once it has ended.
-  BackendPtr nccl_;
+  Mutex mutex_;  // Never taken with the GIL.
+  Config config_ SYMM_GUARDED_BY(mutex_);
+  BackendPtr gloo_ SYMM_GUARDED_BY(mutex_);  // Null once it has ended.
+  BackendPtr nccl_ SYMM_GUARDED_BY(mutex_);
 };
 
 }  // namespace symm::shim

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "client/python/shim/failure/pending_work.h"
+#include "platform/mutex.h"
 
 namespace symm::shim {
 namespace {
@@ -26,7 +27,7 @@ class UnawaitedOperands {
   }
 
   void Keep(c10::Stream side, OfCall call) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     by_stream_[side].push_back(std::move(call));
     any_ = true;
   }
@@ -35,7 +36,7 @@ class UnawaitedOperands {
   std::list<OfCall> TakeFinished() {
     std::list<OfCall> finished;
     if (!any_) return finished;
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     for (auto& [side, calls] : by_stream_) {
       while (!calls.empty() && Passed(calls.front().done))
         finished.splice(finished.end(), calls, calls.begin());
@@ -47,8 +48,8 @@ class UnawaitedOperands {
 
  private:
   std::atomic<bool> any_{false};
-  std::mutex mutex_;
-  std::unordered_map<c10::Stream, std::list<OfCall>> by_stream_;  // Guarded by mutex_.
+  Mutex mutex_;
+  std::unordered_map<c10::Stream, std::list<OfCall>> by_stream_ SYMM_GUARDED_BY(mutex_);
 };
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "client/python/shim/runtime/process.h"
+#include "platform/mutex.h"
 
 namespace symm::shim {
 namespace {
@@ -18,20 +19,20 @@ namespace {
 class DeclaredSegments {
  public:
   void Add(size_t address, size_t bytes) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     declared_.try_emplace(address, reinterpret_cast<const void*>(address), bytes);
   }
 
   // The withdrawal may wait, so it comes after the lock is released.
   void Remove(size_t address) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const auto removed = declared_.extract(address);
-    lock.unlock();
+    lock.Unlock();
   }
 
  private:
-  std::mutex mutex_;
-  std::map<size_t, Declaration> declared_;
+  Mutex mutex_;
+  std::map<size_t, Declaration> declared_ SYMM_GUARDED_BY(mutex_);
 };
 
 void TrackAllocator() {

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "client/python/shim/failure/pending_work.h"
+#include "platform/mutex.h"
 
 namespace symm::shim {
 namespace {
@@ -36,7 +37,7 @@ struct Block {
   symm_buffer_t* const buffer;
   std::byte* const data;
   std::optional<c10::Stream> stream;
-  // Guarded by the heap's mutex.
+  // Guarded by the mutex of Blocks.
   std::map<const MemoryGroup*, std::shared_ptr<SharedWindow>> windows;
   std::map<std::pair<const MemoryGroup*, size_t>, c10::intrusive_ptr<Handle>>
       handles;  // By offset.
@@ -50,13 +51,13 @@ class Blocks {
   }
 
   void* Add(const std::shared_ptr<Block>& block) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return by_address_.emplace(block->data, block).first->first;
   }
 
   // The caller drops it, outside the lock.
   std::shared_ptr<Block> Take(void* address) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     auto entry = by_address_.extract(static_cast<std::byte*>(address));
     return entry.empty() ? nullptr : std::move(entry.mapped());
   }
@@ -64,7 +65,7 @@ class Blocks {
   // In a memory pool, a storage may start anywhere in a block.
   std::shared_ptr<Block> Containing(const void* address) {
     auto* const at = static_cast<std::byte*>(const_cast<void*>(address));
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto next = by_address_.upper_bound(at);
     if (next == by_address_.begin()) return nullptr;
     const std::shared_ptr<Block>& block = std::prev(next)->second;
@@ -73,18 +74,18 @@ class Blocks {
 
   std::shared_ptr<SharedWindow> WindowOf(Block& block, const std::shared_ptr<MemoryGroup>& group,
                                          bool share) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (const auto known = block.windows.find(group.get()); known != block.windows.end())
       return known->second;
     if (!share) return nullptr;
-    lock.unlock();
+    lock.Unlock();
     const std::shared_ptr<SharedWindow> window = Share(block, group);
-    lock.lock();
+    lock.Lock();
     block.windows.emplace(group.get(), window);
     std::erase_if(windows_, [](const auto& each) { return each.expired(); });
     windows_.push_back(window);
     const auto listener = listener_;
-    lock.unlock();
+    lock.Unlock();
     if (listener != nullptr) (*listener)(*group);
     return window;
   }
@@ -92,20 +93,20 @@ class Blocks {
   c10::intrusive_ptr<Handle> HandleOf(Block& block, const std::shared_ptr<MemoryGroup>& group,
                                       size_t offset) {
     const std::pair<const MemoryGroup*, size_t> key(group.get(), offset);
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (const auto known = block.handles.find(key); known != block.handles.end())
       return known->second;
-    lock.unlock();
+    lock.Unlock();
     const auto handle = c10::make_intrusive<Handle>(WindowOf(block, group, /*share=*/true), offset,
                                                     block.bytes - offset);
-    lock.lock();
+    lock.Lock();
     return block.handles.emplace(key, handle).first->second;
   }
 
   void Forget(const MemoryGroup& group) {
     std::vector<std::shared_ptr<SharedWindow>> dropped;  // After the lock.
     std::vector<c10::intrusive_ptr<Handle>> dropped_handles;
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const auto& [address, block] : by_address_) {
       if (auto known = block->windows.extract(&group)) dropped.push_back(std::move(known.mapped()));
       for (const auto& [key, handle] : block->handles) {
@@ -116,12 +117,12 @@ class Blocks {
   }
 
   std::vector<std::weak_ptr<SharedWindow>> windows() {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return windows_;
   }
 
   void Listen(std::function<void(const MemoryGroup&)> listener) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     listener_ = std::make_shared<decltype(listener)>(std::move(listener));
   }
 
@@ -138,10 +139,10 @@ class Blocks {
     return std::make_shared<SharedWindow>(group, group->domain()->Finish(std::move(pending)));
   }
 
-  std::mutex mutex_;  // Guards the rest.
-  std::map<std::byte*, std::shared_ptr<Block>> by_address_;
-  std::vector<std::weak_ptr<SharedWindow>> windows_;
-  std::shared_ptr<std::function<void(const MemoryGroup&)>> listener_;
+  Mutex mutex_;
+  std::map<std::byte*, std::shared_ptr<Block>> by_address_ SYMM_GUARDED_BY(mutex_);
+  std::vector<std::weak_ptr<SharedWindow>> windows_ SYMM_GUARDED_BY(mutex_);
+  std::shared_ptr<std::function<void(const MemoryGroup&)>> listener_ SYMM_GUARDED_BY(mutex_);
 };
 
 // NOLINTBEGIN(readability-identifier-naming): torch's names.

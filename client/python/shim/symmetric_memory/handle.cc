@@ -1,5 +1,7 @@
 #include "client/python/shim/symmetric_memory/handle.h"
 
+#include "platform/mutex.h"
+
 namespace symm::shim {
 namespace {
 
@@ -11,20 +13,23 @@ void** AsTable(const uint64_t* table) {
 
 void GiveUp(c10::Device device, std::optional<c10::Stream> stream,
             std::function<symm_result_t(symm_stream_t)> how) {
-  using Chore = std::function<bool()>;
-  static auto* const mutex = new std::mutex;
-  static auto* const postponed = new std::vector<Chore>;
+  using Release = std::function<bool()>;
+  struct Postponed {
+    Mutex mutex;
+    std::vector<Release> releases SYMM_GUARDED_BY(mutex);
+  };
+  static auto* const postponed = new Postponed;
   if (Inert()) return;
-  std::unique_lock lock(*mutex);
-  std::vector<Chore> chores = std::exchange(*postponed, {});
-  lock.unlock();
-  chores.emplace_back([=, how = std::move(how)] {
+  MutexLock lock(postponed->mutex);
+  std::vector<Release> due = std::exchange(postponed->releases, {});
+  lock.Unlock();
+  due.emplace_back([=, how = std::move(how)] {
     return how(stream.has_value() ? stream->native_handle() : CurrentHandle(device)) !=
            SYMM_ERROR_INVALID_ARGUMENT;
   });
-  std::erase_if(chores, [](const Chore& chore) { return chore(); });
-  lock.lock();
-  postponed->insert(postponed->end(), chores.begin(), chores.end());
+  std::erase_if(due, [](const Release& release) { return release(); });
+  lock.Lock();
+  postponed->releases.insert(postponed->releases.end(), due.begin(), due.end());
 }
 
 SharedWindow::SharedWindow(std::shared_ptr<MemoryGroup> members, Window shared)

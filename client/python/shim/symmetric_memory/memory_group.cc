@@ -8,6 +8,7 @@
 #include "client/python/shim/failure/teardown.h"
 #include "client/python/shim/runtime/segments.h"
 #include "client/python/shim/symmetric_memory/allocator.h"
+#include "platform/mutex.h"
 
 namespace symm::shim {
 namespace {
@@ -27,8 +28,8 @@ struct Known {
 
 struct KnownGroups {
   std::recursive_mutex joining;  // A signal handler may run during a join.
-  std::mutex mutex;              // Guards the map.
-  std::map<std::pair<std::string, int>, Known> by_name_and_device;
+  Mutex mutex;
+  std::map<std::pair<std::string, int>, Known> by_name_and_device SYMM_GUARDED_BY(mutex);
 };
 
 KnownGroups& AllKnown() {
@@ -40,8 +41,9 @@ KnownGroups& AllKnown() {
 std::vector<Known> CopyOfKnown() {
   std::vector<Known> copy;
   if (Inert()) return copy;
-  const std::scoped_lock lock(AllKnown().mutex);
-  for (const auto& [key, known] : AllKnown().by_name_and_device) copy.push_back(known);
+  KnownGroups& all = AllKnown();
+  const MutexLock lock(all.mutex);
+  for (const auto& [key, known] : all.by_name_and_device) copy.push_back(known);
   return copy;
 }
 
@@ -92,7 +94,7 @@ std::shared_ptr<MemoryGroup> MemoryGroup::Of(const std::string& name, c10::Devic
   const std::pair key(name, OrdinalOf(device));
   KnownGroups& all = AllKnown();
   const auto find = [&]() -> std::shared_ptr<MemoryGroup> {
-    const std::scoped_lock lock(all.mutex);
+    const MutexLock lock(all.mutex);
     const auto known = all.by_name_and_device.find(key);
     return known != all.by_name_and_device.end() && known->second.IsOf(origin) ? known->second.group
                                                                                : nullptr;
@@ -113,7 +115,7 @@ std::shared_ptr<MemoryGroup> MemoryGroup::Of(const std::string& name, c10::Devic
                                          options);
   });
   Register(options.domain, group);
-  const std::scoped_lock lock(all.mutex);
+  const MutexLock lock(all.mutex);
   Known& known = all.by_name_and_device[key] = {group, std::nullopt};
   if (origin != nullptr) known.origin.emplace(origin);
   return group;
@@ -178,7 +180,7 @@ std::vector<int> MemoryGroup::GlobalRanks() const {
 }
 
 c10::Stream MemoryGroup::side_stream() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!side_stream_.has_value()) side_stream_ = SideStream(device_);
   return *side_stream_;
 }
@@ -194,9 +196,9 @@ void MemoryGroup::LaunchCollective(c10::function_ref<void(symm_stream_t)> launch
   if (device_.is_cuda()) return Launch(launch);
   RefuseIfInert();
   const WithoutGil released;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const std::shared_ptr<RankProgress> progress = progress_;
-  lock.unlock();
+  lock.Unlock();
   constexpr RankProgress::Kind kKind = RankProgress::kCollective;
   if (progress == nullptr || !progress->StartsEverywhere(kKind, progress->Issue(kKind)))
     return Launch(launch);
@@ -205,7 +207,7 @@ void MemoryGroup::LaunchCollective(c10::function_ref<void(symm_stream_t)> launch
 
 std::vector<Condition> MemoryGroup::Mark() {
   std::vector<Condition> marks{MarkGroup(group_)};
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (side_stream_.has_value()) marks.push_back(MarkStream(*side_stream_));
   return marks;
 }
@@ -217,14 +219,15 @@ std::optional<c10::Device> MemoryGroup::gpu() {
 // A window that the program still has a handle or a view of stays mapped until that goes.
 void MemoryGroup::Close(bool /*orderly*/) {
   {
-    const std::scoped_lock lock(AllKnown().mutex);
-    std::erase_if(AllKnown().by_name_and_device,
+    KnownGroups& all = AllKnown();
+    const MutexLock lock(all.mutex);
+    std::erase_if(all.by_name_and_device,
                   [&](const auto& entry) { return entry.second.group.get() == this; });
   }
   workspace_.Free();
   stand_in_.Free();
   ForgetWindows(*this);
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   progress_.reset();
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <mutex>
 #include <optional>
 
 #include "client/python/shim/bootstrap/bootstrap.h"
@@ -8,6 +7,7 @@
 #include "client/python/shim/failure/registry.h"
 #include "client/python/shim/host/rank_progress.h"
 #include "client/python/shim/symmetric_memory/workspace.h"
+#include "platform/mutex.h"
 
 namespace symm::shim {
 
@@ -67,9 +67,9 @@ class MemoryGroup final : public Participant {
   std::shared_ptr<const Group> group_;
   Workspace<Gemm> workspace_;
   Workspace<Window> stand_in_;
-  std::mutex mutex_;  // Guards the rest.
-  std::optional<c10::Stream> side_stream_;
-  std::shared_ptr<RankProgress> progress_;  // On the CPU.
+  Mutex mutex_;
+  std::optional<c10::Stream> side_stream_ SYMM_GUARDED_BY(mutex_);
+  std::shared_ptr<RankProgress> progress_ SYMM_GUARDED_BY(mutex_);  // On the CPU.
 };
 
 // Of the process group of that name. Null if it has no use for symm yet.

@@ -6,8 +6,18 @@
 
 #include "client/python/shim/failure/pending_work.h"
 #include "client/python/shim/runtime/streams.h"
+#include "platform/mutex.h"
 
 namespace symm::shim {
+
+// A signal handler may run, and call symm, while its thread holds one.
+class SYMM_LOCK_ATTRIBUTE(capability("mutex")) RecursiveMutex : public std::recursive_mutex {};
+
+class SYMM_LOCK_ATTRIBUTE(scoped_lockable) RecursiveLock : std::lock_guard<std::recursive_mutex> {
+ public:
+  explicit RecursiveLock(RecursiveMutex& mutex) SYMM_ACQUIRES(mutex) : lock_guard(mutex) {}
+  ~RecursiveLock() SYMM_RELEASES() {}  // NOLINT(modernize-use-equals-default): it has an attribute.
+};
 
 // A window that one group's fused ops work in, or the Gemm that owns one. Ranks that make the same
 // calls grow it together. Thread-safe.
@@ -18,7 +28,7 @@ class Workspace {
   std::shared_ptr<const Held> Reserve(FailureDomain& domain, const Group& group, c10::Device device,
                                       uint64_t bytes) {
     const WithoutGil released;
-    const std::scoped_lock lock(mutex_);
+    const RecursiveLock lock(mutex_);
     const bool capturing = device.is_cuda() && IsCapturing(CurrentStream(device));
     if (current_ == nullptr || bytes > bytes_) {
       TORCH_CHECK_VALUE(!capturing, "symm: the workspace has ", bytes_,
@@ -33,7 +43,7 @@ class Workspace {
   }
 
   void Free() {
-    const std::scoped_lock lock(mutex_);
+    const RecursiveLock lock(mutex_);
     current_.reset();
     in_graphs_.clear();
   }
@@ -46,7 +56,7 @@ class Workspace {
     AwaitWithinCall(domain, device);
   }
 
-  void Grow(const Group& group, uint64_t bytes) {
+  void Grow(const Group& group, uint64_t bytes) SYMM_REQUIRES(mutex_) {
     const uint32_t flags =
         group.info().multicast != 0 ? SYMM_BUFFER_MULTICAST : SYMM_BUFFER_OWN_SEGMENT;
     Window window = group.Allocate(bytes, "workspace", flags);
@@ -58,10 +68,10 @@ class Workspace {
     bytes_ = bytes;
   }
 
-  std::recursive_mutex mutex_;  // Guards the rest. A signal handler may run while it grows.
-  std::shared_ptr<const Held> current_;
-  uint64_t bytes_ = 0;
-  std::vector<std::shared_ptr<const Held>> in_graphs_;
+  RecursiveMutex mutex_;
+  std::shared_ptr<const Held> current_ SYMM_GUARDED_BY(mutex_);
+  uint64_t bytes_ SYMM_GUARDED_BY(mutex_) = 0;
+  std::vector<std::shared_ptr<const Held>> in_graphs_ SYMM_GUARDED_BY(mutex_);
 };
 
 }  // namespace symm::shim

@@ -30,7 +30,7 @@ Cancellation* Cancellation::Current() { return current_cancellation; }
 
 absl::Status Cancellation::CheckCurrent() {
   if (current_cancellation == nullptr) return absl::OkStatus();
-  const std::scoped_lock lock(current_cancellation->mutex_);
+  const MutexLock lock(current_cancellation->mutex_);
   return current_cancellation->cause_;
 }
 
@@ -39,7 +39,7 @@ absl::Status Cancellation::Run(absl::FunctionRef<absl::Status()> work) {
   const absl::Cleanup finish = [] { current_cancellation = nullptr; };
   absl::Status outcome = Catching(work);
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     over_ = true;
     // A window that every rank has confirmed stands.
     if (!cause_.ok() && (!outcome.ok() || withdrawal_.kind() != Withdrawal::RENDEZVOUS))
@@ -52,7 +52,7 @@ absl::Status Cancellation::Run(absl::FunctionRef<absl::Status()> work) {
 
 void Cancellation::Cancel(const absl::Status& cause) {
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (over_ || !cause_.ok()) return;
     cause_ = cause;
   }
@@ -60,20 +60,20 @@ void Cancellation::Cancel(const absl::Status& cause) {
 }
 
 void Cancellation::Withdraw(const absl::Status& cause) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   Withdrawal withdrawal = withdrawal_;
   ToProto(cause_.ok() ? cause : cause_, withdrawal.mutable_cause());
-  lock.unlock();
+  lock.Unlock();
   connection_->Withdraw(withdrawal);
 }
 
 uint64_t Cancellation::key() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return withdrawal_.key();
 }
 
 void Cancellation::RenewKey() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   withdrawal_.set_key(RandomKey());
 }
 

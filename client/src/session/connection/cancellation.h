@@ -3,8 +3,8 @@
 #include <absl/functional/function_ref.h>
 
 #include <memory>
-#include <mutex>
 
+#include "platform/mutex.h"
 #include "platform/status.h"
 #include "symm/v1/channel.pb.h"
 
@@ -42,10 +42,10 @@ class Cancellation {
 
  private:
   const std::shared_ptr<Connection> connection_;
-  mutable std::mutex mutex_;  // Guards the rest.
-  Withdrawal withdrawal_;
-  absl::Status cause_;
-  bool over_ = false;
+  mutable Mutex mutex_;
+  Withdrawal withdrawal_ SYMM_GUARDED_BY(mutex_);
+  absl::Status cause_ SYMM_GUARDED_BY(mutex_);
+  bool over_ SYMM_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace symm::client

@@ -64,12 +64,12 @@ std::vector<uint64_t> ClientState::Contents::Offer(const std::shared_ptr<const A
 }
 
 void ClientState::Update(Change change) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   change(contents_);
 }
 
 absl::Status ClientState::Commit(const DaemonStub& stub, Change change) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (stub.broken()) return stub.Lost();
   change(contents_);
   return absl::OkStatus();
@@ -82,7 +82,7 @@ struct ClientState::Part {
 };
 
 std::vector<ClientState::Part> ClientState::Snapshot() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::vector<Part> parts;
   for (const auto& each : contents_.memberships) {
     const std::shared_ptr<Membership> membership = each.lock();
@@ -129,7 +129,7 @@ absl::Status ClientState::Announce(DaemonStub& stub, const std::stop_token& stop
                          (!request.has_done() && absl::IsResourceExhausted(status));
     if (!refused) SYMM_RETURN_IF_ERROR(status);
     if (!refused || part.membership == nullptr) continue;
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     part.membership->refusal.Update(Error(absl::StatusCode::kUnavailable,
                                           "symmd refused this rank when it reconnected: %s",
                                           status.message()));

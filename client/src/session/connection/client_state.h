@@ -5,12 +5,12 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <stop_token>
 
 #include "client/src/session/connection/daemon_stub.h"
 #include "client/src/session/memory/pool.h"
+#include "platform/mutex.h"
 #include "platform/shared_memory.h"
 
 namespace symm::client {
@@ -86,8 +86,8 @@ class ClientState {
 
   std::vector<Part> Snapshot();
 
-  std::mutex mutex_;
-  Contents contents_;
+  Mutex mutex_;
+  Contents contents_ SYMM_GUARDED_BY(mutex_);
 };
 
 }  // namespace symm::client

@@ -26,32 +26,32 @@ Connection::Connection(FoundDaemon found)
 Connection::~Connection() {
   thread_.request_stop();
   StopWaiting();
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (stub_ != nullptr) stub_->HangUp(/*farewell=*/!lingers_);
 }
 
 std::shared_ptr<DaemonStub> Connection::Current() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return stub_ != nullptr && !stub_->broken() ? stub_ : nullptr;
 }
 
 void Connection::Withdraw(const v1::ChannelRequest::Withdraw& withdrawal) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (stub_ == nullptr) {
     withdrawals_.push_back(withdrawal);
     return;
   }
   const std::shared_ptr<DaemonStub> stub = stub_;
-  lock.unlock();
+  lock.Unlock();
   stub->Withdraw(withdrawal).IgnoreError();
 }
 
 absl::StatusOr<std::shared_ptr<DaemonStub>> Connection::Await() {
   SYMM_RETURN_IF_ERROR(Cancellation::CheckCurrent());
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return stub_ == nullptr || !stub_->broken(); });
+  MutexLock lock(mutex_);
+  changed_.wait(lock, [&]() SYMM_REQUIRES(mutex_) { return stub_ == nullptr || !stub_->broken(); });
   // A daemon of another release, or of another user, will not change its mind.
-  const auto refused = [&] {
+  const auto refused = [&]() SYMM_REQUIRES(mutex_) {
     return absl::IsUnimplemented(error_) || absl::IsPermissionDenied(error_);
   };
   const absl::Duration left = lost_at_ + address_.patience - absl::Now();
@@ -68,25 +68,25 @@ absl::StatusOr<std::shared_ptr<DaemonStub>> Connection::Await() {
 }
 
 void Connection::Keep(const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (stub_ != nullptr && !stop.stop_requested()) {
     std::shared_ptr<DaemonStub> stub = stub_;
-    lock.unlock();
+    lock.Unlock();
     stub->AwaitHangUp(absl::InfiniteFuture());
-    lock.lock();
+    lock.Lock();
     stub_ = nullptr;
     lost_at_ = absl::Now();
     error_ = absl::OkStatus();
     changed_.notify_all();
-    lock.unlock();
+    lock.Unlock();
     stub = nullptr;
     stub = Reconnect(stop);
-    lock.lock();
+    lock.Lock();
     while (stub != nullptr && !withdrawals_.empty()) {
       const auto withdrawals = std::exchange(withdrawals_, {});
-      lock.unlock();
+      lock.Unlock();
       for (const auto& withdrawal : withdrawals) stub->Withdraw(withdrawal).IgnoreError();
-      lock.lock();
+      lock.Lock();
     }
     stub_ = std::move(stub);
     changed_.notify_all();
@@ -105,7 +105,7 @@ std::shared_ptr<DaemonStub> Connection::Reconnect(const std::stop_token& stop) {
     } catch (const std::exception& error) {
       status = FromException(error);
     }
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     withdrawals_.clear();
     error_ = status;
     changed_.notify_all();

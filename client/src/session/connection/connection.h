@@ -2,12 +2,12 @@
 
 #include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <thread>
 #include <vector>
 
 #include "client/src/session/connection/client_state.h"
 #include "client/src/session/connection/discovery.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 
@@ -60,12 +60,12 @@ class Connection {
   const bool across_nodes_;
   ClientState state_;
   std::atomic<bool> lingers_{false};
-  std::mutex mutex_;  // Guards the next four.
-  std::shared_ptr<DaemonStub> stub_;
-  absl::Time lost_at_;
-  absl::Status error_;  // Why the latest attempt to reconnect failed.
+  Mutex mutex_;
+  std::shared_ptr<DaemonStub> stub_ SYMM_GUARDED_BY(mutex_);
+  absl::Time lost_at_ SYMM_GUARDED_BY(mutex_);
+  absl::Status error_ SYMM_GUARDED_BY(mutex_);  // Why the latest attempt to reconnect failed.
   // Since the latest attempt began. Its announcement has all that went before.
-  std::vector<v1::ChannelRequest::Withdraw> withdrawals_;
+  std::vector<v1::ChannelRequest::Withdraw> withdrawals_ SYMM_GUARDED_BY(mutex_);
   std::condition_variable_any changed_;
   std::jthread thread_;
 };

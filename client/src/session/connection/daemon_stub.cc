@@ -134,7 +134,7 @@ absl::StatusOr<std::unique_ptr<DaemonStub>> DaemonStub::Open(const DaemonAddress
 }
 
 absl::StatusOr<std::shared_ptr<DaemonStub::Rpc>> DaemonStub::Dial(const Rpc* dropped) {
-  const std::scoped_lock lock(rpc_mutex_);
+  const MutexLock lock(rpc_mutex_);
   if (rpc_.get() != dropped) return rpc_;
   SYMM_ASSIGN_OR_RETURN(UniqueFd socket,
                         ConnectToDaemon(address_, address_.runtime_dir, kGrpcSocket, SOCK_STREAM));

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "platform/fork_guard.h"
+#include "platform/mutex.h"
 #include "platform/unix_socket.h"
 #include "symm/v1/exports.pb.h"
 #include "symm/v1/listings.pb.h"
@@ -126,10 +127,10 @@ class DaemonStub {
   std::atomic<pid_t> daemon_pid_{0};  // 0 if this process cannot see it.
   std::atomic<bool> broken_{false};
   std::atomic<bool> silent_{false};  // Whether the latest wait for an answer was in vain.
-  std::mutex rpc_mutex_;
-  std::shared_ptr<Rpc> rpc_;
+  Mutex rpc_mutex_;
+  std::shared_ptr<Rpc> rpc_ SYMM_GUARDED_BY(rpc_mutex_);
   std::timed_mutex channel_mutex_;  // One request with a reply at a time.
-  uint64_t last_request_ = 0;
+  std::atomic<uint64_t> last_request_{0};
 };
 
 }  // namespace symm::client

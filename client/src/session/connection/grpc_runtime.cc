@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <mutex>
 #include <thread>
 #include <vector>
 
+#include "platform/mutex.h"
 #include "platform/process.h"
 #include "platform/text.h"
 #include "platform/unique_fd.h"
@@ -51,12 +51,12 @@ absl::Status CheckSpareDescriptors() {
 // bounds, and a few more.
 absl::Status CheckSpareThreads() {
   const int64_t count = std::clamp<int64_t>(sysconf(_SC_NPROCESSORS_CONF), 2, 32) + 8;
-  std::mutex gate;
+  Mutex gate;
   std::vector<std::jthread> threads;
-  const std::scoped_lock closed(gate);
+  const MutexLock closed(gate);
   try {
     while (std::ssize(threads) < count)
-      threads.emplace_back([&gate] { const std::scoped_lock passing(gate); });
+      threads.emplace_back([&gate] { const MutexLock passing(gate); });
   } catch (const std::exception& error) {
     return FromException(error);
   }
@@ -71,9 +71,9 @@ absl::Status CheckProtobuf() {
 }
 
 absl::Status PrepareGrpc() {
-  static std::mutex mutex;
+  static Mutex mutex;
   static grpc_channel* keeper = nullptr;
-  const std::scoped_lock lock(mutex);
+  const MutexLock lock(mutex);
   if (keeper != nullptr) return absl::OkStatus();
   SYMM_RETURN_IF_ERROR(CheckSpareDescriptors());
   SYMM_RETURN_IF_ERROR(CheckSpareThreads());

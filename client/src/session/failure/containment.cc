@@ -9,6 +9,7 @@
 #include <set>
 #include <thread>
 
+#include "platform/mutex.h"
 #include "platform/running_time.h"
 #include "platform/text.h"
 #include "proto/abi/board.h"
@@ -20,22 +21,30 @@ namespace {
 constexpr absl::Duration kContainmentGrace = absl::Milliseconds(10);
 constexpr absl::Duration kPatienceWithDriver = absl::Seconds(3);
 
-struct Containments {
-  static Containments& Get() {
-    static auto* const all = new Containments;
-    return *all;
-  }
-
-  std::mutex mutex;
-  std::vector<Containment*> members;  // Guarded by mutex.
-};
-
 bool ShowsWait(const abi::StatusPage& page) {
   return std::ranges::any_of(
       page.waits, [](const abi::Wait& wait) { return abi::LoadWord(wait.sequence) != 0; });
 }
 
 }  // namespace
+
+// Every one of the process.
+struct Containment::All {
+  static All& Get() {
+    static auto* const all = new All;
+    return *all;
+  }
+
+  void UpdateWhoIsAlone() SYMM_REQUIRES(mutex) {
+    for (const Containment* member : members) {
+      member->reporter_->SetAlone(std::ranges::none_of(
+          members, [&](const Containment* other) { return member->CanSpreadTo(*other); }));
+    }
+  }
+
+  Mutex mutex;
+  std::vector<Containment*> members SYMM_GUARDED_BY(mutex);
+};
 
 // The members that have been neither cleared nor aborted yet. Thread-safe.
 class Containment::Suspects {
@@ -45,17 +54,17 @@ class Containment::Suspects {
   explicit Suspects(List members) : members_(std::move(members)) {}
 
   List Get() const {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return members_;
   }
   void Remove(const std::shared_ptr<Containment>& member) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     std::erase(members_, member);
   }
 
  private:
-  mutable std::mutex mutex_;
-  List members_;  // Guarded by mutex_.
+  mutable Mutex mutex_;
+  List members_ SYMM_GUARDED_BY(mutex_);
 };
 
 Containment::Containment(RankInfo self, std::shared_ptr<FailureReporter> reporter,
@@ -75,16 +84,18 @@ std::shared_ptr<Containment> Containment::Start(RankInfo self,
     const auto alive = weak.lock();
     return alive != nullptr ? alive->Contain() : "";
   });
-  const std::scoped_lock lock(Containments::Get().mutex);
-  Containments::Get().members.push_back(made.get());
-  UpdateWhoIsAlone();
+  All& all = All::Get();
+  const MutexLock lock(all.mutex);
+  all.members.push_back(made.get());
+  all.UpdateWhoIsAlone();
   return made;
 }
 
 Containment::~Containment() {
-  const std::scoped_lock lock(Containments::Get().mutex);
-  std::erase(Containments::Get().members, this);
-  UpdateWhoIsAlone();
+  All& all = All::Get();
+  const MutexLock lock(all.mutex);
+  std::erase(all.members, this);
+  all.UpdateWhoIsAlone();
 }
 
 bool Containment::CanSpreadTo(const Containment& other) const {
@@ -93,19 +104,12 @@ bool Containment::CanSpreadTo(const Containment& other) const {
   return other.self_.device == self_.device && other.self_.size > 1 && !same_group;
 }
 
-void Containment::UpdateWhoIsAlone() {
-  const std::vector<Containment*>& members = Containments::Get().members;
-  for (const Containment* member : members) {
-    member->reporter_->SetAlone(std::ranges::none_of(
-        members, [&](const Containment* other) { return member->CanSpreadTo(*other); }));
-  }
-}
-
 // One whose kernel has failed sends nothing more.
 std::vector<std::shared_ptr<Containment>> Containment::Neighbors() const {
   std::vector<std::shared_ptr<Containment>> neighbors;
-  const std::scoped_lock lock(Containments::Get().mutex);
-  for (Containment* other : Containments::Get().members) {
+  All& all = All::Get();
+  const MutexLock lock(all.mutex);
+  for (Containment* other : all.members) {
     if (!CanSpreadTo(*other) || other->reporter_->CallHasFailed()) continue;
     if (auto alive = other->weak_from_this().lock()) neighbors.push_back(std::move(alive));
   }

@@ -31,6 +31,7 @@ class Containment : public std::enable_shared_from_this<Containment> {
   ~Containment();
 
  private:
+  struct All;
   class Suspects;
 
   Containment(RankInfo self, std::shared_ptr<FailureReporter> reporter,
@@ -38,8 +39,6 @@ class Containment : public std::enable_shared_from_this<Containment> {
 
   // Whether `other` could pass this member's output on to ranks outside its group.
   bool CanSpreadTo(const Containment& other) const;
-  // Needs the lock of the list of all.
-  static void UpdateWhoIsAlone();
   std::vector<std::shared_ptr<Containment>> Neighbors() const;
 
   // For the member that is to be released. Gives what its error must add, if anything.

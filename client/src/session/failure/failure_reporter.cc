@@ -14,7 +14,7 @@ FailureReporter::FailureReporter(std::shared_ptr<SharedMapping> page, std::strin
 GroupStatus FailureReporter::Peek() {
   GroupStatus now = ReadGroupStatus(page());
   if (now.status.ok()) return now;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (first_failure_.status.ok())
     first_failure_ = {Annotate(now.status, "group " + Quote(group_)), now.culprit};
   return first_failure_;
@@ -37,7 +37,7 @@ GroupStatus FailureReporter::ReportRanks() {
 
 void FailureReporter::Release() {
   reported_ = true;
-  const std::scoped_lock lock(release_mutex_);
+  const MutexLock lock(release_mutex_);
   if (released_) return;
   Contain();
   released_ = true;
@@ -45,13 +45,13 @@ void FailureReporter::Release() {
 }
 
 void FailureReporter::BeforeReleasing(std::function<std::string()> contain) {
-  const std::scoped_lock lock(release_mutex_);
+  const MutexLock lock(release_mutex_);
   contain_ = std::move(contain);
 }
 
 // A listener that leaves after the last look at their count sees `lifted_`, and the failure.
 void FailureReporter::ServeListeners() {
-  const std::scoped_lock lock(release_mutex_);
+  const MutexLock lock(release_mutex_);
   if (!KeepsListenersWaiting()) return;
   Contain();
   lifted_ = true;
@@ -64,7 +64,7 @@ void FailureReporter::ServeListeners() {
 }
 
 void FailureReporter::HoldAgain() {
-  const std::scoped_lock lock(release_mutex_);
+  const MutexLock lock(release_mutex_);
   if (listeners_ == 0 && lifted_.exchange(false)) --release();
 }
 
@@ -73,18 +73,18 @@ void FailureReporter::Contain() {
   const bool holds = abi::LoadWord(now.release) == 0 && abi::LoadWord(now.trap) == 0;
   if (!holds || contain_ == nullptr) return;
   const std::string consequences = contain_();
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   consequences_ += consequences;
 }
 
 GroupStatus FailureReporter::WithConsequences(const GroupStatus& state) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return {{state.status.code(), absl::StrCat(state.status.message(), consequences_)},
           state.culprit};
 }
 
 void FailureReporter::AbortBehind(int rank, std::string_view cause) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (HasFailed(page())) return;
   first_failure_ = {
       Error(absl::StatusCode::kCancelled,

@@ -3,10 +3,10 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "client/src/session/failure/failure.h"
+#include "platform/mutex.h"
 #include "platform/shared_memory.h"
 
 namespace symm::client {
@@ -92,7 +92,7 @@ class FailureReporter {
   std::atomic_ref<uint64_t> release() const { return std::atomic_ref(page().release); }
   GroupStatus WithConsequences(const GroupStatus& state);
   void NoteReported();
-  void Contain();
+  void Contain() SYMM_REQUIRES(release_mutex_);
   void HoldAgain();
 
   const std::shared_ptr<SharedMapping> page_;
@@ -104,14 +104,14 @@ class FailureReporter {
   std::atomic<bool> was_lifted_{false};  // Whether a failed call has been let go before.
   std::atomic<int> listeners_{0};        // Those that are not direct.
 
-  std::mutex release_mutex_;  // Guards the next two, and writes to lifted_. Taken first.
-  std::function<std::string()> contain_;
-  bool released_ = false;
+  Mutex release_mutex_;  // Also held for writes to lifted_. Taken first.
+  std::function<std::string()> contain_ SYMM_GUARDED_BY(release_mutex_);
+  bool released_ SYMM_GUARDED_BY(release_mutex_) = false;
   std::atomic<bool> lifted_{false};  // Whether ServeListeners has raised the page's word.
 
-  std::mutex mutex_;  // Guards the rest.
-  GroupStatus first_failure_;
-  std::string consequences_;
+  Mutex mutex_;
+  GroupStatus first_failure_ SYMM_GUARDED_BY(mutex_);
+  std::string consequences_ SYMM_GUARDED_BY(mutex_);
 };
 
 }  // namespace symm::client

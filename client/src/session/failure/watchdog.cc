@@ -23,7 +23,7 @@ Watchdog& Watchdog::Get() {
 
 absl::StatusOr<std::shared_ptr<const void>> Watchdog::Watch(
     std::shared_ptr<FailureReporter> reporter, const Device& device, Queue& queue) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   try {
     if (!started_) std::thread([this] { Work(); }).detach();
     started_ = true;
@@ -33,16 +33,16 @@ absl::StatusOr<std::shared_ptr<const void>> Watchdog::Watch(
   }
   const auto entry = entries_.insert(entries_.end(), {std::move(reporter), device, queue});
   added_.notify_one();
-  lock.unlock();
+  lock.Unlock();
   return std::shared_ptr<const void>(this, [this, entry](const void*) {
-    const std::scoped_lock erase_lock(mutex_);
+    const MutexLock erase_lock(mutex_);
     entries_.erase(entry);
   });
 }
 
 std::vector<std::shared_ptr<FailureReporter>> Watchdog::ReportersOn(const Device& device,
                                                                     StreamHandle stream) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::vector<std::shared_ptr<FailureReporter>> found;
   for (const Entry& entry : entries_) {
     if (&entry.device == &device && entry.queue.last_stream() == stream)
@@ -55,8 +55,8 @@ void Watchdog::Work() {
   using Clock = std::chrono::steady_clock;
   Clock::time_point next_beat = Clock::now() + kBeat;
   while (true) {
-    std::unique_lock lock(mutex_);
-    added_.wait(lock, [&] { return !entries_.empty(); });
+    MutexLock lock(mutex_);
+    added_.wait(lock, [&]() SYMM_REQUIRES(mutex_) { return !entries_.empty(); });
     if (Clock::now() >= next_beat) {
       Beat();
       next_beat = Clock::now() + kBeat;
@@ -67,7 +67,7 @@ void Watchdog::Work() {
       all_alone &= entry.reporter->alone();
       if (entry.reporter->KeepsListenersWaiting()) awaited.push_back(entry.reporter);
     }
-    lock.unlock();
+    lock.Unlock();
     std::ranges::for_each(std::exchange(awaited, {}), &FailureReporter::ServeListeners);
     std::this_thread::sleep_until(all_alone ? next_beat
                                             : std::min(next_beat, Clock::now() + kLook));

@@ -3,11 +3,11 @@
 #include <condition_variable>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "client/src/device/device.h"
 #include "client/src/session/failure/failure_reporter.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 
@@ -34,13 +34,13 @@ class Watchdog {
   };
 
   [[noreturn]] void Work();
-  void Beat();
+  void Beat() SYMM_REQUIRES(mutex_);
   static void Stop(const Entry& entry);
 
-  std::mutex mutex_;  // Guards the rest.
+  Mutex mutex_;
   std::condition_variable added_;
-  std::list<Entry> entries_;
-  bool started_ = false;
+  std::list<Entry> entries_ SYMM_GUARDED_BY(mutex_);
+  bool started_ SYMM_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace symm::client

@@ -100,7 +100,7 @@ absl::Status Member::ShareScratch(uint64_t timeout_ms) {
   };
   SYMM_ASSIGN_OR_RETURN(const WindowView scratch,
                         Rendezvous(self_, spec, PrepareDevice(), timeout_ms, finish));
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   scratch_ = scratch;
   no_multicast_ = scratch.no_multicast;
   planner_ = std::make_unique<kernels::Planner>(SetupOf(scratch));
@@ -144,7 +144,7 @@ absl::Status Member::Leave() {
     return absl::IsNotFound(status) ? absl::OkStatus() : status;
   });
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (scratch_.has_value()) Retire(self_, *scratch_, std::move(unshared));
     scratch_.reset();
     reclaimer_pause_.reset();
@@ -158,9 +158,9 @@ absl::Status Member::Abort() {
   // Our own waits end even if the daemon has gone.
   if (abi::LoadWord(page().abort) == 0) abi::StoreWord(page().abort, self_.id.rank() + 1);
   reporter_->Release();
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const std::weak_ptr<Successor> regrouping = successor_;
-  lock.unlock();
+  lock.Unlock();
   // A regrouping may be between two requests, or making one again, when an abort gets there.
   const absl::Time deadline = absl::Now() + self_.session->connection().patience();
   do {
@@ -179,7 +179,7 @@ absl::Status Member::Abort() {
 std::shared_ptr<Member::Successor> Member::BeginRegrouping() {
   reporter_->Release();
   auto successor = std::make_shared<Successor>();
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   successor_ = successor;
   return successor;
 }

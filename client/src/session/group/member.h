@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
@@ -15,6 +14,7 @@
 #include "client/src/session/group/tuning_file.h"
 #include "client/src/sharing/memory_sharing.h"
 #include "kernels/planner.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 
@@ -121,10 +121,10 @@ class Member {
   std::atomic<bool> traps_{false};  // As the caller asked: the watchdog sets the page's word too.
   std::atomic<uint64_t> pad_bytes_{options_.pad_bytes};
   std::atomic<abi::DataType> weights_type_{abi::DataType::kNone};
-  std::mutex mutex_;  // Guards the rest.
-  std::weak_ptr<Successor> successor_;
-  std::optional<WindowView> scratch_;
-  std::shared_ptr<const void> reclaimer_pause_;
+  Mutex mutex_;
+  std::weak_ptr<Successor> successor_ SYMM_GUARDED_BY(mutex_);
+  std::optional<WindowView> scratch_ SYMM_GUARDED_BY(mutex_);
+  std::shared_ptr<const void> reclaimer_pause_ SYMM_GUARDED_BY(mutex_);
 };
 
 }  // namespace symm::client

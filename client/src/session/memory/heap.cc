@@ -11,7 +11,7 @@ Heap::Heap(uint64_t window_bytes) : capacity_(window_bytes / kAlignment * kAlign
 // An empty allocation takes room too, so that its offset names it alone.
 absl::StatusOr<uint64_t> Heap::Allocate(uint64_t bytes) {
   const uint64_t length = std::max<uint64_t>((bytes + kAlignment - 1) / kAlignment, 1) * kAlignment;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const std::optional<uint64_t> offset = free_.Take(length);
   if (!offset.has_value()) {
     return Error(absl::StatusCode::kResourceExhausted,
@@ -25,7 +25,7 @@ absl::StatusOr<uint64_t> Heap::Allocate(uint64_t bytes) {
 }
 
 absl::Status Heap::Free(uint64_t offset) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto entry = lengths_.extract(offset);
   if (entry.empty()) return Invalid("no live allocation of the heap starts at offset %d", offset);
   free_.Give(offset, entry.mapped());
@@ -34,7 +34,7 @@ absl::Status Heap::Free(uint64_t offset) {
 }
 
 Heap::Usage Heap::usage() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return {capacity_, used_, free_.longest(), lengths_.size()};
 }
 

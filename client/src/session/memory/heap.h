@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <mutex>
 #include <unordered_map>
 
 #include "client/src/session/memory/range_allocator.h"
+#include "platform/mutex.h"
 #include "platform/status.h"
 
 namespace symm::client {
@@ -30,10 +30,11 @@ class Heap {
 
  private:
   const uint64_t capacity_;
-  mutable std::mutex mutex_;  // Guards the rest.
-  RangeAllocator free_;
-  std::unordered_map<uint64_t, uint64_t> lengths_;  // Of live allocations, by offset.
-  uint64_t used_ = 0;
+  mutable Mutex mutex_;
+  RangeAllocator free_ SYMM_GUARDED_BY(mutex_);
+  std::unordered_map<uint64_t, uint64_t> lengths_
+      SYMM_GUARDED_BY(mutex_);  // Of live allocations, by offset.
+  uint64_t used_ SYMM_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace symm::client

@@ -29,13 +29,13 @@ void PeerMappings::RememberOwn(const Segment& segment) {
 }
 
 std::shared_ptr<Mapping> PeerMappings::Recall(const SegmentKey& key) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = known_.find(key);
   return found == known_.end() ? nullptr : found->second.lock();
 }
 
 void PeerMappings::Remember(const SegmentKey& key, const std::shared_ptr<Mapping>& mapping) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   known_[key] = mapping;
   if (known_.size() >= prune_at_) {
     std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
@@ -77,7 +77,7 @@ absl::Status PeerMappings::Import(DaemonStub& stub, Device& device, std::span<co
 absl::StatusOr<PeerMappings::Mappings> PeerMappings::MapOffers(
     DaemonStub& stub, Device& device, const v1::RendezvousReply& offers,
     const v1::ChannelRequest::Fetch& fetch, const Mappings& own) {
-  const std::scoped_lock lock(import_mutex_);
+  const MutexLock lock(import_mutex_);
   Mappings mappings(size_t{kRegionsPerOffer} * offers.offers_size());
   std::vector<Wanted> lacking;
   std::map<SegmentKey, size_t> first_index;

@@ -2,12 +2,12 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
 #include "client/src/session/connection/daemon_stub.h"
 #include "client/src/session/memory/pool.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 
@@ -40,10 +40,10 @@ class PeerMappings {
   void Remember(const SegmentKey& key, const std::shared_ptr<Mapping>& mapping);
 
   const uint64_t own_instance_;
-  std::mutex import_mutex_;  // So that two of our ranks never import the same segment.
-  std::mutex mutex_;         // Guards the rest.
-  std::map<SegmentKey, std::weak_ptr<Mapping>> known_;
-  size_t prune_at_ = 64;
+  Mutex import_mutex_;  // So that two of our ranks never import the same segment.
+  Mutex mutex_;
+  std::map<SegmentKey, std::weak_ptr<Mapping>> known_ SYMM_GUARDED_BY(mutex_);
+  size_t prune_at_ SYMM_GUARDED_BY(mutex_) = 64;
 };
 
 }  // namespace symm::client

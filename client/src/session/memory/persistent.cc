@@ -11,7 +11,7 @@ absl::Status StillLive(const Device& device, uint64_t id) {
 
 absl::StatusOr<PersistentAllocations::Claim> PersistentAllocations::Take(
     const Device& device, uint64_t id, uint64_t bytes, Placement placement, Allocate allocate) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   auto found = entries_.find({device.ordinal, id});
   if (found == entries_.end()) {
     SYMM_ASSIGN_OR_RETURN(auto allocation, allocate());
@@ -35,7 +35,7 @@ absl::StatusOr<PersistentAllocations::Claim> PersistentAllocations::Take(
 
 absl::StatusOr<std::shared_ptr<const Allocation>> PersistentAllocations::Drop(const Device& device,
                                                                               uint64_t id) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = entries_.find({device.ordinal, id});
   if (found == entries_.end()) {
     return Invalid("this client has no persistent ID %d on %s", id, device.Label());

@@ -4,9 +4,9 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 
 #include "client/src/session/memory/pool.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 
@@ -32,8 +32,8 @@ class PersistentAllocations {
     std::weak_ptr<const void> token = {};
   };
 
-  std::mutex mutex_;
-  std::map<std::pair<int, uint64_t>, Entry> entries_;
+  Mutex mutex_;
+  std::map<std::pair<int, uint64_t>, Entry> entries_ SYMM_GUARDED_BY(mutex_);
 };
 
 }  // namespace symm::client

@@ -54,7 +54,7 @@ absl::StatusOr<std::shared_ptr<const Allocation>> Pool::Allocate(uint64_t bytes,
                    multicast ? Origin::kForMulticast : Origin::kOwnSegment});
   }
 
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   std::optional<uint64_t> start = free_.Take(Footprint(bytes));
   while (!start.has_value()) {
     SYMM_ASSIGN_OR_RETURN(const Segment segment, NewSegment(kSegmentBytes, /*multicast=*/false));
@@ -63,7 +63,7 @@ absl::StatusOr<std::shared_ptr<const Allocation>> Pool::Allocate(uint64_t bytes,
     start = free_.Take(Footprint(bytes));
   }
   const Segment segment = segments_.at(*start / kSpacing);
-  lock.unlock();
+  lock.Unlock();
   return std::shared_ptr<const Allocation>(
       new Allocation{&device_, segment, *start % kSpacing, bytes, Origin::kCarved},
       [pool = shared_from_this()](const Allocation* allocation) {
@@ -74,7 +74,7 @@ absl::StatusOr<std::shared_ptr<const Allocation>> Pool::Allocate(uint64_t bytes,
 // The allocation still holds the mapping, so nothing is unmapped under the lock.
 void Pool::Return(const Allocation& allocation) {
   const uint64_t base = allocation.segment.id * kSpacing;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const uint64_t merged = free_.Give(base + allocation.offset, Footprint(allocation.bytes));
   if (merged == kSegmentBytes && segments_.size() > 1) {
     free_.Withdraw(base);

@@ -2,12 +2,12 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "client/src/device/device.h"
 #include "client/src/session/memory/range_allocator.h"
 #include "platform/fork_guard.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 
@@ -64,9 +64,9 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   Device& device_;
   const HandleChoice handles_;
-  std::mutex mutex_;  // Guards the rest.
-  std::map<uint64_t, Segment> segments_;
-  RangeAllocator free_;
+  Mutex mutex_;
+  std::map<uint64_t, Segment> segments_ SYMM_GUARDED_BY(mutex_);
+  RangeAllocator free_ SYMM_GUARDED_BY(mutex_);
 };
 
 }  // namespace symm::client

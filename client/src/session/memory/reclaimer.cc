@@ -29,7 +29,7 @@ Reclaimer::~Reclaimer() {
 }
 
 void Reclaimer::Add(Task task) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   fenced_.push_back(std::move(task));
   fresh_ = true;
   changed_.notify_one();
@@ -44,13 +44,13 @@ void Reclaimer::Sweep() {
 
 void Reclaimer::Settle() {
   AwaitFences([](const Task&) { return true; });
-  const std::scoped_lock lock(dropping_mutex_);
+  const MutexLock lock(dropping_mutex_);
   CollectPassed();
   if (!paused()) DropGarbage();
 }
 
 void Reclaimer::Hurry() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   fresh_ = true;
   changed_.notify_one();
 }
@@ -62,7 +62,7 @@ void Reclaimer::Drain(const Membership& membership) {
 void Reclaimer::AwaitFences(absl::FunctionRef<bool(const Task&)> wanted) {
   std::vector<std::shared_ptr<Fence>> fences;
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const Task& task : fenced_) {
       if (task.fence != nullptr && wanted(task)) fences.push_back(task.fence);
     }
@@ -71,10 +71,10 @@ void Reclaimer::AwaitFences(absl::FunctionRef<bool(const Task&)> wanted) {
 }
 
 std::shared_ptr<const void> Reclaimer::Pause() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   ++pauses_;
   return {this, [this](const void*) {
-            const std::scoped_lock resume_lock(mutex_);
+            const MutexLock resume_lock(mutex_);
             --pauses_;
             fresh_ = true;
             changed_.notify_one();
@@ -82,12 +82,12 @@ std::shared_ptr<const void> Reclaimer::Pause() {
 }
 
 bool Reclaimer::paused() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return pauses_ > 0;
 }
 
 bool Reclaimer::OwesDrops() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return !dropping_.empty() || std::ranges::any_of(fenced_, &Task::drop_before_release);
 }
 
@@ -95,21 +95,22 @@ bool Reclaimer::OwesDrops() const {
 void Reclaimer::Work(const std::stop_token& stop) {
   constexpr milliseconds kLongestRest(1000);
   constexpr std::chrono::microseconds kRestPerTask(5);
+  const auto fresh = [&]() SYMM_REQUIRES(mutex_) { return fresh_; };
   milliseconds rest(1);
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (true) {
     if (fenced_.empty() && retiring_.empty()) {
-      changed_.wait(lock, stop, [&] { return fresh_; });
+      changed_.wait(lock, stop, fresh);
     } else {
-      changed_.wait_for(lock, stop, rest, [&] { return fresh_; });
+      changed_.wait_for(lock, stop, rest, fresh);
     }
     if (stop.stop_requested()) return;
     rest = std::exchange(fresh_, false) ? milliseconds(1) : std::min(2 * rest, kLongestRest);
-    lock.unlock();
+    lock.Unlock();
     CollectPassed();
     CollectRetired();
-    if (const std::scoped_lock dropping(dropping_mutex_); !paused()) DropGarbage();
-    lock.lock();
+    if (const MutexLock dropping(dropping_mutex_); !paused()) DropGarbage();
+    lock.Lock();
     // A round visits every task that waits, so a round for each new one would be quadratic.
     changed_.wait_for(lock, stop, kRestPerTask * (fenced_.size() + retiring_.size()),
                       [] { return false; });
@@ -117,7 +118,7 @@ void Reclaimer::Work(const std::stop_token& stop) {
 }
 
 void Reclaimer::CollectPassed(size_t patience) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (auto next = fenced_.begin(); next != fenced_.end() && patience > 0;) {
     const auto task = next++;
     if (task->fence != nullptr && !task->fence->Passed()) {
@@ -171,12 +172,12 @@ absl::StatusOr<std::vector<Reclaimer::ReleaseState>> Reclaimer::AskIfRetired(
 // Without the daemon's word, a window's memory is simply never reused.
 void Reclaimer::CollectRetired() {
   std::list<Task> asking;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   asking.swap(retiring_);
   while (!asking.empty()) {
-    lock.unlock();
+    lock.Unlock();
     const absl::StatusOr<std::vector<ReleaseState>> answers = AskIfRetired(asking);
-    lock.lock();
+    lock.Lock();
     if (!answers.ok()) break;
     for (const ReleaseState release : *answers) {
       if (release != ReleaseState::kHeld && !asking.front().until_abandoned.empty())
@@ -195,14 +196,14 @@ void Reclaimer::CollectRetired() {
 void Reclaimer::DropGarbage() {
   std::list<Held> garbage;
   std::list<Task> dropping;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   garbage.swap(garbage_);
   dropping.swap(dropping_);
-  lock.unlock();
+  lock.Unlock();
   garbage.clear();
   if (dropping.empty()) return;
   for (Task& task : dropping) task.until_passed.clear();
-  lock.lock();
+  lock.Lock();
   retiring_.splice(retiring_.end(), dropping);
   fresh_ = true;
   changed_.notify_one();

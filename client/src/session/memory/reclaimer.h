@@ -5,12 +5,12 @@
 #include <condition_variable>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <thread>
 #include <vector>
 
 #include "client/src/device/executor.h"
 #include "client/src/session/connection/connection.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 
@@ -69,15 +69,15 @@ class Reclaimer {
   void DropGarbage();
 
   Connection& connection_;
-  std::mutex dropping_mutex_;  // Held by its thread while that drops garbage. Taken first.
-  mutable std::mutex mutex_;   // Guards all but the thread.
+  Mutex dropping_mutex_;  // Held by its thread while that drops garbage. Taken first.
+  mutable Mutex mutex_;
   std::condition_variable_any changed_;
-  std::list<Task> fenced_;
-  std::list<Task> dropping_;
-  std::list<Task> retiring_;
-  std::list<Held> garbage_;
-  bool fresh_ = false;
-  int pauses_ = 0;
+  std::list<Task> fenced_ SYMM_GUARDED_BY(mutex_);
+  std::list<Task> dropping_ SYMM_GUARDED_BY(mutex_);
+  std::list<Task> retiring_ SYMM_GUARDED_BY(mutex_);
+  std::list<Held> garbage_ SYMM_GUARDED_BY(mutex_);
+  bool fresh_ SYMM_GUARDED_BY(mutex_) = false;
+  int pauses_ SYMM_GUARDED_BY(mutex_) = 0;
   std::jthread thread_;
 };
 

@@ -117,7 +117,7 @@ absl::StatusOr<RetainedBuffers::Claim> RetainedBuffers::Acquire(
 }
 
 absl::StatusOr<RetainedBuffers::Claim> RetainedBuffers::Take(const RetainedRequest& request) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::shared_ptr<const Allocation> mapped;
   uint64_t key = RandomKey();
   const auto known = entries_.find(request.name);
@@ -142,7 +142,7 @@ absl::StatusOr<RetainedBuffers::Claim> RetainedBuffers::Take(const RetainedReque
 }
 
 absl::StatusOr<std::shared_ptr<const Allocation>> RetainedBuffers::Drop(const std::string& name) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto known = entries_.find(name);
   if (known != entries_.end() && !known->second.token.expired()) return StillLive();
   v1::Selector selector;

@@ -2,10 +2,10 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "client/src/session/connection/connection.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 
@@ -45,8 +45,8 @@ class RetainedBuffers {
                                             const v1::RetainedBuffer& wanted) const;
 
   Connection& connection_;
-  std::mutex mutex_;  // Held throughout a call.
-  std::map<std::string, Entry> entries_;
+  Mutex mutex_;  // Held throughout a call.
+  std::map<std::string, Entry> entries_ SYMM_GUARDED_BY(mutex_);
 };
 
 }  // namespace symm::client
