@@ -100,6 +100,17 @@ TEST_F(Splitting, InheritsSettingsNestsAndKeepsNamesValid) {
   EXPECT_EQ(info.pad_bytes, 64U);
 }
 
+TEST_F(Splitting, ReplacesTheInheritedFlagsThatItsOwnContradict) {
+  GroupOptions options = Options(1);
+  options.flags = SYMM_GROUP_HOLD_UNTIL_ABORT | SYMM_GROUP_UNORDERED_REPLAYS;
+  const Group parent = client_.Join(options);
+  const Group child =
+      parent.Split(0, 0, {SYMM_GROUP_CONTINUE_ON_FAILURE | SYMM_GROUP_ORDER_REPLAYS});
+  EXPECT_EQ(child.info().flags, uint32_t{SYMM_GROUP_CONTINUE_ON_FAILURE});
+  EXPECT_EQ(child.Split(0, 0, {SYMM_GROUP_HOLD_UNTIL_ABORT}).info().flags,
+            uint32_t{SYMM_GROUP_HOLD_UNTIL_ABORT});
+}
+
 TEST_F(Splitting, RefusesBadArgumentsAndADisagreementWithoutLosingStep) {
   const std::vector<Group> parent = JoinAll(client_, Options(3));
   EXPECT_THAT(Said([&] { parent[0].Split(-2, 0); }),

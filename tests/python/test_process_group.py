@@ -199,6 +199,19 @@ def test_odd_tensors(me):
 
 
 @on_ranks
+def test_an_input_may_overlap_the_output_anywhere(me):
+    ranks = torch.arange(me.size, device=me.device)
+    whole = ranks + 10 * me.rank
+    dist.all_gather_into_tensor(whole, whole[-1:])
+    assert_close(whole, 10 * ranks + me.size - 1)
+    dist.reduce_scatter_tensor(whole[:1], whole)
+    assert whole[0] == me.size * (10 * me.rank + me.size - 1)
+    whole = ranks + 10 * me.rank
+    dist.all_to_all_single(whole, whole, [1] * me.size, [1] * me.size)
+    assert_close(whole, 10 * ranks + me.rank)
+
+
+@on_ranks
 def test_futures_coalescing_and_functional_collectives(me):
     def ones(count):
         return torch.ones(count, device=me.device)

@@ -77,6 +77,21 @@ def test_the_backend_in_the_environment_stands_until_symm_answers_to_it(shim):
     assert finish(start_python(code, TORCH_SYMMMEM="NCCL"))[0] == "NCCL\nSYMM\n"
 
 
+def test_options_take_keywords_over_the_environment(shim, monkeypatch):
+    from symm.torch import Options
+
+    monkeypatch.setenv("SYMM_TORCH_TRAP", "1")
+    options = Options(max_blocks=3, deterministic=True, trap_on_failure=False)
+    assert (options.max_blocks, options.deterministic, options.trap_on_failure) == (3, True, True)
+    options.deterministic, options.unordered_replays = False, True
+    assert (options.deterministic, options.unordered_replays) == (False, True)
+    assert not Options(continue_on_failure=True).trap_on_failure
+    with pytest.raises(TypeError, match="no option determined"):
+        Options(determined=True)
+    with pytest.raises(TypeError, match="takes True or False"):
+        Options(deterministic="no")
+
+
 @pytest.mark.parametrize(("rank", "missing"), [(0, "ranks 1, 2"), (1, "rank 0")])
 def test_ranks_that_do_not_come_are_named(shim, rank, missing):
     import torch.distributed as dist

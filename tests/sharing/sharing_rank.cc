@@ -190,8 +190,8 @@ class SharingRank {
   static int CountEntries(const Group& group, const kernels::Export& place) {
     const auto member = MemberOf(group);
     std::array<kernels::ExportEntry, kernels::kMaxSharingRanks> row{};
-    Must(member->seat().device->memory->Read(member->planner().ExportRow(place.slot),
-                                             std::as_writable_bytes(std::span(row))));
+    Must(member->device().memory->Read(member->planner().ExportRow(place.slot),
+                                       std::as_writable_bytes(std::span(row))));
     return static_cast<int>(std::ranges::count_if(
         row, [&](const auto& entry) { return entry.id == place.id && entry.address != 0; }));
   }

@@ -90,6 +90,18 @@ struct CallOptions {
   }
 };
 
+namespace detail {
+
+// Calls a C function whose last two parameters are the options and the stream.
+template <typename Function, typename... Arguments>
+void Launch(Function function, const CallOptions& options, symm_stream_t stream,
+            const Arguments&... arguments) {
+  const symm_call_options_t c_options = options.ToC();
+  ThrowIfFailed(function(arguments..., &c_options, stream));
+}
+
+}  // namespace detail
+
 }  // namespace symm
 
 #endif  // SYMM_CALL_TYPES_HPP_

@@ -12,82 +12,69 @@ namespace symm {
 // With no copy, over the windows' group.
 inline void AllReduce(Place input, Place output, uint64_t count, DataType type, Reduction reduction,
                       symm_stream_t stream, const CallOptions& options = {}) {
-  const symm_call_options_t c_options = options.ToC();
-  ThrowIfFailed(symm_all_reduce_window(input.window, input.offset, output.window, output.offset,
-                                       count, static_cast<symm_dtype_t>(type),
-                                       static_cast<symm_reduction_t>(reduction), &c_options,
-                                       stream));
+  detail::Launch(symm_all_reduce_window, options, stream, input.window, input.offset, output.window,
+                 output.offset, count, detail::ToC(type), detail::ToC(reduction));
 }
 
 // With no copy if both operands are in windows.
 inline void AllReduce(const Group& group, Operand input, Operand output, uint64_t count,
                       DataType type, Reduction reduction, symm_stream_t stream,
                       const CallOptions& options = {}) {
-  const symm_call_options_t c_options = options.ToC();
-  ThrowIfFailed(symm_all_reduce_operands(group.get(), input, output, count, detail::ToC(type),
-                                         detail::ToC(reduction), &c_options, stream));
+  detail::Launch(symm_all_reduce_operands, options, stream, group.get(), input, output, count,
+                 detail::ToC(type), detail::ToC(reduction));
 }
 
 inline void Reduce(const Group& group, Operand input, Operand output, uint64_t count, DataType type,
                    Reduction reduction, int root, symm_stream_t stream,
                    const CallOptions& options = {}) {
-  const symm_call_options_t c_options = options.ToC();
-  ThrowIfFailed(symm_reduce(group.get(), input, output, count, detail::ToC(type),
-                            detail::ToC(reduction), root, &c_options, stream));
+  detail::Launch(symm_reduce, options, stream, group.get(), input, output, count, detail::ToC(type),
+                 detail::ToC(reduction), root);
 }
 
 inline void Broadcast(const Group& group, Operand input, Operand output, uint64_t count,
                       DataType type, int root, symm_stream_t stream,
                       const CallOptions& options = {}) {
-  const symm_call_options_t c_options = options.ToC();
-  ThrowIfFailed(symm_broadcast(group.get(), input, output, count, detail::ToC(type), root,
-                               &c_options, stream));
+  detail::Launch(symm_broadcast, options, stream, group.get(), input, output, count,
+                 detail::ToC(type), root);
 }
 
 inline void AllGather(const Group& group, Operand input, Operand output, uint64_t count,
                       DataType type, symm_stream_t stream, const CallOptions& options = {}) {
-  const symm_call_options_t c_options = options.ToC();
-  ThrowIfFailed(
-      symm_all_gather(group.get(), input, output, count, detail::ToC(type), &c_options, stream));
+  detail::Launch(symm_all_gather, options, stream, group.get(), input, output, count,
+                 detail::ToC(type));
 }
 
 inline void Gather(const Group& group, Operand input, Operand output, uint64_t count, DataType type,
                    int root, symm_stream_t stream, const CallOptions& options = {}) {
-  const symm_call_options_t c_options = options.ToC();
-  ThrowIfFailed(
-      symm_gather(group.get(), input, output, count, detail::ToC(type), root, &c_options, stream));
+  detail::Launch(symm_gather, options, stream, group.get(), input, output, count, detail::ToC(type),
+                 root);
 }
 
 inline void ReduceScatter(const Group& group, Operand input, Operand output, uint64_t count,
                           DataType type, Reduction reduction, symm_stream_t stream,
                           const CallOptions& options = {}) {
-  const symm_call_options_t c_options = options.ToC();
-  ThrowIfFailed(symm_reduce_scatter(group.get(), input, output, count, detail::ToC(type),
-                                    detail::ToC(reduction), &c_options, stream));
+  detail::Launch(symm_reduce_scatter, options, stream, group.get(), input, output, count,
+                 detail::ToC(type), detail::ToC(reduction));
 }
 
 inline void Scatter(const Group& group, Operand input, Operand output, uint64_t count,
                     DataType type, int root, symm_stream_t stream,
                     const CallOptions& options = {}) {
-  const symm_call_options_t c_options = options.ToC();
-  ThrowIfFailed(
-      symm_scatter(group.get(), input, output, count, detail::ToC(type), root, &c_options, stream));
+  detail::Launch(symm_scatter, options, stream, group.get(), input, output, count,
+                 detail::ToC(type), root);
 }
 
 inline void AllToAll(const Group& group, Operand input, Operand output, uint64_t count,
                      DataType type, symm_stream_t stream, const CallOptions& options = {}) {
-  const symm_call_options_t c_options = options.ToC();
-  ThrowIfFailed(
-      symm_all_to_all(group.get(), input, output, count, detail::ToC(type), &c_options, stream));
+  detail::Launch(symm_all_to_all, options, stream, group.get(), input, output, count,
+                 detail::ToC(type));
 }
 
 inline void ReduceScatterLastDim(const Group& group, Operand input, Operand output, uint64_t rows,
                                  uint64_t columns, DataType type, Reduction reduction,
                                  symm_stream_t stream, const CallOptions& options = {}) {
-  const symm_call_options_t c_options = options.ToC();
-  ThrowIfFailed(symm_reduce_scatter_last_dim(group.get(), input, output, rows, columns,
-                                             detail::ToC(type), detail::ToC(reduction), &c_options,
-                                             stream));
+  detail::Launch(symm_reduce_scatter_last_dim, options, stream, group.get(), input, output, rows,
+                 columns, detail::ToC(type), detail::ToC(reduction));
 }
 
 // An entry for each rank, in elements. With no offsets the parts are packed in order.
@@ -107,27 +94,24 @@ struct Parts {
 
 inline void AllGatherV(const Group& group, Operand input, Operand output, const Parts& parts,
                        DataType type, symm_stream_t stream, const CallOptions& options = {}) {
-  const symm_call_options_t c_options = options.ToC();
-  ThrowIfFailed(symm_all_gather_v(group.get(), input, output, parts.CountsFor(group),
-                                  parts.OffsetsOrNull(), detail::ToC(type), &c_options, stream));
+  detail::Launch(symm_all_gather_v, options, stream, group.get(), input, output,
+                 parts.CountsFor(group), parts.OffsetsOrNull(), detail::ToC(type));
 }
 
 inline void ReduceScatterV(const Group& group, Operand input, Operand output, const Parts& parts,
                            DataType type, Reduction reduction, symm_stream_t stream,
                            const CallOptions& options = {}) {
-  const symm_call_options_t c_options = options.ToC();
-  ThrowIfFailed(symm_reduce_scatter_v(group.get(), input, output, parts.CountsFor(group),
-                                      parts.OffsetsOrNull(), detail::ToC(type),
-                                      detail::ToC(reduction), &c_options, stream));
+  detail::Launch(symm_reduce_scatter_v, options, stream, group.get(), input, output,
+                 parts.CountsFor(group), parts.OffsetsOrNull(), detail::ToC(type),
+                 detail::ToC(reduction));
 }
 
 inline void AllToAllV(const Group& group, Operand input, Operand output, const Parts& sends,
                       const Parts& receives, DataType type, symm_stream_t stream,
                       const CallOptions& options = {}) {
-  const symm_call_options_t c_options = options.ToC();
-  ThrowIfFailed(symm_all_to_all_v(group.get(), input, output, sends.CountsFor(group),
-                                  sends.OffsetsOrNull(), receives.CountsFor(group),
-                                  receives.OffsetsOrNull(), detail::ToC(type), &c_options, stream));
+  detail::Launch(symm_all_to_all_v, options, stream, group.get(), input, output,
+                 sends.CountsFor(group), sends.OffsetsOrNull(), receives.CountsFor(group),
+                 receives.OffsetsOrNull(), detail::ToC(type));
 }
 
 inline void Send(const Group& group, const void* data, uint64_t count, DataType type, int peer,

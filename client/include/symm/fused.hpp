@@ -15,8 +15,7 @@ template <typename Function, typename Call>
 void LaunchFused(Function function, const Group& group, Call call, symm_stream_t stream,
                  const CallOptions& options) {
   call.struct_size = sizeof(call);
-  const symm_call_options_t c_options = options.ToC();
-  ThrowIfFailed(function(group.get(), &call, &c_options, stream));
+  detail::Launch(function, options, stream, group.get(), &call);
 }
 
 }  // namespace detail

@@ -41,6 +41,13 @@ struct RegroupOptions {
 
 namespace detail {
 
+// As Make, for a function that takes options just before its result.
+template <typename Handle, typename Function, typename Options, typename... Arguments>
+Handle* MakeWith(Function function, const Options& options, Arguments... arguments) {
+  const auto c_options = options.ToC();
+  return Make<Handle>(function, arguments..., &c_options);
+}
+
 // Whether a result of symm_group_leave is the failure of one of the group's calls.
 inline bool IsCallFailure(symm_result_t result) {
   return result == SYMM_ERROR_PEER_GONE || result == SYMM_ERROR_TIMEOUT ||
@@ -72,32 +79,26 @@ class Group {
   int size() const { return info().size; }
 
   Group Split(int color, int key, const SplitOptions& options = {}) const {
-    const symm_split_options_t c_options = options.ToC();
-    return Group(detail::Make<symm_group_t>(symm_group_split, get(), color, key, &c_options));
+    return Group(detail::MakeWith<symm_group_t>(symm_group_split, options, get(), color, key));
   }
   PendingGroup StartSplit(int color, int key, const SplitOptions& options = {}) const {
-    const symm_split_options_t c_options = options.ToC();
     return PendingGroup(
-        detail::Make<symm_pending_join_t>(symm_group_split_start, get(), color, key, &c_options));
+        detail::MakeWith<symm_pending_join_t>(symm_group_split_start, options, get(), color, key));
   }
 
   Group Shrink(const RegroupOptions& options = {}) const {
-    const symm_regroup_options_t c_options = options.ToC();
-    return Group(detail::Make<symm_group_t>(symm_group_shrink, get(), &c_options));
+    return Group(detail::MakeWith<symm_group_t>(symm_group_shrink, options, get()));
   }
   PendingGroup StartShrink(const RegroupOptions& options = {}) const {
-    const symm_regroup_options_t c_options = options.ToC();
     return PendingGroup(
-        detail::Make<symm_pending_join_t>(symm_group_shrink_start, get(), &c_options));
+        detail::MakeWith<symm_pending_join_t>(symm_group_shrink_start, options, get()));
   }
   Group Replace(const RegroupOptions& options = {}) const {
-    const symm_regroup_options_t c_options = options.ToC();
-    return Group(detail::Make<symm_group_t>(symm_group_replace, get(), &c_options));
+    return Group(detail::MakeWith<symm_group_t>(symm_group_replace, options, get()));
   }
   PendingGroup StartReplace(const RegroupOptions& options = {}) const {
-    const symm_regroup_options_t c_options = options.ToC();
     return PendingGroup(
-        detail::Make<symm_pending_join_t>(symm_group_replace_start, get(), &c_options));
+        detail::MakeWith<symm_pending_join_t>(symm_group_replace_start, options, get()));
   }
 
   void SetPadBytes(uint64_t bytes) const { ThrowIfFailed(symm_group_set_pad_bytes(get(), bytes)); }
@@ -122,9 +123,8 @@ class Group {
   }
   void AllReduce(const void* input, void* output, uint64_t count, DataType type,
                  Reduction reduction, symm_stream_t stream, const CallOptions& options = {}) const {
-    const symm_call_options_t c_options = options.ToC();
-    ThrowIfFailed(symm_all_reduce(get(), input, output, count, static_cast<symm_dtype_t>(type),
-                                  static_cast<symm_reduction_t>(reduction), &c_options, stream));
+    detail::Launch(symm_all_reduce, options, stream, get(), input, output, count, detail::ToC(type),
+                   detail::ToC(reduction));
   }
 
   void Check() const { ThrowIfFailed(symm_group_check(get(), nullptr)); }
@@ -199,13 +199,11 @@ class Client {
   }
 
   Group Join(const GroupOptions& options) const {
-    const symm_group_options_t c_options = options.ToC();
-    return Group(detail::Make<symm_group_t>(symm_group_join, get(), &c_options));
+    return Group(detail::MakeWith<symm_group_t>(symm_group_join, options, get()));
   }
   PendingGroup StartJoin(const GroupOptions& options) const {
-    const symm_group_options_t c_options = options.ToC();
     return PendingGroup(
-        detail::Make<symm_pending_join_t>(symm_group_join_start, get(), &c_options));
+        detail::MakeWith<symm_pending_join_t>(symm_group_join_start, options, get()));
   }
   Buffer Allocate(int device, uint64_t bytes, uint32_t flags = 0) const {
     return Buffer(detail::Make<symm_buffer_t>(symm_buffer_allocate, get(), device, bytes, flags));

@@ -73,33 +73,17 @@ void PyWaitUntil(const GroupObject& group, const Array& signal, Word comparison,
   });
 }
 
-template <typename Launch>
-void OnChannel(const GroupObject& group, const WindowObject& window, Seconds timeout, handle stream,
-               Launch launch) {
+// `where` is the peer, if the call has one, and the channel.
+template <auto kLaunch, typename... Where>
+constexpr auto kOnChannel = [](const GroupObject& group, const WindowObject& window, Where... where,
+                               Seconds timeout, handle stream) {
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): another thread may release it.
   const std::shared_ptr<SharedWindow> shared = window.Live();
   if (shared->group.get() != &group) Refuse("the window is of another group");
   Launcher(group, stream).Run([&, limit = ReadTimeout(timeout)](symm_stream_t on) {
-    launch(shared->window, on, limit);
+    kLaunch(shared->window, where..., on, limit);
   });
-}
-
-template <auto kLaunch>
-void WithPeer(const GroupObject& group, const WindowObject& window, int peer, int channel,
-              Seconds timeout, handle stream) {
-  OnChannel(group, window, timeout, stream,
-            [&](const Window& pad, symm_stream_t on, Timeout limit) {
-              kLaunch(pad, peer, channel, on, limit);
-            });
-}
-
-void WithAll(const GroupObject& group, const WindowObject& window, int channel, Seconds timeout,
-             handle stream) {
-  OnChannel(group, window, timeout, stream,
-            [&](const Window& pad, symm_stream_t on, Timeout limit) {
-              SignalBarrier(pad, channel, on, limit);
-            });
-}
+};
 
 }  // namespace
 
@@ -119,12 +103,13 @@ void BindSignals(GroupClass& groups) {
            "source"_a = nb::none(), timeout, stream,
            "Waits until a word of this rank's compares so, as unsigned, with the value. Fails when "
            "`source` has gone or, with none, when any rank has died.")
-      .def("put_signal", WithPeer<PutSignal>, "window"_a, "peer"_a, "channel"_a = 0, rest, timeout,
-           stream, "Uses the window's pad as PyTorch does. Waits while the last one is pending.")
-      .def("wait_signal", WithPeer<WaitSignal>, "window"_a, "source"_a, "channel"_a = 0, rest,
-           timeout, stream, "Waits for a signal, and takes it.")
-      .def("signal_barrier", WithAll, "window"_a, "channel"_a = 0, rest, timeout, stream,
-           "Puts a signal to every peer, and takes one from each.");
+      .def("put_signal", kOnChannel<PutSignal, int, int>, "window"_a, "peer"_a, "channel"_a = 0,
+           rest, timeout, stream,
+           "Uses the window's pad as PyTorch does. Waits while the last one is pending.")
+      .def("wait_signal", kOnChannel<WaitSignal, int, int>, "window"_a, "source"_a, "channel"_a = 0,
+           rest, timeout, stream, "Waits for a signal, and takes it.")
+      .def("signal_barrier", kOnChannel<SignalBarrier, int>, "window"_a, "channel"_a = 0, rest,
+           timeout, stream, "Puts a signal to every peer, and takes one from each.");
 }
 
 }  // namespace symm::python

@@ -11,9 +11,7 @@
 namespace symm::client {
 namespace {
 
-static_assert(abi::kMaxRanks == SYMM_MAX_RANKS && kNoColor == SYMM_NO_COLOR &&
-              kDefaultPadBytes == SYMM_DEFAULT_PAD_BYTES &&
-              Member::kNoDeadline == SYMM_NO_DEADLINE);
+static_assert(abi::kMaxRanks == SYMM_MAX_RANKS && kNoColor == SYMM_NO_COLOR);
 
 constexpr uint64_t kMaxPadBytes = 64 << 20;
 
@@ -76,6 +74,11 @@ absl::StatusOr<SetUp<Member>> PrepareRegroup(symm_group_t* group, Regrouping how
                        [=] { return Regroup(*old, how, exclude, timeout_ms); });
 }
 
+absl::Status Unpack(const GroupStatus& state, int32_t* culprit) {
+  if (culprit != nullptr) *culprit = state.culprit;
+  return state.status;
+}
+
 symm_result_t WithMember(symm_group_t* group, absl::FunctionRef<absl::Status(Member&)> body,
                          const char* name = __builtin_FUNCTION()) {
   return Enter(
@@ -119,26 +122,19 @@ SYMM_API symm_result_t symm_client_close(symm_client_t* client) {
 
 SYMM_API symm_result_t symm_group_join(symm_client_t* client, const symm_group_options_t* options,
                                        symm_group_t** group) {
-  return Enter([&] {
-    return Produce(AllHandles().groups, group,
-                   [&] { return RunNow(PrepareJoin(client, options)); });
-  });
+  return EnterToMake(&Handles::groups, group, [&] { return RunNow(PrepareJoin(client, options)); });
 }
 
 SYMM_API symm_result_t symm_group_join_start(symm_client_t* client,
                                              const symm_group_options_t* options,
                                              symm_pending_join_t** pending) {
-  return Enter([&] {
-    return Produce(AllHandles().pending_groups, pending,
-                   [&] { return Start(PrepareJoin(client, options)); });
-  });
+  return EnterToMake(&Handles::pending_groups, pending,
+                     [&] { return Start(PrepareJoin(client, options)); });
 }
 
 SYMM_API symm_result_t symm_group_join_finish(symm_pending_join_t* pending, symm_group_t** group) {
-  return Enter([&] {
-    return Produce(AllHandles().groups, group,
-                   [&] { return Finish(AllHandles().pending_groups, pending); });
-  });
+  return EnterToMake(&Handles::groups, group,
+                     [&] { return Finish(AllHandles().pending_groups, pending); });
 }
 
 SYMM_API symm_result_t symm_group_join_wait(symm_pending_join_t* pending, uint64_t timeout_ms,
@@ -152,19 +148,15 @@ SYMM_API symm_result_t symm_group_join_cancel(symm_pending_join_t* pending, cons
 
 SYMM_API symm_result_t symm_group_split(symm_group_t* parent, int32_t color, int32_t key,
                                         const symm_split_options_t* options, symm_group_t** group) {
-  return Enter([&] {
-    return Produce(AllHandles().groups, group,
-                   [&] { return RunNow(PrepareSplit(parent, color, key, options)); });
-  });
+  return EnterToMake(&Handles::groups, group,
+                     [&] { return RunNow(PrepareSplit(parent, color, key, options)); });
 }
 
 SYMM_API symm_result_t symm_group_split_start(symm_group_t* parent, int32_t color, int32_t key,
                                               const symm_split_options_t* options,
                                               symm_pending_join_t** pending) {
-  return Enter([&] {
-    return Produce(AllHandles().pending_groups, pending,
-                   [&] { return Start(PrepareSplit(parent, color, key, options)); });
-  });
+  return EnterToMake(&Handles::pending_groups, pending,
+                     [&] { return Start(PrepareSplit(parent, color, key, options)); });
 }
 
 SYMM_API symm_result_t symm_group_split_finish(symm_pending_join_t* pending, symm_group_t** group) {
@@ -173,37 +165,29 @@ SYMM_API symm_result_t symm_group_split_finish(symm_pending_join_t* pending, sym
 
 SYMM_API symm_result_t symm_group_shrink(symm_group_t* group, const symm_regroup_options_t* options,
                                          symm_group_t** next) {
-  return Enter([&] {
-    return Produce(AllHandles().groups, next,
-                   [&] { return RunNow(PrepareRegroup(group, Regrouping::kShrink, options)); });
-  });
+  return EnterToMake(&Handles::groups, next,
+                     [&] { return RunNow(PrepareRegroup(group, Regrouping::kShrink, options)); });
 }
 
 SYMM_API symm_result_t symm_group_shrink_start(symm_group_t* group,
                                                const symm_regroup_options_t* options,
                                                symm_pending_join_t** pending) {
-  return Enter([&] {
-    return Produce(AllHandles().pending_groups, pending,
-                   [&] { return Start(PrepareRegroup(group, Regrouping::kShrink, options)); });
-  });
+  return EnterToMake(&Handles::pending_groups, pending,
+                     [&] { return Start(PrepareRegroup(group, Regrouping::kShrink, options)); });
 }
 
 SYMM_API symm_result_t symm_group_replace(symm_group_t* group,
                                           const symm_regroup_options_t* options,
                                           symm_group_t** next) {
-  return Enter([&] {
-    return Produce(AllHandles().groups, next,
-                   [&] { return RunNow(PrepareRegroup(group, Regrouping::kReplace, options)); });
-  });
+  return EnterToMake(&Handles::groups, next,
+                     [&] { return RunNow(PrepareRegroup(group, Regrouping::kReplace, options)); });
 }
 
 SYMM_API symm_result_t symm_group_replace_start(symm_group_t* group,
                                                 const symm_regroup_options_t* options,
                                                 symm_pending_join_t** pending) {
-  return Enter([&] {
-    return Produce(AllHandles().pending_groups, pending,
-                   [&] { return Start(PrepareRegroup(group, Regrouping::kReplace, options)); });
-  });
+  return EnterToMake(&Handles::pending_groups, pending,
+                     [&] { return Start(PrepareRegroup(group, Regrouping::kReplace, options)); });
 }
 
 SYMM_API symm_result_t symm_group_leave(symm_group_t* group) {
@@ -273,19 +257,11 @@ SYMM_API symm_result_t symm_group_abort(symm_group_t* group) {
 }
 
 SYMM_API symm_result_t symm_group_check(symm_group_t* group, int32_t* culprit) {
-  return WithMember(group, [&](Member& member) {
-    const GroupStatus state = member.Check();
-    if (culprit != nullptr) *culprit = state.culprit;
-    return state.status;
-  });
+  return WithMember(group, [&](Member& member) { return Unpack(member.Check(), culprit); });
 }
 
 SYMM_API symm_result_t symm_group_check_ranks(symm_group_t* group, int32_t* culprit) {
-  return WithMember(group, [&](Member& member) {
-    const GroupStatus state = member.CheckRanks();
-    if (culprit != nullptr) *culprit = state.culprit;
-    return state.status;
-  });
+  return WithMember(group, [&](Member& member) { return Unpack(member.CheckRanks(), culprit); });
 }
 
 SYMM_API symm_result_t symm_group_has_failed(symm_group_t* group, int32_t* failed) {

@@ -55,28 +55,8 @@ inline Cancellation::Withdrawal WithdrawalOf(const Member& member,
 template <typename Object>
 class Pending {
  public:
-  // Throws if no thread can be started.
-  explicit Pending(const SetUp<Object>& set_up)
-      : cancellation_(set_up.cancellation), result_(std::async(std::launch::async, set_up)) {}
-
-  absl::Status Wait(uint64_t timeout_ms, int32_t* done) const {
-    SYMM_RETURN_IF_ERROR(CheckNotNull(done, "the pointer for the result"));
-    const std::chrono::milliseconds timeout(std::min(timeout_ms, kMaxTimeoutMs));
-    *done = result_.wait_for(timeout) == std::future_status::ready ? 1 : 0;
-    return absl::OkStatus();
-  }
-
-  void Cancel(const char* reason) const {
-    cancellation_->Cancel(Error(absl::StatusCode::kCancelled, "the set-up was cancelled%s%s",
-                                reason != nullptr ? ": " : "",
-                                Printable(reason != nullptr ? reason : "", 256)));
-  }
-
-  typename SetUp<Object>::Result Get() const { return result_.get(); }
-
- private:
-  const std::shared_ptr<Cancellation> cancellation_;
-  const std::shared_future<typename SetUp<Object>::Result> result_;
+  std::shared_ptr<Cancellation> cancellation;
+  std::shared_future<typename SetUp<Object>::Result> result;
 };
 
 template <typename Object>
@@ -90,7 +70,8 @@ absl::StatusOr<std::shared_ptr<Pending<Object>>> Start(
     const absl::StatusOr<SetUp<Object>>& set_up) {
   SYMM_RETURN_IF_ERROR(set_up.status());
   try {
-    return std::make_shared<Pending<Object>>(*set_up);
+    return std::make_shared<Pending<Object>>(
+        Pending<Object>{set_up->cancellation, std::async(std::launch::async, *set_up)});
   } catch (const std::exception& error) {
     // It has taken its number. Once cancelled, it gives that up and waits for nothing.
     set_up->cancellation->Cancel(FromException(error));
@@ -102,7 +83,7 @@ absl::StatusOr<std::shared_ptr<Pending<Object>>> Start(
 template <typename Object>
 absl::StatusOr<std::shared_ptr<Object>> Finish(HandleTable<Pending<Object>>& table, void* handle) {
   SYMM_ASSIGN_OR_RETURN(const auto pending, table.Find(handle));
-  auto result = pending->Get();
+  auto result = pending->result.get();
   SYMM_RETURN_IF_ERROR(table.Take(handle).status());
   return result;
 }
@@ -111,14 +92,25 @@ template <typename Object>
 absl::Status Wait(HandleTable<Pending<Object>>& table, void* handle, uint64_t timeout_ms,
                   int32_t* done) {
   SYMM_ASSIGN_OR_RETURN(const auto pending, table.Find(handle));
-  return pending->Wait(timeout_ms, done);
+  SYMM_RETURN_IF_ERROR(CheckNotNull(done, "the pointer for the result"));
+  const std::chrono::milliseconds timeout(std::min(timeout_ms, kMaxTimeoutMs));
+  *done = pending->result.wait_for(timeout) == std::future_status::ready ? 1 : 0;
+  return absl::OkStatus();
 }
 
 template <typename Object>
 absl::Status Cancel(HandleTable<Pending<Object>>& table, void* handle, const char* reason) {
   SYMM_ASSIGN_OR_RETURN(const auto pending, table.Find(handle));
-  pending->Cancel(reason);
+  const std::string why = reason != nullptr ? ": " + Printable(reason, 256) : "";
+  pending->cancellation->Cancel(absl::CancelledError("the set-up was cancelled" + why));
   return absl::OkStatus();
+}
+
+// An entry point whose result is the handle of what `make` gives.
+template <typename Object, typename Handle, typename Make>
+symm_result_t EnterToMake(HandleTable<Object> Handles::* table, Handle** out, Make make,
+                          const char* name = __builtin_FUNCTION()) {
+  return Enter([&] { return Produce(AllHandles().*table, out, make); }, name);
 }
 
 }  // namespace symm::client

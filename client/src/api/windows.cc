@@ -59,27 +59,21 @@ extern "C" {
 
 SYMM_API symm_result_t symm_window_rendezvous(symm_group_t* group, symm_buffer_t* buffer,
                                               const char* name, symm_window_t** window) {
-  return Enter([&] {
-    return Produce(AllHandles().windows, window,
-                   [&] { return RunNow(PrepareRendezvous(group, buffer, name)); });
-  });
+  return EnterToMake(&Handles::windows, window,
+                     [&] { return RunNow(PrepareRendezvous(group, buffer, name)); });
 }
 
 SYMM_API symm_result_t symm_window_rendezvous_start(symm_group_t* group, symm_buffer_t* buffer,
                                                     const char* name,
                                                     symm_pending_window_t** pending) {
-  return Enter([&] {
-    return Produce(AllHandles().pending_windows, pending,
-                   [&] { return Start(PrepareRendezvous(group, buffer, name)); });
-  });
+  return EnterToMake(&Handles::pending_windows, pending,
+                     [&] { return Start(PrepareRendezvous(group, buffer, name)); });
 }
 
 SYMM_API symm_result_t symm_window_rendezvous_finish(symm_pending_window_t* pending,
                                                      symm_window_t** window) {
-  return Enter([&] {
-    return Produce(AllHandles().windows, window,
-                   [&] { return Finish(AllHandles().pending_windows, pending); });
-  });
+  return EnterToMake(&Handles::windows, window,
+                     [&] { return Finish(AllHandles().pending_windows, pending); });
 }
 
 SYMM_API symm_result_t symm_window_rendezvous_wait(symm_pending_window_t* pending,
@@ -100,10 +94,8 @@ SYMM_API symm_result_t symm_window_allocate(symm_group_t* group, uint64_t bytes,
 SYMM_API symm_result_t symm_window_allocate_with_flags(symm_group_t* group, uint64_t bytes,
                                                        uint32_t flags, const char* name,
                                                        symm_window_t** window) {
-  return Enter([&] {
-    return Produce(AllHandles().windows, window,
-                   [&] { return RunNow(PrepareAllocation(group, bytes, flags, name)); });
-  });
+  return EnterToMake(&Handles::windows, window,
+                     [&] { return RunNow(PrepareAllocation(group, bytes, flags, name)); });
 }
 
 SYMM_API symm_result_t symm_window_release(symm_window_t* window, symm_stream_t stream) {

@@ -59,7 +59,7 @@ HostTransport::HostTransport(DomainPtr domain, std::shared_ptr<const Group> grou
       window_(
           group_->Rendezvous(ProcessClient().Allocate(kHost, size_ * sizeof(Ring),
                                                       SYMM_BUFFER_OWN_SEGMENT | SYMM_BUFFER_ZEROED),
-                             "mailbox")),
+                             "messages")),
       buffers_(window_->info().peers),
       status_(DeviceHandle(*window_).group.status),
       sending_(size_),

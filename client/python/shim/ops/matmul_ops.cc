@@ -272,22 +272,20 @@ TORCH_LIBRARY_FRAGMENT(symm, library) {  // NOLINT
       "bool return_A=True, str schedule='auto') -> (Tensor?, Tensor[])");
   DefineWith(library,
              "all_gather_scaled_matmul(Tensor A, Tensor[] Bs, Tensor A_scale, Tensor[] B_scales, "
-             "int gather_dim, "
-             "str group_name, Tensor?[]? biases=None, Tensor?[]? result_scales=None, "
-             "ScalarType?[]? out_dtypes=None, "
+             "int gather_dim, str group_name, Tensor?[]? biases=None, "
+             "Tensor?[]? result_scales=None, ScalarType?[]? out_dtypes=None, "
              "bool[]? use_fast_accum=None, *, bool return_A=True, str schedule='auto') -> "
              "(Tensor?, Tensor[])",
              torch::CppFunction::makeFromBoxedFunction<GatherScaledProducts>);
   Define<ScatterProduct>(library,
-                         "matmul_reduce_scatter(Tensor A, Tensor B, str reduce_op, int "
-                         "scatter_dim, str group_name, *, "
-                         "str schedule='auto') -> Tensor");
+                         "matmul_reduce_scatter(Tensor A, Tensor B, str reduce_op, "
+                         "int scatter_dim, str group_name, *, str schedule='auto') -> Tensor");
   Define<ScatterScaledProduct>(
       library,
-      "scaled_matmul_reduce_scatter(Tensor A, Tensor B, Tensor A_scale, Tensor B_scale, str "
-      "reduce_op, "
-      "int scatter_dim, str group_name, Tensor? bias=None, Tensor? result_scale=None, "
-      "ScalarType? out_dtype=None, bool use_fast_accum=False, *, str schedule='auto') -> Tensor");
+      "scaled_matmul_reduce_scatter(Tensor A, Tensor B, Tensor A_scale, Tensor B_scale, "
+      "str reduce_op, int scatter_dim, str group_name, Tensor? bias=None, "
+      "Tensor? result_scale=None, ScalarType? out_dtype=None, bool use_fast_accum=False, *, "
+      "str schedule='auto') -> Tensor");
 }
 
 }  // namespace symm::shim::ops

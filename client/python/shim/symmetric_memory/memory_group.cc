@@ -164,7 +164,10 @@ MemoryGroup::MemoryGroup(std::string name, c10::Device device,
   if (device.is_cuda()) DeclareSegments();
   group_ = Bootstrap::OfAllRanks(name_, layout)
                .Join(*domain_, c10::str(device.type(), "-memory"), joining);
-  if (device.is_cpu()) domain_->Block([&] { progress_ = Own(new RankProgress(*group_)); });
+  if (device.is_cuda()) return;
+  std::shared_ptr<RankProgress> progress;
+  domain_->Block([&] { progress = Own(new RankProgress(*group_)); });
+  progress_ = std::move(progress);
 }
 
 void MemoryGroup::SetTimeout(milliseconds timeout) {

@@ -9,7 +9,7 @@ namespace {
 // A peer that has yet to hear of an older failure is told that the rendezvous has taken place.
 constexpr size_t kRememberedFailures = 256;
 
-v1::AnnounceRequest::Membership Describe(const Membership& membership) {
+v1::AnnounceRequest::Membership AnnouncementOf(const Membership& membership) {
   v1::AnnounceRequest::Membership told;
   *told.mutable_group() = membership.group;
   *told.mutable_rendezvous() = membership.rendezvous.ToProto();
@@ -88,7 +88,7 @@ std::vector<ClientState::Part> ClientState::Snapshot() {
     const std::shared_ptr<Membership> membership = each.lock();
     if (membership == nullptr || !membership->refusal.ok()) continue;
     parts.push_back({.descriptor = membership->page_fd, .membership = membership});
-    *parts.back().request.mutable_membership() = Describe(*membership);
+    *parts.back().request.mutable_membership() = AnnouncementOf(*membership);
     if (membership->page_fd == nullptr && membership->in_use.empty()) continue;
     v1::AnnounceRequest::Windows* batch = nullptr;
     for (const auto& [number, window] : membership->windows) {

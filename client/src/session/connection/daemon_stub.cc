@@ -48,6 +48,10 @@ bool MayBeLoss(absl::StatusCode code) {
              std::array{kUnavailable, kUnauthenticated, kCancelled, kUnknown, kInternal}, code) > 0;
 }
 
+WaitLimit LimitOf(const v1::JoinRequest& request, uint64_t group_id) {
+  return {absl::Milliseconds(request.timeout_ms()), {}, group_id, request.key()};
+}
+
 void NameRank(const v1::MemberId& member, v1::ChannelRequest::Rank& rank) {
   rank.set_group_id(member.group_id());
   rank.set_rank(member.rank());
@@ -351,24 +355,17 @@ absl::StatusOr<Reply> DaemonStub::Call(Method method, const Request& request,
 }
 
 absl::StatusOr<v1::JoinReply> DaemonStub::Join(const v1::JoinRequest& request) {
-  return Call<v1::JoinReply>(&Stub::AsyncJoin, request,
-                             {absl::Milliseconds(request.timeout_ms()), {}, 0, request.key()});
+  return Call<v1::JoinReply>(&Stub::AsyncJoin, request, LimitOf(request, 0));
 }
 
 absl::StatusOr<v1::JoinReply> DaemonStub::Shrink(const v1::JoinRequest& request) {
   return Call<v1::JoinReply>(&Stub::AsyncShrink, request,
-                             {absl::Milliseconds(request.timeout_ms()),
-                              {},
-                              request.succession().member().group_id(),
-                              request.key()});
+                             LimitOf(request, request.succession().member().group_id()));
 }
 
 absl::StatusOr<v1::JoinReply> DaemonStub::Split(const v1::SplitRequest& request) {
   return Call<v1::JoinReply>(&Stub::AsyncSplit, request,
-                             {absl::Milliseconds(request.join().timeout_ms()),
-                              {},
-                              request.member().group_id(),
-                              request.join().key()});
+                             LimitOf(request.join(), request.member().group_id()));
 }
 
 absl::StatusOr<v1::RendezvousReply> DaemonStub::Rendezvous(const v1::RendezvousRequest& request) {
@@ -398,7 +395,7 @@ absl::StatusOr<v1::ReleaseReply> DaemonStub::Release(const v1::ReleaseRequest& r
 
 absl::StatusOr<v1::ExportsReply> DaemonStub::ExchangeExports(const v1::ExportsRequest& request,
                                                              const std::stop_token& stop) {
-  return Call<v1::ExportsReply>(&Stub::AsyncExchangeExports, request, {{}, {}, 0, 0, &stop});
+  return Call<v1::ExportsReply>(&Stub::AsyncExchangeExports, request, {.until = &stop});
 }
 
 absl::Status DaemonStub::Announce(const v1::AnnounceRequest& request) {
@@ -423,7 +420,7 @@ absl::Status DaemonStub::AbortGroup(const v1::Selector& selector) {
 
 absl::StatusOr<v1::WatchReply> DaemonStub::Watch(const v1::WatchRequest& request) {
   return Call<v1::WatchReply>(&Stub::AsyncWatch, request,
-                              {absl::Milliseconds(request.timeout_ms()), {}, 0, 0});
+                              {absl::Milliseconds(request.timeout_ms())});
 }
 
 absl::StatusOr<v1::RetainedReply> DaemonStub::ListRetained() {

@@ -33,6 +33,15 @@ struct DaemonAddress {
   std::stop_source closing = {};  // Ends every wait on its stubs. Copies share it.
 };
 
+// How long the daemon may rightly hold a call for other ranks.
+struct WaitLimit {
+  absl::Duration timeout = {};
+  absl::Duration more = {};  // After the timeout.
+  uint64_t group_id = 0;     // With the key, as in ChannelRequest.Overdue.
+  uint64_t key = 0;
+  const std::stop_token* until = nullptr;  // In place of the rest.
+};
+
 // Both sockets to one run of one daemon. Tickets, and set-ups under way, last only as long.
 // Thread-safe. No call waits for ever, or counts the time for which this process is suspended.
 // daemon.proto and channel.proto describe the calls.
@@ -95,14 +104,6 @@ class DaemonStub {
     v1::ChannelReply reply;
     std::vector<UniqueFd> descriptors;
   };
-  // How long the daemon may rightly hold a call for other ranks.
-  struct WaitLimit {
-    absl::Duration timeout;
-    absl::Duration more;  // After the timeout.
-    uint64_t group_id;    // With the key, as in ChannelRequest.Overdue.
-    uint64_t key;
-    const std::stop_token* until = nullptr;  // In place of the rest.
-  };
 
   DaemonStub(DaemonAddress address, UniqueFd channel);
 
@@ -112,8 +113,7 @@ class DaemonStub {
   // The gRPC connection, which is made again if it is still `dropped`.
   absl::StatusOr<std::shared_ptr<Rpc>> Dial(const Rpc* dropped = nullptr);
   template <typename Reply, typename Method, typename Request>
-  absl::StatusOr<Reply> Call(Method method, const Request& request,
-                             const WaitLimit& limit = {{}, {}, 0, 0, nullptr});
+  absl::StatusOr<Reply> Call(Method method, const Request& request, const WaitLimit& limit = {});
   // Makes the call that `start` starts, and again if only the gRPC connection has gone.
   absl::Status Exchange(absl::FunctionRef<void(Rpc&, OpenCall&)> start, const WaitLimit& limit);
   absl::Status Await(OpenCall& call, const WaitLimit& limit);

@@ -66,8 +66,8 @@ absl::Status CheckSpareThreads() {
 }  // namespace
 
 absl::Status CheckProtobuf() {
-  static const auto* const verdict = new absl::Status(FindOtherProtobuf());
-  return *verdict;
+  static const auto* const status = new absl::Status(FindOtherProtobuf());
+  return *status;
 }
 
 absl::Status PrepareGrpc() {

@@ -74,12 +74,13 @@ class JoinAttempt {
       self_.state().Update(
           [&](ClientState::Contents& state) { state.joining.erase(request.key()); });
     };
-    SYMM_RETURN_IF_ERROR(self_.session->connection().Retry([&](DaemonStub& stub) -> absl::Status {
+    const auto attempt = [&](DaemonStub& stub) -> absl::Status {
       SYMM_RETURN_IF_ERROR(DepositPage(stub, request));
       SYMM_ASSIGN_OR_RETURN(const v1::JoinReply joined, (stub.*ask)(request));
       return self_.state().Commit(stub,
                                   [&](ClientState::Contents& state) { Record(joined, state); });
-    }));
+    };
+    SYMM_RETURN_IF_ERROR(self_.session->connection().Retry(attempt));
     if (successor != nullptr) *successor = std::make_shared<const v1::MemberId>(self_.id);
     return Finish(request.timeout_ms());
   }

@@ -190,7 +190,7 @@ absl::Status Member::CloseQueue() {
 
 void Member::SetTimeout(uint64_t timeout_ms) {
   abi::StoreWord(page().timeout_ns,
-                 timeout_ms == kNoDeadline ? kNoDeadline : timeout_ms * 1'000'000);
+                 timeout_ms == SYMM_NO_DEADLINE ? SYMM_NO_DEADLINE : timeout_ms * 1'000'000);
 }
 
 uint64_t Member::timeout_ms() const {

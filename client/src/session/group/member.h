@@ -22,8 +22,6 @@ namespace symm::client {
 // caller.
 class Member {
  public:
-  static constexpr uint64_t kNoDeadline = UINT64_MAX;
-
   // A rank's place in the next generation, once it has one.
   using Successor = std::atomic<std::shared_ptr<const v1::MemberId>>;
 
@@ -39,7 +37,7 @@ class Member {
   // failure that has not been reported, or else kUnavailable if the daemon could not be told.
   absl::Status Leave();
   absl::Status Abort();
-  // kNoDeadline leaves set-up the longest timeout that there is.
+  // SYMM_NO_DEADLINE leaves set-up the longest timeout that there is.
   void SetTimeout(uint64_t timeout_ms);
   void SetTrap(bool trap) {
     traps_ = trap;

@@ -204,20 +204,21 @@ v1::ChannelRequest::Fetch FetchFor(const RankInfo& self, uint64_t number) {
 void Retire(const RankInfo& self, const WindowView& view, std::shared_ptr<Fence> fence) {
   const HandleKind kind = self.KindOf(*view.buffer);
   // Unbinding early would pull this rank's share from under a slower peer's multimem instruction.
-  Reclaimer::Task task{.fence = std::move(fence),
-                       .membership = self.membership,
-                       .window = view.number,
-                       .until_passed = {view.mappings.begin(), view.mappings.end()},
-                       .until_abandoned = {view.binding},
-                       .until_retired = {view.pad},
-                       .drop_before_release = kind == HandleKind::kLegacyIpc};
+  Reclaimer::Chore chore{.fence = std::move(fence),
+                         .membership = self.membership,
+                         .window = view.number,
+                         .until_passed = {view.mappings.begin(), view.mappings.end()},
+                         .until_abandoned = {view.binding},
+                         .until_retired = {view.pad},
+                         .drop_before_release = kind == HandleKind::kLegacyIpc};
   // A segment of its own is never reused, and a peer's mapping of its descriptor keeps it alive.
   if (view.buffer->origin == Origin::kCarved || view.buffer->origin == Origin::kRegistered) {
-    task.until_retired.push_back(view.buffer);
+    chore.until_retired.push_back(view.buffer);
   } else {
-    (kind == HandleKind::kFabric ? task.until_abandoned : task.until_passed).push_back(view.buffer);
+    (kind == HandleKind::kFabric ? chore.until_abandoned : chore.until_passed)
+        .push_back(view.buffer);
   }
-  self.session->reclaimer().Add(std::move(task));
+  self.session->reclaimer().Add(std::move(chore));
   // Leaving waits for the fences of the windows that are released by then, and for no others.
   self.state().Update([&](ClientState::Contents&) {
     if (!self.membership->leaving) self.membership->in_use.erase(view.number);

@@ -1,6 +1,8 @@
 // The client's side of making a window.
 #pragma once
 
+#include <symm/core.h>
+
 #include <memory>
 #include <string>
 #include <vector>
@@ -8,8 +10,6 @@
 #include "client/src/session/session.h"
 
 namespace symm::client {
-
-inline constexpr uint64_t kDefaultPadBytes = 9216;
 
 // One rank of one group, as the daemon knows it.
 struct RankInfo {
@@ -39,8 +39,8 @@ struct WindowView {
   std::vector<std::shared_ptr<Mapping>> mappings = {};
   std::vector<uint64_t> peers = {};
   std::vector<uint64_t> pads = {};
-  uint64_t pad_bytes = kDefaultPadBytes;  // A multiple of 8.
-  uint64_t multicast = 0;                 // The buffer's multicast address, where it has one.
+  uint64_t pad_bytes = SYMM_DEFAULT_PAD_BYTES;  // A multiple of 8.
+  uint64_t multicast = 0;                       // The buffer's multicast address, where it has one.
   std::shared_ptr<MulticastBinding> binding = {};
   std::string no_multicast = {};  // Why it has none, if any rank asked for one.
   bool multicast_due = false;     // Whether SetUpMulticast is still to run.
@@ -56,9 +56,8 @@ using OfferedBuffer = absl::StatusOr<std::shared_ptr<const Allocation>>;
 struct WindowSpec {
   uint64_t number = 0;
   std::string name;
-  uint64_t pad_bytes = kDefaultPadBytes;
-  std::string no_multicast =
-      {};  // Why this rank would not bind even a buffer that is meant for it.
+  uint64_t pad_bytes = SYMM_DEFAULT_PAD_BYTES;
+  std::string no_multicast = {};  // Why this rank would bind no buffer at all.
 };
 
 // Offers, maps, zeroes the pad, confirms, and calls `set_up_multicast`. An error in `buffer`, or on

@@ -32,8 +32,7 @@ class Heap {
   const uint64_t capacity_;
   mutable Mutex mutex_;
   RangeAllocator free_ SYMM_GUARDED_BY(mutex_);
-  std::unordered_map<uint64_t, uint64_t> lengths_
-      SYMM_GUARDED_BY(mutex_);  // Of live allocations, by offset.
+  std::unordered_map<uint64_t, uint64_t> lengths_ SYMM_GUARDED_BY(mutex_);  // Live ones, by offset.
   uint64_t used_ SYMM_GUARDED_BY(mutex_) = 0;
 };
 

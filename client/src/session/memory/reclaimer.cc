@@ -19,18 +19,18 @@ Reclaimer::~Reclaimer() {
   connection_.ExpectToLinger();
   // If no thread can be started, the memory is leaked rather than pulled from under a kernel.
   try {
-    auto* unfinished = new std::list<Task>(std::move(fenced_));
+    auto* unfinished = new std::list<Chore>(std::move(fenced_));
     std::thread([unfinished] {
-      const std::unique_ptr<std::list<Task>> owned(unfinished);
-      for (const Task& task : *owned) task.fence->Wait();
+      const std::unique_ptr<std::list<Chore>> owned(unfinished);
+      for (const Chore& chore : *owned) chore.fence->Wait();
     }).detach();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
   }
 }
 
-void Reclaimer::Add(Task task) {
+void Reclaimer::Add(Chore chore) {
   const MutexLock lock(mutex_);
-  fenced_.push_back(std::move(task));
+  fenced_.push_back(std::move(chore));
   fresh_ = true;
   changed_.notify_one();
 }
@@ -43,7 +43,7 @@ void Reclaimer::Sweep() {
 }
 
 void Reclaimer::Settle() {
-  AwaitFences([](const Task&) { return true; });
+  AwaitFences([](const Chore&) { return true; });
   const MutexLock lock(dropping_mutex_);
   CollectPassed();
   if (!paused()) DropGarbage();
@@ -56,15 +56,15 @@ void Reclaimer::Hurry() {
 }
 
 void Reclaimer::Drain(const Membership& membership) {
-  AwaitFences([&](const Task& task) { return task.membership.get() == &membership; });
+  AwaitFences([&](const Chore& chore) { return chore.membership.get() == &membership; });
 }
 
-void Reclaimer::AwaitFences(absl::FunctionRef<bool(const Task&)> wanted) {
+void Reclaimer::AwaitFences(absl::FunctionRef<bool(const Chore&)> wanted) {
   std::vector<std::shared_ptr<Fence>> fences;
   {
     const MutexLock lock(mutex_);
-    for (const Task& task : fenced_) {
-      if (task.fence != nullptr && wanted(task)) fences.push_back(task.fence);
+    for (const Chore& chore : fenced_) {
+      if (chore.fence != nullptr && wanted(chore)) fences.push_back(chore.fence);
     }
   }
   for (const auto& fence : fences) fence->Wait();
@@ -88,13 +88,13 @@ bool Reclaimer::paused() const {
 
 bool Reclaimer::OwesDrops() const {
   const MutexLock lock(mutex_);
-  return !dropping_.empty() || std::ranges::any_of(fenced_, &Task::drop_before_release);
+  return !dropping_.empty() || std::ranges::any_of(fenced_, &Chore::drop_before_release);
 }
 
 // Ranks usually release a window at about the same time, so it asks often at first, then rarely.
 void Reclaimer::Work(const std::stop_token& stop) {
   constexpr milliseconds kLongestRest(1000);
-  constexpr std::chrono::microseconds kRestPerTask(5);
+  constexpr std::chrono::microseconds kRestPerChore(5);
   const auto fresh = [&]() SYMM_REQUIRES(mutex_) { return fresh_; };
   milliseconds rest(1);
   MutexLock lock(mutex_);
@@ -111,8 +111,8 @@ void Reclaimer::Work(const std::stop_token& stop) {
     CollectRetired();
     if (const MutexLock dropping(dropping_mutex_); !paused()) DropGarbage();
     lock.Lock();
-    // A round visits every task that waits, so a round for each new one would be quadratic.
-    changed_.wait_for(lock, stop, kRestPerTask * (fenced_.size() + retiring_.size()),
+    // A round visits every chore that waits, so a round for each new one would be quadratic.
+    changed_.wait_for(lock, stop, kRestPerChore * (fenced_.size() + retiring_.size()),
                       [] { return false; });
   }
 }
@@ -120,39 +120,39 @@ void Reclaimer::Work(const std::stop_token& stop) {
 void Reclaimer::CollectPassed(size_t patience) {
   const MutexLock lock(mutex_);
   for (auto next = fenced_.begin(); next != fenced_.end() && patience > 0;) {
-    const auto task = next++;
-    if (task->fence != nullptr && !task->fence->Passed()) {
+    const auto chore = next++;
+    if (chore->fence != nullptr && !chore->fence->Passed()) {
       --patience;
       continue;
     }
-    task->fence = nullptr;
-    if (task->drop_before_release) {
-      dropping_.splice(dropping_.end(), fenced_, task);
+    chore->fence = nullptr;
+    if (chore->drop_before_release) {
+      dropping_.splice(dropping_.end(), fenced_, chore);
       continue;
     }
-    garbage_.push_back(std::move(task->until_passed));
-    if (task->membership != nullptr) {
-      retiring_.splice(retiring_.end(), fenced_, task);
+    garbage_.push_back(std::move(chore->until_passed));
+    if (chore->membership != nullptr) {
+      retiring_.splice(retiring_.end(), fenced_, chore);
     } else {
-      fenced_.erase(task);
+      fenced_.erase(chore);
     }
   }
 }
 
 absl::StatusOr<std::vector<Reclaimer::ReleaseState>> Reclaimer::AskIfRetired(
-    const std::list<Task>& tasks) {
+    const std::list<Chore>& chores) {
   const std::shared_ptr<DaemonStub> stub = connection_.Current();
   v1::ReleaseRequest request;
   std::vector<bool> known;
   connection_.state().Update([&](ClientState::Contents&) {
-    for (auto task = tasks.begin(); task != tasks.end() && request.items_size() < kMaxReleaseItems;
-         ++task) {
-      Membership& membership = *task->membership;
-      membership.windows.erase(task->window);
+    for (auto chore = chores.begin();
+         chore != chores.end() && request.items_size() < kMaxReleaseItems; ++chore) {
+      Membership& membership = *chore->membership;
+      membership.windows.erase(chore->window);
       v1::ReleaseRequest::Item& item = *request.add_items();
       item.mutable_member()->set_group_id(membership.group.group_id());
       item.mutable_member()->set_rank(membership.group.rank());
-      item.set_number(task->window);
+      item.set_number(chore->window);
       // A daemon that refused the rank cannot speak for its group.
       known.push_back(membership.refusal.ok());
     }
@@ -171,7 +171,7 @@ absl::StatusOr<std::vector<Reclaimer::ReleaseState>> Reclaimer::AskIfRetired(
 
 // Without the daemon's word, a window's memory is simply never reused.
 void Reclaimer::CollectRetired() {
-  std::list<Task> asking;
+  std::list<Chore> asking;
   MutexLock lock(mutex_);
   asking.swap(retiring_);
   while (!asking.empty()) {
@@ -195,14 +195,14 @@ void Reclaimer::CollectRetired() {
 
 void Reclaimer::DropGarbage() {
   std::list<Held> garbage;
-  std::list<Task> dropping;
+  std::list<Chore> dropping;
   MutexLock lock(mutex_);
   garbage.swap(garbage_);
   dropping.swap(dropping_);
   lock.Unlock();
   garbage.clear();
   if (dropping.empty()) return;
-  for (Task& task : dropping) task.until_passed.clear();
+  for (Chore& chore : dropping) chore.until_passed.clear();
   lock.Lock();
   retiring_.splice(retiring_.end(), dropping);
   fresh_ = true;

@@ -20,7 +20,7 @@ class Reclaimer {
  public:
   using Held = std::vector<std::shared_ptr<const void>>;
 
-  struct Task {
+  struct Chore {
     std::shared_ptr<Fence> fence = {};  // Null if there is no work to wait for.
     // If not null, its window of that number is released at the daemon once the fence has passed.
     std::shared_ptr<Membership> membership = {};
@@ -38,7 +38,7 @@ class Reclaimer {
   // Leaves fences to a detached thread. Peers no longer matter: nothing will be reused.
   ~Reclaimer();
 
-  void Add(Task task);
+  void Add(Chore chore);
   // Drops, on this thread, what needs no word from the daemon. For set-up calls.
   void Sweep();
   // Waits for every fence, and then sweeps. Its own thread has nothing left to do on a device, but
@@ -53,28 +53,28 @@ class Reclaimer {
   // running kernels, and one of those may wait for a launch by another rank of this process.
   std::shared_ptr<const void> Pause();
   bool paused() const;
-  // Whether any task is `drop_before_release`, and has not been dropped yet.
+  // Whether any chore is `drop_before_release`, and has not been dropped yet.
   bool OwesDrops() const;
 
  private:
   enum class ReleaseState : uint8_t { kHeld, kAbandoned, kRetired };
 
   void Work(const std::stop_token& stop);
-  void AwaitFences(absl::FunctionRef<bool(const Task&)> wanted);
+  void AwaitFences(absl::FunctionRef<bool(const Chore&)> wanted);
   // Stops after `patience` fences that have not passed.
   void CollectPassed(size_t patience = SIZE_MAX);
   void CollectRetired();
   // For as many of the first as fit.
-  absl::StatusOr<std::vector<ReleaseState>> AskIfRetired(const std::list<Task>& tasks);
+  absl::StatusOr<std::vector<ReleaseState>> AskIfRetired(const std::list<Chore>& chores);
   void DropGarbage();
 
   Connection& connection_;
   Mutex dropping_mutex_;  // Held by its thread while that drops garbage. Taken first.
   mutable Mutex mutex_;
   std::condition_variable_any changed_;
-  std::list<Task> fenced_ SYMM_GUARDED_BY(mutex_);
-  std::list<Task> dropping_ SYMM_GUARDED_BY(mutex_);
-  std::list<Task> retiring_ SYMM_GUARDED_BY(mutex_);
+  std::list<Chore> fenced_ SYMM_GUARDED_BY(mutex_);
+  std::list<Chore> dropping_ SYMM_GUARDED_BY(mutex_);
+  std::list<Chore> retiring_ SYMM_GUARDED_BY(mutex_);
   std::list<Held> garbage_ SYMM_GUARDED_BY(mutex_);
   bool fresh_ SYMM_GUARDED_BY(mutex_) = false;
   int pauses_ SYMM_GUARDED_BY(mutex_) = 0;
