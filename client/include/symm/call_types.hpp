@@ -81,12 +81,26 @@ struct CallOptions {
   uint32_t blocks = 0;
   double scale = 0;
   bool overlaps = false;
+  bool may_copy_input = false;
 
   symm_call_options_t ToC() const {
     return {sizeof(symm_call_options_t), static_cast<symm_algorithm_t>(algorithm), blocks, scale,
-            overlaps ? uint64_t{SYMM_CALL_OVERLAPS} : 0};
+            (overlaps ? uint64_t{SYMM_CALL_OVERLAPS} : 0) |
+                (may_copy_input ? uint64_t{SYMM_CALL_MAY_COPY_INPUT} : 0)};
   }
 };
+
+namespace detail {
+
+// Calls a C function whose last two parameters are the options and the stream.
+template <typename Function, typename... Arguments>
+void Launch(Function function, const CallOptions& options, symm_stream_t stream,
+            const Arguments&... arguments) {
+  const symm_call_options_t c_options = options.ToC();
+  ThrowIfFailed(function(arguments..., &c_options, stream));
+}
+
+}  // namespace detail
 
 }  // namespace symm
 

@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "client/python/native/call.h"
+#include "client/python/native/launcher.h"
 
 namespace symm::python {
 namespace {
@@ -25,7 +25,7 @@ SignalOp ReadSignalOp(Word op) {
   return static_cast<SignalOp>(ReadChoice("op", op, kNames));
 }
 
-Location ReadSignal(Call& call, const Array& signal) {
+Location ReadSignal(Launcher& call, const Array& signal) {
   if (signal.type->carrier != DataType::kUint64 && signal.type->carrier != DataType::kInt64)
     Refuse(std::string("signal has dtype ") + signal.type->name + ": it must have uint64 or int64");
   if (signal.count() != 1) Refuse("signal must have one element: slice it, as in pad[3:4]");
@@ -34,7 +34,7 @@ Location ReadSignal(Call& call, const Array& signal) {
 
 void PyPut(const GroupObject& group, const Array& to, handle source,
            const std::optional<Array>& signal, uint64_t value, Word op, handle stream) {
-  Call call(group, stream);
+  Launcher call(group, stream);
   const Location target = call.Symmetric("to", to);
   const Data from = call.Input("source", source);
   Expect(from, *to.type, to.count(), "as many as `to`");
@@ -48,7 +48,7 @@ void PyPut(const GroupObject& group, const Array& to, handle source,
 }
 
 void PyGet(const GroupObject& group, handle to, const Array& source, handle stream) {
-  Call call(group, stream);
+  Launcher call(group, stream);
   const Location from = call.Symmetric("source", source);
   const Data target = call.Output("to", to);
   Expect(target, *source.type, source.count(), "as many as `source`");
@@ -57,7 +57,7 @@ void PyGet(const GroupObject& group, handle to, const Array& source, handle stre
 
 void PySignal(const GroupObject& group, const Array& signal, uint64_t value, Word op,
               handle stream) {
-  Call call(group, stream);
+  Launcher call(group, stream);
   call.Run([word = ReadSignal(call, signal), value, how = ReadSignalOp(op)](symm_stream_t on) {
     Signal(word, value, how, on);
   });
@@ -67,39 +67,23 @@ void PyWaitUntil(const GroupObject& group, const Array& signal, Word comparison,
                  std::optional<int> source, Seconds timeout, handle stream) {
   constexpr const char* kNames[] = {"==", "!=", ">", "<=", "<", ">="};
   const auto how = static_cast<Comparison>(ReadChoice("comparison", comparison, kNames));
-  Call call(group, stream);
+  Launcher call(group, stream);
   call.Run([&, word = ReadSignal(call, signal), limit = ReadTimeout(timeout)](symm_stream_t on) {
     WaitUntil(word, how, value, source.value_or(kAnyRank), on, limit);
   });
 }
 
-template <typename Launch>
-void OnChannel(const GroupObject& group, const WindowObject& window, Seconds timeout, handle stream,
-               Launch launch) {
+// `where` is the peer, if the call has one, and the channel.
+template <auto kLaunch, typename... Where>
+constexpr auto kOnChannel = [](const GroupObject& group, const WindowObject& window, Where... where,
+                               Seconds timeout, handle stream) {
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): another thread may release it.
   const std::shared_ptr<SharedWindow> shared = window.Live();
   if (shared->group.get() != &group) Refuse("the window is of another group");
-  Call(group, stream).Run([&, limit = ReadTimeout(timeout)](symm_stream_t on) {
-    launch(shared->window, on, limit);
+  Launcher(group, stream).Run([&, limit = ReadTimeout(timeout)](symm_stream_t on) {
+    kLaunch(shared->window, where..., on, limit);
   });
-}
-
-template <auto kLaunch>
-void WithPeer(const GroupObject& group, const WindowObject& window, int peer, int channel,
-              Seconds timeout, handle stream) {
-  OnChannel(group, window, timeout, stream,
-            [&](const Window& pad, symm_stream_t on, Timeout limit) {
-              kLaunch(pad, peer, channel, on, limit);
-            });
-}
-
-void WithAll(const GroupObject& group, const WindowObject& window, int channel, Seconds timeout,
-             handle stream) {
-  OnChannel(group, window, timeout, stream,
-            [&](const Window& pad, symm_stream_t on, Timeout limit) {
-              SignalBarrier(pad, channel, on, limit);
-            });
-}
+};
 
 }  // namespace
 
@@ -119,12 +103,13 @@ void BindSignals(GroupClass& groups) {
            "source"_a = nb::none(), timeout, stream,
            "Waits until a word of this rank's compares so, as unsigned, with the value. Fails when "
            "`source` has gone or, with none, when any rank has died.")
-      .def("put_signal", WithPeer<PutSignal>, "window"_a, "peer"_a, "channel"_a = 0, rest, timeout,
-           stream, "Uses the window's pad as PyTorch does. Waits while the last one is pending.")
-      .def("wait_signal", WithPeer<WaitSignal>, "window"_a, "source"_a, "channel"_a = 0, rest,
-           timeout, stream, "Waits for a signal, and takes it.")
-      .def("signal_barrier", WithAll, "window"_a, "channel"_a = 0, rest, timeout, stream,
-           "Puts a signal to every peer, and takes one from each.");
+      .def("put_signal", kOnChannel<PutSignal, int, int>, "window"_a, "peer"_a, "channel"_a = 0,
+           rest, timeout, stream,
+           "Uses the window's pad as PyTorch does. Waits while the last one is pending.")
+      .def("wait_signal", kOnChannel<WaitSignal, int, int>, "window"_a, "source"_a, "channel"_a = 0,
+           rest, timeout, stream, "Waits for a signal, and takes it.")
+      .def("signal_barrier", kOnChannel<SignalBarrier, int>, "window"_a, "channel"_a = 0, rest,
+           timeout, stream, "Puts a signal to every peer, and takes one from each.");
 }
 
 }  // namespace symm::python

@@ -2,6 +2,7 @@
 
 #include "client/src/api/boundary.h"
 #include "client/src/api/set_up.h"
+#include "client/src/session/group/join.h"
 #include "platform/environment.h"
 #include "platform/process.h"
 #include "platform/text.h"
@@ -10,13 +11,7 @@
 namespace symm::client {
 namespace {
 
-absl::Status HostCannotTrap() {
-  return Invalid("SYMM_GROUP_TRAP_ON_FAILURE is for GPUs: leave it out for a host group");
-}
-
-static_assert(abi::kMaxRanks == SYMM_MAX_RANKS && kNoColor == SYMM_NO_COLOR &&
-              kDefaultPadBytes == SYMM_DEFAULT_PAD_BYTES &&
-              Member::kNoDeadline == SYMM_NO_DEADLINE);
+static_assert(abi::kMaxRanks == SYMM_MAX_RANKS && kNoColor == SYMM_NO_COLOR);
 
 constexpr uint64_t kMaxPadBytes = 64 << 20;
 
@@ -30,83 +25,17 @@ absl::StatusOr<bool> WantsFabric(uint32_t flags) {
   return flags != 0 || mode == "fabric";
 }
 
-absl::Status AddFlags(uint32_t flags, JoinOptions& options) {
-  SYMM_RETURN_IF_ERROR(CheckFlags(flags, (2 * SYMM_GROUP_ACROSS_LAUNCHES) - 1));
-  const auto has = [&](uint32_t any) { return (flags & any) != 0; };
-  if (has(SYMM_GROUP_CONTINUE_ON_FAILURE) &&
-      has(SYMM_GROUP_TRAP_ON_FAILURE | SYMM_GROUP_HOLD_UNTIL_ABORT)) {
-    return Invalid("a group cannot both continue on failure and trap or hold: choose one");
-  }
-  if (has(SYMM_GROUP_ORDER_REPLAYS) && has(SYMM_GROUP_UNORDERED_REPLAYS))
-    return Invalid("replays cannot be both ordered and unordered: choose one");
-  if (has(SYMM_GROUP_ORDER_REPLAYS | SYMM_GROUP_UNORDERED_REPLAYS))
-    options.order_replays = has(SYMM_GROUP_ORDER_REPLAYS);
-  if (has(SYMM_GROUP_HOLD_UNTIL_ABORT)) options.hold = Hold::kUntilAbort;
-  if (has(SYMM_GROUP_CONTINUE_ON_FAILURE)) {
-    options.hold = Hold::kNever;
-    options.trap_on_failure = false;
-  }
-  options.trap_on_failure |= has(SYMM_GROUP_TRAP_ON_FAILURE);
-  options.no_multicast |= has(SYMM_GROUP_NO_MULTICAST);
-  options.no_memory_sharing |= has(SYMM_GROUP_NO_MEMORY_SHARING);
-  options.across_launches |= has(SYMM_GROUP_ACROSS_LAUNCHES);
-  options.deterministic |= has(SYMM_GROUP_DETERMINISTIC);
-  if (options.trap_on_failure && options.device->is_host()) return HostCannotTrap();
-  return absl::OkStatus();
-}
-
-uint32_t FlagsOf(const JoinOptions& options) {
-  return (options.trap_on_failure ? SYMM_GROUP_TRAP_ON_FAILURE : 0) |
-         (options.hold == Hold::kNever ? SYMM_GROUP_CONTINUE_ON_FAILURE : 0) |
-         (options.hold == Hold::kUntilAbort ? SYMM_GROUP_HOLD_UNTIL_ABORT : 0) |
-         (options.no_multicast ? SYMM_GROUP_NO_MULTICAST : 0) |
-         (options.no_memory_sharing ? SYMM_GROUP_NO_MEMORY_SHARING : 0) |
-         (options.across_launches ? SYMM_GROUP_ACROSS_LAUNCHES : 0) |
-         (options.deterministic ? SYMM_GROUP_DETERMINISTIC : 0) |
-         (options.order_replays ? 0 : SYMM_GROUP_UNORDERED_REPLAYS);
-}
-
-absl::StatusOr<uint64_t> DefaultTimeoutMs() {
-  SYMM_ASSIGN_OR_RETURN(const absl::Duration timeout,
-                        ParseDuration(env::kTimeout, env::Get(env::kTimeout).value_or("5min")));
-  return absl::ToInt64Milliseconds(timeout);
-}
-
-absl::StatusOr<uint32_t> FlagsOfEnvironment() {
-  const std::string shares = env::Get(env::kShareMemory).value_or("1");
-  if (shares != "0" && shares != "1")
-    return Invalid("%s is %s: use 0 or 1", env::kShareMemory, Quote(shares));
-  return shares == "0" ? SYMM_GROUP_NO_MEMORY_SHARING : 0;
-}
-
 absl::StatusOr<SetUp<Member>> PrepareJoin(symm_client_t* client, const symm_group_options_t* user) {
   SYMM_ASSIGN_OR_RETURN(const auto session, AllHandles().clients.Find(client));
   SYMM_RETURN_IF_ERROR(CheckNotNull(user, "options"));
   SYMM_ASSIGN_OR_RETURN(const symm_group_options_t given, ReadOptions(user, 48));
-  SYMM_RETURN_IF_ERROR(CheckNotNull(given.name, "the group name"));
-  SYMM_RETURN_IF_ERROR(CheckName("group name", given.name));
-  SYMM_RETURN_IF_ERROR(CheckRank(given.rank, given.size));
-  if (given.reserved != 0) return Invalid("options.reserved is %d: it must be 0", given.reserved);
-
-  JoinOptions options{.name = given.name,
-                      .rank = given.rank,
-                      .size = given.size,
-                      .timeout_ms = given.timeout_ms,
-                      .max_blocks = given.max_blocks};
-  if (options.timeout_ms == 0) {
-    SYMM_ASSIGN_OR_RETURN(options.timeout_ms, DefaultTimeoutMs());
-  }
-  SYMM_RETURN_IF_ERROR(CheckTimeout(options.timeout_ms));
-  SYMM_ASSIGN_OR_RETURN(options.device, Device::Open(given.device));
-  SYMM_RETURN_IF_ERROR(AddFlags(given.flags, options));
-  SYMM_ASSIGN_OR_RETURN(const uint32_t implied, FlagsOfEnvironment());
-  SYMM_RETURN_IF_ERROR(AddFlags(implied, options));
+  SYMM_ASSIGN_OR_RETURN(const JoinOptions options, JoinOptions::Read(given));
   Cancellation::Withdrawal withdrawal;
-  withdrawal.set_name(options.name);
+  withdrawal.set_name(options.group_name);
   withdrawal.set_rank(options.rank);
   withdrawal.set_size(options.size);
-  if (!options.across_launches) withdrawal.set_launch(session->launch().name);
-  return SetUp<Member>(session, withdrawal, [=] { return Member::Join(session, options); });
+  if (!options.Has(SYMM_GROUP_ACROSS_LAUNCHES)) withdrawal.set_launch(session->launch().name);
+  return SetUp<Member>(session, withdrawal, [=] { return JoinGroup(session, options); });
 }
 
 // Takes the split's number, so nothing after it may refuse the call.
@@ -116,12 +45,12 @@ absl::StatusOr<SetUp<Member>> PrepareSplit(symm_group_t* group, int color, int k
   SYMM_ASSIGN_OR_RETURN(const symm_split_options_t given, ReadOptions(user, 16));
   SYMM_RETURN_IF_ERROR(CheckColor(color));
   JoinOptions options = parent->options();
-  SYMM_RETURN_IF_ERROR(AddFlags(given.flags, options));
+  SYMM_RETURN_IF_ERROR(options.AddFlags(given.flags));
   if (given.max_blocks != 0) options.max_blocks = given.max_blocks;
   const uint64_t number = parent->NextSplitNumber();
-  return SetUp<Member>(parent->seat().session,
+  return SetUp<Member>(parent->rank_info().session,
                        WithdrawalOf(*parent, Cancellation::Withdrawal::SPLIT, number),
-                       [=] { return parent->Split(number, color, key, options); });
+                       [=] { return SplitGroup(*parent, number, color, key, options); });
 }
 
 absl::StatusOr<SetUp<Member>> PrepareRegroup(symm_group_t* group, Regrouping how,
@@ -136,13 +65,18 @@ absl::StatusOr<SetUp<Member>> PrepareRegroup(symm_group_t* group, Regrouping how
   if (given.exclude_count != 0)
     SYMM_RETURN_IF_ERROR(CheckNotNull(given.exclude, "the array of ranks to exclude"));
   const std::vector<int> exclude(given.exclude, given.exclude + given.exclude_count);
-  SYMM_RETURN_IF_ERROR(CheckExclusions(exclude, old->seat().id.rank(), old->seat().size));
+  SYMM_RETURN_IF_ERROR(CheckExclusions(exclude, old->rank(), old->size()));
   const uint64_t timeout_ms = given.timeout_ms != 0 ? given.timeout_ms : old->options().timeout_ms;
   SYMM_RETURN_IF_ERROR(CheckTimeout(timeout_ms));
   const auto kind = how == Regrouping::kShrink ? Cancellation::Withdrawal::SHRINK
                                                : Cancellation::Withdrawal::REPLACE;
-  return SetUp<Member>(old->seat().session, WithdrawalOf(*old, kind),
-                       [=] { return old->Regroup(how, exclude, timeout_ms); });
+  return SetUp<Member>(old->rank_info().session, WithdrawalOf(*old, kind),
+                       [=] { return Regroup(*old, how, exclude, timeout_ms); });
+}
+
+absl::Status Unpack(const GroupStatus& state, int32_t* culprit) {
+  if (culprit != nullptr) *culprit = state.culprit;
+  return state.status;
 }
 
 symm_result_t WithMember(symm_group_t* group, absl::FunctionRef<absl::Status(Member&)> body,
@@ -188,26 +122,19 @@ SYMM_API symm_result_t symm_client_close(symm_client_t* client) {
 
 SYMM_API symm_result_t symm_group_join(symm_client_t* client, const symm_group_options_t* options,
                                        symm_group_t** group) {
-  return Enter([&] {
-    return Produce(AllHandles().groups, group,
-                   [&] { return RunNow(PrepareJoin(client, options)); });
-  });
+  return EnterToMake(&Handles::groups, group, [&] { return RunNow(PrepareJoin(client, options)); });
 }
 
 SYMM_API symm_result_t symm_group_join_start(symm_client_t* client,
                                              const symm_group_options_t* options,
                                              symm_pending_join_t** pending) {
-  return Enter([&] {
-    return Produce(AllHandles().pending_groups, pending,
-                   [&] { return Start(PrepareJoin(client, options)); });
-  });
+  return EnterToMake(&Handles::pending_groups, pending,
+                     [&] { return Start(PrepareJoin(client, options)); });
 }
 
 SYMM_API symm_result_t symm_group_join_finish(symm_pending_join_t* pending, symm_group_t** group) {
-  return Enter([&] {
-    return Produce(AllHandles().groups, group,
-                   [&] { return Finish(AllHandles().pending_groups, pending); });
-  });
+  return EnterToMake(&Handles::groups, group,
+                     [&] { return Finish(AllHandles().pending_groups, pending); });
 }
 
 SYMM_API symm_result_t symm_group_join_wait(symm_pending_join_t* pending, uint64_t timeout_ms,
@@ -221,19 +148,15 @@ SYMM_API symm_result_t symm_group_join_cancel(symm_pending_join_t* pending, cons
 
 SYMM_API symm_result_t symm_group_split(symm_group_t* parent, int32_t color, int32_t key,
                                         const symm_split_options_t* options, symm_group_t** group) {
-  return Enter([&] {
-    return Produce(AllHandles().groups, group,
-                   [&] { return RunNow(PrepareSplit(parent, color, key, options)); });
-  });
+  return EnterToMake(&Handles::groups, group,
+                     [&] { return RunNow(PrepareSplit(parent, color, key, options)); });
 }
 
 SYMM_API symm_result_t symm_group_split_start(symm_group_t* parent, int32_t color, int32_t key,
                                               const symm_split_options_t* options,
                                               symm_pending_join_t** pending) {
-  return Enter([&] {
-    return Produce(AllHandles().pending_groups, pending,
-                   [&] { return Start(PrepareSplit(parent, color, key, options)); });
-  });
+  return EnterToMake(&Handles::pending_groups, pending,
+                     [&] { return Start(PrepareSplit(parent, color, key, options)); });
 }
 
 SYMM_API symm_result_t symm_group_split_finish(symm_pending_join_t* pending, symm_group_t** group) {
@@ -242,37 +165,29 @@ SYMM_API symm_result_t symm_group_split_finish(symm_pending_join_t* pending, sym
 
 SYMM_API symm_result_t symm_group_shrink(symm_group_t* group, const symm_regroup_options_t* options,
                                          symm_group_t** next) {
-  return Enter([&] {
-    return Produce(AllHandles().groups, next,
-                   [&] { return RunNow(PrepareRegroup(group, Regrouping::kShrink, options)); });
-  });
+  return EnterToMake(&Handles::groups, next,
+                     [&] { return RunNow(PrepareRegroup(group, Regrouping::kShrink, options)); });
 }
 
 SYMM_API symm_result_t symm_group_shrink_start(symm_group_t* group,
                                                const symm_regroup_options_t* options,
                                                symm_pending_join_t** pending) {
-  return Enter([&] {
-    return Produce(AllHandles().pending_groups, pending,
-                   [&] { return Start(PrepareRegroup(group, Regrouping::kShrink, options)); });
-  });
+  return EnterToMake(&Handles::pending_groups, pending,
+                     [&] { return Start(PrepareRegroup(group, Regrouping::kShrink, options)); });
 }
 
 SYMM_API symm_result_t symm_group_replace(symm_group_t* group,
                                           const symm_regroup_options_t* options,
                                           symm_group_t** next) {
-  return Enter([&] {
-    return Produce(AllHandles().groups, next,
-                   [&] { return RunNow(PrepareRegroup(group, Regrouping::kReplace, options)); });
-  });
+  return EnterToMake(&Handles::groups, next,
+                     [&] { return RunNow(PrepareRegroup(group, Regrouping::kReplace, options)); });
 }
 
 SYMM_API symm_result_t symm_group_replace_start(symm_group_t* group,
                                                 const symm_regroup_options_t* options,
                                                 symm_pending_join_t** pending) {
-  return Enter([&] {
-    return Produce(AllHandles().pending_groups, pending,
-                   [&] { return Start(PrepareRegroup(group, Regrouping::kReplace, options)); });
-  });
+  return EnterToMake(&Handles::pending_groups, pending,
+                     [&] { return Start(PrepareRegroup(group, Regrouping::kReplace, options)); });
 }
 
 SYMM_API symm_result_t symm_group_leave(symm_group_t* group) {
@@ -290,23 +205,22 @@ SYMM_API symm_result_t symm_group_get_info(symm_group_t* group, symm_group_info_
     const JoinOptions options = member.options();
     return WriteInfo<symm_group_info_t>(
         {.struct_size = 0,
-         .id = member.seat().id.group_id(),
+         .id = member.rank_info().id.group_id(),
          .generation = member.generation(),
-         .rank = member.seat().id.rank(),
-         .size = member.seat().size,
-         .device = member.seat().device->ordinal,
+         .rank = member.rank(),
+         .size = member.size(),
+         .device = member.device().ordinal,
          .max_blocks = member.shape().max_blocks,
          .scratch_bytes = member.scratch_bytes(),
          .name = member.name().c_str(),
          .pad_bytes = options.pad_bytes,
-         .flags = FlagsOf(options),
+         .flags = options.flags,
          .multicast = member.no_multicast().empty() ? 1 : 0,
          .no_multicast = member.no_multicast().c_str(),
          .previous_ranks = member.previous_ranks().data(),
          .shares_devices =
-             member.shape().topology != kernels::Topology::kGpuPerRank && member.seat().size > 1
-                 ? 1
-                 : 0},
+             member.shape().topology != kernels::Topology::kGpuPerRank && member.size() > 1 ? 1
+                                                                                            : 0},
         info, 48);
   });
 }
@@ -321,7 +235,7 @@ SYMM_API symm_result_t symm_group_set_timeout(symm_group_t* group, uint64_t time
 
 SYMM_API symm_result_t symm_group_set_trap_on_failure(symm_group_t* group, int32_t trap) {
   return WithMember(group, [&](Member& member) {
-    if (trap != 0 && member.seat().device->is_host()) return HostCannotTrap();
+    if (trap != 0) SYMM_RETURN_IF_ERROR(member.options().AddFlags(SYMM_GROUP_TRAP_ON_FAILURE));
     member.SetTrap(trap != 0);
     return absl::OkStatus();
   });
@@ -343,19 +257,11 @@ SYMM_API symm_result_t symm_group_abort(symm_group_t* group) {
 }
 
 SYMM_API symm_result_t symm_group_check(symm_group_t* group, int32_t* culprit) {
-  return WithMember(group, [&](Member& member) {
-    const Verdict verdict = member.Check();
-    if (culprit != nullptr) *culprit = verdict.culprit;
-    return verdict.status;
-  });
+  return WithMember(group, [&](Member& member) { return Unpack(member.Check(), culprit); });
 }
 
 SYMM_API symm_result_t symm_group_check_ranks(symm_group_t* group, int32_t* culprit) {
-  return WithMember(group, [&](Member& member) {
-    const Verdict verdict = member.CheckRanks();
-    if (culprit != nullptr) *culprit = verdict.culprit;
-    return verdict.status;
-  });
+  return WithMember(group, [&](Member& member) { return Unpack(member.CheckRanks(), culprit); });
 }
 
 SYMM_API symm_result_t symm_group_has_failed(symm_group_t* group, int32_t* failed) {

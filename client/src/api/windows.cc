@@ -13,26 +13,26 @@ absl::StatusOr<SetUp<WindowObject>> PrepareWindow(const std::shared_ptr<Member>&
                                                   std::function<OfferedBuffer()> offer) {
   const std::string name = given_name != nullptr ? given_name : "window";
   SYMM_RETURN_IF_ERROR(CheckName("window name", name));
-  const WindowTerms terms = member->NextWindow(name);
-  auto work = [member, terms, offer = std::move(offer)]() -> SetUp<WindowObject>::Result {
-    SYMM_ASSIGN_OR_RETURN(WindowView view, member->MakeWindow(terms, offer()));
+  const WindowSpec spec = member->NextWindow(name);
+  auto work = [member, spec, offer = std::move(offer)]() -> SetUp<WindowObject>::Result {
+    SYMM_ASSIGN_OR_RETURN(WindowView view, member->MakeWindow(spec, offer()));
     return std::make_shared<WindowObject>(WindowObject{member, std::move(view)});
   };
   return SetUp<WindowObject>(
-      member->seat().session,
-      WithdrawalOf(*member, Cancellation::Withdrawal::RENDEZVOUS, terms.number), std::move(work));
+      member->rank_info().session,
+      WithdrawalOf(*member, Cancellation::Withdrawal::RENDEZVOUS, spec.number), std::move(work));
 }
 
 absl::StatusOr<SetUp<WindowObject>> PrepareRendezvous(symm_group_t* group, symm_buffer_t* handle,
                                                       const char* name) {
   SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
   SYMM_ASSIGN_OR_RETURN(const auto buffer, AllHandles().buffers.Find(handle));
-  if (buffer->session != member->seat().session) {
+  if (buffer->session != member->rank_info().session) {
     return Invalid("the buffer belongs to another client: allocate it from the group's");
   }
-  if (buffer->allocation->device != member->seat().device) {
+  if (buffer->allocation->device != &member->device()) {
     return Invalid("the buffer is on %s: it must be on the group's device, %s",
-                   buffer->allocation->device->Label(), member->seat().device->Label());
+                   buffer->allocation->device->Label(), member->device().Label());
   }
   return PrepareWindow(member, name, [allocation = buffer->allocation] { return allocation; });
 }
@@ -42,8 +42,8 @@ absl::StatusOr<SetUp<WindowObject>> PrepareAllocation(symm_group_t* group, uint6
   SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
   SYMM_RETURN_IF_ERROR(CheckBytes(bytes));
   SYMM_ASSIGN_OR_RETURN(const Placement placement, PlacementOf(flags));
-  return PrepareWindow(member, name, [&seat = member->seat(), bytes, placement] {
-    return seat.session->Allocate(*seat.device, bytes, placement);
+  return PrepareWindow(member, name, [&self = member->rank_info(), bytes, placement] {
+    return self.session->Allocate(*self.device, bytes, placement);
   });
 }
 
@@ -59,27 +59,21 @@ extern "C" {
 
 SYMM_API symm_result_t symm_window_rendezvous(symm_group_t* group, symm_buffer_t* buffer,
                                               const char* name, symm_window_t** window) {
-  return Enter([&] {
-    return Produce(AllHandles().windows, window,
-                   [&] { return RunNow(PrepareRendezvous(group, buffer, name)); });
-  });
+  return EnterToMake(&Handles::windows, window,
+                     [&] { return RunNow(PrepareRendezvous(group, buffer, name)); });
 }
 
 SYMM_API symm_result_t symm_window_rendezvous_start(symm_group_t* group, symm_buffer_t* buffer,
                                                     const char* name,
                                                     symm_pending_window_t** pending) {
-  return Enter([&] {
-    return Produce(AllHandles().pending_windows, pending,
-                   [&] { return Start(PrepareRendezvous(group, buffer, name)); });
-  });
+  return EnterToMake(&Handles::pending_windows, pending,
+                     [&] { return Start(PrepareRendezvous(group, buffer, name)); });
 }
 
 SYMM_API symm_result_t symm_window_rendezvous_finish(symm_pending_window_t* pending,
                                                      symm_window_t** window) {
-  return Enter([&] {
-    return Produce(AllHandles().windows, window,
-                   [&] { return Finish(AllHandles().pending_windows, pending); });
-  });
+  return EnterToMake(&Handles::windows, window,
+                     [&] { return Finish(AllHandles().pending_windows, pending); });
 }
 
 SYMM_API symm_result_t symm_window_rendezvous_wait(symm_pending_window_t* pending,
@@ -100,10 +94,8 @@ SYMM_API symm_result_t symm_window_allocate(symm_group_t* group, uint64_t bytes,
 SYMM_API symm_result_t symm_window_allocate_with_flags(symm_group_t* group, uint64_t bytes,
                                                        uint32_t flags, const char* name,
                                                        symm_window_t** window) {
-  return Enter([&] {
-    return Produce(AllHandles().windows, window,
-                   [&] { return RunNow(PrepareAllocation(group, bytes, flags, name)); });
-  });
+  return EnterToMake(&Handles::windows, window,
+                     [&] { return RunNow(PrepareAllocation(group, bytes, flags, name)); });
 }
 
 SYMM_API symm_result_t symm_window_release(symm_window_t* window, symm_stream_t stream) {
@@ -111,7 +103,7 @@ SYMM_API symm_result_t symm_window_release(symm_window_t* window, symm_stream_t 
     SYMM_ASSIGN_OR_RETURN(const auto object, AllHandles().windows.Find(window));
     SYMM_ASSIGN_OR_RETURN(auto fence, FenceOrNone(object->member->Mark(stream)));
     SYMM_RETURN_IF_ERROR(AllHandles().windows.Take(window).status());
-    Retire(object->member->seat(), object->view, std::move(fence));
+    Retire(object->member->rank_info(), object->view, std::move(fence));
     return absl::OkStatus();
   });
 }

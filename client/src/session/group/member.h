@@ -1,0 +1,128 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "client/src/session/failure/containment.h"
+#include "client/src/session/failure/failure_reporter.h"
+#include "client/src/session/group/join_options.h"
+#include "client/src/session/group/rendezvous.h"
+#include "client/src/session/group/tuning_file.h"
+#include "client/src/sharing/memory_sharing.h"
+#include "kernels/planner.h"
+#include "platform/mutex.h"
+
+namespace symm::client {
+
+// One rank of one group, made by join.h. Thread-safe. Its arguments have been checked by the
+// caller.
+class Member {
+ public:
+  // A rank's place in the next generation, once it has one.
+  using Successor = std::atomic<std::shared_ptr<const v1::MemberId>>;
+
+  // For a rank that the daemon has admitted. Shares the group's scratch, or else leaves.
+  static absl::StatusOr<std::shared_ptr<Member>> Open(RankInfo self, const JoinOptions& options,
+                                                      const TuningFile& tuning,
+                                                      uint64_t timeout_ms);
+  Member(const Member&) = delete;
+  Member& operator=(const Member&) = delete;
+  ~Member();
+
+  // Must be called: a member that is merely destroyed is lost when its client goes. Gives a
+  // failure that has not been reported, or else kUnavailable if the daemon could not be told.
+  absl::Status Leave();
+  absl::Status Abort();
+  // SYMM_NO_DEADLINE leaves set-up the longest timeout that there is.
+  void SetTimeout(uint64_t timeout_ms);
+  void SetTrap(bool trap) {
+    traps_ = trap;
+    abi::StoreWord(page().trap, trap ? 1 : 0);
+  }
+  // An error from these counts as reported to the program.
+  GroupStatus Check() { return reporter_->Report(); }
+  GroupStatus CheckRanks() { return reporter_->ReportRanks(); }
+  absl::Status Synchronize(StreamHandle stream);
+  // The first failure, or that this rank has left.
+  absl::Status CheckUsable();
+  bool failed() const { return HasFailed(page()); }
+
+  // Splits and rendezvous are matched by number, so take one in the order that the caller asked.
+  uint64_t NextSplitNumber() const;
+  WindowSpec NextWindow(const std::string& window_name) const;
+  // Lets its failed calls end. While the result lives, Abort also reaches the successor.
+  std::shared_ptr<Successor> BeginRegrouping();
+  // Waits for its calls and refuses new ones. Gives other groups' failures that were in the way.
+  absl::Status CloseQueue();
+  absl::StatusOr<WindowView> MakeWindow(const WindowSpec& spec, const OfferedBuffer& buffer) const;
+  void SetPadBytes(uint64_t bytes) { pad_bytes_ = bytes; }
+  // That of the weights last shared.
+  abi::DataType weights_type() const { return weights_type_; }
+  void SetWeightsType(abi::DataType type) { weights_type_ = type; }
+  bool Idle() const { return queue_->Idle(); }
+  absl::Status Follow(StreamHandle follower, StreamHandle leader) const {
+    return queue_->Follow(follower, leader);
+  }
+  // A fence behind the stream and this member's collectives.
+  absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream);
+
+  const kernels::Planner& planner() const { return *planner_; }
+  StreamExporter ExporterOn(StreamHandle stream) const { return {sharing_.get(), stream}; }
+  // Runs `launch` on this member's queue, unless the group has failed.
+  absl::Status Submit(absl::FunctionRef<absl::Status(Queue&)> launch,
+                      abi::Operation collective = abi::Operation::kNone);
+
+  const RankInfo& rank_info() const { return self_; }
+  int rank() const { return self_.id.rank(); }
+  int size() const { return self_.size; }
+  Device& device() const { return *self_.device; }
+  const std::string& name() const { return joined().name(); }
+  uint64_t generation() const { return joined().generation(); }
+  const std::vector<int>& previous_ranks() const { return previous_ranks_; }
+  const kernels::GroupShape& shape() const { return shape_; }
+  uint64_t scratch_bytes() const { return scratch_bytes_; }
+  // Why the group has no multicast. Empty if it has.
+  const std::string& no_multicast() const { return no_multicast_; }
+  // As they stand now.
+  JoinOptions options() const;
+
+ private:
+  Member(RankInfo self, JoinOptions options, const TuningFile& tuning);
+
+  const v1::JoinReply& joined() const { return self_.membership->group; }
+  OfferedBuffer PrepareDevice();
+  absl::Status ShareScratch(uint64_t timeout_ms);
+  kernels::PlannerSetup SetupOf(const WindowView& scratch) const;
+  abi::StatusPage& page() const { return reporter_->page(); }
+  uint64_t timeout_ms() const;
+
+  // Constant once open.
+  const JoinOptions options_;
+  const RankInfo self_;
+  const std::shared_ptr<FailureReporter> reporter_;
+  std::vector<int> previous_ranks_;
+  kernels::GroupShape shape_;
+  std::vector<kernels::Rule> rules_;
+  uint64_t scratch_bytes_ = 0;
+  std::string no_multicast_;
+  std::unique_ptr<const kernels::Planner> planner_;
+  std::shared_ptr<Queue> queue_;
+  std::shared_ptr<const void> watch_;
+  std::shared_ptr<Containment> containment_;  // Until it leaves.
+  std::unique_ptr<MemorySharing> sharing_;    // Null unless the shape shares memory.
+
+  std::atomic<bool> leaving_{false};
+  std::atomic<bool> traps_{false};  // As the caller asked: the watchdog sets the page's word too.
+  std::atomic<uint64_t> pad_bytes_{options_.pad_bytes};
+  std::atomic<abi::DataType> weights_type_{abi::DataType::kNone};
+  Mutex mutex_;
+  std::weak_ptr<Successor> successor_ SYMM_GUARDED_BY(mutex_);
+  std::optional<WindowView> scratch_ SYMM_GUARDED_BY(mutex_);
+  std::shared_ptr<const void> reclaimer_pause_ SYMM_GUARDED_BY(mutex_);
+};
+
+}  // namespace symm::client
