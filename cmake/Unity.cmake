@@ -1,5 +1,6 @@
 # Compiles each folder of a target as one translation unit, since parsing the same headers would
-# otherwise be most of the build. So names in anonymous namespaces must differ within a folder.
+# otherwise be most of the build. A folder's unit includes those of its subfolders that are in the
+# same target. So names in anonymous namespaces must differ within a unit.
 
 function(symm_unify_target target)
   get_target_property(folder ${target} SOURCE_DIR)
@@ -14,9 +15,13 @@ function(symm_unify_target target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   # g++ takes an included source for a header, which could be in several units.
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+  file(REAL_PATH ${PROJECT_SOURCE_DIR} root)
   foreach(source IN LISTS sources)
     file(REAL_PATH ${source} path BASE_DIRECTORY ${folder})
-    cmake_path(GET path PARENT_PATH parent)
+    # Such as daemon/core, client/nccl or client/src/session.
+    file(RELATIVE_PATH relative ${root} ${path})
+    cmake_path(GET relative PARENT_PATH parent)
+    string(REGEX MATCH "^(client/src/|tools/symmctl/|[^/]+/)?[^/]+" parent ${parent})
     cmake_path(GET parent FILENAME unit)
     set_source_files_properties(${path} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${unit})
   endforeach()

@@ -1,7 +1,7 @@
 symm_library(symm_kernels
-  SOURCES catalog.cc host/emulation.cc host/grid.cc layout.cc planner.cc planner_engines.cc
+  SOURCES catalog.cc host/grid.cc host/multicast.cc layout.cc planner.cc planner_engines.cc
           planner_fused.cc planner_pairs.cc tuning.cc
-  USES symm_abi Threads::Threads)
+  USES symm_abi symm_platform Threads::Threads)
 symm_publish_folder(symm_kernels PUBLIC device)
 symm_embed_kernels(symm_kernels symm_kernel_image cuda/kernels.cu)
 symm_tune_for_launches(symm_kernels)

@@ -42,8 +42,4 @@ struct RoutedRequest {
   uint32_t blocks;
 };
 
-// In the root of a pipeline's fingerprint.
-inline constexpr uint32_t kPipelineHasOneLane = 1;
-inline constexpr uint32_t kPipelineHasScales = 2;
-
 }  // namespace symm::kernels

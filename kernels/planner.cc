@@ -94,10 +94,11 @@ abi::Call Planner::Decide(const Request& request) const {
                  .root = static_cast<uint32_t>(request.root),
                  .blocks = request.blocks,
                  .in_place = may_be_in_place && request.input.address == request.output.address,
-                 .scale_bits = std::bit_cast<uint64_t>(request.scale)};
+                 .scale_bits = std::bit_cast<uint64_t>(request.scale),
+                 .rows = request.rows > 1 ? request.rows : 0,
+                 .row_length = request.row_length};
   if (sharing == Sharing::kInput || sharing == Sharing::kBoth) call.input = request.input.place;
   if (sharing == Sharing::kOutput || sharing == Sharing::kBoth) call.output = request.output.place;
-  if (request.rows > 1) call.output.offset = request.rows;
   if (abi::IsUneven(call.operation)) call.input.offset = 0;
 
   if (call.algorithm == Algorithm::kAuto && request.rows > 1) call.algorithm = Algorithm::kOneShot;

@@ -12,10 +12,6 @@ namespace {
 using abi::Algorithm;
 using abi::Operation;
 
-uint64_t BitsOfNumber(uint64_t number) {
-  return std::bit_cast<uint64_t>(static_cast<double>(number));
-}
-
 // What a block's threads hold with one vector each.
 constexpr uint32_t kSegmentBytes = kMaxThreads * 16;
 
@@ -68,7 +64,7 @@ Launch Planner::Norm(const NormRequest& request) const {
                  .algorithm = request.algorithm,
                  .count = uint64_t{request.rows} * request.columns,
                  .blocks = request.blocks,
-                 .scale_bits = BitsOfNumber(request.columns)};
+                 .row_length = request.columns};
   const bool on_windows = request.input.in_window();
   const bool overwrites = request.input.address == request.normed;
   if (on_windows) call.input = request.input.place;
@@ -141,13 +137,12 @@ Launch Planner::Routed(const RoutedRequest& request) const {
                  .type = request.type,
                  .count = request.columns,
                  .blocks = request.blocks != 0 ? request.blocks : shape_.preferred_blocks,
-                 .scale_bits = BitsOfNumber(request.experts)};
+                 .capacity = request.capacity,
+                 .experts = request.experts};
   if (shared.in_window()) (combines ? call.input : call.output) = shared.place;
   size_t kernel = kIndexOf<CountedAllToAll>;
-  if (request.operation != Operation::kAllToAllCounted) {
-    (combines ? call.output : call.input).offset = request.capacity;
+  if (request.operation != Operation::kAllToAllCounted)
     kernel = combines ? CombineFor(request.type) : kIndexOf<MoeDispatch>;
-  }
 
   Launch launch(kernel, call.blocks, kMaxThreads, kWith<RoutedArguments>, common_);
   auto& args = std::get<RoutedArguments>(launch.arguments);

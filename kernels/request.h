@@ -36,6 +36,7 @@ struct Request {
   double scale = 0;
   int root = 0;
   uint64_t rows = 1;
+  uint64_t row_length = 0;  // Only compared, if the ranks must agree on one.
   abi::Algorithm algorithm = abi::Algorithm::kAuto;
   uint32_t blocks = 0;  // At most; 0 leaves it to the table.
   // By rank, for an uneven operation.

@@ -83,7 +83,7 @@ Activity ReadActivity(const Member& member, int size) {
     if (sequence == 0) continue;
     const absl::Duration waited =
         absl::Nanoseconds(std::min(LoadWord(page.waits[source].waited_ns), kLongestWaitNs));
-    const uint64_t call = LoadWord(page.sightings[source].call);
+    const uint64_t call = LoadWord(page.awaited_calls[source].call);
     if (sequence == abi::Wait::kOutsideCollectives) {
       const auto kind = static_cast<abi::Activity>(static_cast<uint32_t>(call));
       activity.waits.push_back(
@@ -93,13 +93,13 @@ Activity ReadActivity(const Member& member, int size) {
     }
     if (sequence > collective.sequence) collective = {sequence, CallName(call, sequence)};
     if (sequence < collective.sequence) continue;
-    const bool reached = (call & abi::Sighting::kReached) != 0;
+    const bool reached = (call & abi::AwaitedCall::kReached) != 0;
     if (reached) collective.reached.Insert(source);
     collective.sources.push_back(source);
     collective.previous_calls.push_back(
         reached || sequence == 1
             ? ""
-            : CallName(LoadWord(page.sightings[source].previous_call), sequence - 1));
+            : CallName(LoadWord(page.awaited_calls[source].previous_call), sequence - 1));
     collective.waited = std::max(collective.waited, waited);
   }
   if (collective.sequence != 0)

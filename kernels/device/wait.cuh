@@ -103,7 +103,7 @@ SYMM_DEVICE_COLD bool MayGoOn(const Group& group, const Awaiting& awaiting, int 
                               uint64_t waited_ns, abi::Failure& failure) {
   abi::Wait& shown = StatusOf(group)->waits[entry];
   Primitives::StoreRelaxed(
-      &StatusOf(group)->sightings[entry].call,
+      &StatusOf(group)->awaited_calls[entry].call,
       static_cast<uint64_t>(awaiting.activity) | (uint64_t{awaiting.channel} << 32));
   Primitives::StoreRelaxed(&shown.waited_ns, waited_ns);
   Primitives::StoreRelaxed(&shown.sequence, abi::Wait::kOutsideCollectives);

@@ -21,16 +21,16 @@ bool HostGrid::Run(const Launch& launch) {
     RunOne(launch, 0);
     return !trapped_;
   }
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   launch_ = &launch;
   blocks_ = launch.blocks;
   running_ = launch.blocks - 1;
   ++launches_;
-  lock.unlock();
+  lock.Unlock();
   started_.notify_all();
   RunOne(launch, 0);
-  lock.lock();
-  finished_.wait(lock, [&] { return running_ == 0; });
+  lock.Lock();
+  finished_.wait(lock, [&]() SYMM_REQUIRES(mutex_) { return running_ == 0; });
   return !trapped_;
 }
 
@@ -43,14 +43,15 @@ void HostGrid::RunOne(const Launch& launch, uint32_t index) {
 }
 
 void HostGrid::Work(const std::stop_token& stop, uint32_t index) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   uint64_t done = 0;
-  while (started_.wait(lock, stop, [&] { return launches_ != done && index < blocks_; })) {
+  while (started_.wait(
+      lock, stop, [&]() SYMM_REQUIRES(mutex_) { return launches_ != done && index < blocks_; })) {
     done = launches_;
     const Launch& launch = *launch_;
-    lock.unlock();
+    lock.Unlock();
     RunOne(launch, index);
-    lock.lock();
+    lock.Lock();
     if (--running_ == 0) finished_.notify_one();
   }
 }

@@ -3,11 +3,11 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
-#include <mutex>
 #include <thread>
 #include <vector>
 
 #include "kernels/launch.h"
+#include "platform/mutex.h"
 
 namespace symm::kernels {
 
@@ -37,13 +37,13 @@ class HostGrid {
 
   const BlockFunction run_block_;
   std::atomic<bool> trapped_{false};
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any started_;
   std::condition_variable finished_;
-  const Launch* launch_ = nullptr;  // Guarded by mutex_, as are the next three.
-  uint32_t blocks_ = 0;
-  uint64_t launches_ = 0;
-  uint32_t running_ = 0;
+  const Launch* launch_ SYMM_GUARDED_BY(mutex_) = nullptr;
+  uint32_t blocks_ SYMM_GUARDED_BY(mutex_) = 0;
+  uint64_t launches_ SYMM_GUARDED_BY(mutex_) = 0;
+  uint32_t running_ SYMM_GUARDED_BY(mutex_) = 0;
   std::vector<std::jthread> workers_;  // Last, so that they stop first.
 };
 

@@ -34,11 +34,12 @@ SYMM_INLINE bool ShouldGiveUp(const CallArguments& args, uint64_t sequence, int 
 template <typename Block>
 SYMM_INLINE void ShowWait(const CallArguments& args, uint64_t sequence, int source,
                           uint64_t waited_ns) {
-  const uint64_t reached = HasReached<Block>(args, sequence, source) ? abi::Sighting::kReached : 0;
+  const uint64_t reached =
+      HasReached<Block>(args, sequence, source) ? abi::AwaitedCall::kReached : 0;
   // This rank has finished the call before, so that rank's was the same.
   const uint64_t* previous = &args.control->operations[(sequence - 1) % 4];
   Block::StoreLine(
-      reinterpret_cast<Line*>(&args.status->sightings[source]),
+      reinterpret_cast<Line*>(&args.status->awaited_calls[source]),
       {args.fingerprint.words[abi::kOperationWord] | reached, Block::LoadRelaxed(previous)});
   Block::StoreLine(reinterpret_cast<Line*>(&args.status->waits[source]), {sequence, waited_ns});
 }

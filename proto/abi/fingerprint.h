@@ -118,14 +118,17 @@ struct Call {
   uint32_t root = 0;
   uint32_t blocks = 1;
   bool in_place = false;  // On windows only, where it changes the protocol.
-  // The offset of a side that is never shared has the rows of a reduce-scatter, and the capacity of
-  // a dispatch or a combine. A pipeline's output is its workspace, and its root has its flags.
   Place input = {};
-  Place output = {};
-  // Of a double: a scaled sum's scale, a dispatch's experts, or else the length of a row, if any.
-  uint64_t scale_bits = 0;
+  Place output = {};        // A pipeline's is its workspace.
+  uint64_t scale_bits = 0;  // Of a scaled sum's double.
   // On ordinary memory: what runs instead of `algorithm` if every rank has shared its own.
   Algorithm if_shared = Algorithm::kAuto;
+  uint64_t rows = 0;        // Of a reduce-scatter's input, if more than one.
+  uint64_t row_length = 0;  // If the ranks must agree on one.
+  uint64_t capacity = 0;    // Of a dispatch or a combine.
+  uint64_t experts = 0;     // Of a dispatch.
+  bool one_lane = false;    // These two are a pipeline's.
+  bool has_scales = false;
 
   bool operator==(const Call&) const = default;
 };
@@ -136,25 +139,35 @@ inline constexpr int kOperationWord = 2;
 
 namespace internal {
 
-// Calls visit(field, its first bit, word, shift, bits) for each run of bits.
+// Calls visit(field, its first bit, word, shift, bits) for each run of bits. Fields that no call
+// has together share their bits, so those that say which come first.
 template <typename CallRef, typename Visit>
 constexpr void ForEachField(CallRef& call, Visit visit) {
+  using enum Operation;
+  visit(call.operation, 0, kOperationWord, 44, 6);
+  visit(call.reduction, 0, 1, 52, 4);
   visit(call.count, 0, kCountWord, 0, 44);
-  visit(call.root, 0, 0, 44, 7);
+  if (call.operation >= kPipelinedAllGather) {
+    visit(call.one_lane, 0, 0, 44, 1);
+    visit(call.has_scales, 0, 0, 45, 1);
+  } else {
+    visit(call.root, 0, 0, 44, 7);
+  }
   visit(call.in_place, 0, 0, 51, 1);
   visit(call.algorithm, 0, 0, 52, 3);
   visit(call.if_shared, 2, 0, 55, 1);
-  visit(call.input.offset, 0, 1, 0, 44);
+  visit(call.operation == kMoeDispatch ? call.capacity : call.input.offset, 0, 1, 0, 44);
   visit(call.blocks, 0, 1, 44, 8);
-  visit(call.reduction, 0, 1, 52, 4);
-  visit(call.output.offset, 0, 2, 0, 44);
-  visit(call.operation, 0, kOperationWord, 44, 6);
+  auto& rows_or_offset = call.operation == kReduceScatter ? call.rows : call.output.offset;
+  visit(call.operation == kMoeCombine ? call.capacity : rows_or_offset, 0, 2, 0, 44);
   visit(call.type, 0, 2, 50, 4);
   visit(call.if_shared, 0, 2, 54, 2);
   visit(call.input.window, 0, 3, 0, 24);
   visit(call.output.window, 0, 3, 24, 24);
-  visit(call.scale_bits, 56, 3, 48, 8);
-  visit(call.scale_bits, 0, 4, 0, 56);
+  auto& length = call.operation == kMoeDispatch ? call.experts : call.row_length;
+  auto& number = call.reduction == Reduction::kScaledSum ? call.scale_bits : length;
+  visit(number, 56, 3, 48, 8);
+  visit(number, 0, 4, 0, 56);
 }
 
 }  // namespace internal

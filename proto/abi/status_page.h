@@ -75,7 +75,7 @@ struct Wait {
 
 // What the latest long wait for one rank found. As advisory. Calls are given by the word of their
 // fingerprint that has the operation.
-struct Sighting {
+struct AwaitedCall {
   static constexpr uint64_t kReached = uint64_t{1} << 63;
 
   // The waiter's call, and kReached if that rank has begun it. Outside collectives, the Activity,
@@ -110,8 +110,8 @@ struct StatusPage {
 
   // Written by the member's kernels.
   alignas(128) Failure failure;
-  alignas(128) Wait waits[kMaxRanks];  // By source; the rank's own entry if that is not known.
-  Sighting sightings[kMaxRanks];       // The same.
+  alignas(128) Wait waits[kMaxRanks];    // By source; the rank's own entry if that is not known.
+  AwaitedCall awaited_calls[kMaxRanks];  // The same.
 };
 
 static_assert(sizeof(StatusPage) <= kStatusPageBytes);

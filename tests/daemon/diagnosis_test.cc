@@ -22,8 +22,8 @@ class Stalls : public Core {
   static void Wait(const Actor& actor, int source, uint64_t sequence, double seconds,
                    bool reached = false) {
     actor.page().waits[source] = {sequence, static_cast<uint64_t>(seconds * 1e9)};
-    actor.page().sightings[source] = {
-        WordOf(abi::Operation::kAllReduce) | (reached ? abi::Sighting::kReached : 0),
+    actor.page().awaited_calls[source] = {
+        WordOf(abi::Operation::kAllReduce) | (reached ? abi::AwaitedCall::kReached : 0),
         WordOf(abi::Operation::kBroadcast)};
   }
   static void Issue(const std::vector<Actor>& actors, const std::vector<uint64_t>& counts) {

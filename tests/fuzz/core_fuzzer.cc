@@ -459,7 +459,7 @@ class World {
         case 1:
           page.issued = input_.Word();
           page.waits[source] = {input_.Word(), input_.Word()};
-          page.sightings[source] = {input_.Word(), input_.Word()};
+          page.awaited_calls[source] = {input_.Word(), input_.Word()};
           break;
         case 2:
           page.failure.cause = static_cast<abi::Cause>(input_.Below(7));

@@ -125,7 +125,7 @@ TEST_P(FailingKernels, EveryKindOfDisagreementShowsBothSidesOnEveryRank) {
         r.operation = abi::Operation::kReduce, r.algorithm = {}, r.reduction = abi::Reduction::kSum;
       },
       [](Request& r) { r.reduction = abi::Reduction::kMax; },
-      [](Request& r) { r.scale = 1e-300; },
+      [](Request& r) { r.row_length = 3; },
       [](Request& r) { r.root = 2; },
       [](Request& r) { r.input.place.window += 7, r.count -= r.input.in_window() ? 0 : 1; },
       [](Request& r) { r.input.place.offset += 16, r.count -= r.input.in_window() ? 0 : 1; },

@@ -164,7 +164,7 @@ TEST(Planner, CutsTheNormsRowsToFitThreadsAndSlotsByWhatTheFingerprintShows) {
 TEST(Fingerprint, KeepsEveryFieldAtItsLimit) {
   const abi::Call call{abi::Operation::kAllReduce,
                        abi::DataType::kBfloat16,
-                       abi::Reduction::kSum,
+                       abi::Reduction::kScaledSum,
                        abi::Algorithm::kPushTwoShot,
                        abi::kMaxBytes,
                        abi::kMaxRanks - 1,
@@ -176,6 +176,18 @@ TEST(Fingerprint, KeepsEveryFieldAtItsLimit) {
                        abi::Algorithm::kCopyEngine};
   EXPECT_EQ(abi::Unpack(abi::Pack(call)), call);
   for (const uint64_t word : abi::Pack(call).words) EXPECT_EQ(word >> 56, 0U);
+}
+
+TEST(Fingerprint, KeepsTheFieldsThatShareTheirBits) {
+  using enum abi::Operation;
+  constexpr uint64_t kMost = abi::kMaxBytes;
+  const abi::Call calls[] = {
+      {.operation = kReduceScatter, .input = {1, 2}, .rows = kMost, .row_length = 5},
+      {.operation = kMoeDispatch, .output = {1, 2}, .capacity = kMost, .experts = 2048},
+      {.operation = kMoeCombine, .input = {1, 2}, .capacity = kMost},
+      {.operation = kPipelinedAllGather, .output = {1, 2}, .row_length = kMost, .one_lane = true},
+      {.operation = kPipelinedReduceScatter, .output = {1, 2}, .has_scales = true}};
+  for (const abi::Call& call : calls) EXPECT_EQ(abi::Unpack(abi::Pack(call)), call);
 }
 
 TEST(NarrowFloats, ConversionsMatchTheDefinitionAroundEveryValue) {

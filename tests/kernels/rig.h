@@ -24,6 +24,7 @@ class Rig {
   ~Rig();
 
   int size() const { return static_cast<int>(ranks_.size()); }
+  bool remote_atomics() const { return shape_.remote_atomics; }
   uint32_t max_blocks() const { return shape_.max_blocks; }
   abi::StatusPage& page(int rank) const;
   uint64_t scratch(int rank) const { return scratch_[rank]; }

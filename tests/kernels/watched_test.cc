@@ -108,7 +108,7 @@ class WatchedBlock : public HostBlock {
     HostBlock::Notify(word, value);
   }
   static void Add(uint64_t* word, uint64_t value) {
-    CountPoll(word);
+    watch->rig->remote_atomics() ? CountStore(word, 0) : CountPoll(word);
     HostBlock::Add(word, value);
   }
   static uint64_t IncrementInFirstLane(uint64_t* word) {
@@ -261,9 +261,13 @@ TEST(Traffic, TheOtherCollectivesCarryEachPartOnce) {
 // Ranks run ahead as far as the protocol lets them, and reuse their memory at once.
 TEST(Skew, ChangingCallsWithInjectedDelaysStayCorrectAndPollOnlyTheirOwnMemory) {
   constexpr size_t kBytes = 32 << 10;
-  for (const int ranks : {2, 3, 4}) {
-    const bool multicast = ranks == 3;
-    const Rig rig(kHost, ranks, kBytes, 3, multicast ? Rig::With::kMulticast : Rig::With::kSharing);
+  using enum Rig::With;
+  for (const auto& setting :
+       {std::pair(2, kSharing), {2, kNoAtomics}, {3, kMulticast}, {4, kSharing}}) {
+    const int ranks = setting.first;
+    const Rig::With with = setting.second;
+    const bool multicast = with == kMulticast;
+    const Rig rig(kHost, ranks, kBytes, 3, with);
     Watch state{&rig, {}, 2000};
     RunWatched(state, [&](int rank, kernels::HostGrid& grid) {
       for (int i = 0; i < 500; ++i) {

@@ -41,7 +41,7 @@ std::map<std::string, uint64_t> KernelAbi() {
       {"page.heartbeat", offsetof(StatusPage, heartbeat)},
       {"page.failure", offsetof(StatusPage, failure)},
       {"page.waits", offsetof(StatusPage, waits)},
-      {"page.sightings", offsetof(StatusPage, sightings)},
+      {"page.awaited_calls", offsetof(StatusPage, awaited_calls)},
       {"failure.size", sizeof(Failure)},
       {"failure.culprit", offsetof(Failure, culprit)},
       {"failure.reporter", offsetof(Failure, reporter)},

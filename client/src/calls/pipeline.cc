@@ -153,17 +153,16 @@ class Schedule {
   }
 
   abi::Call Described() const {
-    const bool one_lane = (call_.given.flags & SYMM_PIPELINE_ONE_LANE) != 0;
     return {.operation = operation(),
             .type = call_.request.type,
             .reduction = call_.request.reduction,
             .algorithm = abi::Algorithm::kCopyEngine,
             .count = call_.request.count,
-            .root = (one_lane ? kernels::kPipelineHasOneLane : 0) |
-                    (ScaleBytes() != 0 ? kernels::kPipelineHasScales : 0),
             .input = call_.request.input.place,
             .output = call_.workspace.place,
-            .scale_bits = std::bit_cast<uint64_t>(static_cast<double>(call_.given.columns))};
+            .row_length = call_.given.columns,
+            .one_lane = (call_.given.flags & SYMM_PIPELINE_ONE_LANE) != 0,
+            .has_scales = ScaleBytes() != 0};
   }
 
   // The side streams rejoin after an error too: otherwise a capture could not end.

@@ -264,7 +264,7 @@ absl::Status ReadChoices(const Member& member, const CollectiveCall& given, Requ
     return Invalid("blocks %d is out of range: this group allows 1 to %d, or 0 to choose",
                    options.blocks, member.shape().max_blocks);
   }
-  if (given.row_length != 0) request.scale = static_cast<double>(given.row_length);
+  request.row_length = given.row_length;
   if ((options.flags & ~uint64_t{SYMM_CALL_OVERLAPS | SYMM_CALL_MAY_COPY_INPUT}) != 0)
     return Invalid("flags %#x are not known: use 0 or SYMM_CALL_ constants", options.flags);
   request.overlaps = (options.flags & SYMM_CALL_OVERLAPS) != 0;

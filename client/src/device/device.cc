@@ -4,10 +4,10 @@
 
 #include <list>
 #include <map>
-#include <mutex>
 
 #include "client/src/device/gpu.h"
 #include "client/src/device/host.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 namespace {
@@ -56,9 +56,9 @@ absl::StatusOr<Device*> Device::Open(int ordinal) {
     return Invalid("device %d is out of range: use a CUDA ordinal, or -1 for the host", ordinal);
   }
   // Never destroyed: the driver may be gone by the time static destructors run.
-  static auto* const mutex = new std::mutex;
+  static auto* const mutex = new Mutex;
   static auto* const devices = new std::map<int, std::list<Device>>;
-  const std::scoped_lock lock(*mutex);
+  const MutexLock lock(*mutex);
   std::list<Device>& lives = (*devices)[ordinal];
   if (lives.empty() || lives.back().executor->WasReset()) {
     SYMM_ASSIGN_OR_RETURN(Device device, ordinal == kHost ? OpenHost() : OpenGpu(ordinal));

@@ -1,10 +1,10 @@
 #include <algorithm>
-#include <mutex>
 #include <thread>
 
 #include "client/src/device/gpu.h"
 #include "client/src/device/gpu_queue.h"
 #include "kernels/cuda/image.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 namespace {
@@ -20,7 +20,7 @@ class GpuExecutor final : public Executor {
                                                    uint32_t /*max_blocks*/) override {
     SYMM_RETURN_IF_ERROR(Annotate(LoadKernels(), "load symm's kernels"));
     SYMM_ASSIGN_OR_RETURN(auto queue, GpuQueue::Open(gpu_, kernels_, std::move(status)));
-    const std::scoped_lock lock(queues_mutex_);
+    const MutexLock lock(queues_mutex_);
     std::erase_if(queues_, [](const auto& each) { return each.expired(); });
     queues_.push_back(std::static_pointer_cast<GpuQueue>(queue));
     return queue;
@@ -72,7 +72,7 @@ class GpuExecutor final : public Executor {
   bool WhileIdle(const std::function<void()>& work, std::chrono::milliseconds patience) override {
     const auto deadline = std::chrono::steady_clock::now() + patience;
     std::vector<std::shared_ptr<GpuQueue>> queues;
-    const std::scoped_lock lock(queues_mutex_);
+    const MutexLock lock(queues_mutex_);
     for (const auto& each : queues_) {
       if (auto queue = each.lock()) queues.push_back(std::move(queue));
     }
@@ -155,7 +155,7 @@ class GpuExecutor final : public Executor {
 
   // Loading lazily, at a first launch, could wait for a kernel that waits for that launch.
   absl::Status LoadKernels() {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (loaded_) return absl::OkStatus();
     const ScopedSetUp scope(cuda_, gpu_.context);
     if (module_ == nullptr) {
@@ -173,12 +173,12 @@ class GpuExecutor final : public Executor {
 
   const Gpu gpu_;
   const CudaDriver& cuda_;
-  std::mutex queues_mutex_;
-  std::vector<std::weak_ptr<GpuQueue>> queues_;  // Guarded by queues_mutex_.
-  std::mutex mutex_;                             // Guards the rest, until loaded.
-  CUmodule module_ = nullptr;
-  KernelTable kernels_;
-  bool loaded_ = false;
+  Mutex queues_mutex_;
+  std::vector<std::weak_ptr<GpuQueue>> queues_ SYMM_GUARDED_BY(queues_mutex_);
+  Mutex mutex_;
+  CUmodule module_ SYMM_GUARDED_BY(mutex_) = nullptr;
+  KernelTable kernels_;  // Constant once loaded.
+  bool loaded_ SYMM_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace

@@ -46,7 +46,7 @@ absl::StatusOr<ShareableHandle> VmmMapping::Export() const {
 }
 
 absl::Status VmmMapping::Grant(const Gpu& gpu) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (std::ranges::count(granted_, gpu.device) != 0) return absl::OkStatus();
   CUmemAccessDesc access{};
   access.location = {CU_MEM_LOCATION_TYPE_DEVICE, gpu.device};

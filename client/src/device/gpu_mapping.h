@@ -2,10 +2,10 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "client/src/device/gpu.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 
@@ -59,8 +59,8 @@ class VmmMapping final : public GpuMapping {
 
   const std::shared_ptr<const VmmHandle> handle_;
   bool mapped_ = false;
-  std::mutex mutex_;
-  std::vector<CUdevice> granted_;  // Guarded by mutex_.
+  Mutex mutex_;
+  std::vector<CUdevice> granted_ SYMM_GUARDED_BY(mutex_);
 };
 
 inline HandleKind VmmKind(bool fabric) {

@@ -4,6 +4,7 @@
 
 #include "client/src/device/gpu_mapping.h"
 #include "platform/environment.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 namespace {
@@ -15,7 +16,7 @@ class CreatedSegments {
  public:
   void Add(const std::shared_ptr<Mapping>& segment) {
     const MemoryBlock block{segment->address(), segment->bytes(), ++last_id_, true};
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     segments_.erase(segments_.lower_bound(block.base),
                     segments_.lower_bound(block.base + block.bytes));
     if (segments_.size() >= prune_at_) {
@@ -26,7 +27,7 @@ class CreatedSegments {
   }
 
   std::optional<MemoryBlock> Around(uint64_t address) const {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto next = segments_.upper_bound(address);
     if (next == segments_.begin()) return std::nullopt;
     const Created& found = std::prev(next)->second;
@@ -35,7 +36,7 @@ class CreatedSegments {
   }
 
   std::shared_ptr<Mapping> At(uint64_t base) const {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto found = segments_.find(base);
     return found != segments_.end() ? found->second.mapping.lock() : nullptr;
   }
@@ -47,9 +48,9 @@ class CreatedSegments {
   };
 
   std::atomic<uint64_t> last_id_{0};
-  mutable std::mutex mutex_;  // Guards the rest.
-  std::map<uint64_t, Created> segments_;
-  size_t prune_at_ = 64;
+  mutable Mutex mutex_;
+  std::map<uint64_t, Created> segments_ SYMM_GUARDED_BY(mutex_);
+  size_t prune_at_ SYMM_GUARDED_BY(mutex_) = 64;
 };
 
 // Lives until the process ends, like its device.

@@ -138,7 +138,7 @@ absl::Status GpuQueue::Run(std::span<const kernels::Step> steps, Order order, St
 
 absl::Status GpuQueue::Issue(Work work, Order order, CUstream stream) {
   const ScopedContext context(gpu_.cuda, gpu_.context);
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (closed_) return Closed();
   NoteUsed(stream);
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -270,13 +270,13 @@ absl::Status GpuQueue::IssueUnordered(Work work, CUstream stream) {
 
 absl::Status GpuQueue::Follow(StreamHandle follower, StreamHandle leader) {
   const ScopedContext context(gpu_.cuda, gpu_.context);
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   SYMM_RETURN_IF_ERROR(SYMM_CU(gpu_.cuda, cuEventRecord, relay_, static_cast<CUstream>(leader)));
   return SYMM_CU(gpu_.cuda, cuStreamWaitEvent, static_cast<CUstream>(follower), relay_, 0);
 }
 
 absl::StatusOr<std::shared_ptr<Fence>> GpuQueue::Mark(StreamHandle stream) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::vector<std::shared_ptr<Fence>> fences(1);
   SYMM_ASSIGN_OR_RETURN(fences[0], RecordFence(gpu_, static_cast<CUstream>(stream), last_launch_));
   for (const auto& [id, fence] : unordered_) fences.push_back(fence);
@@ -288,8 +288,8 @@ void GpuQueue::LeaveReplaysUnordered() { orders_replays_ = false; }
 bool GpuQueue::Idle() {
   if (gpu_.WasReset()) return true;
   // A launch may hold the lock for as long as the device's queue is full.
-  const std::unique_lock lock(mutex_, std::try_to_lock);
-  return lock.owns_lock() && IdleWhilePaused();
+  const auto pause = TryPause();
+  return pause.owns_lock() && IdleWhilePaused();
 }
 
 bool GpuQueue::IdleWhilePaused() const {
@@ -308,7 +308,7 @@ bool GpuQueue::MayHaveQueued() {
 absl::Status GpuQueue::WriteWhenIdle(const kernels::WriteValue& write) {
   SYMM_RETURN_IF_ERROR(gpu_.CheckNotReset());
   const ScopedSetUp scope(gpu_.cuda, gpu_.context);
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (closed_) return Closed();
   CUstream stream = nullptr;
   SYMM_RETURN_IF_ERROR(SYMM_CU(gpu_.cuda, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
@@ -319,14 +319,14 @@ absl::Status GpuQueue::WriteWhenIdle(const kernels::WriteValue& write) {
 }
 
 void GpuQueue::Close() {
-  {
-    const std::scoped_lock lock(mutex_);
-    closed_ = true;
-  }
+  MutexLock lock(mutex_);
+  closed_ = true;
+  const auto unordered = unordered_;
+  lock.Unlock();
   if (gpu_.WasReset()) return;
   const ScopedSetUp scope(gpu_.cuda, gpu_.context);
   gpu_.cuda.cuEventSynchronize(last_launch_);
-  for (const auto& [id, fence] : unordered_) fence->Wait();
+  for (const auto& [id, fence] : unordered) fence->Wait();
 }
 
 }  // namespace symm::client

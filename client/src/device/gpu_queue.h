@@ -4,10 +4,10 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "client/src/device/gpu.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 
@@ -42,7 +42,7 @@ class GpuQueue final : public Queue {
 
   // It starts nothing while the result owns the lock, which a launch may have for long.
   std::unique_lock<std::mutex> TryPause() { return {mutex_, std::try_to_lock}; }
-  bool IdleWhilePaused() const;
+  bool IdleWhilePaused() const SYMM_UNCHECKED_LOCKING;
 
  private:
   struct Capture {
@@ -58,11 +58,11 @@ class GpuQueue final : public Queue {
   absl::Status Start(const kernels::Launch& launch, CUstream stream) const;
   absl::Status Start(const kernels::Step& step, CUstream stream) const;
   absl::Status Issue(Work work, Order order, CUstream stream);
-  absl::Status IssueEagerly(Work work, CUstream stream);
-  absl::Status IssueInCapture(Work work, CUstream stream);
-  absl::StatusOr<Capture*> FindCapture(cuuint64_t id);
+  absl::Status IssueEagerly(Work work, CUstream stream) SYMM_REQUIRES(mutex_);
+  absl::Status IssueInCapture(Work work, CUstream stream) SYMM_REQUIRES(mutex_);
+  absl::StatusOr<Capture*> FindCapture(cuuint64_t id) SYMM_REQUIRES(mutex_);
   absl::Status MoveRecord(CUgraph graph, Capture& capture, CUgraphNode earlier) const;
-  absl::Status IssueUnordered(Work work, CUstream stream);
+  absl::Status IssueUnordered(Work work, CUstream stream) SYMM_REQUIRES(mutex_);
 
   const Gpu gpu_;
   const KernelTable& kernels_;
@@ -71,18 +71,18 @@ class GpuQueue final : public Queue {
 
   std::atomic<bool> orders_replays_{true};
 
-  std::mutex mutex_;  // Guards the rest.
-  bool closed_ = false;
-  bool replays_may_intervene_ = false;
+  Mutex mutex_;  // Also held over each use of the two events.
+  bool closed_ SYMM_GUARDED_BY(mutex_) = false;
+  bool replays_may_intervene_ SYMM_GUARDED_BY(mutex_) = false;
   // Recorded after every eager launch: its stream may be gone by the time another is used.
   CUevent last_launch_ = nullptr;
   CUevent relay_ = nullptr;  // A wait takes an event as it stands, so one serves every Follow.
-  StreamId last_stream_id_ = ~0ULL;
+  StreamId last_stream_id_ SYMM_GUARDED_BY(mutex_) = ~0ULL;
   // Behind each stream's latest work outside the group's order.
-  std::map<StreamId, std::shared_ptr<EventFence>> unordered_;
-  size_t prune_at_ = 16;
+  std::map<StreamId, std::shared_ptr<EventFence>> unordered_ SYMM_GUARDED_BY(mutex_);
+  size_t prune_at_ SYMM_GUARDED_BY(mutex_) = 16;
   // By ID, which goes up. The driver does not say when a capture ends, so the newest are kept.
-  std::map<cuuint64_t, Capture> captures_;
+  std::map<cuuint64_t, Capture> captures_ SYMM_GUARDED_BY(mutex_);
 };
 
 }  // namespace symm::client

@@ -9,6 +9,7 @@
 #include "client/src/device/host_stream.h"
 #include "kernels/host/grid.h"
 #include "platform/handle_table.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 namespace {
@@ -67,7 +68,7 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
   absl::Status Run(std::span<const kernels::Step> steps, Order order,
                    StreamHandle handle) override {
     SYMM_ASSIGN_OR_RETURN(const auto stream, streams_.Resolve(handle));
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (closed_) return Closed();
     NoteUsed(handle);
     const bool in_group = order == Order::kInGroup;
@@ -91,7 +92,7 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
       stream->Enqueue(std::exchange(task, nullptr));
     }
     if (in_group) ++issued_;
-    lock.unlock();
+    lock.Unlock();
     if (task) task();
     return absl::OkStatus();
   }
@@ -103,21 +104,21 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
 
   absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) override {
     SYMM_ASSIGN_OR_RETURN(Milestone end, streams_.End(stream));
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     std::vector<Milestone> milestones = Outstanding();
     milestones.push_back(std::move(end));
     return std::make_shared<HostFence>(std::move(milestones));
   }
 
   bool Idle() override {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return HostFence(Outstanding()).Passed();
   }
 
   bool MayHaveQueued() override { return queued_ > 0; }
 
   absl::Status WriteWhenIdle(const kernels::WriteValue& write) override {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (closed_) return Closed();
     HostStream().Enqueue([self = shared_from_this(), earlier = Outstanding(), write] {
       HostFence(earlier).Wait();
@@ -129,15 +130,15 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
   }
 
   void Close() override {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     closed_ = true;
     HostFence fence(Outstanding());
-    lock.unlock();
+    lock.Unlock();
     fence.Wait();
   }
 
  private:
-  std::vector<Milestone> Outstanding() const {
+  std::vector<Milestone> Outstanding() const SYMM_REQUIRES(mutex_) {
     std::vector<Milestone> milestones(unordered_.begin(), unordered_.end());
     milestones.push_back({progress_, issued_});
     return milestones;
@@ -160,10 +161,10 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
   const std::shared_ptr<StreamProgress> progress_ = std::make_shared<StreamProgress>();
   kernels::HostGrid grid_;
   std::atomic<uint64_t> queued_{0};  // On streams, and not yet begun.
-  std::mutex mutex_;                 // Guards the rest.
-  std::deque<Milestone> unordered_;
-  uint64_t issued_ = 0;
-  bool closed_ = false;
+  Mutex mutex_;
+  std::deque<Milestone> unordered_ SYMM_GUARDED_BY(mutex_);
+  uint64_t issued_ SYMM_GUARDED_BY(mutex_) = 0;
+  bool closed_ SYMM_GUARDED_BY(mutex_) = false;
 };
 
 class HostExecutor final : public Executor {

@@ -5,7 +5,8 @@
 #include <deque>
 #include <functional>
 #include <memory>
-#include <mutex>
+
+#include "platform/mutex.h"
 
 namespace symm::client {
 
@@ -13,23 +14,23 @@ namespace symm::client {
 class StreamProgress {
  public:
   void Advance() {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     ++done_;
     advanced_.notify_all();
   }
   bool Reached(uint64_t steps) const {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return done_ >= steps;
   }
   void WaitFor(uint64_t steps) const {
-    std::unique_lock lock(mutex_);
-    advanced_.wait(lock, [&] { return done_ >= steps; });
+    MutexLock lock(mutex_);
+    advanced_.wait(lock, [&]() SYMM_REQUIRES(mutex_) { return done_ >= steps; });
   }
 
  private:
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::condition_variable advanced_;
-  uint64_t done_ = 0;
+  uint64_t done_ SYMM_GUARDED_BY(mutex_) = 0;
 };
 
 struct Milestone {
@@ -57,11 +58,11 @@ class HostStream {
 
  private:
   struct Shared {
-    std::mutex mutex;
+    Mutex mutex;
     std::condition_variable changed;
-    std::deque<std::function<void()>> tasks;
-    uint64_t enqueued = 0;
-    bool closed = false;
+    std::deque<std::function<void()>> tasks SYMM_GUARDED_BY(mutex);
+    uint64_t enqueued SYMM_GUARDED_BY(mutex) = 0;
+    bool closed SYMM_GUARDED_BY(mutex) = false;
     StreamProgress progress;
   };
 

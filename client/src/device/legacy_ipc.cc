@@ -7,29 +7,30 @@
 #include <tuple>
 
 #include "client/src/device/gpu_mapping.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 namespace {
 
 class OwnAllocation;
 
-struct Ledger {
+struct IpcHandles {
   struct Opened {
     CUdeviceptr address = 0;
     int users = 0;  // 0 while it is being closed.
   };
 
-  std::mutex mutex;  // Held over opening, but not over closing, which waits for running kernels.
+  Mutex mutex;  // Held over opening, but not over closing, which waits for running kernels.
   std::condition_variable closed;
-  std::map<std::string, std::weak_ptr<OwnAllocation>> own;
+  std::map<std::string, std::weak_ptr<OwnAllocation>> own SYMM_GUARDED_BY(mutex);
   // By device, the context's ID, which a reset changes, and handle.
-  std::map<std::tuple<CUdevice, uint64_t, std::string>, Opened> opened;
-  size_t prune_at = 64;
+  std::map<std::tuple<CUdevice, uint64_t, std::string>, Opened> opened SYMM_GUARDED_BY(mutex);
+  size_t prune_at SYMM_GUARDED_BY(mutex) = 64;
 };
 
-Ledger& TheLedger() {
-  static auto* const ledger = new Ledger;
-  return *ledger;
+IpcHandles& TheHandles() {
+  static auto* const handles = new IpcHandles;
+  return *handles;
 }
 
 class OwnAllocation final : public GpuMapping {
@@ -53,25 +54,25 @@ class OwnAllocation final : public GpuMapping {
   const std::string handle_;
 };
 
-// One use of an entry in Ledger::opened.
+// One use of an entry in IpcHandles::opened.
 class PeerAllocation final : public GpuMapping {
  public:
   PeerAllocation(const Gpu& gpu, std::string handle, uint64_t address, uint64_t bytes)
       : GpuMapping(HandleKind::kLegacyIpc, address, bytes), gpu_(gpu), handle_(std::move(handle)) {}
 
   ~PeerAllocation() override {
-    Ledger& ledger = TheLedger();
-    std::unique_lock lock(ledger.mutex);
-    const auto entry = ledger.opened.find({gpu_.device, gpu_.id, handle_});
+    IpcHandles& handles = TheHandles();
+    MutexLock lock(handles.mutex);
+    const auto entry = handles.opened.find({gpu_.device, gpu_.id, handle_});
     if (--entry->second.users > 0) return;
-    lock.unlock();
+    lock.Unlock();
     if (!gpu_.WasReset()) {
       const ScopedSetUp scope(gpu_.cuda, gpu_.context);
       gpu_.cuda.cuIpcCloseMemHandle(address());
     }
-    lock.lock();
-    ledger.opened.erase(entry);
-    ledger.closed.notify_all();
+    lock.Lock();
+    handles.opened.erase(entry);
+    handles.closed.notify_all();
   }
 
   absl::StatusOr<ShareableHandle> Export() const override {
@@ -93,15 +94,15 @@ absl::StatusOr<std::shared_ptr<Mapping>> OfferLegacyIpc(const Gpu& gpu, uint64_t
   SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuIpcGetMemHandle, &made, base));
   const std::string handle(made.reserved, sizeof(made.reserved));
 
-  Ledger& ledger = TheLedger();
-  const std::scoped_lock lock(ledger.mutex);
-  if (ledger.own.size() >= ledger.prune_at) {
-    std::erase_if(ledger.own, [](const auto& entry) { return entry.second.expired(); });
-    ledger.prune_at = (2 * ledger.own.size()) + 64;
+  IpcHandles& handles = TheHandles();
+  const MutexLock lock(handles.mutex);
+  if (handles.own.size() >= handles.prune_at) {
+    std::erase_if(handles.own, [](const auto& entry) { return entry.second.expired(); });
+    handles.prune_at = (2 * handles.own.size()) + 64;
   }
-  std::shared_ptr<OwnAllocation> own = ledger.own[handle].lock();
+  std::shared_ptr<OwnAllocation> own = handles.own[handle].lock();
   if (own == nullptr)
-    ledger.own[handle] = own = std::make_shared<OwnAllocation>(gpu, handle, base, bytes);
+    handles.own[handle] = own = std::make_shared<OwnAllocation>(gpu, handle, base, bytes);
   return own;
 }
 
@@ -111,22 +112,23 @@ absl::StatusOr<std::shared_ptr<Mapping>> OpenLegacyIpc(const Gpu& gpu, const std
   if (handle.size() != sizeof(given)) return absl::InternalError("an IPC handle is damaged");
   std::memcpy(&given, handle.data(), sizeof(given));
 
-  Ledger& ledger = TheLedger();
-  std::unique_lock lock(ledger.mutex);
-  if (const auto found = ledger.own.find(handle); found != ledger.own.end()) {
+  IpcHandles& handles = TheHandles();
+  MutexLock lock(handles.mutex);
+  if (const auto found = handles.own.find(handle); found != handles.own.end()) {
     if (std::shared_ptr<OwnAllocation> own = found->second.lock()) return own;
   }
-  auto entry = ledger.opened.end();
-  ledger.closed.wait(lock, [&] {
-    entry = ledger.opened.find({gpu.device, gpu.id, handle});
-    return entry == ledger.opened.end() || entry->second.users > 0;
+  auto entry = handles.opened.end();
+  handles.closed.wait(lock, [&]() SYMM_REQUIRES(handles.mutex) {
+    entry = handles.opened.find({gpu.device, gpu.id, handle});
+    return entry == handles.opened.end() || entry->second.users > 0;
   });
-  if (entry == ledger.opened.end()) {
+  if (entry == handles.opened.end()) {
     CUdeviceptr address = 0;
     SYMM_RETURN_IF_ERROR(
         SYMM_CU(gpu.cuda, cuIpcOpenMemHandle, &address, given, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
-    entry = ledger.opened.emplace(std::tuple(gpu.device, gpu.id, handle), Ledger::Opened{address})
-                .first;
+    entry =
+        handles.opened.emplace(std::tuple(gpu.device, gpu.id, handle), IpcHandles::Opened{address})
+            .first;
   }
   auto peer = std::make_shared<PeerAllocation>(gpu, handle, entry->second.address, bytes);
   ++entry->second.users;

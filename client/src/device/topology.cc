@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <mutex>
 
+#include "platform/mutex.h"
 #include "platform/nvml.h"
 
 namespace symm::client {
@@ -29,9 +29,9 @@ absl::StatusOr<VisibleGpu> Find(int ordinal) {
 
 // Null if NVML cannot tell. Asking takes some forty calls into the kernel.
 const nvml::Wiring* WiringOf(const std::string& uuid) {
-  static auto* const mutex = new std::mutex;
+  static auto* const mutex = new Mutex;
   static auto* const known = new std::map<std::string, absl::StatusOr<nvml::Wiring>>;
-  const std::scoped_lock lock(*mutex);
+  const MutexLock lock(*mutex);
   const auto [entry, is_new] = known->try_emplace(uuid);
   if (is_new) entry->second = nvml::WiringOf(uuid);
   return entry->second.ok() ? &*entry->second : nullptr;

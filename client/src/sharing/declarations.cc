@@ -12,7 +12,7 @@ Declarations& Declarations::Get() {
 
 void Declarations::Declare(uint64_t address, uint64_t bytes) {
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     ranges_.emplace(address, bytes);
     count_ = ranges_.size();
   }
@@ -23,7 +23,7 @@ absl::Status Declarations::Withdraw(uint64_t address, uint64_t bytes, absl::Dura
   // An allocator is about to wait for the device anyway, but other callers are not.
   constexpr std::chrono::seconds kTimeForOwnCalls(2);
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto found = ranges_.find({address, bytes});
     if (found == ranges_.end()) {
       return Invalid("%d bytes at 0x%x are not declared: pass what symm_memory_declare was given",
@@ -51,20 +51,20 @@ absl::Status Declarations::Withdraw(uint64_t address, uint64_t bytes, absl::Dura
 }
 
 bool Declarations::Covers(const MemoryBlock& block) const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto first = ranges_.lower_bound({block.base, 0});
   return first != ranges_.end() && block.Contains(first->first);
 }
 
 void Declarations::Subscribe(std::weak_ptr<ExportTable> table) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase_if(tables_, [](const auto& each) { return each.expired(); });
   tables_.push_back(std::move(table));
 }
 
 std::vector<std::shared_ptr<ExportTable>> Declarations::Tables() const {
   std::vector<std::shared_ptr<ExportTable>> tables;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& each : tables_) {
     if (auto table = each.lock()) tables.push_back(std::move(table));
   }

@@ -4,11 +4,11 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <vector>
 
 #include "client/src/device/memory.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 
@@ -34,9 +34,9 @@ class Declarations {
   std::vector<std::shared_ptr<ExportTable>> Tables() const;
 
   std::atomic<size_t> count_{0};
-  mutable std::mutex mutex_;  // Guards the rest. A table's lock may be held when it is taken.
-  std::multiset<std::pair<uint64_t, uint64_t>> ranges_;
-  std::vector<std::weak_ptr<ExportTable>> tables_;
+  mutable Mutex mutex_;  // A table's lock may be held when it is taken.
+  std::multiset<std::pair<uint64_t, uint64_t>> ranges_ SYMM_GUARDED_BY(mutex_);
+  std::vector<std::weak_ptr<ExportTable>> tables_ SYMM_GUARDED_BY(mutex_);
 };
 
 }  // namespace symm::client

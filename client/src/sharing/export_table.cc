@@ -14,7 +14,7 @@ kernels::Export ExportTable::Find(uint64_t address, uint64_t bytes, StreamHandle
   const std::optional<MemoryBlock> block = device_.memory->FindBlock(address);
   if (!block.has_value() || bytes > block->base + block->bytes - address) return {};
 
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto known = wanted_.find(block->base);
   Record* record = known != wanted_.end() ? known->second : nullptr;
   if (record == nullptr || record->block != *block) {
@@ -38,7 +38,7 @@ kernels::Export ExportTable::Find(uint64_t address, uint64_t bytes, StreamHandle
     record->graphs = reference = {this, [wakeup = wakeup_](const void*) { wakeup->Signal(); }};
   }
   record->capture = capture;
-  lock.unlock();
+  lock.Unlock();
   if (device_.executor->KeepWithGraph(reference, stream).ok()) return found;
   Revoke(found.id);
   return {};
@@ -58,7 +58,7 @@ ExportTable::Record* ExportTable::Add(const MemoryBlock& block) {
 std::vector<ExportTable::Entry> ExportTable::Survey() {
   std::vector<Entry> entries;
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     for (auto& [id, record] : records_) {
       record.in_graph = record.captured_while_declared || !record.graphs.expired();
       if (record.graphs.expired() && !Declarations::Get().Covers(record.block)) Revoke(record);
@@ -74,7 +74,7 @@ std::vector<ExportTable::Entry> ExportTable::Survey() {
 }
 
 void ExportTable::Revoke(uint64_t id) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const auto found = records_.find(id); found != records_.end()) Revoke(found->second);
 }
 
@@ -85,20 +85,20 @@ void ExportTable::Revoke(Record& record) {
 }
 
 void ExportTable::Close() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   closed_ = true;
   for (auto& [id, record] : records_) Revoke(record);
   progressed_.notify_all();
 }
 
 void ExportTable::NoteDrained(uint64_t id) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   records_.at(id).drained = true;
   progressed_.notify_all();
 }
 
 void ExportTable::Erase(uint64_t id) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   free_slots_.push_back(records_.at(id).slot);
   records_.erase(id);
   progressed_.notify_all();
@@ -106,7 +106,7 @@ void ExportTable::Erase(uint64_t id) {
 
 std::vector<uint64_t> ExportTable::RevokeAround(uint64_t address) {
   std::vector<uint64_t> ids;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (auto& [id, record] : records_) {
     if (!record.block.Contains(address) || Declarations::Get().Covers(record.block)) continue;
     // No fence shows when an unordered replay has ended. The end of its graph does, or the free.
@@ -120,16 +120,17 @@ std::vector<uint64_t> ExportTable::RevokeAround(uint64_t address) {
 // A failed call may hold its stream until the caller has heard of it, so a closed table is not
 // waited for.
 void ExportTable::AwaitDrained(uint64_t id, Deadline deadline) {
-  std::unique_lock lock(mutex_);
-  progressed_.wait_until(lock, deadline, [&] {
+  MutexLock lock(mutex_);
+  progressed_.wait_until(lock, deadline, [&]() SYMM_REQUIRES(mutex_) {
     const auto found = records_.find(id);
     return found == records_.end() || found->second.drained || closed_ || Stuck();
   });
 }
 
 bool ExportTable::AwaitErased(uint64_t id, Deadline deadline) {
-  std::unique_lock lock(mutex_);
-  progressed_.wait_until(lock, deadline, [&] { return !records_.contains(id) || Stuck(); });
+  MutexLock lock(mutex_);
+  progressed_.wait_until(lock, deadline,
+                         [&]() SYMM_REQUIRES(mutex_) { return !records_.contains(id) || Stuck(); });
   if (!records_.contains(id)) return true;
   if (!Stuck()) overdue_ = id;
   return false;

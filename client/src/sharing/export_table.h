@@ -9,6 +9,7 @@
 #include "client/src/device/device.h"
 #include "client/src/sharing/wakeup.h"
 #include "kernels/exports.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 
@@ -61,23 +62,23 @@ class ExportTable {
     bool drained = false;
   };
 
-  // These need the lock. The first gives null if the table is full or closed.
-  Record* Add(const MemoryBlock& block);
-  void Revoke(Record& record);
-  bool Stuck() const { return records_.contains(overdue_); }
+  // Gives null if the table is full or closed.
+  Record* Add(const MemoryBlock& block) SYMM_REQUIRES(mutex_);
+  void Revoke(Record& record) SYMM_REQUIRES(mutex_);
+  bool Stuck() const SYMM_REQUIRES(mutex_) { return records_.contains(overdue_); }
 
   Device& device_;
   const bool orders_replays_;
   const std::shared_ptr<Wakeup> wakeup_;
 
-  std::mutex mutex_;  // Guards the rest.
+  Mutex mutex_;
   std::condition_variable progressed_;
-  std::map<uint64_t, Record> records_;             // By ID.
-  absl::flat_hash_map<uint64_t, Record*> wanted_;  // By base address.
-  std::vector<uint32_t> free_slots_;               // Of those that have been used.
-  uint64_t last_id_ = 0;
-  uint64_t overdue_ = 0;
-  bool closed_ = false;
+  std::map<uint64_t, Record> records_ SYMM_GUARDED_BY(mutex_);             // By ID.
+  absl::flat_hash_map<uint64_t, Record*> wanted_ SYMM_GUARDED_BY(mutex_);  // By base address.
+  std::vector<uint32_t> free_slots_ SYMM_GUARDED_BY(mutex_);  // Of those that have been used.
+  uint64_t last_id_ SYMM_GUARDED_BY(mutex_) = 0;
+  uint64_t overdue_ SYMM_GUARDED_BY(mutex_) = 0;
+  bool closed_ SYMM_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace symm::client

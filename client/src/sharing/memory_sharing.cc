@@ -23,7 +23,7 @@ kernels::Export MemorySharing::Find(const std::byte* address, uint64_t bytes, St
 }
 
 void MemorySharing::Start() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   started_ = true;
   std::shared_ptr<Queue> queue = std::exchange(queue_, nullptr);
   if (queue == nullptr) return;
@@ -43,7 +43,7 @@ void MemorySharing::Start() {
 }
 
 std::shared_ptr<Fence> MemorySharing::Leave() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   table_->Close();
   queue_ = nullptr;
   if (thread_ != nullptr) thread_->Leave();

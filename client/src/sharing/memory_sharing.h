@@ -7,11 +7,11 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 
 #include "client/src/device/device.h"
 #include "kernels/exports.h"
 #include "kernels/planner.h"
+#include "platform/mutex.h"
 
 namespace symm::client {
 
@@ -41,9 +41,9 @@ class MemorySharing {
   const std::shared_ptr<Wakeup> wakeup_;
   const std::shared_ptr<ExportTable> table_;
   std::atomic<bool> started_{false};
-  std::mutex mutex_;              // Guards the rest.
-  std::shared_ptr<Queue> queue_;  // Null once it has started, or left.
-  std::shared_ptr<SharingThread> thread_;
+  Mutex mutex_;
+  std::shared_ptr<Queue> queue_ SYMM_GUARDED_BY(mutex_);  // Null once it has started, or left.
+  std::shared_ptr<SharingThread> thread_ SYMM_GUARDED_BY(mutex_);
 };
 
 // What the planner asks about the operands of one launch.

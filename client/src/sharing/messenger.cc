@@ -17,28 +17,28 @@ void Messenger::Start() {
 void Messenger::Stop() { thread_ = {}; }
 
 void Messenger::Send(v1::ExportState state, ExportDescriptors descriptors) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   state_ = std::make_shared<v1::ExportState>(std::move(state));
   descriptors_.swap(descriptors);
   std::stop_source outdated = call_;
   changed_.notify_one();
-  lock.unlock();
+  lock.Unlock();
   outdated.request_stop();
 }
 
 PeerStates Messenger::peers() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return peers_;
 }
 
 std::shared_ptr<const GuardedFd> Messenger::TakeDescriptor(int owner, uint64_t id) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto entry = fetched_[owner].extract(id);
   return entry.empty() ? nullptr : entry.mapped();
 }
 
 void Messenger::DropDescriptors() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   drops_descriptors_ = true;
   for (ExportDescriptors& each : fetched_) each.clear();
 }
@@ -51,12 +51,13 @@ void Messenger::Work(const std::stop_token& stop) {
     } catch (const std::exception&) {
       refused_ = true;
     }
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (refused_) {
       // Only a new state, which says that the rank has stopped, is worth another call.
       wakeup_->Signal();
       const auto refused = state_;
-      if (delivered_ == refused) changed_.wait(lock, stop, [&] { return state_ != refused; });
+      if (delivered_ == refused)
+        changed_.wait(lock, stop, [&]() SYMM_REQUIRES(mutex_) { return state_ != refused; });
     }
     changed_.wait_for(lock, stop, kRest, [] { return false; });
   }
@@ -71,11 +72,11 @@ bool Messenger::Exchange(const std::stop_token& stop) {
     deposited_.clear();
     request_.set_seen(0);
   }
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const std::shared_ptr<const v1::ExportState> state = state_;
   ExportDescriptors descriptors = descriptors_;
   std::stop_source call = call_ = std::stop_source();
-  lock.unlock();
+  lock.Unlock();
 
   request_.set_sequence(request_.sequence() + 1);
   request_.clear_state();
@@ -137,7 +138,7 @@ bool Messenger::Accept(DaemonStub& stub, int rank, v1::ExportState news) {
     if (fetched.ok())
       descriptors[offer.id()] = std::make_shared<GuardedFd>(std::move(fetched->front()));
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   // One that was never taken would keep its memory alive, so it goes with its offer.
   for (const v1::ExportState::Offer& offer : news.offers())
     descriptors.insert(fetched_[rank].extract(offer.id()));

@@ -3,13 +3,13 @@
 #include <condition_variable>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <thread>
 #include <vector>
 
 #include "client/src/session/connection/connection.h"
 #include "client/src/sharing/wakeup.h"
+#include "platform/mutex.h"
 #include "symm/v1/exports.pb.h"
 
 namespace symm::client {
@@ -60,13 +60,14 @@ class Messenger {
   std::shared_ptr<const v1::ExportState> delivered_;  // To that stub's daemon.
   std::set<uint64_t> deposited_;                      // Likewise.
 
-  mutable std::mutex mutex_;  // Guards all but the thread.
-  std::shared_ptr<const v1::ExportState> state_ = std::make_shared<v1::ExportState>();
-  ExportDescriptors descriptors_;  // Of that state.
-  std::stop_source call_;          // Ends the call under way.
-  PeerStates peers_;
-  std::vector<ExportDescriptors> fetched_;  // By rank.
-  bool drops_descriptors_ = false;
+  mutable Mutex mutex_;
+  std::shared_ptr<const v1::ExportState> state_ SYMM_GUARDED_BY(mutex_) =
+      std::make_shared<v1::ExportState>();
+  ExportDescriptors descriptors_ SYMM_GUARDED_BY(mutex_);  // Of that state.
+  std::stop_source call_ SYMM_GUARDED_BY(mutex_);          // Ends the call under way.
+  PeerStates peers_ SYMM_GUARDED_BY(mutex_);
+  std::vector<ExportDescriptors> fetched_ SYMM_GUARDED_BY(mutex_);  // By rank.
+  bool drops_descriptors_ SYMM_GUARDED_BY(mutex_) = false;
   std::condition_variable_any changed_;
   std::jthread thread_;
 };

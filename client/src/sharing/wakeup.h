@@ -2,8 +2,9 @@
 
 #include <chrono>
 #include <condition_variable>
-#include <mutex>
 #include <utility>
+
+#include "platform/mutex.h"
 
 namespace symm::client {
 
@@ -11,22 +12,22 @@ namespace symm::client {
 class Wakeup {
  public:
   void Signal() {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     signalled_ = true;
     changed_.notify_one();
   }
 
   // Gives whether there was a signal.
   bool Wait(std::chrono::milliseconds at_most) {
-    std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, at_most, [&] { return signalled_; });
+    MutexLock lock(mutex_);
+    changed_.wait_for(lock, at_most, [&]() SYMM_REQUIRES(mutex_) { return signalled_; });
     return std::exchange(signalled_, false);
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable changed_;
-  bool signalled_ = false;
+  bool signalled_ SYMM_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace symm::client

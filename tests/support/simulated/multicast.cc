@@ -1,9 +1,10 @@
 // Multicast objects, and the switch behind their addresses.
 
+#include "kernels/host/multicast.h"
+
 #include <cstdio>
 #include <cstdlib>
 
-#include "kernels/host/emulation.h"
 #include "tests/support/simulated/address_space.h"
 
 namespace symm::simulated {

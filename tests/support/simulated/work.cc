@@ -2,12 +2,25 @@
 
 #include <cstring>
 
-#include "kernels/host/emulation.h"
+#include "kernels/catalog.h"
+#include "kernels/launch.h"
 #include "tests/support/simulated/address_space.h"
 #include "tests/support/simulated/stream.h"
 
 namespace symm::simulated {
 namespace {
+
+template <typename Arguments>
+kernels::Launch LaunchWith(size_t kernel, uint32_t blocks, const void* parameter) {
+  return {kernel, blocks, 1, kernels::kWith<Arguments>, *static_cast<const Arguments*>(parameter)};
+}
+
+template <typename... Kernels>
+kernels::Launch LaunchOf(kernels::KernelList<Kernels...> /*catalog*/, size_t kernel,
+                         uint32_t blocks, const void* parameter) {
+  return std::array{LaunchWith<typename Kernels::Arguments>...}.at(kernel)(kernel, blocks,
+                                                                           parameter);
+}
 
 enum class Place : uint8_t { kDevice, kPageable, kForbidden };
 
@@ -66,7 +79,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
     return CUDA_ERROR_INVALID_VALUE;
   }
   const std::scoped_lock launching(LaunchLock(stream->gpu()));
-  stream->Submit([launch = kernels::LaunchOf(index, config->gridDimX, parameters[0]),
+  stream->Submit([launch = LaunchOf(kernels::Catalog(), index, config->gridDimX, parameters[0]),
                   gpu = stream->gpu()](Processors& processors) {
     if (!processors.Run(launch)) EndContext(gpu);
   });

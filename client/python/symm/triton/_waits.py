@@ -24,7 +24,7 @@ _PAGE_TIMEOUT = abi("page.timeout_ns")
 _HEARTBEAT = abi("page.heartbeat")
 _LONGEST_BEAT = abi("longest_beat_ns")
 _WAITS = abi("page.waits")
-_SIGHTINGS = abi("page.sightings")
+_AWAITED_CALLS = abi("page.awaited_calls")
 _ARRIVALS = abi("board.arrivals")
 _ARRIVALS_STRIDE = abi("board.arrivals_stride")
 _BARRIERS = abi("board.barriers")
@@ -101,7 +101,7 @@ def _await_slowly(
             waited += step
             heartbeat = beat
             last = moment
-            store(entry + _SIGHTINGS, activity)
+            store(entry + _AWAITED_CALLS, activity)
             store(entry + _WAITS + 1, waited)
             store(entry + _WAITS, -1)
             cause, culprit = _reason(group, source, waited)

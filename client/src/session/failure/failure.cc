@@ -80,23 +80,17 @@ absl::Status BadEntry(const abi::Failure& failure, const std::string& step) {
                word(0), word(1));
 }
 
-// What the fields with several meanings say.
 std::string DescribeShape(const abi::Call& call) {
   using enum abi::Operation;
-  const auto number = std::bit_cast<double>(call.scale_bits);
   if (call.operation == kMoeDispatch)
-    return absl::StrFormat(" a row, %.0f experts, capacity %d", number, call.input.offset);
-  if (call.operation == kMoeCombine)
-    return absl::StrFormat(" a row, capacity %d", call.output.offset);
+    return absl::StrFormat(" a row, %d experts, capacity %d", call.experts, call.capacity);
+  if (call.operation == kMoeCombine) return absl::StrFormat(" a row, capacity %d", call.capacity);
   if (call.operation == kAllToAllCounted) return " a row";
-  if (call.operation == kReduceScatter && call.output.offset != 0)
-    return absl::StrFormat(" in %d rows", call.output.offset);
-  if (call.reduction == abi::Reduction::kScaledSum || number == 0) return "";
-  const bool flagged = call.operation >= kPipelinedAllGather;
-  return absl::StrFormat(
-      " in rows of %.0f%s%s", number,
-      flagged && (call.root & kernels::kPipelineHasScales) != 0 ? " with scales" : "",
-      flagged && (call.root & kernels::kPipelineHasOneLane) != 0 ? " in one lane" : "");
+  if (call.rows != 0) return absl::StrFormat(" in %d rows", call.rows);
+  if (call.row_length == 0) return "";
+  return absl::StrFormat(" in rows of %d%s%s", call.row_length,
+                         call.has_scales ? " with scales" : "",
+                         call.one_lane ? " in one lane" : "");
 }
 
 absl::Status Explain(const abi::Failure& failure) {
