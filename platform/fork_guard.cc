@@ -6,7 +6,8 @@
 
 #include <atomic>
 #include <map>
-#include <mutex>
+
+#include "platform/mutex.h"
 
 namespace symm {
 namespace {
@@ -18,16 +19,20 @@ struct Guarded {
 };
 
 struct Guards {
-  std::mutex mutex;
-  std::map<uint64_t, Guarded> entries;
-  uint64_t next_key = 0;
+  Mutex mutex;
+  std::map<uint64_t, Guarded> entries SYMM_GUARDED_BY(mutex);
+  uint64_t next_key SYMM_GUARDED_BY(mutex) = 0;
 };
 
 std::atomic<bool> in_forked_child{false};
 
 Guards& AllGuards();
 
-void CloseInChild() {
+// The lock is held across a fork, so that the child finds the entries whole.
+void LockBeforeFork() SYMM_UNCHECKED_LOCKING { AllGuards().mutex.Lock(); }
+void UnlockAfterFork() SYMM_UNCHECKED_LOCKING { AllGuards().mutex.Unlock(); }
+
+void CloseInChild() SYMM_UNCHECKED_LOCKING {
   in_forked_child = true;
   for (const auto& [key, entry] : AllGuards().entries) {
     struct stat now{};
@@ -35,13 +40,12 @@ void CloseInChild() {
       close(entry.fd);
     }
   }
-  AllGuards().mutex.unlock();
+  UnlockAfterFork();
 }
 
 Guards& AllGuards() {
   static Guards* const guards = [] {
-    pthread_atfork([] { AllGuards().mutex.lock(); }, [] { AllGuards().mutex.unlock(); },
-                   CloseInChild);
+    pthread_atfork(LockBeforeFork, UnlockAfterFork, CloseInChild);
     return new Guards;
   }();
   return *guards;
@@ -53,14 +57,14 @@ ForkGuard::ForkGuard(int fd) {
   struct stat file{};
   fstat(fd, &file);
   Guards& guards = AllGuards();
-  const std::scoped_lock lock(guards.mutex);
+  const MutexLock lock(guards.mutex);
   key_ = guards.next_key++;
   guards.entries.emplace(key_, Guarded{fd, file.st_dev, file.st_ino});
 }
 
 ForkGuard::~ForkGuard() {
   Guards& guards = AllGuards();
-  const std::scoped_lock lock(guards.mutex);
+  const MutexLock lock(guards.mutex);
   guards.entries.erase(key_);
 }
 

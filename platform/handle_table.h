@@ -5,10 +5,10 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <thread>
 #include <vector>
 
+#include "platform/mutex.h"
 #include "platform/status.h"
 
 namespace symm {
@@ -20,15 +20,21 @@ inline uintptr_t NextHandleValue() {
 }
 
 // For a look-up on every launch: it takes one atomic operation, where a mutex takes two.
-class BriefLock {
+class SYMM_LOCK_ATTRIBUTE(capability("mutex")) SpinLock {
  public:
-  // NOLINTBEGIN(readability-identifier-naming): for std::scoped_lock.
-  void lock() {
-    while (held_.exchange(true, std::memory_order_acquire))
-      std::this_thread::sleep_for(std::chrono::microseconds(1));
-  }
-  void unlock() { held_.store(false, std::memory_order_release); }
-  // NOLINTEND(readability-identifier-naming)
+  class SYMM_LOCK_ATTRIBUTE(scoped_lockable) Guard {
+   public:
+    explicit Guard(SpinLock& lock) SYMM_ACQUIRES(lock) : lock_(lock) {
+      while (lock_.held_.exchange(true, std::memory_order_acquire))
+        std::this_thread::sleep_for(std::chrono::microseconds(1));
+    }
+    Guard(const Guard&) = delete;
+    Guard& operator=(const Guard&) = delete;
+    ~Guard() SYMM_RELEASES() { lock_.held_.store(false, std::memory_order_release); }
+
+   private:
+    SpinLock& lock_;
+  };
 
  private:
   std::atomic<bool> held_{false};
@@ -45,27 +51,27 @@ class HandleTable {
   // NOLINTNEXTLINE(performance-unnecessary-value-param): it is moved.
   void* Add(std::shared_ptr<Object> object) {
     void* handle = reinterpret_cast<void*>(NextHandleValue());
-    const std::scoped_lock lock(mutex_);
+    const SpinLock::Guard lock(mutex_);
     objects_.emplace(handle, std::move(object));
     return handle;
   }
 
   absl::StatusOr<std::shared_ptr<Object>> Find(const void* handle) const {
-    const std::scoped_lock lock(mutex_);
+    const SpinLock::Guard lock(mutex_);
     const auto found = objects_.find(handle);
     if (found == objects_.end()) return Unknown(handle);
     return found->second;
   }
 
   absl::StatusOr<std::shared_ptr<Object>> Take(const void* handle) {
-    const std::scoped_lock lock(mutex_);
+    const SpinLock::Guard lock(mutex_);
     auto entry = objects_.extract(handle);
     if (entry.empty()) return Unknown(handle);
     return std::move(entry.mapped());
   }
 
   std::vector<std::shared_ptr<Object>> All() const {
-    const std::scoped_lock lock(mutex_);
+    const SpinLock::Guard lock(mutex_);
     std::vector<std::shared_ptr<Object>> all;
     all.reserve(objects_.size());
     for (const auto& [handle, object] : objects_) all.push_back(object);
@@ -80,8 +86,8 @@ class HandleTable {
   }
 
   const char* kind_;
-  mutable BriefLock mutex_;
-  absl::flat_hash_map<const void*, std::shared_ptr<Object>> objects_;
+  mutable SpinLock mutex_;
+  absl::flat_hash_map<const void*, std::shared_ptr<Object>> objects_ SYMM_GUARDED_BY(mutex_);
 };
 
 }  // namespace symm

@@ -37,7 +37,8 @@ MockSystemd::MockSystemd()
       reader_([this](const std::stop_token& stop) {
         while (!stop.stop_requested()) {
           WaitReadable(notify_.get(), absl::Now() + absl::Milliseconds(20));
-          std::ignore = CatchUp();
+          const MutexLock lock(mutex_);
+          CatchUp();
         }
       }) {}
 
@@ -59,7 +60,8 @@ bool MockSystemd::HasCaller() const {
 }
 
 void MockSystemd::Spawn(std::vector<std::string> flags, Environment environment, int errors) {
-  const std::unique_lock lock = CatchUp();
+  const MutexLock lock(mutex_);
+  CatchUp();
   heard_.clear();
   // Only a process that is already running knows the pid for LISTEN_PID.
   std::string script = R"(LISTEN_PID=$$ exec "$@")";
@@ -109,12 +111,14 @@ int MockSystemd::Stop(int signal) {
 std::string MockSystemd::log() const { return ReadFile(root_.path() + "/log"); }
 
 int MockSystemd::Heard(const std::string& line) {
-  const std::unique_lock lock = CatchUp();
+  const MutexLock lock(mutex_);
+  CatchUp();
   return heard_[line];
 }
 
 std::map<std::string, UniqueFd> MockSystemd::Stored() {
-  const std::unique_lock lock = CatchUp();
+  const MutexLock lock(mutex_);
+  CatchUp();
   std::map<std::string, UniqueFd> copies;
   for (const auto& [name, descriptor] : store_) {
     EXPECT_TRUE(copies.emplace(name, fcntl(descriptor.get(), F_DUPFD_CLOEXEC, 0)).second)
@@ -123,13 +127,18 @@ std::map<std::string, UniqueFd> MockSystemd::Stored() {
   return copies;
 }
 
+void MockSystemd::Store(const std::string& name, UniqueFd descriptor) {
+  const MutexLock lock(mutex_);
+  store_.emplace(name, std::move(descriptor));
+}
+
 void MockSystemd::Unstore(const std::string& name) {
-  const std::unique_lock lock = CatchUp();
+  const MutexLock lock(mutex_);
+  CatchUp();
   EXPECT_EQ(store_.erase(name), 1);
 }
 
-std::unique_lock<std::mutex> MockSystemd::CatchUp() {
-  std::unique_lock lock(mutex_);
+void MockSystemd::CatchUp() {
   while (std::optional<Packet> packet = Must(ReceivePacket(notify_.get()))) {
     std::map<std::string, std::string> fields;
     for (const absl::string_view line : absl::StrSplit(packet->bytes, '\n')) {
@@ -144,7 +153,6 @@ std::unique_lock<std::mutex> MockSystemd::CatchUp() {
       store_.emplace(fields["FDNAME"], std::move(descriptor));
     }
   }
-  return lock;
 }
 
 }  // namespace symm::test

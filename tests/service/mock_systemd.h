@@ -1,9 +1,9 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <thread>
 
+#include "platform/mutex.h"
 #include "tests/support/programs.h"
 
 namespace symm::test {
@@ -37,20 +37,21 @@ class MockSystemd {
   int Heard(const std::string& line);
   // Copies of the stored descriptors, by name.
   std::map<std::string, UniqueFd> Stored();
+  void Store(const std::string& name, UniqueFd descriptor);
   void Unstore(const std::string& name);
 
  private:
   // Takes in every message that has been sent so far.
-  [[nodiscard]] std::unique_lock<std::mutex> CatchUp();
+  void CatchUp() SYMM_REQUIRES(mutex_);
 
   TempDir root_;
   UniqueFd notify_;
   std::string notify_address_;
   std::vector<UniqueFd> sockets_;
   pid_t pid_ = 0;
-  std::mutex mutex_;  // Guards the two below.
-  std::map<std::string, int> heard_;
-  std::multimap<std::string, UniqueFd> store_;
+  Mutex mutex_;
+  std::map<std::string, int> heard_ SYMM_GUARDED_BY(mutex_);
+  std::multimap<std::string, UniqueFd> store_ SYMM_GUARDED_BY(mutex_);
   std::jthread reader_;
 };
 
