@@ -194,7 +194,7 @@ SYMM_API symm_result_t symm_buffer_get_info(symm_buffer_t* buffer, symm_buffer_i
          .handle = static_cast<symm_handle_kind_t>(allocation.segment.mapping->kind()),
          .restored = object->restored ? 1 : 0,
          .reserved = 0},
-        info, 32);
+        info, 40);
   });
 }
 

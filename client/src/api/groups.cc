@@ -162,7 +162,7 @@ extern "C" {
 SYMM_API symm_result_t symm_client_connect(const symm_client_options_t* options,
                                            symm_client_t** client) {
   return Enter([&] {
-    SYMM_ASSIGN_OR_RETURN(const symm_client_options_t given, ReadOptions(options, 24));
+    SYMM_ASSIGN_OR_RETURN(const symm_client_options_t given, ReadOptions(options, 32));
     SYMM_ASSIGN_OR_RETURN(const bool fabric, WantsFabric(given.flags));
     if (given.reserved != 0) return Invalid("options.reserved is %d: it must be 0", given.reserved);
     DaemonChoice choice;
@@ -307,7 +307,7 @@ SYMM_API symm_result_t symm_group_get_info(symm_group_t* group, symm_group_info_
              member.shape().topology != kernels::Topology::kGpuPerRank && member.seat().size > 1
                  ? 1
                  : 0},
-        info, 48);
+        info, 96);
   });
 }
 

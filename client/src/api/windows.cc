@@ -133,7 +133,7 @@ SYMM_API symm_result_t symm_window_get_info(symm_window_t* window, symm_window_i
          .pads_on_device = reinterpret_cast<const uint64_t*>(view.pads_on_device()),
          .multicast = reinterpret_cast<void*>(view.multicast),
          .no_multicast = WhyNoMulticast(view)},
-        info, 80);
+        info, 96);
   });
 }
 

@@ -49,10 +49,7 @@ absl::Status ReadScale(const GivenCall& given, double scale, Request& request) {
     return scale == 0 ? absl::OkStatus()
                       : Invalid("scale %g needs SYMM_SCALED_SUM: otherwise leave it 0", scale);
   }
-  if (given.options == nullptr ||
-      given.options->struct_size < offsetof(symm_call_options_t, flags)) {
-    return Invalid("SYMM_SCALED_SUM needs options, with a scale");
-  }
+  if (given.options == nullptr) return Invalid("SYMM_SCALED_SUM needs options, with a scale");
   const bool whole = IsInteger(request.type);
   const double most = whole ? 0x1p53 : request.type == abi::DataType::kFloat64 ? DBL_MAX : FLT_MAX;
   if (std::isnan(scale) || std::abs(scale) > most || (whole && scale != std::trunc(scale))) {
@@ -245,7 +242,7 @@ absl::Status CheckAlgorithm(const Member& member, const Request& request) {
 }  // namespace
 
 absl::Status ReadChoices(const Member& member, const GivenCall& given, Request& request) {
-  SYMM_ASSIGN_OR_RETURN(const symm_call_options_t options, ReadOptions(given.options, 16));
+  SYMM_ASSIGN_OR_RETURN(const symm_call_options_t options, ReadOptions(given.options, 24));
   SYMM_ASSIGN_OR_RETURN(request.type, CheckType(given.dtype));
   if (kernels::Reduces(given.operation))
     SYMM_RETURN_IF_ERROR(ReadReduction(member, given.reduction, request));
