@@ -1,4 +1,5 @@
 find_package(GTest CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
 include(GoogleTest)
 
 # Apart from the product, and placed so that a copy beside an installed bin/ also runs.
@@ -41,7 +42,8 @@ add_executable(symm_tests
   client/tuning_file_test.cc client/window_test.cc
   daemon/server_test.cc node/driver_test.cc node/handles_test.cc
   node/multicast_test.cc node/topology_test.cc tools/doctor_test.cc tools/symmctl_test.cc)
-target_link_libraries(symm_tests PRIVATE symm_test_api symm_ctl symm_warnings)
+target_link_libraries(symm_tests PRIVATE symm_test_api symm_ctl nlohmann_json::nlohmann_json
+  symm_warnings)
 add_dependencies(symm_tests member_program rank_program simulated_driver symmctl symmd)
 
 include(cluster/targets.cmake)

@@ -1,12 +1,11 @@
 #include "daemon/service/metrics.h"
 
-#include <absl/strings/str_cat.h>
-#include <absl/strings/str_format.h>
-#include <absl/strings/str_replace.h>
+#include <prometheus/text_serializer.h>
 
 #include <algorithm>
 #include <array>
 #include <ctime>
+#include <map>
 #include <vector>
 
 #include "platform/text.h"
@@ -34,33 +33,27 @@ Counts Zeros(std::initializer_list<const char*> keys) {
   return counts;
 }
 
-// `value` is printable ASCII.
-std::string Label(const char* name, const std::string& value) {
-  return absl::StrCat(name, "=\"", absl::StrReplaceAll(value, {{"\\", "\\\\"}, {"\"", "\\\""}}),
-                      "\"");
-}
-
-std::string UidLabel(uint32_t uid) { return Label("uid", std::to_string(uid)); }
-
+// The series whose values come from a snapshot.
 class Page {
  public:
   Page& Family(const std::string& name, const char* help) {
-    name_ = "symm_" + name;
-    absl::StrAppendFormat(&text_, "# HELP %s %s\n# TYPE %s %s\n", name_, help, name_,
-                          name.ends_with("_total") ? "counter" : "gauge");
+    using enum prometheus::MetricType;
+    families_.push_back({"symm_" + name, help, name.ends_with("_total") ? Counter : Gauge});
     return *this;
   }
-  void Add(const absl::AlphaNum& value, const std::string& labels = "") {
-    absl::StrAppend(&text_, name_, labels.empty() ? "" : "{" + labels + "}", " ", value, "\n");
+  // To the last family.
+  void Add(auto value, std::vector<prometheus::ClientMetric::Label> labels = {}) {
+    const auto number = static_cast<double>(value);
+    families_.back().metric.push_back(
+        {.label = std::move(labels), .counter = {number}, .gauge = {number}});
   }
   void AddEach(const char* label, const Counts& counts) {
-    for (const auto& [key, count] : counts) Add(count, Label(label, key));
+    for (const auto& [key, count] : counts) Add(count, {{label, key}});
   }
-  std::string Take() { return std::move(text_); }
+  const std::vector<prometheus::MetricFamily>& families() const { return families_; }
 
  private:
-  std::string name_;
-  std::string text_;
+  std::vector<prometheus::MetricFamily> families_;
 };
 
 void AddGroups(const v1::GroupsReply& reply, Page& page) {
@@ -89,7 +82,8 @@ void AddWaits(const v1::GroupsReply& reply, Page& page) {
     std::ranges::sort(longest, std::greater());
     longest.resize(std::min(longest.size(), Metrics::kMaxGroupsPerUid));
     for (const auto& [waited_ms, name] : longest) {
-      page.Add(static_cast<double>(waited_ms) / 1000, UidLabel(uid) + "," + Label("group", name));
+      page.Add(static_cast<double>(waited_ms) / 1000,
+               {{"uid", std::to_string(uid)}, {"group", name}});
     }
   }
 }
@@ -97,12 +91,12 @@ void AddWaits(const v1::GroupsReply& reply, Page& page) {
 void AddQuotas(const v1::StatusReply& status, Page& page) {
   page.Family("quota", "What each uid may hold.");
   for (const auto& [name, get] : kResources) {
-    page.Add((status.quota().*get)(), Label("resource", name));
+    page.Add((status.quota().*get)(), {{"resource", name}});
   }
   page.Family("usage", "What a uid holds.");
   for (const v1::Usage& usage : status.usage()) {
     for (const auto& [name, get] : kResources) {
-      page.Add((usage.*get)(), UidLabel(usage.uid()) + "," + Label("resource", name));
+      page.Add((usage.*get)(), {{"uid", std::to_string(usage.uid())}, {"resource", name}});
     }
   }
 }
@@ -132,21 +126,25 @@ void AddNodes(const v1::NodesReply& reply, Page& page) {
 
 Metrics::Metrics()
     : started_(time(nullptr)),
-      events_(Zeros({"formed", "not_formed", "lost", "excluded", "aborted", "ended", "recovered",
-                     "retained", "claimed", "orphaned", "released", "expired", "refused"})) {}
+      events_("symm_events_total", "Events, as symmctl watch shows them.", {}) {
+  // Stalls and failures are events only while somebody watches, so gauges show those.
+  for (const char* kind :
+       {"formed", "not_formed", "lost", "excluded", "aborted", "ended", "recovered", "retained",
+        "claimed", "orphaned", "released", "expired", "refused"}) {
+    events_.Add({{"kind", kind}});
+  }
+}
 
 void Metrics::Count(const v1::Event& event) {
-  const std::scoped_lock lock(mutex_);
-  // Stalls and failures are events only while somebody watches, so gauges show those.
-  if (const auto count = events_.find(event.kind()); count != events_.end()) ++count->second;
+  const prometheus::Labels labels = {{"kind", event.kind()}};
+  if (events_.Has(labels)) events_.Add(labels).Increment();
 }
 
 std::string Metrics::Render(const Snapshot& snapshot) const {
   const v1::StatusReply& status = snapshot.status;
   Page page;
   page.Family("build_info", "The daemon's release and protocol.")
-      .Add(1, Label("version", SYMM_VERSION_STRING) + "," +
-                  Label("protocol", std::to_string(kProtocolVersion)));
+      .Add(1, {{"version", SYMM_VERSION_STRING}, {"protocol", std::to_string(kProtocolVersion)}});
   page.Family("start_time_seconds", "When the daemon started, since the Unix epoch.").Add(started_);
   page.Family("clients", "Connected clients.").Add(status.clients());
   page.Family("allocations", "Windows and scratch.").Add(status.allocations());
@@ -159,9 +157,8 @@ std::string Metrics::Render(const Snapshot& snapshot) const {
   AddQuotas(status, page);
   AddRetained(snapshot.retained, page);
   AddNodes(snapshot.nodes, page);
-  const std::scoped_lock lock(mutex_);
-  page.Family("events_total", "Events, as symmctl watch shows them.").AddEach("kind", events_);
-  return page.Take();
+  const prometheus::TextSerializer serializer;
+  return serializer.Serialize(page.families()) + serializer.Serialize(events_.Collect());
 }
 
 }  // namespace symm::daemon

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <prometheus/counter.h>
+#include <prometheus/family.h>
+
 #include <cstdint>
-#include <map>
-#include <mutex>
 #include <string>
 
 #include "symm/v1/listings.pb.h"
@@ -30,8 +31,7 @@ class Metrics {
 
  private:
   const int64_t started_;
-  mutable std::mutex mutex_;
-  std::map<std::string, uint64_t> events_;
+  prometheus::Family<prometheus::Counter> events_;
 };
 
 }  // namespace symm::daemon

@@ -17,9 +17,9 @@ namespace {
 
 constexpr size_t kMaxScrapers = 16;
 constexpr size_t kMaxRequestBytes = 8192;
-constexpr absl::Duration kPatience = absl::Seconds(10);
-constexpr absl::Duration kFreshness = absl::Seconds(1);
-constexpr absl::Duration kRest = absl::Milliseconds(100);
+constexpr absl::Duration kConnectionTimeout = absl::Seconds(10);
+constexpr absl::Duration kMaxPageAge = absl::Seconds(1);
+constexpr absl::Duration kAcceptBackoff = absl::Milliseconds(100);
 
 std::shared_ptr<const std::string> Http(const char* status, const std::string& body) {
   return std::make_shared<const std::string>(
@@ -72,11 +72,12 @@ void MetricsServer::Accept() {
   UniqueFd socket(accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   if (!socket.valid()) {
     // Out of descriptors, it would otherwise spin.
-    if (errno != EAGAIN && errno != ECONNABORTED) WaitReadable(stop_.get(), absl::Now() + kRest);
+    if (errno != EAGAIN && errno != ECONNABORTED)
+      WaitReadable(stop_.get(), absl::Now() + kAcceptBackoff);
     return;
   }
   if (scrapers_.size() == kMaxScrapers) scrapers_.pop_front();
-  scrapers_.push_back({std::move(socket), Now() + kPatience});
+  scrapers_.push_back({std::move(socket), Now() + kConnectionTimeout});
 }
 
 bool MetricsServer::Receive(Scraper& scraper) {
@@ -107,7 +108,7 @@ MetricsServer::Response MetricsServer::Answer(const std::string& request) {
   }
   if (Now() >= page_expiry_) {
     page_ = Http("200 OK", render_());
-    page_expiry_ = Now() + kFreshness;
+    page_expiry_ = Now() + kMaxPageAge;
   }
   return page_;
 }

@@ -17,8 +17,8 @@ namespace symm::daemon {
 // gets one request, a bounded time and a bounded buffer; a newcomer displaces the oldest. The page
 // is rendered at most once a second, however often it is asked for.
 //
-// prometheus-cpp's server gives each connection one of a few threads, so idle ones shut scrapers
-// out.
+// prometheus-cpp's server gives each connection one of a few threads until it times out, so idle
+// ones shut scrapers out. Nor can it take a socket that was bound before the daemon detached.
 class MetricsServer {
  public:
   // `listener` is non-blocking, and must outlive the server.

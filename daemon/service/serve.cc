@@ -7,11 +7,11 @@
 #include "daemon/rpc/clock.h"
 #include "daemon/rpc/transport.h"
 #include "daemon/service/buffer_store.h"
+#include "daemon/service/file_restorer.h"
 #include "daemon/service/metrics.h"
 #include "daemon/service/metrics_server.h"
 #include "daemon/service/process_setup.h"
 #include "daemon/service/sockets.h"
-#include "daemon/service/upkeep.h"
 #include "platform/environment.h"
 #include "platform/process.h"
 #include "platform/text.h"
@@ -45,7 +45,7 @@ class Daemon {
   Hooks MakeHooks();
   std::string RenderMetrics() const;
   bool Idle(absl::Time now) const;
-  void Tell(const std::string& state) const;
+  void NotifySystemd(const std::string& state) const;
 
   const Settings& settings_;
   Systemd& systemd_;
@@ -58,7 +58,7 @@ class Daemon {
   Bell bell_;
   Registry registry_;
   std::unique_ptr<Transport> transport_;
-  std::unique_ptr<Upkeep> upkeep_;
+  std::unique_ptr<FileRestorer> restorer_;
   std::unique_ptr<MetricsServer> metrics_server_;
   std::unique_ptr<Cluster> cluster_;
 };
@@ -96,8 +96,8 @@ absl::Status Daemon::Start(const Sockets& sockets, std::optional<uid_t> only_uid
                                           .admin_listener = sockets.admin,
                                           .quotas = settings_.quotas,
                                           .only_uid = only_uid}));
-  upkeep_ = std::make_unique<Upkeep>(sockets, ledger_, registry_, *transport_,
-                                     /*on_demand=*/only_uid.has_value());
+  restorer_ = std::make_unique<FileRestorer>(sockets, ledger_, registry_, *transport_,
+                                             /*on_demand=*/only_uid.has_value());
   if (sockets.admin_dir)
     spdlog::info("the admin socket is in {}", Quote(sockets.admin_dir->path()));
   if (sockets.metrics.has_value()) {
@@ -108,7 +108,7 @@ absl::Status Daemon::Start(const Sockets& sockets, std::optional<uid_t> only_uid
   }
   cluster_ =
       Cluster::Start(settings_.cluster, directory, registry_, bell_, [this] { loop_.Wake(); });
-  Tell("READY=1\nSTATUS=Serving " + Printable(directory));
+  NotifySystemd("READY=1\nSTATUS=Serving " + Printable(directory));
   spdlog::info("symmd {} is serving {}", SYMM_VERSION_STRING, Quote(directory));
   return absl::OkStatus();
 }
@@ -119,13 +119,13 @@ absl::Status Daemon::RunUntil(const bool& signalled) {
   absl::Time next_ping = last_busy + systemd_.watchdog() / 3;
   while (!signalled) {
     const absl::Time now = Now();
-    const absl::StatusOr<absl::Time> upkeep_due = upkeep_->Tend(now, [&] { return Idle(now); });
-    displaced = upkeep_due.status();
+    const absl::StatusOr<absl::Time> restore_due = restorer_->Poll(now, [&] { return Idle(now); });
+    displaced = restore_due.status();
     if (!displaced.ok()) break;
-    const absl::Time due = std::min({registry_.Expire(now), transport_->Tend(now), *upkeep_due});
+    const absl::Time due = std::min({registry_.Expire(now), transport_->Tend(now), *restore_due});
     // Expire has just taken the registry's lock, so a ping vouches for more than this loop.
     if (now >= next_ping) {
-      Tell("WATCHDOG=1");
+      NotifySystemd("WATCHDOG=1");
       next_ping = now + systemd_.watchdog() / 3;
     }
     const bool idle = settings_.idle_exit != absl::InfiniteDuration() && Idle(now);
@@ -134,7 +134,7 @@ absl::Status Daemon::RunUntil(const bool& signalled) {
     loop_.Poll(std::min({give_up, due, next_ping}) - now);
     if (!idle) last_busy = Now();
   }
-  Tell("STOPPING=1\nSTATUS=Stopping");
+  NotifySystemd("STOPPING=1\nSTATUS=Stopping");
   const std::string why = signalled ? "asked to by a signal" : "no clients";
   spdlog::info("stopping: {}", displaced.ok() ? why : std::string(displaced.message()));
   return absl::IsAlreadyExists(displaced) ? displaced : absl::OkStatus();
@@ -154,7 +154,7 @@ std::string Daemon::RenderMetrics() const {
   return metrics_.Render(snapshot);
 }
 
-void Daemon::Tell(const std::string& state) const {
+void Daemon::NotifySystemd(const std::string& state) const {
   if (const absl::Status status = systemd_.Notify(state); !status.ok()) {
     spdlog::warn("{}", std::string(status.message()));
   }

@@ -24,7 +24,7 @@ diff <(echo "$exported") <(echo "$declared") || fail "libsymm must export the C 
 needed=$(ldd "$prefix"/lib/libsymm{,_gemm}.so "$prefix/bin/symmd" "$prefix/bin/symmctl")
 ! grep -E 'libcuda|libcublas|not found' <<<"$needed" || fail "a binary needs CUDA, or a missing library"
 if [ -d "$prefix/lib/symm" ]; then
-  ! grep -E 'grpc|absl|protobuf|spdlog' <<<"$needed" | grep -vF "$prefix" ||
+  ! grep -E 'grpc|absl|protobuf|spdlog|prometheus|re2' <<<"$needed" | grep -vF "$prefix" ||
     fail "a bundled library comes from the system"
 fi
 

@@ -56,10 +56,24 @@ TEST_F(Config, MeansTheSameHoweverItWasSaved) {
   EXPECT_EQ(Check(expected).output, expected);
 }
 
+TEST_F(Config, KeepsPunctuationInAValue) {
+  EXPECT_THAT(
+      Check("etcd = [::1]:1, [::2]:2\nadmin-dir = '/a # b' # c\netcd-prefix = /x=y;z,'w'\n").output,
+      AllOf(HasSubstr("etcd = [::1]:1,[::2]:2\n"), HasSubstr("admin-dir = /a # b\n"),
+            HasSubstr("etcd-prefix = /x=y;z,'w'\n")));
+}
+
 TEST_F(Config, IsRefusedWithTheFileTheLineAndTheCause) {
   const std::pair<const char*, const char*> refusals[] = {
       {"max-rank = 1", "unknown key \"max-rank\"; the keys are runtime-dir, "},
       {"[limits]\x1b", R"(expected "key = value", not "[limits]\x1b")"},
+      {"[limits]", R"(expected "key = value", not "[limits]")"},
+      {"[default]", R"(expected "key = value", not "[default]")"},
+      {"; max-ranks = 1", R"(expected "key = value", not "; max-ranks = 1")"},
+      {"x", R"(expected "key = value", not "x")"},
+      {"max-ranks", R"(expected "key = value", not "max-ranks")"},
+      {"limits.max-ranks = 1", "unknown key \"limits.max-ranks\""},
+      {"max-ranks = [1", "max-ranks \"[1\" is not a whole number"},
       {"max_groups = 12", "max-groups is already set on line 4"},
       {"max-ranks = # Later.", "max-ranks has no value"},
       {"max-ranks = 0", "max-ranks \"0\" is not a whole number from 1 to"},

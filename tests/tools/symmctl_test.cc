@@ -72,6 +72,18 @@ TEST_F(Symmctl, ListsInJson) {
       0U);
 }
 
+TEST_F(Symmctl, JsonHasExactNumbersAndLeavesTextThatLooksLikeOne) {
+  const Daemon daemon({"--max-retained-bytes", "1125899906842625"}, {});
+  const json quota = json::parse(daemon.Ctl({"status", "--json"}).output)["quota"];
+  EXPECT_EQ(quota["retained_bytes"].dump(), "1125899906842625");
+  for (const char* name : {"123", R"("id": "1")", R"(\"id":"1)"}) {
+    const Group group = client_.Join({.name = name, .device = kHost});
+    const json listed = json::parse(daemon_.Ctl({"groups", name, "--json"}).output)["groups"][0];
+    EXPECT_EQ(listed["name"], name);
+    EXPECT_EQ(listed["generation"].dump(), "1");
+  }
+}
+
 TEST_F(Symmctl, RunTellsEachRankWhoItIsAndPassesArgumentsAsTheyAre) {
   const Outcome outcome =
       daemon_.Ctl({"run", "-n", "3", "--group", "g 1", "--", "sh", "-c",

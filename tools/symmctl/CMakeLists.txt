@@ -1,12 +1,30 @@
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+add_custom_command(
+  OUTPUT ${generated}/output.pb.cc ${generated}/output.pb.h
+  COMMAND protobuf::protoc --cpp_out=${generated} output.proto
+  DEPENDS output.proto
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+  VERBATIM)
+add_library(symm_ctl_output STATIC ${generated}/output.pb.cc)
+target_include_directories(symm_ctl_output SYSTEM PUBLIC ${generated})
+target_link_libraries(symm_ctl_output PUBLIC protobuf::libprotobuf)
+
 symm_library(symm_ctl
-  SOURCES bench/command.cc bench/options.cc bench/pattern.cc bench/rank.cc bench/report.cc
-          bench/runner.cc bench/stopwatch.cc bench/tune.cc bench/workload.cc
-          doctor/checks.cc doctor/command.cc doctor/examination.cc doctor/examiner.cc
-          doctor/finding.cc doctor/job.cc doctor/node_checks.cc doctor/path_checks.cc
+  SOURCES bench/options.cc bench/pattern.cc bench/rank.cc bench/report.cc bench/runner.cc
+          bench/stopwatch.cc bench/tune.cc bench/workload.cc
+          doctor/checks.cc doctor/coordinator.cc doctor/finding.cc doctor/fixture.cc
+          doctor/job.cc doctor/node_checks.cc doctor/path_checks.cc
           control.cc group_tables.cc json.cc launcher.cc listings.cc mps.cc
           orphan_guard.cc table.cc topology.cc
-  USES symm_static CLI11::CLI11 nlohmann_json::nlohmann_json)
+  USES symm_ctl_output symm_static PkgConfig::RE2)
+symm_optimise_lightly(symm_ctl)
 
-add_executable(symmctl main.cc)
+# CLI11 is slow to compile, so only this target includes it.
+add_executable(symmctl cli/bench.cc cli/control.cc cli/doctor.cc cli/main.cc)
 target_link_libraries(symmctl PRIVATE symm_ctl CLI11::CLI11 symm_warnings)
-symm_optimise_lightly(symm_ctl symmctl)
+
+# Neither has a loop that is worth optimising.
+foreach(target symm_ctl_output symmctl)
+  target_compile_options(${target} PRIVATE -O0)
+endforeach()

@@ -3,7 +3,6 @@
 #include <absl/time/clock.h>
 
 #include <iostream>
-#include <nlohmann/json.hpp>
 
 #include "client/src/session/connection.h"
 #include "platform/text.h"
@@ -18,10 +17,9 @@ using client::Link;
 void PrintEvent(const v1::Event& event, bool json) {
   const absl::Time now = absl::Now();
   if (json) {
-    nlohmann::ordered_json line = {
-        {"time", absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", now, absl::UTCTimeZone())}};
-    line.update(nlohmann::ordered_json::parse(ToJson(event)));
-    std::cout << line.dump(-1, ' ', /*ensure_ascii=*/true);
+    // The time goes ahead of the event's own fields.
+    std::cout << absl::FormatTime(R"({"time":"%Y-%m-%dT%H:%M:%E3SZ",)", now, absl::UTCTimeZone())
+              << ToJson(event, /*one_line=*/true).substr(1);
   } else {
     std::cout << absl::StrFormat("%s  %-10s  %s",
                                  absl::FormatTime("%H:%M:%S", now, absl::LocalTimeZone()),
@@ -52,6 +50,19 @@ absl::Status Follow(Link& link, bool json) {
   return absl::InternalError("the output cannot be written");
 }
 
+absl::Status ActOn(const Selection& selection, absl::Status (Link::*act)(const v1::Selector&),
+                   bool admin) {
+  if (!selection.name.empty()) SYMM_RETURN_IF_ERROR(CheckName("the name", selection.name));
+  v1::Selector selector;
+  selector.set_name(selection.name);
+  selector.set_id(selection.id);
+  SYMM_ASSIGN_OR_RETURN(const client::Found found,
+                        client::FindDaemon({.start_private = false, .admin = admin}));
+  return (*found.link.*act)(selector);
+}
+
+}  // namespace
+
 absl::Status Watch(bool admin, bool json) {
   SYMM_ASSIGN_OR_RETURN(const auto connection,
                         client::Connection::Open({.start_private = false, .admin = admin}));
@@ -67,39 +78,12 @@ absl::Status Watch(bool admin, bool json) {
   }
 }
 
-void AddOrder(CLI::App& app, const char* name, const char* help,
-              absl::Status (Link::*order)(const v1::Selector&), const bool& admin, Action& action) {
-  const auto selector = std::make_shared<v1::Selector>();
-  CLI::App* command = app.add_subcommand(name, help);
-  command->add_option_function<std::string>(
-      "NAME", [=](const std::string& text) { selector->set_name(text); });
-  command
-      ->add_option_function<uint64_t>(
-          "--id", [=](uint64_t id) { selector->set_id(id); }, "Its ID, as listed")
-      ->check(CLI::Range(int64_t{1}, INT64_MAX));
-  command->callback([=, &admin, &action] {
-    action = [=, &admin]() -> absl::StatusOr<int> {
-      if (selector->id() == 0 && selector->name().empty())
-        return Invalid("expected `%s NAME` or `%s --id ID`", name, name);
-      if (!selector->name().empty()) SYMM_RETURN_IF_ERROR(CheckName("the name", selector->name()));
-      SYMM_ASSIGN_OR_RETURN(const client::Found found,
-                            client::FindDaemon({.start_private = false, .admin = admin}));
-      return ZeroOr((*found.link.*order)(*selector));
-    };
-  });
+absl::Status AbortGroup(const Selection& group, bool admin) {
+  return ActOn(group, &Link::AbortGroup, admin);
 }
 
-}  // namespace
-
-void AddControls(CLI::App& app, const bool& admin, Action& action) {
-  CLI::App* watch = app.add_subcommand("watch", "Print events as they happen");
-  const CLI::Option* json = watch->add_flag("--json")->description("Print a JSON object a line");
-  watch->callback([=, &admin, &action] {
-    action = [=, &admin] { return ZeroOr(Watch(admin, json->count() > 0)); };
-  });
-  AddOrder(app, "abort", "Fail a group, ending all its waits", &Link::AbortGroup, admin, action);
-  AddOrder(app, "release", "Free a retained buffer that has no owner", &Link::DropRetained, admin,
-           action);
+absl::Status ReleaseBuffer(const Selection& buffer, bool admin) {
+  return ActOn(buffer, &Link::DropRetained, admin);
 }
 
 }  // namespace symm::ctl

@@ -1,46 +1,49 @@
 #include "tools/symmctl/json.h"
 
+#include <absl/strings/str_join.h>
 #include <google/protobuf/util/json_util.h>
+#include <re2/re2.h>
 
-#include <nlohmann/json.hpp>
+#include <set>
+#include <stdexcept>
 
 namespace symm::ctl {
 namespace {
 
 using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
-using Json = nlohmann::ordered_json;
 
+// The uint64 fields of `type` and of the messages in it. No string field may share such a name.
 // NOLINTNEXTLINE(misc-no-recursion): as deep as the messages nest.
-void UnquoteIntegers(const Descriptor& type, Json& object) {
+void CollectUint64Names(const Descriptor& type, std::set<std::string>& names) {
+  // These hold only doubles, and contain themselves.
+  if (type.well_known_type() != Descriptor::WELLKNOWNTYPE_UNSPECIFIED) return;
   for (int i = 0; i < type.field_count(); ++i) {
     const FieldDescriptor& field = *type.field(i);
-    if (!object.contains(field.name())) continue;
-    // Iterating over a scalar visits the scalar itself.
-    Json& held = object[field.name()];
-    if (field.cpp_type() == FieldDescriptor::CPPTYPE_UINT64) {
-      for (Json& value : held) value = std::stoull(value.get<std::string>());
-    } else if (field.message_type() != nullptr && field.is_repeated()) {
-      for (Json& value : held) UnquoteIntegers(*field.message_type(), value);
-    } else if (field.message_type() != nullptr) {
-      UnquoteIntegers(*field.message_type(), held);
-    }
+    if (field.cpp_type() == FieldDescriptor::CPPTYPE_UINT64) names.insert(field.name());
+    if (field.message_type() != nullptr) CollectUint64Names(*field.message_type(), names);
   }
 }
 
 }  // namespace
 
-std::string ToJson(const google::protobuf::Message& message) {
+std::string ToJson(const google::protobuf::Message& message, bool one_line) {
   google::protobuf::util::JsonPrintOptions options;
+  options.add_whitespace = !one_line;
   options.always_print_primitive_fields = true;
   options.preserve_proto_field_names = true;
   std::string text;
   if (!google::protobuf::util::MessageToJsonString(message, &text, options).ok()) {
     throw std::runtime_error("the reply cannot be written as JSON");
   }
-  Json object = Json::parse(text);
-  UnquoteIntegers(*message.GetDescriptor(), object);
-  return object.dump(2, ' ', /*ensure_ascii=*/true);
+  if (text.ends_with('\n')) text.pop_back();
+
+  // No option leaves them unquoted. A quote in a string is escaped, so this matches only keys.
+  std::set<std::string> names;
+  CollectUint64Names(*message.GetDescriptor(), names);
+  const RE2 quoted_number("(\"(?:" + absl::StrJoin(names, "|") + ")\": ?)\"([0-9]+)\"");
+  RE2::GlobalReplace(&text, quoted_number, "\\1\\2");
+  return text;
 }
 
 }  // namespace symm::ctl

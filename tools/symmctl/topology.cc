@@ -4,52 +4,52 @@
 
 #include <iostream>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <symm/topology.hpp>
 
+#include "output.pb.h"
 #include "platform/nvml.h"
 #include "platform/text.h"
+#include "tools/symmctl/json.h"
 #include "tools/symmctl/table.h"
 
 namespace symm::ctl {
 namespace {
 
 using absl::StrCat;
-using Json = nlohmann::ordered_json;
 
 // Empty if fabric handles work.
 std::string WhyNoFabric(int gpu) {
   return symm_gpu_probe_fabric(gpu) == SYMM_OK ? "" : symm_last_error();
 }
 
-Json CountOrNull(int count) { return count < 0 ? Json() : Json(count); }
+void SetCountOrNull(int count, google::protobuf::Value* value) {
+  value->set_null_value(google::protobuf::NULL_VALUE);
+  if (count >= 0) value->set_number_value(count);
+}
 
 void PrintJson(const Topology& topology) {
-  Json all = {{"gpus", Json::array()},
-              {"peer_access", Json::array()},
-              {"native_atomics", Json::array()},
-              {"nvlinks", Json::array()}};
+  output::Topology all;
   for (int ordinal = 0; std::cmp_less(ordinal, topology.gpus.size()); ++ordinal) {
     const symm_gpu_info_t& gpu = topology.gpus[ordinal];
-    const std::string no_fabric = WhyNoFabric(ordinal);
-    all["gpus"].push_back({{"ordinal", ordinal},
-                           {"uuid", gpu.uuid},
-                           {"name", Printable(gpu.name)},
-                           {"nvlinks", CountOrNull(gpu.nvlinks)},
-                           {"switch_nvlinks", CountOrNull(gpu.switch_nvlinks)},
-                           {"multicast", gpu.multicast != 0},
-                           {"fabric", no_fabric.empty()},
-                           {"no_fabric", no_fabric}});
-    Json& access = all["peer_access"].emplace_back();
-    Json& atomics = all["native_atomics"].emplace_back();
-    Json& nvlinks = all["nvlinks"].emplace_back();
+    output::Topology::Gpu& shown = *all.add_gpus();
+    shown.set_ordinal(ordinal);
+    shown.set_uuid(gpu.uuid);
+    shown.set_name(Printable(gpu.name));
+    SetCountOrNull(gpu.nvlinks, shown.mutable_nvlinks());
+    SetCountOrNull(gpu.switch_nvlinks, shown.mutable_switch_nvlinks());
+    shown.set_multicast(gpu.multicast != 0);
+    shown.set_no_fabric(WhyNoFabric(ordinal));
+    shown.set_fabric(shown.no_fabric().empty());
+    auto& access = *all.add_peer_access();
+    auto& atomics = *all.add_native_atomics();
+    auto& nvlinks = *all.add_nvlinks();
     for (const symm_link_info_t& link : topology.links[ordinal]) {
-      access.push_back(link.peer_access != 0);
-      atomics.push_back(link.native_atomics != 0);
-      nvlinks.push_back(CountOrNull(link.nvlinks));
+      access.add_values()->set_bool_value(link.peer_access != 0);
+      atomics.add_values()->set_bool_value(link.native_atomics != 0);
+      SetCountOrNull(link.nvlinks, nvlinks.add_values());
     }
   }
-  std::cout << all.dump(2) << '\n';
+  std::cout << ToJson(all) << '\n';
 }
 
 std::string NvLinksOf(const symm_gpu_info_t& gpu) {

@@ -1,12 +1,12 @@
 #include "tools/symmctl/bench/report.h"
 
 #include <iostream>
-#include <nlohmann/json.hpp>
+
+#include "output.pb.h"
+#include "tools/symmctl/json.h"
 
 namespace symm::ctl {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 double AlgorithmGbps(const BenchRow& row, const Measurement& measured) {
   return measured.time_us > 0 ? static_cast<double>(row.work.bytes()) / measured.time_us / 1000 : 0;
@@ -20,11 +20,12 @@ bool Sweeps(const BenchOptions& options) {
   return options.algorithms.size() > 1 || options.blocks.size() > 1;
 }
 
-Json ToJson(const BenchRow& row, const Measurement& measured) {
-  return {{"time_us", measured.time_us},
-          {"algbw_gbps", AlgorithmGbps(row, measured)},
-          {"busbw_gbps", BusGbps(row, measured)},
-          {"wrong", measured.wrong}};
+template <typename Message>
+void SetMeasurement(const BenchRow& row, const Measurement& measured, Message& message) {
+  message.set_time_us(measured.time_us);
+  message.set_algbw_gbps(AlgorithmGbps(row, measured));
+  message.set_busbw_gbps(BusGbps(row, measured));
+  message.set_wrong(measured.wrong);
 }
 
 }  // namespace
@@ -72,25 +73,28 @@ uint64_t Report::Finish() const {
   uint64_t wrong = 0;
   double bus_total = 0;
   int measured = 0;
-  Json results = Json::array();
+  output::Bench report;
   for (const BenchRow& row : rows_) {
-    Json result = {{"bytes", row.work.bytes()}, {"count", row.work.count()}};
-    result.update(ToJson(row, row.out_of_place));
-    result["wrong"] = row.wrong();
-    if (row.in_place.has_value()) result["in_place"] = ToJson(row, *row.in_place);
-    result["algorithm"] = NameOf(row.work.algorithm);
-    result["blocks"] = row.work.blocks;
-    results.push_back(result);
+    output::Bench::Result& result = *report.add_results();
+    result.set_bytes(row.work.bytes());
+    result.set_count(row.work.count());
+    SetMeasurement(row, row.out_of_place, result);
+    result.set_wrong(row.wrong());
+    if (row.in_place.has_value()) SetMeasurement(row, *row.in_place, *result.mutable_in_place());
+    result.set_algorithm(NameOf(row.work.algorithm));
+    result.set_blocks(row.work.blocks);
     wrong += row.wrong();
     bus_total +=
         BusGbps(row, row.out_of_place) + BusGbps(row, row.in_place.value_or(Measurement()));
     measured += row.in_place.has_value() ? 2 : 1;
   }
   if (options_.json) {
-    const Json report = {
-        {"operation", options_.operation}, {"ranks", options_.ranks},   {"device", device_},
-        {"type", options_.type},           {"memory", options_.memory}, {"results", results}};
-    std::cout << report.dump(2) << '\n';
+    report.set_operation(options_.operation);
+    report.set_ranks(options_.ranks);
+    report.set_device(device_);
+    report.set_type(options_.type);
+    report.set_memory(options_.memory);
+    std::cout << ToJson(report) << '\n';
   } else {
     std::cout << absl::StrFormat("# Wrong values      : %d %s\n# Avg bus bandwidth : %.2f\n", wrong,
                                  wrong == 0 ? "OK" : "FAILED", bus_total / measured);

@@ -35,13 +35,13 @@ constexpr Check kChecks[] = {
     {"multimem two-shot", Scope::kGpu, CheckMultimemTwoShot, kFixMulticast, "multicast"},
 };
 
-Finding Attempt(const Check& check, Examiner& examiner) {
+Finding Attempt(const Check& check, Fixture& fixture) {
   try {
-    return check.run(examiner);
+    return check.run(fixture);
   } catch (const Exception& error) {
     return {.result = Result::kFailed,
             .detail = error.what(),
-            .secondhand = error.result() == SYMM_ERROR_PEER_GONE};
+            .peer_gone = error.result() == SYMM_ERROR_PEER_GONE};
   } catch (const std::exception& error) {
     return {Result::kFailed, error.what()};
   }
@@ -51,9 +51,9 @@ Finding Attempt(const Check& check, Examiner& examiner) {
 
 std::span<const Check> AllChecks() { return kChecks; }
 
-void RunChecks(size_t first, size_t end, Examiner& examiner) {
+void RunChecks(size_t first, size_t end, Fixture& fixture) {
   for (const Check& check : AllChecks().first(end).subspan(first)) {
-    const Finding finding = Attempt(check, examiner);
+    const Finding finding = Attempt(check, fixture);
     std::cout << finding.Encode() << std::flush;
     // Leaving would wait for the streams, and the peers are best told at once.
     if (finding.result == Result::kFailed) _exit(1);

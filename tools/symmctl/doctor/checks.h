@@ -5,8 +5,8 @@
 #include <stdexcept>
 
 #include "platform/status.h"
-#include "tools/symmctl/doctor/examiner.h"
 #include "tools/symmctl/doctor/finding.h"
+#include "tools/symmctl/doctor/fixture.h"
 
 namespace symm::ctl::doctor {
 
@@ -24,7 +24,7 @@ struct Check {
   const char* name;
   Scope scope;
   // Throws if it fails.
-  Finding (*run)(Examiner&);
+  Finding (*run)(Fixture&);
   const char* fix;                   // For a failure that brings no advice of its own.
   const char* needs = kDaemonCheck;  // It is skipped if that check has failed or could not run.
 };
@@ -42,26 +42,26 @@ inline void OrThrow(const absl::Status& status) {
 }
 
 // node_checks.cc.
-Finding CheckDaemon(Examiner& examiner);
-Finding CheckDriver(Examiner& examiner);
-Finding CheckTopology(Examiner& examiner);
+Finding CheckDaemon(Fixture& fixture);
+Finding CheckDriver(Fixture& fixture);
+Finding CheckTopology(Fixture& fixture);
 
 // path_checks.cc.
-Finding CheckHost(Examiner& examiner);
-Finding CheckDescriptors(Examiner& examiner);
-Finding CheckLegacyIpc(Examiner& examiner);
-Finding CheckFabric(Examiner& examiner);
-Finding CheckPush(Examiner& examiner);
-Finding CheckWindow(Examiner& examiner);
-Finding CheckStaged(Examiner& examiner);
-Finding CheckCopyEngines(Examiner& examiner);
-Finding CheckTransfers(Examiner& examiner);
-Finding CheckSignals(Examiner& examiner);
-Finding CheckMulticast(Examiner& examiner);
-Finding CheckMultimemOneShot(Examiner& examiner);
-Finding CheckMultimemTwoShot(Examiner& examiner);
+Finding CheckHost(Fixture& fixture);
+Finding CheckDescriptors(Fixture& fixture);
+Finding CheckLegacyIpc(Fixture& fixture);
+Finding CheckFabric(Fixture& fixture);
+Finding CheckPush(Fixture& fixture);
+Finding CheckWindow(Fixture& fixture);
+Finding CheckStaged(Fixture& fixture);
+Finding CheckCopyEngines(Fixture& fixture);
+Finding CheckTransfers(Fixture& fixture);
+Finding CheckSignals(Fixture& fixture);
+Finding CheckMulticast(Fixture& fixture);
+Finding CheckMultimemOneShot(Fixture& fixture);
+Finding CheckMultimemTwoShot(Fixture& fixture);
 
 // As one rank: runs checks `first` to `end`, printing a line for each, until one fails.
-void RunChecks(size_t first, size_t end, Examiner& examiner);
+void RunChecks(size_t first, size_t end, Fixture& fixture);
 
 }  // namespace symm::ctl::doctor

@@ -1,13 +1,14 @@
 #include "tools/symmctl/doctor/finding.h"
 
-#include <array>
-#include <nlohmann/json.hpp>
+#include <google/protobuf/util/json_util.h>
 
+#include <array>
+
+#include "output.pb.h"
 #include "platform/text.h"
+#include "tools/symmctl/json.h"
 
 namespace symm::ctl::doctor {
-
-using nlohmann::json;
 
 const char* NameOf(Result result) {
   constexpr std::array kNames = {"ok", "skipped", "warning", "failed"};
@@ -15,24 +16,24 @@ const char* NameOf(Result result) {
 }
 
 std::string Finding::Encode() const {
-  json line = {{"result", result},
-               {"detail", Printable(detail)},
-               {"fix", Printable(fix)},
-               {"secondhand", secondhand}};
-  if (gpus.has_value()) line["gpus"] = *gpus;
-  return line.dump() + "\n";
+  output::Finding message;
+  message.set_result(static_cast<uint32_t>(result));
+  message.set_detail(Printable(detail));
+  message.set_fix(Printable(fix));
+  message.set_peer_gone(peer_gone);
+  if (gpus.has_value()) message.mutable_gpus()->mutable_ordinals()->Add(gpus->begin(), gpus->end());
+  return ToJson(message, /*one_line=*/true) + "\n";
 }
 
 std::optional<Finding> Finding::Decode(const std::string& line) {
-  try {
-    const json parsed = json::parse(line);
-    Finding finding{parsed.at("result"), parsed.at("detail"), parsed.at("fix"),
-                    parsed.at("secondhand")};
-    if (parsed.contains("gpus")) finding.gpus = parsed["gpus"].get<std::vector<int>>();
-    return finding;
-  } catch (const json::exception&) {
+  output::Finding message;
+  if (!google::protobuf::util::JsonStringToMessage(line, &message).ok() || !message.has_result())
     return std::nullopt;
-  }
+  Finding finding{static_cast<Result>(message.result()), message.detail(), message.fix(),
+                  message.peer_gone()};
+  const auto& ordinals = message.gpus().ordinals();
+  if (message.has_gpus()) finding.gpus.emplace(ordinals.begin(), ordinals.end());
+  return finding;
 }
 
 }  // namespace symm::ctl::doctor

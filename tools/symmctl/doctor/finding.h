@@ -16,7 +16,7 @@ struct Finding {
   Result result = Result::kOk;
   std::string detail;
   std::string fix = {};
-  bool secondhand = false;                    // This rank only saw another one go.
+  bool peer_gone = false;                     // This rank only saw another one go.
   std::optional<std::vector<int>> gpus = {};  // For the checks that follow to use.
 
   // One line, with its newline.

@@ -20,17 +20,17 @@ namespace symm::ctl::doctor {
 using absl::StrCat;
 
 absl::StatusOr<Job> Job::Start(size_t first, size_t end, const std::vector<int>& devices,
-                               absl::Duration patience) {
+                               absl::Duration timeout) {
   const std::string group = absl::StrFormat("doctor-%08x", std::random_device()());
   const UniqueFd null(open("/dev/null", O_RDONLY | O_CLOEXEC));
-  Job job(patience);
+  Job job(timeout);
   for (size_t rank = 0; rank < devices.size(); ++rank) {
     SYMM_ASSIGN_OR_RETURN(Pipe pipe, OpenPipe());
     // The ranks' own deadline comes first, since it can say whom they waited for.
     SYMM_ASSIGN_OR_RETURN(
         const pid_t pid,
         Spawn({.arguments = {PathOfThisBinary(), "doctor", "--timeout",
-                             absl::FormatDuration(patience / 2), StrCat("--first=", first),
+                             absl::FormatDuration(timeout / 2), StrCat("--first=", first),
                              StrCat("--end=", end), "--devices=" + absl::StrJoin(devices, ",")},
                .environment = {{env::kGroup, group},
                                {env::kRank, StrCat(rank)},
@@ -70,9 +70,9 @@ std::optional<Finding> Job::Rank::Read(absl::Time deadline) {
 }
 
 Finding Job::Next() {
-  const absl::Time deadline = absl::Now() + patience_;
+  const absl::Time deadline = absl::Now() + timeout_;
   const auto weight = [](const Finding& finding) {
-    return std::pair(finding.result, !finding.secondhand);
+    return std::pair(finding.result, !finding.peer_gone);
   };
   std::optional<Finding> worst;
   std::vector<int> crashed;
@@ -90,16 +90,16 @@ Finding Job::Next() {
   std::vector<std::string> causes;
   if (!crashed.empty()) causes.push_back(RankList(crashed) + " crashed");
   if (!stuck.empty()) {
-    causes.push_back(RankList(stuck) + " did not finish within " + HumanDuration(patience_));
+    causes.push_back(RankList(stuck) + " did not finish within " + HumanDuration(timeout_));
   }
-  if (worst.has_value() && worst->result == Result::kFailed && !worst->secondhand) {
+  if (worst.has_value() && worst->result == Result::kFailed && !worst->peer_gone) {
     causes.push_back(worst->detail);
   }
   return {Result::kFailed, absl::StrJoin(causes, "; ")};
 }
 
 void Job::Finish() {
-  const absl::Time deadline = absl::Now() + patience_;
+  const absl::Time deadline = absl::Now() + timeout_;
   for (Rank& rank : ranks_) rank.Read(deadline);
 }
 

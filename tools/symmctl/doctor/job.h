@@ -13,13 +13,13 @@
 
 namespace symm::ctl::doctor {
 
-// The processes that run a stretch of checks. Only they touch the driver and the daemon, so the
+// The processes that run a batch of checks. Only they touch the driver and the daemon, so the
 // caller can always give up on them.
 class Job {
  public:
-  // Runs checks `first` to `end`, with a rank on each of `devices`. `patience` is for each check.
+  // Runs checks `first` to `end`, with a rank on each of `devices`. `timeout` is for each check.
   static absl::StatusOr<Job> Start(size_t first, size_t end, const std::vector<int>& devices,
-                                   absl::Duration patience);
+                                   absl::Duration timeout);
 
   Job(Job&&) = default;
   Job& operator=(Job&&) = delete;
@@ -42,9 +42,9 @@ class Job {
     std::optional<Finding> Read(absl::Time deadline);
   };
 
-  explicit Job(absl::Duration patience) : patience_(patience) {}
+  explicit Job(absl::Duration timeout) : timeout_(timeout) {}
 
-  absl::Duration patience_;
+  absl::Duration timeout_;
   std::vector<Rank> ranks_;
 };
 

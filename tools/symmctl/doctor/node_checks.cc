@@ -54,14 +54,14 @@ Finding JudgeLinks(const Topology& topology) {
 }  // namespace
 
 // As a job would, this starts a private daemon if there is no other.
-Finding CheckDaemon(Examiner& /*examiner*/) {
+Finding CheckDaemon(Fixture& /*fixture*/) {
   const v1::StatusReply status = OrThrow(OrThrow(client::FindDaemon({})).link->GetStatus());
   return {Result::kOk, absl::StrFormat("symmd %s in %s; %d of %d multicast slots in use",
                                        status.version(), status.runtime_dir(),
                                        status.multicast_slots_used(), status.multicast_slots())};
 }
 
-Finding CheckDriver(Examiner& /*examiner*/) {
+Finding CheckDriver(Fixture& /*fixture*/) {
   const int count = symm_gpu_count();
   if (count == 0) {
     // A machine with NVIDIA's kernel module, or told of a driver, was meant to have a GPU.
@@ -79,7 +79,7 @@ Finding CheckDriver(Examiner& /*examiner*/) {
                           detail::Query<symm_gpu_info_t>(symm_gpu_get_info, 0).name)};
 }
 
-Finding CheckTopology(Examiner& /*examiner*/) {
+Finding CheckTopology(Fixture& /*fixture*/) {
   const Topology topology = Topology::Read();
   if (topology.gpus.empty()) return {Result::kSkipped, "no GPU"};
   const std::vector<int> gpus = ReachableGpus(topology);

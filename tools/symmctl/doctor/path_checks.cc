@@ -18,26 +18,26 @@ using enum Operation;
 
 Finding Ok(std::string detail) { return {Result::kOk, std::move(detail)}; }
 
-std::string Between(const Participant& self) {
+std::string Between(const CheckedRank& self) {
   return StrCat(" between ", self.group().size(), " processes");
 }
 
-std::vector<Exercise> Each(std::initializer_list<Operation> operations, Algorithm algorithm,
-                           bool on_windows, uint64_t count = Exercise::kMaxCount) {
-  std::vector<Exercise> exercises;
+std::vector<CheckedCall> Each(std::initializer_list<Operation> operations, Algorithm algorithm,
+                              bool on_windows, uint64_t count = CheckedCall::kMaxCount) {
+  std::vector<CheckedCall> calls;
   for (const Operation operation : operations)
-    exercises.push_back({operation, algorithm, on_windows, count});
-  return exercises;
+    calls.push_back({operation, algorithm, on_windows, count});
+  return calls;
 }
 
-Finding CheckUnpushed(Participant& self, bool on_windows) {
+Finding CheckOneAndTwoShot(CheckedRank& self, bool on_windows) {
   self.Run(Each({kAllReduce, kReduce, kBroadcast}, Algorithm::kTwoShot, on_windows));
   return Ok(self.Run(Each({kAllReduce, kReduce, kBroadcast, kAllGather, kReduceScatter, kAllToAll},
                           Algorithm::kOneShot, on_windows)));
 }
 
 // Whether every pair of GPUs that can be in the group has them.
-bool HasNativeAtomics(const Participant& self) {
+bool HasNativeAtomics(const CheckedRank& self) {
   if (self.group().info().device == kHost) return true;
   return std::ranges::all_of(Topology::Read().links, [](const auto& row) {
     return std::ranges::all_of(row, [](const symm_link_info_t& link) {
@@ -47,7 +47,7 @@ bool HasNativeAtomics(const Participant& self) {
 }
 
 // Empty if the group and both windows have multicast.
-std::string WhyNoMulticast(const Participant& self) {
+std::string WhyNoMulticast(const CheckedRank& self) {
   for (const char* reason : {self.group().info().no_multicast, self.input().info().no_multicast,
                              self.output().info().no_multicast}) {
     if (*reason != '\0') return reason;
@@ -55,30 +55,30 @@ std::string WhyNoMulticast(const Participant& self) {
   return "";
 }
 
-Finding CheckMultimem(Examiner& examiner, std::initializer_list<Operation> operations,
+Finding CheckMultimem(Fixture& fixture, std::initializer_list<Operation> operations,
                       Algorithm algorithm) {
-  Participant& self = examiner.multicast();
+  CheckedRank& self = fixture.multicast();
   if (!WhyNoMulticast(self).empty()) return {Result::kSkipped, "no multicast"};
   return Ok(self.Run(Each(operations, algorithm, /*on_windows=*/true)));
 }
 
 }  // namespace
 
-Finding CheckHost(Examiner& examiner) {
-  Participant& self = examiner.unicast();
+Finding CheckHost(Fixture& fixture) {
+  CheckedRank& self = fixture.unicast();
   self.Exchange(self.output());
   return Ok("shared memory and " + self.Run({{kAllReduce, Algorithm::kAuto}}) + Between(self));
 }
 
-Finding CheckDescriptors(Examiner& examiner) {
-  Participant& self = examiner.unicast();
+Finding CheckDescriptors(Fixture& fixture) {
+  CheckedRank& self = fixture.unicast();
   self.Exchange(self.output());
   return Ok("GPU memory mapped and written" + Between(self));
 }
 
-Finding CheckLegacyIpc(Examiner& examiner) {
+Finding CheckLegacyIpc(Fixture& fixture) {
   constexpr size_t kBytes = 1 << 20;
-  Participant& self = examiner.unicast();
+  CheckedRank& self = fixture.unicast();
   const int device = self.group().info().device;
   const CudaDriver& cuda = **CudaDriver::Load();
   CUcontext context = nullptr;
@@ -90,18 +90,18 @@ Finding CheckLegacyIpc(Examiner& examiner) {
   CUdeviceptr memory = 0;
   OrThrow(SYMM_CU(cuda, cuMemAlloc, &memory, 2 * kBytes));
   Buffer buffer =
-      examiner.client().Register(device, reinterpret_cast<void*>(memory + kBytes), kBytes);
+      fixture.client().Register(device, reinterpret_cast<void*>(memory + kBytes), kBytes);
   self.Exchange(self.group().Rendezvous(buffer, "registered"));
-  buffer.Unregister(examiner.timeout());
+  buffer.Unregister(fixture.timeout());
   OrThrow(SYMM_CU(cuda, cuMemFree, memory));
   return Ok("cudaMalloc memory registered and written" + Between(self));
 }
 
 // Nothing on one node needs fabric handles, so their absence is no failure.
-Finding CheckFabric(Examiner& examiner) {
+Finding CheckFabric(Fixture& fixture) {
   const Client client(nullptr, nullptr, SYMM_CLIENT_FABRIC_HANDLES);
-  const GroupOptions options = examiner.Options("fabric", SYMM_GROUP_NO_MULTICAST);
-  std::optional<Participant> self;
+  const GroupOptions options = fixture.Options("fabric", SYMM_GROUP_NO_MULTICAST);
+  std::optional<CheckedRank> self;
   try {
     self.emplace(client, options, 0);
   } catch (const Exception& error) {
@@ -114,32 +114,32 @@ Finding CheckFabric(Examiner& examiner) {
             Between(*self));
 }
 
-Finding CheckPush(Examiner& examiner) {
+Finding CheckPush(Fixture& fixture) {
   constexpr uint64_t kCount = 1001;
-  Participant& self = examiner.unicast();
+  CheckedRank& self = fixture.unicast();
   self.Run(Each({kAllReduce}, Algorithm::kPushTwoShot, /*on_windows=*/false, kCount));
   return Ok(self.Run(Each({kAllReduce, kReduce, kBroadcast, kAllGather, kReduceScatter, kAllToAll},
                           Algorithm::kPush, /*on_windows=*/false, kCount)));
 }
 
-Finding CheckWindow(Examiner& examiner) {
-  return CheckUnpushed(examiner.unicast(), /*on_windows=*/true);
+Finding CheckWindow(Fixture& fixture) {
+  return CheckOneAndTwoShot(fixture.unicast(), /*on_windows=*/true);
 }
 
-Finding CheckStaged(Examiner& examiner) {
-  return CheckUnpushed(examiner.unicast(), /*on_windows=*/false);
+Finding CheckStaged(Fixture& fixture) {
+  return CheckOneAndTwoShot(fixture.unicast(), /*on_windows=*/false);
 }
 
-Finding CheckCopyEngines(Examiner& examiner) {
-  return Ok(examiner.unicast().Run(
+Finding CheckCopyEngines(Fixture& fixture) {
+  return Ok(fixture.unicast().Run(
       Each({kAllGather, kReduceScatter}, Algorithm::kCopyEngine, /*on_windows=*/true)));
 }
 
 // A message goes round the ring: as a send, and then as the only part of an uneven all-to-all.
-Finding CheckTransfers(Examiner& examiner) {
-  constexpr uint64_t kCount = Exercise::kMaxCount;
+Finding CheckTransfers(Fixture& fixture) {
+  constexpr uint64_t kCount = CheckedCall::kMaxCount;
   constexpr DataType kType = DataType::kFloat32;
-  Participant& self = examiner.unicast();
+  CheckedRank& self = fixture.unicast();
   symm_stream_t stream = self.stream().get();
   const int rank = self.group().rank();
   const int size = self.group().size();
@@ -171,11 +171,11 @@ Finding CheckTransfers(Examiner& examiner) {
 }
 
 // Data goes round the ring twice: once vouched for by a signal word, once by a channel.
-Finding CheckSignals(Examiner& examiner) {
+Finding CheckSignals(Fixture& fixture) {
   constexpr uint64_t kCount = 4096;
   constexpr uint64_t kBytes = kCount * sizeof(float);
   constexpr uint64_t kWord = 4096;  // In the pad, beyond the channels used.
-  Participant& self = examiner.unicast();
+  CheckedRank& self = fixture.unicast();
   const Window& window = self.output();
   symm_stream_t stream = self.stream().get();
   const int rank = self.group().rank();
@@ -207,8 +207,8 @@ Finding CheckSignals(Examiner& examiner) {
   return Ok("put-with-signal, wait-until, channels and their barrier");
 }
 
-Finding CheckMulticast(Examiner& examiner) {
-  Participant& self = examiner.multicast();
+Finding CheckMulticast(Fixture& fixture) {
+  CheckedRank& self = fixture.multicast();
   const std::string reason = WhyNoMulticast(self);
   if (reason.empty()) {
     self.Exchange(self.output());
@@ -216,7 +216,7 @@ Finding CheckMulticast(Examiner& examiner) {
   }
   const auto gpu = detail::Query<symm_gpu_info_t>(symm_gpu_get_info, self.group().info().device);
   const v1::StatusReply status = OrThrow(OrThrow(client::FindDaemon({})).link->GetStatus());
-  if (gpu.multicast == 0 || examiner.shares_gpu() || status.multicast_slots() == 0) {
+  if (gpu.multicast == 0 || fixture.shares_gpu() || status.multicast_slots() == 0) {
     return {Result::kSkipped, reason};
   }
   // A daemon whose budget is spent says nothing about the switch.
@@ -224,13 +224,13 @@ Finding CheckMulticast(Examiner& examiner) {
   return {spent ? Result::kWarning : Result::kFailed, reason};
 }
 
-Finding CheckMultimemOneShot(Examiner& examiner) {
-  return CheckMultimem(examiner, {kAllReduce, kBroadcast, kAllGather, kReduceScatter},
+Finding CheckMultimemOneShot(Fixture& fixture) {
+  return CheckMultimem(fixture, {kAllReduce, kBroadcast, kAllGather, kReduceScatter},
                        Algorithm::kMultimemOneShot);
 }
 
-Finding CheckMultimemTwoShot(Examiner& examiner) {
-  return CheckMultimem(examiner, {kAllReduce, kReduce}, Algorithm::kMultimemTwoShot);
+Finding CheckMultimemTwoShot(Fixture& fixture) {
+  return CheckMultimem(fixture, {kAllReduce, kReduce}, Algorithm::kMultimemTwoShot);
 }
 
 }  // namespace symm::ctl::doctor

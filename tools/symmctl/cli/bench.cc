@@ -1,6 +1,3 @@
-#include "tools/symmctl/bench/command.h"
-
-#include <CLI/CLI.hpp>
 #include <random>
 #include <symm/symm.hpp>
 
@@ -8,6 +5,7 @@
 #include "platform/process.h"
 #include "tools/symmctl/bench/rank.h"
 #include "tools/symmctl/bench/tune.h"
+#include "tools/symmctl/cli/commands.h"
 #include "tools/symmctl/launcher.h"
 
 namespace symm::ctl {

@@ -1,18 +1,15 @@
-#include "tools/symmctl/doctor/command.h"
-
 #include <absl/strings/numbers.h>
-
-#include <CLI/CLI.hpp>
 
 #include "platform/environment.h"
 #include "platform/text.h"
+#include "tools/symmctl/cli/commands.h"
 #include "tools/symmctl/doctor/checks.h"
-#include "tools/symmctl/doctor/examination.h"
+#include "tools/symmctl/doctor/coordinator.h"
 
 namespace symm::ctl {
 namespace {
 
-struct Options {
+struct DoctorOptions {
   bool json = false;
   std::string timeout = "60s";
   // For the processes that it starts.
@@ -21,34 +18,34 @@ struct Options {
   std::vector<int> devices;
 };
 
-absl::Status RunAsRank(const Options& options, absl::Duration timeout) {
+absl::Status RunDoctorRank(const DoctorOptions& options, absl::Duration timeout) {
   const auto size = static_cast<int>(options.devices.size());
   int rank = -1;
   if (!absl::SimpleAtoi(env::Get(env::kRank).value_or(""), &rank) || rank < 0 || rank >= size ||
       options.first > options.end || options.end > doctor::AllChecks().size()) {
     return Invalid("--devices, --first and --end are for the processes that doctor starts");
   }
-  doctor::Examiner examiner({env::Get(env::kGroup).value_or(""), rank, size, options.devices[rank],
-                             absl::ToChronoMilliseconds(timeout)},
-                            options.devices.front() == options.devices.back());
-  doctor::RunChecks(options.first, options.end, examiner);
+  doctor::Fixture fixture({env::Get(env::kGroup).value_or(""), rank, size, options.devices[rank],
+                           absl::ToChronoMilliseconds(timeout)},
+                          options.devices.front() == options.devices.back());
+  doctor::RunChecks(options.first, options.end, fixture);
   return absl::OkStatus();
 }
 
-absl::StatusOr<int> Run(const Options& options) {
+absl::StatusOr<int> RunDoctor(const DoctorOptions& options) {
   SYMM_ASSIGN_OR_RETURN(const absl::Duration timeout, ParseDuration("--timeout", options.timeout));
-  if (!options.devices.empty()) return ZeroOr(RunAsRank(options, timeout));
+  if (!options.devices.empty()) return ZeroOr(RunDoctorRank(options, timeout));
   if (timeout < absl::Seconds(1) || timeout > absl::Hours(1)) {
     return Invalid("--timeout %s is out of range: use 1s to 1h", Quote(options.timeout));
   }
-  SYMM_ASSIGN_OR_RETURN(const bool healthy, doctor::Examine(timeout, options.json));
+  SYMM_ASSIGN_OR_RETURN(const bool healthy, doctor::RunAllChecks(timeout, options.json));
   return healthy ? 0 : 1;
 }
 
 }  // namespace
 
 void AddDoctor(CLI::App& app, Action& action) {
-  const auto options = std::make_shared<Options>();
+  const auto options = std::make_shared<DoctorOptions>();
   CLI::App* command = app.add_subcommand("doctor", "Check this node with real data on every path");
   command->add_flag("--json", options->json, "Print JSON");
   command->add_option("--timeout", options->timeout, "How long each check may take")
@@ -57,7 +54,7 @@ void AddDoctor(CLI::App& app, Action& action) {
   command->add_option("--first", options->first)->group("");
   command->add_option("--end", options->end)->group("");
   command->add_option("--devices", options->devices)->delimiter(',')->group("");
-  command->callback([&action, options] { action = [options] { return Run(*options); }; });
+  command->callback([&action, options] { action = [options] { return RunDoctor(*options); }; });
 }
 
 }  // namespace symm::ctl

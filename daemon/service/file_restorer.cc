@@ -1,4 +1,4 @@
-#include "daemon/service/upkeep.h"
+#include "daemon/service/file_restorer.h"
 
 #include <spdlog/spdlog.h>
 
@@ -6,7 +6,8 @@
 
 namespace symm::daemon {
 
-absl::StatusOr<absl::Time> Upkeep::Tend(absl::Time now, const std::function<bool()>& is_idle) {
+absl::StatusOr<absl::Time> FileRestorer::Poll(absl::Time now,
+                                              const std::function<bool()>& is_idle) {
   constexpr absl::Duration kInterval = absl::Milliseconds(250);
   if (now < due_) return due_;
   due_ = now + kInterval;
@@ -23,14 +24,14 @@ absl::StatusOr<absl::Time> Upkeep::Tend(absl::Time now, const std::function<bool
   if (restored.ok()) {
     was_missing_ = false;
     spdlog::warn("restored files that were removed from {}", Quote(sockets_.runtime_dir->path()));
-  } else if (restored != obstacle_) {
+  } else if (restored != last_error_) {
     spdlog::error("cannot restore files that were removed: {}", std::string(restored.message()));
   }
-  obstacle_ = restored;
+  last_error_ = restored;
   return due_;
 }
 
-absl::Status Upkeep::Restore() {
+absl::Status FileRestorer::Restore() {
   SYMM_RETURN_IF_ERROR(sockets_.runtime_dir->Restore());
   if (!ledger_.in_place()) {
     const auto paused = registry_.Pause();

@@ -1,4 +1,4 @@
-#include "tools/symmctl/doctor/examiner.h"
+#include "tools/symmctl/doctor/fixture.h"
 
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
@@ -13,25 +13,25 @@ namespace {
 constexpr DataType kType = DataType::kFloat32;
 constexpr float kBlank = -1;
 
-std::string NameOf(const Exercise& exercise) {
+std::string NameOf(const CheckedCall& call) {
   constexpr std::array kNames = {"all-reduce", "reduce",         "broadcast",
                                  "all-gather", "reduce-scatter", "all-to-all"};
-  return kNames.at(static_cast<size_t>(exercise.operation));
+  return kNames.at(static_cast<size_t>(call.operation));
 }
 
 uint64_t WindowBytes(const Group& group) {
-  return Exercise::kMaxCount * group.size() * sizeof(float);
+  return CheckedCall::kMaxCount * group.size() * sizeof(float);
 }
 
 }  // namespace
 
-Participant::Participant(const Client& client, const GroupOptions& options, uint32_t buffer_flags)
+CheckedRank::CheckedRank(const Client& client, const GroupOptions& options, uint32_t buffer_flags)
     : group_(client.Join(options)),
       stream_(options.device),
       input_(group_.Allocate(WindowBytes(group_), "input", buffer_flags)),
       output_(group_.Allocate(WindowBytes(group_), "output", buffer_flags)) {}
 
-std::vector<float> Participant::Pattern(int rank, uint64_t first, uint64_t count) const {
+std::vector<float> CheckedRank::Pattern(int rank, uint64_t first, uint64_t count) const {
   std::vector<float> values(count);
   for (uint64_t i = 0; i < count; ++i) {
     values[i] = static_cast<float>((((first + i + 1) * (rank + 1)) + (round_ * 7)) % 4093);
@@ -39,12 +39,12 @@ std::vector<float> Participant::Pattern(int rank, uint64_t first, uint64_t count
   return values;
 }
 
-void Participant::Upload(void* to, const std::vector<float>& values) const {
+void CheckedRank::Upload(void* to, const std::vector<float>& values) const {
   stream_.Copy(to, values.data(), values.size() * sizeof(float));
   stream_.Synchronize();
 }
 
-void Participant::Expect(const std::string& what, const void* at,
+void CheckedRank::Expect(const std::string& what, const void* at,
                          const std::vector<float>& expected) const {
   group_.Synchronize(stream_.get());
   std::vector<float> found(expected.size());
@@ -57,7 +57,7 @@ void Participant::Expect(const std::string& what, const void* at,
                       group_.rank(), wrong - found.begin(), *wrong, *right));
 }
 
-void Participant::Exchange(const Window& window) {
+void CheckedRank::Exchange(const Window& window) {
   constexpr uint64_t kCount = 256;
   NextRound();
   const symm_window_info_t info = window.info();
@@ -75,16 +75,16 @@ void Participant::Exchange(const Window& window) {
 }
 
 // The last rank is the root.
-void Participant::Launch(const Exercise& exercise) const {
-  const Operand from = exercise.on_windows ? Operand(input_) : Operand(input_.data());
-  const Operand to = exercise.on_windows ? Operand(output_) : Operand(output_.data());
-  const uint64_t count = exercise.count;
+void CheckedRank::Launch(const CheckedCall& call) const {
+  const Operand from = call.on_windows ? Operand(input_) : Operand(input_.data());
+  const Operand to = call.on_windows ? Operand(output_) : Operand(output_.data());
+  const uint64_t count = call.count;
   const int root = group_.size() - 1;
-  const CallOptions options{exercise.algorithm};
+  const CallOptions options{call.algorithm};
   symm_stream_t stream = stream_.get();
-  switch (exercise.operation) {
+  switch (call.operation) {
     case Operation::kAllReduce:
-      if (exercise.on_windows)
+      if (call.on_windows)
         return AllReduce(input_, output_, count, kType, Reduction::kSum, stream, options);
       return group_.AllReduce(input_.data(), output_.data(), count, kType, Reduction::kSum, stream,
                               options);
@@ -101,9 +101,9 @@ void Participant::Launch(const Exercise& exercise) const {
   }
 }
 
-std::vector<float> Participant::Expected(const Exercise& exercise) const {
-  const Operation operation = exercise.operation;
-  const uint64_t count = exercise.count;
+std::vector<float> CheckedRank::Expected(const CheckedCall& call) const {
+  const Operation operation = call.operation;
+  const uint64_t count = call.count;
   const int root = group_.size() - 1;
   if (operation == Operation::kBroadcast) return Pattern(root, 0, count);
   if (operation == Operation::kReduce && group_.rank() != root) return std::vector(count, kBlank);
@@ -122,35 +122,35 @@ std::vector<float> Participant::Expected(const Exercise& exercise) const {
   return result;
 }
 
-std::string Participant::Run(const std::vector<Exercise>& exercises) {
+std::string CheckedRank::Run(const std::vector<CheckedCall>& calls) {
   std::vector<std::string> names;
-  for (const Exercise& exercise : exercises) {
+  for (const CheckedCall& call : calls) {
     NextRound();
-    const uint64_t whole = exercise.count * group_.size();
+    const uint64_t whole = call.count * group_.size();
     Upload(input_.data(), Pattern(group_.rank(), 0, whole));
     Upload(output_.data(), std::vector(whole, kBlank));
-    Launch(exercise);
-    Expect(NameOf(exercise), output_.data(), Expected(exercise));
-    if (std::ranges::count(names, NameOf(exercise)) == 0) names.push_back(NameOf(exercise));
+    Launch(call);
+    Expect(NameOf(call), output_.data(), Expected(call));
+    if (std::ranges::count(names, NameOf(call)) == 0) names.push_back(NameOf(call));
   }
   return absl::StrJoin(names, ", ");
 }
 
-GroupOptions Examiner::Options(const std::string& purpose, uint32_t flags) const {
+GroupOptions Fixture::Options(const std::string& purpose, uint32_t flags) const {
   GroupOptions options = options_;
   options.name += "-" + purpose;
   options.flags = flags;
   return options;
 }
 
-const Client& Examiner::client() { return client_.has_value() ? *client_ : client_.emplace(); }
+const Client& Fixture::client() { return client_.has_value() ? *client_ : client_.emplace(); }
 
-Participant& Examiner::unicast() {
+CheckedRank& Fixture::unicast() {
   if (unicast_.has_value()) return *unicast_;
   return unicast_.emplace(client(), Options("unicast", SYMM_GROUP_NO_MULTICAST), 0);
 }
 
-Participant& Examiner::multicast() {
+CheckedRank& Fixture::multicast() {
   if (multicast_.has_value()) return *multicast_;
   return multicast_.emplace(client(), Options("multicast", 0), SYMM_BUFFER_MULTICAST);
 }

@@ -1,4 +1,3 @@
-#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
 #include <functional>
@@ -8,10 +7,7 @@
 #include "platform/environment.h"
 #include "platform/process.h"
 #include "platform/text.h"
-#include "tools/symmctl/bench/command.h"
-#include "tools/symmctl/command.h"
-#include "tools/symmctl/control.h"
-#include "tools/symmctl/doctor/command.h"
+#include "tools/symmctl/cli/commands.h"
 #include "tools/symmctl/launcher.h"
 #include "tools/symmctl/listings.h"
 #include "tools/symmctl/topology.h"

@@ -1,18 +1,19 @@
-#include "tools/symmctl/doctor/examination.h"
+#include "tools/symmctl/doctor/coordinator.h"
 
 #include <iostream>
-#include <nlohmann/json.hpp>
 #include <set>
 
+#include "output.pb.h"
 #include "tools/symmctl/doctor/checks.h"
 #include "tools/symmctl/doctor/job.h"
+#include "tools/symmctl/json.h"
 
 namespace symm::ctl::doctor {
 namespace {
 
-class Examination {
+class Coordinator {
  public:
-  Examination(absl::Duration patience, bool json) : patience_(patience), json_(json) {}
+  Coordinator(absl::Duration timeout, bool json) : timeout_(timeout), json_(json) {}
 
   // Starting ranks is slow, so checks share them. A failure may have left them in any state, and
   // the next check gets new ones.
@@ -25,10 +26,10 @@ class Examination {
       } else if (check.scope == Scope::kGpu && gpus_.empty()) {
         Record({Result::kSkipped, "no GPU"});
       } else {
-        SYMM_RETURN_IF_ERROR(RunStretch());
+        SYMM_RETURN_IF_ERROR(RunBatch());
       }
     }
-    Conclude();
+    PrintSummary();
     return failures_ == 0;
   }
 
@@ -39,11 +40,11 @@ class Examination {
     return gpus_.size() == 1 ? std::vector{gpus_[0], gpus_[0]} : gpus_;
   }
 
-  absl::Status RunStretch() {
+  absl::Status RunBatch() {
     const std::vector<int> devices = DevicesFor(checks_[next_].scope);
     size_t end = next_;
     while (end < checks_.size() && DevicesFor(checks_[end].scope) == devices) ++end;
-    SYMM_ASSIGN_OR_RETURN(Job job, Job::Start(next_, end, devices, patience_));
+    SYMM_ASSIGN_OR_RETURN(Job job, Job::Start(next_, end, devices, timeout_));
     while (next_ < end) {
       const Finding finding = job.Next();
       Record(finding);
@@ -61,10 +62,11 @@ class Examination {
       if (finding.fix.empty()) finding.fix = check.fix;
       broken_.insert(check.name);
     }
-    findings_.push_back({{"name", check.name},
-                         {"result", NameOf(finding.result)},
-                         {"detail", finding.detail},
-                         {"fix", finding.fix}});
+    output::Doctor::Check& shown = *report_.add_checks();
+    shown.set_name(check.name);
+    shown.set_result(NameOf(finding.result));
+    shown.set_detail(finding.detail);
+    shown.set_fix(finding.fix);
     if (json_) return;
     std::cout << absl::StrFormat("%-7s  %-17s  %s\n", NameOf(finding.result), check.name,
                                  finding.detail);
@@ -73,11 +75,10 @@ class Examination {
     std::cout.flush();
   }
 
-  void Conclude() const {
+  void PrintSummary() {
     if (json_) {
-      std::cout << nlohmann::ordered_json{{"healthy", failures_ == 0}, {"checks", findings_}}.dump(
-                       2)
-                << '\n';
+      report_.set_healthy(failures_ == 0);
+      std::cout << ToJson(report_) << '\n';
     } else if (failures_ > 0) {
       std::cout << absl::StrFormat("\n%d of %d checks failed. Start with the first.\n", failures_,
                                    checks_.size());
@@ -88,19 +89,19 @@ class Examination {
   }
 
   const std::span<const Check> checks_ = AllChecks();
-  const absl::Duration patience_;
+  const absl::Duration timeout_;
   const bool json_;
   size_t next_ = 0;
   std::set<std::string> broken_;  // The checks that failed, and those that need them.
   std::vector<int> gpus_;
   int failures_ = 0;
-  nlohmann::ordered_json findings_ = nlohmann::ordered_json::array();
+  output::Doctor report_;
 };
 
 }  // namespace
 
-absl::StatusOr<bool> Examine(absl::Duration patience, bool json) {
-  return Examination(patience, json).Run();
+absl::StatusOr<bool> RunAllChecks(absl::Duration timeout, bool json) {
+  return Coordinator(timeout, json).Run();
 }
 
 }  // namespace symm::ctl::doctor

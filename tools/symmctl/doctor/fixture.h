@@ -16,7 +16,7 @@ enum class Operation : uint8_t {
   kAllToAll
 };
 
-struct Exercise {
+struct CheckedCall {
   Operation operation;
   Algorithm algorithm;
   bool on_windows = true;
@@ -27,9 +27,9 @@ struct Exercise {
 };
 
 // One rank of a group, with an input and an output window. Its methods throw when data is wrong.
-class Participant {
+class CheckedRank {
  public:
-  Participant(const Client& client, const GroupOptions& options, uint32_t buffer_flags);
+  CheckedRank(const Client& client, const GroupOptions& options, uint32_t buffer_flags);
 
   const Group& group() const { return group_; }
   const Stream& stream() const { return stream_; }
@@ -37,7 +37,7 @@ class Participant {
   const Window& output() const { return output_; }
 
   // Runs a collective on fresh data, and checks every element. Returns what ran, in words.
-  std::string Run(const std::vector<Exercise>& exercises);
+  std::string Run(const std::vector<CheckedCall>& calls);
   // Every rank writes to every peer's copy of `window`, and checks what arrived in its own.
   void Exchange(const Window& window);
 
@@ -49,8 +49,8 @@ class Participant {
   void Expect(const std::string& what, const void* at, const std::vector<float>& expected) const;
 
  private:
-  void Launch(const Exercise& exercise) const;
-  std::vector<float> Expected(const Exercise& exercise) const;
+  void Launch(const CheckedCall& call) const;
+  std::vector<float> Expected(const CheckedCall& call) const;
 
   Group group_;
   Stream stream_;
@@ -60,9 +60,9 @@ class Participant {
 };
 
 // What one process's checks share. Each part is made at its first use, on all ranks together.
-class Examiner {
+class Fixture {
  public:
-  Examiner(GroupOptions options, bool shares_gpu)
+  Fixture(GroupOptions options, bool shares_gpu)
       : options_(std::move(options)), shares_gpu_(shares_gpu) {}
 
   bool shares_gpu() const { return shares_gpu_; }
@@ -70,16 +70,16 @@ class Examiner {
   // For a group of its own, told apart by `purpose`.
   GroupOptions Options(const std::string& purpose, uint32_t flags) const;
   const Client& client();
-  Participant& unicast();
+  CheckedRank& unicast();
   // It may have had to go without.
-  Participant& multicast();
+  CheckedRank& multicast();
 
  private:
   const GroupOptions options_;
   const bool shares_gpu_;
   std::optional<Client> client_;
-  std::optional<Participant> unicast_;
-  std::optional<Participant> multicast_;
+  std::optional<CheckedRank> unicast_;
+  std::optional<CheckedRank> multicast_;
 };
 
 }  // namespace symm::ctl::doctor

@@ -7,11 +7,11 @@ namespace symm::daemon {
 
 // Keeps the daemon's files in their directories, which may be cleaned while it runs. Otherwise the
 // next rank to start would find no daemon, or start a second one. For the event loop's thread.
-class Upkeep {
+class FileRestorer {
  public:
   // All must outlive it. With `on_demand`, a client starts another daemon whenever there is none.
-  Upkeep(const Sockets& sockets, Ledger& ledger, const Registry& registry, Transport& transport,
-         bool on_demand)
+  FileRestorer(const Sockets& sockets, Ledger& ledger, const Registry& registry,
+               Transport& transport, bool on_demand)
       : sockets_(sockets),
         ledger_(ledger),
         registry_(registry),
@@ -20,7 +20,7 @@ class Upkeep {
 
   // Returns when to call again, or why the daemon should stop. Its clients then go to the one that
   // has the directory. `is_idle` says whether stopping would lose nothing.
-  absl::StatusOr<absl::Time> Tend(absl::Time now, const std::function<bool()>& is_idle);
+  absl::StatusOr<absl::Time> Poll(absl::Time now, const std::function<bool()>& is_idle);
 
  private:
   absl::Status Restore();
@@ -32,7 +32,7 @@ class Upkeep {
   const bool on_demand_;
   absl::Time due_ = absl::InfinitePast();
   bool was_missing_ = false;
-  absl::Status obstacle_;  // As last logged.
+  absl::Status last_error_;  // As last logged.
 };
 
 }  // namespace symm::daemon

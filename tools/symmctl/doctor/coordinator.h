@@ -7,7 +7,7 @@
 namespace symm::ctl::doctor {
 
 // Runs every check and prints the findings, text as they come. Returns whether none failed.
-// `patience` is for each check.
-absl::StatusOr<bool> Examine(absl::Duration patience, bool json);
+// `timeout` is for each check.
+absl::StatusOr<bool> RunAllChecks(absl::Duration timeout, bool json);
 
 }  // namespace symm::ctl::doctor
