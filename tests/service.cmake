@@ -2,7 +2,7 @@
 
 target_sources(symm_tests PRIVATE
   service/config_test.cc service/directory_test.cc service/metrics_test.cc service/mock_systemd.cc
-  service/systemd_test.cc)
+  service/stored_formats_test.cc service/systemd_test.cc)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT SYMM_SANITIZE)
   add_test(NAME Package.MatchesItsPrograms

@@ -9,6 +9,8 @@ add_dependencies(symm_test_rack member_program simulated_driver symmctl symmd)
 
 add_executable(cluster_tests
   cluster/bad_input_test.cc cluster/failure_test.cc cluster/groups_test.cc)
+target_sources(cluster_tests PRIVATE cluster/stored_values_test.cc)
+target_link_libraries(cluster_tests PRIVATE symm_daemon_topic)
 add_executable(cluster_scale bench/cluster_scale.cc)
 foreach(target cluster_scale cluster_tests)
   target_link_libraries(${target} PRIVATE symm_test_rack symm_warnings)
