@@ -5,8 +5,7 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
-#include <fcntl.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -16,7 +15,7 @@
 #include "kernels/layout.h"
 #include "platform/environment.h"
 #include "platform/text.h"
-#include "platform/unique_fd.h"
+#include "platform/text_file.h"
 #include "proto/abi/names.h"
 
 namespace symm::client {
@@ -84,19 +83,9 @@ absl::StatusOr<TuningFile> TuningFile::OfThisNode() {
 
 absl::StatusOr<TuningFile> TuningFile::Read(const std::string& path) {
   const std::string label = "tuning file " + Quote(path);
-  const UniqueFd fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  if (!fd.valid() && errno == ENOENT) return absl::NotFoundError(label + " does not exist");
-  struct stat facts{};
-  if (!fd.valid() || fstat(fd.get(), &facts) != 0) return SystemError(errno, "open " + label);
-  if (S_ISCHR(facts.st_mode) && path == "/dev/null") return TuningFile();
-  if (!S_ISREG(facts.st_mode)) return Invalid("%s is not a regular file", label);
-  if (std::cmp_greater(facts.st_size, kMaxBytes))
-    return Invalid("%s is larger than %s", label, HumanBytes(kMaxBytes));
-
-  std::string text(facts.st_size, '\0');
-  const ssize_t got = read(fd.get(), text.data(), text.size());
-  if (got < 0) return SystemError(errno, "read " + label);
-  text.resize(got);
+  if (access(path.c_str(), F_OK) != 0 && errno == ENOENT)
+    return absl::NotFoundError(label + " does not exist");
+  SYMM_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path, label, kMaxBytes));
   absl::StatusOr<TuningFile> file = Parse(text);
   SYMM_RETURN_IF_ERROR(Annotate(file.status(), label));
   return file;
