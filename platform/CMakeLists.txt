@@ -1,5 +1,5 @@
 symm_library(symm_platform
-  SOURCES cuda_driver.cc fork_guard.cc launch.cc nvml.cc process.cc shareable_handle.cc
+  SOURCES gpu/cuda_driver.cc fork_guard.cc launch.cc gpu/nvml.cc process.cc gpu/shareable_handle.cc
           shared_memory.cc status.cc text.cc text_file.cc unix_socket.cc
   USES symm_cuda_headers absl::cleanup absl::flat_hash_map absl::status absl::statusor
        absl::str_format absl::strings absl::time Threads::Threads ${CMAKE_DL_LIBS})

@@ -9,7 +9,7 @@
 #include "client/gemm/cublas.h"
 #include "client/gemm/errors.h"
 #include "client/gemm/multiplier.h"
-#include "platform/cuda_driver.h"
+#include "platform/gpu/cuda_driver.h"
 #include "proto/abi/names.h"
 
 namespace symm::gemm {

@@ -1,6 +1,6 @@
 #include "daemon/multicast/driver_object.h"
 
-#include "platform/shareable_handle.h"
+#include "platform/gpu/shareable_handle.h"
 
 namespace symm::daemon {
 

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "daemon/core/multicast.h"
-#include "platform/cuda_driver.h"
+#include "platform/gpu/cuda_driver.h"
 
 namespace symm::daemon {
 

@@ -6,7 +6,7 @@
 #include <functional>
 #include <vector>
 
-#include "platform/cuda_driver.h"
+#include "platform/gpu/cuda_driver.h"
 
 namespace symm::test {
 

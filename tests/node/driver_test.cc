@@ -4,8 +4,8 @@
 
 #include <future>
 
-#include "platform/cuda_driver.h"
 #include "platform/environment.h"
+#include "platform/gpu/cuda_driver.h"
 #include "tests/node/fixture.h"
 #include "tests/support/matchers.h"
 

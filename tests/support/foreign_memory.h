@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "platform/cuda_driver.h"
+#include "platform/gpu/cuda_driver.h"
 #include "tests/support/matchers.h"
 
 namespace symm::test {

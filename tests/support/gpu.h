@@ -4,7 +4,7 @@
 #include <functional>
 #include <symm/symm.hpp>
 
-#include "platform/cuda_driver.h"
+#include "platform/gpu/cuda_driver.h"
 
 namespace symm::test {
 

@@ -7,7 +7,7 @@
 #include <symm/topology.hpp>
 
 #include "output.pb.h"
-#include "platform/nvml.h"
+#include "platform/gpu/nvml.h"
 #include "platform/text.h"
 #include "tools/symmctl/json.h"
 #include "tools/symmctl/table.h"

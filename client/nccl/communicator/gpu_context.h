@@ -3,7 +3,7 @@
 #include <memory>
 #include <symm/memory.hpp>
 
-#include "platform/cuda_driver.h"
+#include "platform/gpu/cuda_driver.h"
 
 namespace symm::nccl {
 

@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "platform/cuda_driver.h"
+#include "platform/gpu/cuda_driver.h"
 #include "platform/handle_table.h"
 
 namespace symm::nccl {

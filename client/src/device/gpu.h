@@ -3,7 +3,7 @@
 
 #include "client/src/device/executor.h"
 #include "client/src/device/memory.h"
-#include "platform/cuda_driver.h"
+#include "platform/gpu/cuda_driver.h"
 
 namespace symm::client {
 

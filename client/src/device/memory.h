@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-#include "platform/shareable_handle.h"
+#include "platform/gpu/shareable_handle.h"
 #include "platform/status.h"
 
 namespace symm::client {

@@ -4,8 +4,8 @@
 #include <array>
 #include <map>
 
+#include "platform/gpu/nvml.h"
 #include "platform/mutex.h"
-#include "platform/nvml.h"
 
 namespace symm::client {
 namespace {

@@ -1,4 +1,4 @@
-// The NVML calls that platform/nvml.cc makes. They see every GPU of the node.
+// The NVML calls that platform/gpu/nvml.cc makes. They see every GPU of the node.
 
 #include <nvml.h>
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <chrono>
 
-#include "platform/cuda_driver.h"
+#include "platform/gpu/cuda_driver.h"
 
 namespace symm::ctl {
 namespace {

@@ -6,9 +6,9 @@
 #include <filesystem>
 
 #include "client/src/session/connection/discovery.h"
-#include "platform/cuda_driver.h"
 #include "platform/environment.h"
-#include "platform/nvml.h"
+#include "platform/gpu/cuda_driver.h"
+#include "platform/gpu/nvml.h"
 #include "platform/text.h"
 #include "tools/symmctl/doctor/checks.h"
 

@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "client/src/session/connection/discovery.h"
-#include "platform/cuda_driver.h"
+#include "platform/gpu/cuda_driver.h"
 #include "tools/symmctl/doctor/checks.h"
 
 namespace symm::ctl::doctor {

@@ -1,4 +1,4 @@
-#include "platform/nvml.h"
+#include "platform/gpu/nvml.h"
 
 #include <absl/strings/escaping.h>
 #include <dlfcn.h>

@@ -1,4 +1,4 @@
-#include "platform/cuda_driver.h"
+#include "platform/gpu/cuda_driver.h"
 
 #include <absl/strings/escaping.h>
 #include <dlfcn.h>

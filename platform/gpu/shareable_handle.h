@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "platform/cuda_driver.h"
+#include "platform/gpu/cuda_driver.h"
 #include "platform/unique_fd.h"
 
 namespace symm {

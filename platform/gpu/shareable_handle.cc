@@ -1,4 +1,4 @@
-#include "platform/shareable_handle.h"
+#include "platform/gpu/shareable_handle.h"
 
 #include <absl/cleanup/cleanup.h>
 #include <fcntl.h>
