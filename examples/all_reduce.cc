@@ -11,16 +11,12 @@
 #include <symm/symm.hpp>
 #include <vector>
 
+#include "launch.h"
+
 namespace {
 
 constexpr size_t kMaxCount = 4 << 20;
 constexpr int kTimedCalls = 20;
-
-const char* Variable(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr) throw std::runtime_error("start this with `symmctl run -n N --`");
-  return value;
-}
 
 float InputOf(int rank, size_t index) {
   return static_cast<float>(((index * 31) + (static_cast<size_t>(rank) * 17)) % 1009) / 8;
@@ -37,14 +33,14 @@ size_t CountWrong(const std::vector<float>& sums, int ranks) {
 }
 
 int Run(const char* command) {
-  const int rank = std::stoi(Variable("RANK"));
-  const int ranks = std::stoi(Variable("WORLD_SIZE"));
+  const int rank = example::Number("RANK");
+  const int ranks = example::Number("WORLD_SIZE");
   const int gpus = symm_gpu_count();
-  const int device = gpus > 0 ? std::stoi(Variable("LOCAL_RANK")) % gpus : symm::kHost;
+  const int device = gpus > 0 ? example::Number("LOCAL_RANK") % gpus : symm::kHost;
 
   const symm::Client client;
-  const symm::Group group =
-      client.Join({.name = Variable("SYMM_GROUP"), .rank = rank, .size = ranks, .device = device});
+  const symm::Group group = client.Join(
+      {.name = example::Variable("SYMM_GROUP"), .rank = rank, .size = ranks, .device = device});
   const symm::Window input = group.Allocate(kMaxCount * sizeof(float), "input");
   const symm::Window output = group.Allocate(kMaxCount * sizeof(float), "output");
   const symm::Stream stream(device);

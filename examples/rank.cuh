@@ -3,19 +3,13 @@
 #pragma once
 
 #include <cstdio>
-#include <cstdlib>
-#include <string>
 #include <symm/device.cuh>
 #include <symm/symm.hpp>
 #include <vector>
 
-namespace example {
+#include "launch.h"
 
-inline const char* Variable(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr) throw std::runtime_error("start this with `symmctl run -n N --`");
-  return value;
-}
+namespace example {
 
 #ifdef __CUDACC__
 template <typename Kernel>
@@ -29,9 +23,9 @@ inline int Gpus() { return 0; }
 #endif
 
 struct Rank {
-  int rank = std::stoi(Variable("RANK"));
-  int size = std::stoi(Variable("WORLD_SIZE"));
-  int device = Gpus() > 0 ? std::stoi(Variable("LOCAL_RANK")) % Gpus() : symm::kHost;
+  int rank = Number("RANK");
+  int size = Number("WORLD_SIZE");
+  int device = Gpus() > 0 ? Number("LOCAL_RANK") % Gpus() : symm::kHost;
   symm::Client client;
   symm::Group group =
       client.Join({.name = Variable("SYMM_GROUP"), .rank = rank, .size = size, .device = device});
