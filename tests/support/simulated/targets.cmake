@@ -1,4 +1,4 @@
-# A stand-in for libcuda and NVML with 8 GPUs. docs/multicast.md describes it.
+# A stand-in for libcuda and NVML with 8 GPUs. docs/simulated-driver.md describes it.
 
 set(here ${CMAKE_CURRENT_LIST_DIR})
 add_library(symm_simulated_node STATIC ${here}/node.cc)
