@@ -1,29 +1,37 @@
 symm_library(symm_daemon_core
-  SOURCES core/activity.cc core/diagnosis.cc core/exports.cc core/formation.cc core/group.cc
-          core/group_nodes.cc core/group_restart.cc core/group_share.cc core/group_withdrawal.cc
-          core/launches.cc core/listing.cc core/multicast.cc
-          core/numbers.cc core/quotas.cc core/registry.cc core/registry_groups.cc
-          core/registry_nodes.cc core/registry_restart.cc core/registry_retained.cc
-          core/registry_windows.cc core/registry_withdrawal.cc core/rendezvous.cc core/shrink.cc
-          core/split.cc core/validation.cc core/vault.cc core/watchers.cc
+  SOURCES core/number_set.cc core/registry.cc core/validation.cc
+          core/clients/client_table.cc core/clients/quotas.cc
+          core/groups/formation.cc core/groups/formation_table.cc core/groups/group.cc
+          core/groups/group_table.cc core/groups/launches.cc core/groups/requests.cc
+          core/groups/shrink.cc core/groups/splits.cc core/groups/withdrawal.cc
+          core/inspect/activity.cc core/inspect/diagnosis.cc core/inspect/listing.cc
+          core/inspect/watchers.cc
+          core/replication/multicast_relay.cc core/replication/peers.cc
+          core/replication/replica.cc core/replication/replicator.cc
+          core/restart/recovery.cc
+          core/retained/retained_buffers.cc
+          core/windows/exports.cc core/windows/multicast_set_up.cc core/windows/multicast_table.cc
+          core/windows/rendezvous.cc core/windows/rendezvous_table.cc core/windows/requests.cc
+          core/windows/window_table.cc
   FOLDERS core
   USES symm_cluster_messages symm_proto)
 
 symm_library(symm_daemon_multicast
-  SOURCES multicast/driver_object.cc multicast/workshop.cc
+  SOURCES multicast/allocator.cc multicast/driver_object.cc
   FOLDERS multicast
   USES symm_daemon_core)
 
 # The part of rpc/ that links no gRPC, for the fuzzer.
 symm_library(symm_daemon_channel
   SOURCES rpc/acceptor.cc rpc/allowance.cc rpc/channel_server.cc rpc/closer.cc
-          rpc/descriptor_kinds.cc rpc/event_loop.cc rpc/gate.cc rpc/impatience.cc rpc/ledger.cc
+          rpc/descriptor_kinds.cc rpc/event_loop.cc rpc/gate.cc rpc/interrupt_timer.cc
+          rpc/state_file.cc
   FOLDERS rpc
   USES symm_daemon_core spdlog::spdlog)
 
 symm_library(symm_daemon_rpc
-  SOURCES rpc/grpc_relay.cc rpc/grpc_server.cc rpc/health_service.cc rpc/stream_meter.cc
-          rpc/transport.cc
+  SOURCES rpc/grpc/grpc_relay.cc rpc/grpc/grpc_server.cc rpc/grpc/health_service.cc
+          rpc/grpc/stream_meter.cc rpc/transport.cc
   FOLDERS rpc
   USES symm_daemon_channel symm_daemon_multicast symm_service ${SYMM_GRPC_REFLECTION})
 

@@ -4,10 +4,10 @@
 
 #include <thread>
 
-#include "daemon/cluster/lease.h"
-#include "daemon/cluster/roll.h"
-#include "daemon/cluster/scribe.h"
-#include "daemon/cluster/topic.h"
+#include "daemon/cluster/etcd/key_writer.h"
+#include "daemon/cluster/etcd/lease.h"
+#include "daemon/cluster/etcd/node_list.h"
+#include "daemon/cluster/topics/topic.h"
 #include "daemon/rpc/clock.h"
 #include "platform/process.h"
 
@@ -22,12 +22,12 @@ constexpr size_t kMostWarnings = 256;
 class RunningCluster final : public Cluster {
  public:
   RunningCluster(ClusterOptions options, const std::string& runtime_dir, Registry& registry,
-                 Bell& bell, std::function<void()> deadlines_changed)
+                 Notifier& notifier, std::function<void()> deadlines_changed)
       : options_(std::move(options)),
         registry_(registry),
-        bell_(bell),
+        notifier_(notifier),
         deadlines_changed_(std::move(deadlines_changed)),
-        etcd_(options_, [&bell] { bell.Ring(); }),
+        etcd_(options_, [&notifier] { notifier.Notify(); }),
         lease_(nodes_folder_, node_, DeriveName(IdentifyDirectory(runtime_dir), "owner"),
                options_.lease),
         thread_([this](const std::stop_token& stop) { Run(stop); }) {}
@@ -42,11 +42,11 @@ class RunningCluster final : public Cluster {
       if (status.ok() && mirror_.Find(nodes_folder_) != nullptr) rest = kShortestRest;
       Report(status);
       if (status.ok()) {
-        bell_.Await(Due() - Now(), stop);
+        notifier_.Wait(Due() - Now(), stop);
         continue;
       }
       StartOver();
-      Bell().Await(rest, stop);
+      Notifier().Wait(rest, stop);
       rest = std::min(2 * rest, kLongestRest);
     }
     Guarded([&] { return Leave(); }).IgnoreError();
@@ -65,29 +65,29 @@ class RunningCluster final : public Cluster {
     // The lease comes second: if this process has been held up since the news came, it shows that.
     absl::Status status = mirror_.Refresh(etcd_);
     if (status.ok()) status = lease_.Tend(etcd_, mirror_.Find(nodes_folder_));
-    Look();
+    Update();
     SYMM_RETURN_IF_ERROR(status);
     // Some releases of etcd silently skip what a stalled watcher lost to a compaction.
     if (std::exchange(watching_since_, lease_.in_touch_since()) != lease_.in_touch_since())
       SYMM_RETURN_IF_ERROR(mirror_.Follow(etcd_, {}));
-    if (Hear()) {
+    if (Apply()) {
       deadlines_changed_();
-      Look();
+      Update();
     }
 
     std::set<std::string> folders = {nodes_folder_};
-    std::vector<Writing> wanted;
+    std::vector<DesiredKey> desired;
     for (auto& [name, topic] : topics_) {
-      if (topic.needs_folder()) folders.insert(topic.prefix());
-      topic.Want(wanted);
+      if (topic.needs_folder()) folders.insert(topic.keys().prefix());
+      topic.AddDesired(desired);
     }
     SYMM_RETURN_IF_ERROR(mirror_.Follow(etcd_, folders));
-    SYMM_RETURN_IF_ERROR(scribe_.Write(etcd_, lease_.id(), mirror_, wanted));
+    SYMM_RETURN_IF_ERROR(writer_.Write(etcd_, lease_.id(), mirror_, desired));
 
     if (!sweep_at_.has_value()) sweep_at_ = Now() + lease_.length() / 2;
     if (Now() < SweepDue()) return absl::OkStatus();
     sweep_at_ = absl::InfiniteFuture();
-    return scribe_.Sweep(etcd_, lease_.id(), lease_.key());
+    return writer_.Sweep(etcd_, lease_.id(), lease_.key());
   }
 
   // Clients get half a lease to announce the groups that an earlier daemon's keys are for, and a
@@ -97,39 +97,39 @@ class RunningCluster final : public Cluster {
            (awaits_clients_ ? lease_.length() / 2 : absl::ZeroDuration());
   }
 
-  void Look() {
+  void Update() {
     const absl::Time now = Now();
-    Outlook outlook = registry_.Look(now);
-    awaits_clients_ = outlook.awaits_clients;
-    due_ = outlook.due;
-    for (const auto& [name, matter] : outlook.matters)
+    Snapshot snapshot = registry_.TakeSnapshot(now);
+    awaits_clients_ = snapshot.awaits_clients;
+    due_ = snapshot.due;
+    for (const auto& [name, local] : snapshot.topics)
       topics_.try_emplace(name, registry_, options_.prefix + "/groups/", node_, name);
-    for (auto& [name, topic] : topics_) topic.Update(std::move(outlook.matters[name]), now);
+    for (auto& [name, topic] : topics_) topic.Update(std::move(snapshot.topics[name]), now);
     std::erase_if(topics_, [](const auto& entry) { return entry.second.idle(); });
   }
 
-  bool Hear() {
+  bool Apply() {
     const Folder* nodes = mirror_.Find(nodes_folder_);
     if (nodes == nullptr) return false;
-    roll_.Update(nodes_folder_, *nodes);
-    const Topic::Bearings bearings{[&](const std::string& node) { return roll_.IsUp(node); },
-                                   lease_.length(), lease_.in_touch_since(), lease_.granted_at()};
+    node_list_.Update(nodes_folder_, *nodes);
+    const LeaseView leases{[&](const std::string& node) { return node_list_.IsUp(node); },
+                           lease_.length(), lease_.in_touch_since(), lease_.granted_at()};
     bool news = false;
     for (auto& [name, topic] : topics_) {
-      if (const Folder* folder = mirror_.Find(topic.prefix()))
-        news |= topic.Hear(*folder, bearings, Now());
+      if (const Folder* folder = mirror_.Find(topic.keys().prefix()))
+        news |= topic.Apply(*folder, leases, Now());
     }
     return news;
   }
 
-  // While a folder is not current, its listing is what rings the bell.
+  // While a folder is not current, its listing is what wakes the thread.
   absl::Time Due() const {
     absl::Time due = std::min(due_, lease_.renew_at());
     due = std::min(due, SweepDue());
     for (const auto& [name, topic] : topics_) {
-      due = std::min(due, topic.due());
-      if (mirror_.Find(nodes_folder_) != nullptr && mirror_.Find(topic.prefix()) != nullptr)
-        due = std::min(due, topic.hearing_due());
+      due = std::min(due, topic.update_due());
+      if (mirror_.Find(nodes_folder_) != nullptr && mirror_.Find(topic.keys().prefix()) != nullptr)
+        due = std::min(due, topic.apply_due());
     }
     return due;
   }
@@ -139,7 +139,7 @@ class RunningCluster final : public Cluster {
     etcd_.Disconnect();
     mirror_.Reset();
     lease_.Doubt();
-    scribe_.Doubt();
+    writer_.Doubt();
     sweep_at_.reset();
   }
 
@@ -162,30 +162,30 @@ class RunningCluster final : public Cluster {
     report.set_endpoint(etcd_.endpoint().Text());
     report.set_etcd_error(error_);
     report.set_etcd_requests(etcd_.requests());
-    for (const auto& [name, info] : roll_.nodes()) *report.add_nodes() = info;
+    for (const auto& [name, info] : node_list_.nodes()) *report.add_nodes() = info;
     const auto ignored = [&](const std::string& sentence) {
       if (report.unreadable_size() == kMostUnreadable) return;
       report.add_unreadable(sentence);
       Warn(sentence);
     };
     for (const auto& [name, topic] : topics_) {
-      for (const auto& [key, why] : topic.unreadable())
-        ignored(DescribeUnreadable(topic.prefix() + key, why));
+      for (const auto& [key, why] : topic.keys().unreadable())
+        ignored(DescribeUnreadable(topic.keys().prefix() + key, why));
     }
-    for (const std::string& sentence : roll_.unreadable()) ignored(sentence);
+    for (const std::string& sentence : node_list_.unreadable()) ignored(sentence);
     if (error_.empty() && report.unreadable().empty()) warned_.clear();
-    registry_.NoteCluster(std::move(report));
+    registry_.SetCluster(std::move(report));
   }
 
   // Keys that have not been swept may be those of groups that are still to be announced.
   absl::Status Leave() {
-    Look();
+    Update();
     const auto needed = [](const auto& entry) { return entry.second.needs_folder(); };
     if (awaits_clients_ || std::ranges::any_of(topics_, needed) || !error_.empty())
       return absl::OkStatus();
     etcd_.Limit(absl::Seconds(1), {});
     if (sweep_at_ != absl::InfiniteFuture()) {
-      SYMM_RETURN_IF_ERROR(scribe_.Write(etcd_, lease_.id(), mirror_, {}));
+      SYMM_RETURN_IF_ERROR(writer_.Write(etcd_, lease_.id(), mirror_, {}));
       SYMM_ASSIGN_OR_RETURN(const pb::LeaseKeysResponse held, etcd_.KeysOf(lease_.id()));
       if (held.keys_size() > 1) return absl::OkStatus();
     }
@@ -196,14 +196,14 @@ class RunningCluster final : public Cluster {
   const std::string node_ = options_.NodeName();
   const std::string nodes_folder_ = options_.prefix + "/nodes/";
   Registry& registry_;
-  Bell& bell_;
+  Notifier& notifier_;
   const std::function<void()> deadlines_changed_;
 
   Etcd etcd_;
   Lease lease_;
   Mirror mirror_;
-  Scribe scribe_;
-  Roll roll_;
+  KeyWriter writer_;
+  NodeList node_list_;
   std::map<QualifiedName, Topic> topics_;
   bool awaits_clients_ = false;
   absl::Time watching_since_ = absl::InfiniteFuture();
@@ -227,9 +227,10 @@ v1::NodesReply Cluster::Initially(const ClusterOptions& options) {
 
 std::unique_ptr<Cluster> Cluster::Start(const ClusterOptions& options,
                                         const std::string& runtime_dir, Registry& registry,
-                                        Bell& bell, std::function<void()> deadlines_changed) {
+                                        Notifier& notifier,
+                                        std::function<void()> deadlines_changed) {
   if (options.endpoints.empty()) return nullptr;
-  return std::make_unique<RunningCluster>(options, runtime_dir, registry, bell,
+  return std::make_unique<RunningCluster>(options, runtime_dir, registry, notifier,
                                           std::move(deadlines_changed));
 }
 

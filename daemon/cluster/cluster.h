@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "daemon/cluster/bell.h"
+#include "daemon/cluster/notifier.h"
 #include "daemon/cluster/options.h"
 #include "daemon/core/registry.h"
 
@@ -15,13 +15,15 @@ namespace symm::daemon {
 // nodes.
 class Cluster {
  public:
-  // What to give Registry::NoteCluster before any client connects.
+  // What to give Registry::SetCluster before any client connects.
   static v1::NodesReply Initially(const ClusterOptions& options);
 
-  // `bell` rings when the registry changes. `deadlines_changed` is called when this has changed it.
+  // `notifier` is notified when the registry changes. `deadlines_changed` is called when this has
+  // changed it.
   static std::unique_ptr<Cluster> Start(const ClusterOptions& options,
                                         const std::string& runtime_dir, Registry& registry,
-                                        Bell& bell, std::function<void()> deadlines_changed);
+                                        Notifier& notifier,
+                                        std::function<void()> deadlines_changed);
 
   // Comes before Registry::Close. If groups span nodes, it leaves the lease to the next daemon.
   virtual ~Cluster() = default;

@@ -20,7 +20,7 @@ struct Folder {
 };
 
 // A key that this daemon wants to have in etcd.
-struct Writing {
+struct DesiredKey {
   std::string folder;
   std::string name;
   std::string plain;

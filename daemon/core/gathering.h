@@ -2,12 +2,11 @@
 
 #include <absl/time/time.h>
 
-#include <algorithm>
 #include <map>
 #include <vector>
 
-#include "daemon/core/member.h"
-#include "daemon/core/reply.h"
+#include "daemon/core/outbox.h"
+#include "daemon/core/set_up.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
@@ -65,12 +64,6 @@ class Gathering {
       (arrivals_.contains(rank) ? stall.waiting : stall.missing).push_back(rank);
     }
     return stall;
-  }
-
-  bool HasAllOfThisNode(const std::vector<Member>& members) const {
-    return std::ranges::all_of(members, [&](const Member& member) {
-      return member.remote || arrivals_.contains(member.rank);
-    });
   }
 
   std::map<int, Arrival>& arrivals() { return arrivals_; }  // By rank.

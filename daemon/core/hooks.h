@@ -3,18 +3,39 @@
 
 #include <functional>
 #include <memory>
+#include <string>
+#include <vector>
 
-#include "daemon/core/multicast.h"
-#include "daemon/core/reply.h"
+#include "daemon/core/identity.h"
+#include "platform/status.h"
+#include "platform/unique_fd.h"
 #include "symm/v1/listings.pb.h"
 #include "symm/v1/recovery.pb.h"
 
 namespace symm::daemon {
 
+struct MulticastOrder {
+  uint64_t group_id;
+  uint64_t number;  // Of the window's rendezvous.
+  v1::HandleKind kind;
+  uint64_t bytes;
+  std::vector<std::string> gpus = {};  // UUIDs.
+  Namespace space = {};
+};
+
+// How ranks reach a multicast object. It holds one of the node's slots until the last reference
+// goes, and dropping one never blocks.
+struct MulticastObject {
+  UniqueFd descriptor;
+  std::string fabric_handle;
+};
+using MulticastResult = absl::StatusOr<std::shared_ptr<const MulticastObject>>;
+
 // None may block for long, and each does nothing unless it is set.
 struct Hooks {
-  // Called with no lock held. A multicast object comes back through DeliverMulticast.
-  Disposer dispose = [](const std::vector<UniqueFd>&) {};
+  // Called with no lock held. Closing a GPU segment's descriptor calls into its driver, and may
+  // take long. A multicast object comes back through Registry::DeliverMulticast.
+  std::function<void(std::vector<UniqueFd>)> dispose = [](const std::vector<UniqueFd>&) {};
   std::function<void(const MulticastOrder&)> make_multicast = [](const MulticastOrder&) {};
 
   // Called under the registry's lock.

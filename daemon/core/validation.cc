@@ -18,18 +18,21 @@ absl::Status CheckDevice(const v1::Device& device) {
   return CheckName("device", device.uuid());
 }
 
-absl::Status CheckDeviceAndSettings(const v1::JoinRequest& request) {
+absl::Status CheckSettings(const google::protobuf::Map<std::string, std::string>& settings) {
   constexpr size_t kMaxSettings = 32;
-  SYMM_RETURN_IF_ERROR(CheckDevice(request.device()));
-  if (request.settings().size() > kMaxSettings) {
-    return Invalid("%d settings are too many: use at most %d", request.settings().size(),
-                   kMaxSettings);
+  if (settings.size() > kMaxSettings) {
+    return Invalid("%d settings are too many: use at most %d", settings.size(), kMaxSettings);
   }
-  for (const auto& [key, value] : request.settings()) {
+  for (const auto& [key, value] : settings) {
     SYMM_RETURN_IF_ERROR(CheckName("setting", key));
     SYMM_RETURN_IF_ERROR(CheckName("setting's value", value));
   }
   return absl::OkStatus();
+}
+
+absl::Status CheckDeviceAndSettings(const v1::JoinRequest& request) {
+  SYMM_RETURN_IF_ERROR(CheckDevice(request.device()));
+  return CheckSettings(request.settings());
 }
 
 absl::Status CheckKind(v1::HandleKind kind) {
@@ -182,15 +185,16 @@ absl::Status Validate(const v1::AnnounceRequest::Membership& membership) {
   SYMM_RETURN_IF_ERROR(CheckName("group name", group.name()));
   SYMM_RETURN_IF_ERROR(CheckRank(group.rank(), size));
   SYMM_RETURN_IF_ERROR(CheckLaunch(group.launch()));
-  if (group.seats_size() != size || group.secret().size() != kSecretBytes ||
+  SYMM_RETURN_IF_ERROR(CheckSettings(group.settings()));
+  if (group.ranks_size() != size || group.secret().size() != kSecretBytes ||
       group.group_id() == 0) {
-    return Invalid("a group needs an ID, a secret of %d bytes and a seat for each rank",
+    return Invalid("a group needs an ID, a secret of %d bytes and an entry for each rank",
                    kSecretBytes);
   }
   if (group.scope().size() > kMaxReasonBytes) return Invalid("the group's scope is too long");
   for (const v1::Device& device : group.devices()) SYMM_RETURN_IF_ERROR(CheckDevice(device));
-  for (const v1::Seat& seat : group.seats()) {
-    if (!seat.node().empty()) SYMM_RETURN_IF_ERROR(CheckNodeName("node", seat.node()));
+  for (const v1::RankInfo& info : group.ranks()) {
+    if (!info.node().empty()) SYMM_RETURN_IF_ERROR(CheckNodeName("node", info.node()));
   }
   for (const auto* ranks : {&membership.excluded(), &membership.known_to_have_left()}) {
     for (const int rank : *ranks) SYMM_RETURN_IF_ERROR(CheckRank(rank, size));
@@ -231,23 +235,22 @@ absl::Status CheckCrossesNodes(const v1::Offer& offer) {
   return absl::OkStatus();
 }
 
-absl::Status Validate(const v1::Application& application) {
-  if (application.applicants_size() > 2 * abi::kMaxRanks) return Invalid("it has too many ranks");
-  for (const auto& applicant : application.applicants())
-    SYMM_RETURN_IF_ERROR(Validate(applicant.request()));
+absl::Status Validate(const v1::JoinState& state) {
+  if (state.ranks_size() > 2 * abi::kMaxRanks) return Invalid("it has too many ranks");
+  for (const auto& rank : state.ranks()) SYMM_RETURN_IF_ERROR(Validate(rank.request()));
   return absl::OkStatus();
 }
 
-absl::Status Validate(const v1::Charter& charter) {
-  SYMM_RETURN_IF_ERROR(CheckRank(0, charter.seats_size()));
-  if (charter.devices_size() != charter.seats_size()) return Invalid("a rank has no device");
-  for (const v1::Device& device : charter.devices()) SYMM_RETURN_IF_ERROR(CheckDevice(device));
-  for (const v1::Seat& seat : charter.seats())
-    SYMM_RETURN_IF_ERROR(CheckNodeName("node", seat.node()));
+absl::Status Validate(const v1::Roster& roster) {
+  SYMM_RETURN_IF_ERROR(CheckRank(0, roster.ranks_size()));
+  if (roster.devices_size() != roster.ranks_size()) return Invalid("a rank has no device");
+  for (const v1::Device& device : roster.devices()) SYMM_RETURN_IF_ERROR(CheckDevice(device));
+  for (const v1::RankInfo& info : roster.ranks())
+    SYMM_RETURN_IF_ERROR(CheckNodeName("node", info.node()));
   return absl::OkStatus();
 }
 
-absl::Status Validate(const v1::Share& share, const std::vector<int>& ranks, size_t size) {
+absl::Status Validate(const v1::GroupState& state, const std::vector<int>& ranks, int size) {
   absl::Status status;
   const auto its_own = [&](int rank) {
     if (std::ranges::count(ranks, rank) == 0)
@@ -257,25 +260,25 @@ absl::Status Validate(const v1::Share& share, const std::vector<int>& ranks, siz
     its_own(request.member().rank());
     status.Update(Validate(request));
   };
-  for (const v1::Share::Meeting& meeting : share.meetings()) {
-    for (const v1::RendezvousRequest& request : meeting.offers()) {
+  for (const v1::GroupState::Rendezvous& told : state.rendezvous()) {
+    for (const v1::RendezvousRequest& request : told.offers()) {
       check(request);
       status.Update(CheckCrossesNodes(request.offer()));
     }
-    for (const int rank : meeting.confirmed()) its_own(rank);
+    for (const int rank : told.confirmed()) its_own(rank);
   }
-  for (const v1::Share::Multicast& told : share.multicasts()) {
+  for (const v1::GroupState::Multicast& told : state.multicasts()) {
     for (const v1::MulticastRequest& report : told.reports()) check(report);
   }
-  for (const v1::Share::Split& told : share.splits()) {
-    for (const v1::SplitRequest& wish : told.wishes()) {
-      its_own(wish.member().rank());
-      status.Update(CheckColor(wish.color()));
-      status.Update(CheckTimeout(wish.join().timeout_ms()));
+  for (const v1::GroupState::Split& told : state.splits()) {
+    for (const v1::SplitRequest& request : told.requests()) {
+      its_own(request.member().rank());
+      status.Update(CheckColor(request.color()));
+      status.Update(CheckTimeout(request.join().timeout_ms()));
     }
   }
-  for (const v1::Share::Departure& departure : share.departures()) its_own(departure.rank());
-  for (const int rank : share.excluded()) status.Update(CheckRank(rank, static_cast<int>(size)));
+  for (const v1::GroupState::Departure& departure : state.departures()) its_own(departure.rank());
+  for (const int rank : state.excluded()) status.Update(CheckRank(rank, size));
   return status;
 }
 

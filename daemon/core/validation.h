@@ -27,9 +27,9 @@ absl::Status Validate(const v1::AnnounceRequest::Windows& windows);
 
 // Memory reaches other nodes only by fabric handle.
 absl::Status CheckCrossesNodes(const v1::Offer& offer);
-absl::Status Validate(const v1::Application& application);
-absl::Status Validate(const v1::Charter& charter);
+absl::Status Validate(const v1::JoinState& state);
+absl::Status Validate(const v1::Roster& roster);
 // `ranks` are those of the node that wrote it, in a group of `size`.
-absl::Status Validate(const v1::Share& share, const std::vector<int>& ranks, size_t size);
+absl::Status Validate(const v1::GroupState& state, const std::vector<int>& ranks, int size);
 
 }  // namespace symm::daemon

@@ -3,7 +3,7 @@
 #include <memory>
 #include <optional>
 
-#include "daemon/core/multicast.h"
+#include "daemon/core/hooks.h"
 #include "platform/cuda_driver.h"
 
 namespace symm::daemon {

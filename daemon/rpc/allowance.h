@@ -24,14 +24,14 @@ class Allowance {
   Charge Overdraw(uid_t uid, uint64_t amount) const;
 
  private:
-  struct Book;
+  struct Usage;
 
   Charge Receipt(uid_t uid, uint64_t amount) const;
 
   uint64_t limit_;
   std::string noun_;
   std::string remedy_;
-  std::shared_ptr<Book> book_;
+  std::shared_ptr<Usage> usage_;
 };
 
 }  // namespace symm::daemon

@@ -8,7 +8,7 @@
 
 #include "daemon/rpc/clock.h"
 #include "daemon/rpc/descriptor_kinds.h"
-#include "daemon/rpc/impatience.h"
+#include "daemon/rpc/interrupt_timer.h"
 #include "platform/random.h"
 #include "proto/rules.h"
 
@@ -46,12 +46,12 @@ ChannelServer::~ChannelServer() {
   for (Peer& peer : undelivered_) Close(std::move(peer));
 }
 
-void ChannelServer::Adopt(UniqueFd socket, Door door) {
-  std::optional<Peer> peer = gate_.Admit(std::move(socket), door);
+void ChannelServer::Adopt(UniqueFd socket, Listener listener) {
+  std::optional<Peer> peer = gate_.Admit(std::move(socket), listener);
   if (!peer.has_value()) return;
   const int fd = peer->socket.get();
   if (loop_.Watch(fd, [this, fd] { OnReadable(fd); }).ok()) {
-    connections_.emplace(fd, Connection{*std::move(peer), door == Door::kAdmin});
+    connections_.emplace(fd, Connection{*std::move(peer), listener == Listener::kAdmin});
   } else {
     Close(*std::move(peer));
   }
@@ -59,7 +59,7 @@ void ChannelServer::Adopt(UniqueFd socket, Door door) {
 
 void ChannelServer::OnReadable(int socket) {
   absl::StatusOr<std::optional<Packet>> received = [&] {
-    const Impatience impatience;
+    const InterruptTimer interrupts;
     return ReceivePacket(socket);
   }();
   if (!received.ok()) return Drop(socket);
@@ -76,7 +76,7 @@ void ChannelServer::OnReadable(int socket) {
     const Peer& peer = connection.peer;
     gate_.Complain(peer.credentials, breach);
     SendError(socket, request.id(), breach).IgnoreError();
-    closer_.AddSuspect(peer.credentials.uid, std::move(packet->descriptors), peer.seat);
+    closer_.AddSuspect(peer.credentials.uid, std::move(packet->descriptors), peer.charge);
     Drop(socket);
   } else if (request.has_farewell()) {
     Drop(socket, /*farewell=*/true);
@@ -141,7 +141,7 @@ void ChannelServer::Answer(Connection& connection, const v1::ChannelRequest& req
     closer_.Add(std::move(packet.descriptors));
   } else if (!packet.descriptors.empty() && !IsPidFd(packet.descriptors[0].get()).has_value()) {
     closer_.AddSuspect(connection.peer.credentials.uid, std::move(packet.descriptors),
-                       connection.peer.seat);
+                       connection.peer.charge);
   }
   // A client that does not read its replies is dropped rather than waited for. One that has closed
   // its end is heard out.
@@ -202,7 +202,7 @@ absl::Status ChannelServer::Greet(Connection& connection, const v1::ChannelReque
   connection.client = client;
   connection.identity = {peer.uid, hello.instance()};
   if (hello.image() != 0) NoteExec(peer, hello.image());
-  ledger_.Note(connection.identity, peer.pid);
+  state_file_.Note(connection.identity, peer.pid);
   if (!given.empty() && IsPidFd(given.front().get()).value_or(false)) {
     const int process = given.front().get();
     const auto on_exit = [this, socket, process] {
@@ -221,7 +221,7 @@ absl::Status ChannelServer::Greet(Connection& connection, const v1::ChannelReque
 
 // An exec closes the sockets, but the pidfd does not fire.
 void ChannelServer::NoteExec(const ucred& process, uint32_t image) {
-  for (const Process& earlier : ledger_.ClientsOf(process.uid, process.pid)) {
+  for (const Process& earlier : state_file_.ClientsOf(process.uid, process.pid)) {
     if (earlier.instance >> 32 == image) continue;
     const auto connected = std::ranges::find(
         connections_, earlier, [](const auto& entry) { return entry.second.identity; });
@@ -242,7 +242,7 @@ void ChannelServer::Drop(int socket, bool farewell) {
     const bool may_linger = !farewell && !connection.superseded && connection.process.valid() &&
                             !WaitReadable(connection.process.get(), absl::InfinitePast());
     if (registry_.Disconnect(*connection.client, Now(), may_linger)) {
-      exits_.Await(connection.identity, std::move(connection.process), connection.peer.seat);
+      exits_.Await(connection.identity, std::move(connection.process), connection.peer.charge);
     } else {
       exits_.Forget(connection.identity);
     }
@@ -261,7 +261,7 @@ void ChannelServer::Close(Peer peer) {
   shutdown(peer.socket.get(), SHUT_RDWR);
   std::vector<UniqueFd> descriptors;
   descriptors.push_back(std::move(peer.socket));
-  closer_.AddSuspect(peer.credentials.uid, std::move(descriptors), std::move(peer.seat));
+  closer_.AddSuspect(peer.credentials.uid, std::move(descriptors), std::move(peer.charge));
 }
 
 absl::Time ChannelServer::Sweep(absl::Time now) {

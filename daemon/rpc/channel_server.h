@@ -14,23 +14,24 @@ namespace symm::daemon {
 
 // Serves the handle channel, on the event loop's thread, and notices when clients die.
 //
-// A connection keeps its seat in the uid's quota for as long as it costs anything: until its
+// A connection counts against the uid's quota for as long as it costs anything: until its
 // descriptors are closed, those sent to it are read, and its process no longer has to be watched.
 class ChannelServer {
  public:
-  ChannelServer(Registry& registry, EventLoop& loop, Ledger& ledger, Closer& closer, Gate& gate)
+  ChannelServer(Registry& registry, EventLoop& loop, StateFile& state_file, Closer& closer,
+                Gate& gate)
       : registry_(registry),
         loop_(loop),
-        ledger_(ledger),
+        state_file_(state_file),
         closer_(closer),
         gate_(gate),
-        exits_(registry, loop, ledger) {}
+        exits_(registry, loop, state_file) {}
   ChannelServer(const ChannelServer&) = delete;
   ChannelServer& operator=(const ChannelServer&) = delete;
-  // The ledger keeps its clients, for the next daemon.
+  // The state file keeps its clients, for the next daemon.
   ~ChannelServer();
 
-  void Adopt(UniqueFd socket, Door door);
+  void Adopt(UniqueFd socket, Listener listener);
   // Call it before each poll. Returns when to call again.
   absl::Time Sweep(absl::Time now);
   bool idle() const { return connections_.empty(); }
@@ -67,7 +68,7 @@ class ChannelServer {
 
   Registry& registry_;
   EventLoop& loop_;
-  Ledger& ledger_;
+  StateFile& state_file_;
   Closer& closer_;
   Gate& gate_;
   ExitWatch exits_;

@@ -5,10 +5,10 @@
 #include <condition_variable>
 #include <deque>
 #include <map>
-#include <mutex>
 #include <thread>
 
-#include "daemon/rpc/impatience.h"
+#include "daemon/rpc/interrupt_timer.h"
+#include "platform/mutex.h"
 
 namespace symm::daemon {
 namespace {
@@ -24,8 +24,8 @@ struct Closer::Batch {
   Charge charge = {};
 };
 
-struct Closer::Lanes {
-  struct Lane {
+struct Closer::Queues {
+  struct Queue {
     std::deque<Batch> waiting;
     int threads = 0;
     size_t idle_threads = 0;
@@ -33,45 +33,48 @@ struct Closer::Lanes {
   };
 
   std::optional<Batch> Next(std::optional<uid_t> key) {
-    std::unique_lock lock(mutex);
-    Lane& lane = busy.at(key);
-    ++lane.idle_threads;
-    lane.added.wait_for(lock, kIdleLife, [&] { return stopping || !lane.waiting.empty(); });
-    --lane.idle_threads;
-    if (lane.waiting.empty()) {
-      if (--lane.threads == 0) busy.erase(key);
+    MutexLock lock(mutex);
+    Queue& queue = busy.at(key);
+    ++queue.idle_threads;
+    queue.added.wait_for(lock, kIdleLife,
+                         [&]() SYMM_REQUIRES(mutex) { return stopping || !queue.waiting.empty(); });
+    --queue.idle_threads;
+    if (queue.waiting.empty()) {
+      if (--queue.threads == 0) busy.erase(key);
       finished.notify_all();
       return std::nullopt;
     }
-    Batch batch = std::move(lane.waiting.front());
-    lane.waiting.pop_front();
+    Batch batch = std::move(queue.waiting.front());
+    queue.waiting.pop_front();
     return batch;
   }
 
   void Work(std::optional<uid_t> key) {
     while (std::optional<Batch> batch = Next(key)) {
-      std::optional<Impatience> impatience;
-      if (key.has_value()) impatience.emplace();
+      std::optional<InterruptTimer> interrupts;
+      if (key.has_value()) interrupts.emplace();
       for (UniqueFd& descriptor : batch->descriptors) close(std::move(descriptor));
     }
   }
 
   Close close;
-  std::mutex mutex;
+  Mutex mutex;
   std::condition_variable finished;
-  bool stopping = false;
-  std::map<std::optional<uid_t>, Lane> busy;  // The lane of no uid is for memory.
+  bool stopping SYMM_GUARDED_BY(mutex) = false;
+  // The queue of no uid is for memory.
+  std::map<std::optional<uid_t>, Queue> busy SYMM_GUARDED_BY(mutex);
 };
 
-Closer::Closer(Close close) : lanes_(std::make_shared<Lanes>()) {
-  lanes_->close = std::move(close);
+Closer::Closer(Close close) : queues_(std::make_shared<Queues>()) {
+  queues_->close = std::move(close);
 }
 
 Closer::~Closer() {
-  std::unique_lock lock(lanes_->mutex);
-  lanes_->stopping = true;
-  for (auto& [key, lane] : lanes_->busy) lane.added.notify_all();
-  lanes_->finished.wait_for(lock, std::chrono::seconds(5), [&] { return lanes_->busy.empty(); });
+  MutexLock lock(queues_->mutex);
+  queues_->stopping = true;
+  for (auto& [key, queue] : queues_->busy) queue.added.notify_all();
+  queues_->finished.wait_for(lock, std::chrono::seconds(5),
+                             [&]() SYMM_REQUIRES(queues_->mutex) { return queues_->busy.empty(); });
 }
 
 void Closer::Add(std::vector<UniqueFd> descriptors) {
@@ -84,15 +87,15 @@ void Closer::AddSuspect(uid_t uid, std::vector<UniqueFd> descriptors, Charge cha
 
 void Closer::Enqueue(std::optional<uid_t> key, Batch batch) {
   if (batch.descriptors.empty()) return;
-  const std::scoped_lock lock(lanes_->mutex);
-  Lanes::Lane& lane = lanes_->busy[key];
-  lane.waiting.push_back(std::move(batch));
-  lane.added.notify_one();
-  if (lane.waiting.size() <= lane.idle_threads) return;
-  if (lane.threads == (key.has_value() ? 1 : kThreadsForMemory)) return;
+  const MutexLock lock(queues_->mutex);
+  Queues::Queue& queue = queues_->busy[key];
+  queue.waiting.push_back(std::move(batch));
+  queue.added.notify_one();
+  if (queue.waiting.size() <= queue.idle_threads) return;
+  if (queue.threads == (key.has_value() ? 1 : kThreadsForMemory)) return;
   try {
-    std::thread([lanes = lanes_, key] { lanes->Work(key); }).detach();
-    ++lane.threads;
+    std::thread([queues = queues_, key] { queues->Work(key); }).detach();
+    ++queue.threads;
   } catch (const std::system_error& error) {
     spdlog::warn("descriptors stay open until a thread can be started: {}", error.what());
   }

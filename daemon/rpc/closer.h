@@ -29,11 +29,11 @@ class Closer {
 
  private:
   struct Batch;
-  struct Lanes;
+  struct Queues;
 
   void Enqueue(std::optional<uid_t> key, Batch batch);
 
-  std::shared_ptr<Lanes> lanes_;
+  std::shared_ptr<Queues> queues_;
 };
 
 }  // namespace symm::daemon

@@ -6,7 +6,7 @@
 #include "daemon/rpc/allowance.h"
 #include "daemon/rpc/clock.h"
 #include "daemon/rpc/event_loop.h"
-#include "daemon/rpc/ledger.h"
+#include "daemon/rpc/state_file.h"
 #include "platform/unix_socket.h"
 
 namespace symm::daemon {
@@ -14,10 +14,10 @@ namespace symm::daemon {
 // Tells the registry when a process that is not connected has exited. For the event loop's thread.
 class ExitWatch {
  public:
-  // Starts with the ledger's absent clients, which the registry must have inherited.
-  ExitWatch(Registry& registry, EventLoop& loop, Ledger& ledger)
-      : registry_(registry), loop_(loop), ledger_(ledger) {
-    for (auto& [process, pidfd] : ledger.TakeAbsent()) Await(process, std::move(pidfd));
+  // Starts with the state file's absent clients, which the registry must have inherited.
+  ExitWatch(Registry& registry, EventLoop& loop, StateFile& state_file)
+      : registry_(registry), loop_(loop), state_file_(state_file) {
+    for (auto& [process, pidfd] : state_file.TakeAbsent()) Await(process, std::move(pidfd));
   }
 
   // Without a pidfd, an earlier watch goes on. `charge` is kept as long as the watch.
@@ -34,7 +34,7 @@ class ExitWatch {
 
   void Forget(const Process& process) {
     Unwatch(process);
-    ledger_.Forget(process);
+    state_file_.Forget(process);
   }
 
  private:
@@ -44,7 +44,7 @@ class ExitWatch {
 
   Registry& registry_;
   EventLoop& loop_;
-  Ledger& ledger_;
+  StateFile& state_file_;
   std::map<Process, UniqueFd> watched_;
 };
 

@@ -3,7 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "daemon/rpc/clock.h"
-#include "daemon/rpc/impatience.h"
+#include "daemon/rpc/interrupt_timer.h"
 #include "platform/unix_socket.h"
 #include "proto/rules.h"
 #include "symm/v1/channel.pb.h"
@@ -22,31 +22,31 @@ Gate::Gate(const Quotas& quotas, std::optional<uid_t> only_uid)
       channels_(quotas.connections, "connections", kRemedy),
       grpc_sockets_(quotas.connections + kSpareGrpcSockets, "gRPC connections", kRemedy) {}
 
-absl::StatusOr<Charge> Gate::Seat(uid_t uid, Door door) const {
+absl::StatusOr<Charge> Gate::Reserve(uid_t uid, Listener listener) const {
   if (only_uid_.has_value() && uid != *only_uid_) {
     return Error(absl::StatusCode::kPermissionDenied,
                  "this symmd is private to uid %d; uid %d needs its own, or the system's",
                  *only_uid_, uid);
   }
   // A client needs both sockets, and only the channel can tell it why it cannot have them.
-  SYMM_ASSIGN_OR_RETURN(Charge grpc_seat, grpc_sockets_.Take(uid));
-  if (door == Door::kGrpc) return grpc_seat;
-  if (door == Door::kAdmin) return Charge();
+  SYMM_ASSIGN_OR_RETURN(Charge grpc_charge, grpc_sockets_.Take(uid));
+  if (listener == Listener::kGrpc) return grpc_charge;
+  if (listener == Listener::kAdmin) return Charge();
   return channels_.Take(uid);
 }
 
-std::optional<Peer> Gate::Admit(UniqueFd socket, Door door) {
+std::optional<Peer> Gate::Admit(UniqueFd socket, Listener listener) {
   const absl::StatusOr<ucred> peer = PeerCredentials(socket.get());
-  absl::StatusOr<Charge> seat = peer.ok() ? Seat(peer->uid, door) : peer.status();
-  if (seat.ok()) return Peer{std::move(socket), *peer, *std::move(seat)};
+  absl::StatusOr<Charge> charge = peer.ok() ? Reserve(peer->uid, listener) : peer.status();
+  if (charge.ok()) return Peer{std::move(socket), *peer, *std::move(charge)};
 
-  if (peer.ok()) Complain(*peer, seat.status());
-  if (door != Door::kGrpc) {
+  if (peer.ok()) Complain(*peer, charge.status());
+  if (listener != Listener::kGrpc) {
     v1::ChannelReply reply;
-    ToProto(seat.status(), reply.mutable_error());
+    ToProto(charge.status(), reply.mutable_error());
     SendPacket(socket.get(), reply.SerializeAsString(), {}).IgnoreError();
   }
-  const Impatience impatience;
+  const InterruptTimer interrupts;
   socket.Reset();
   return std::nullopt;
 }

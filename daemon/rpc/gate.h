@@ -5,19 +5,19 @@
 #include <atomic>
 #include <optional>
 
-#include "daemon/core/quotas.h"
+#include "daemon/core/clients/quotas.h"
 #include "daemon/rpc/allowance.h"
 #include "platform/unique_fd.h"
 
 namespace symm::daemon {
 
-enum class Door : uint8_t { kChannel, kAdmin, kGrpc };
+enum class Listener : uint8_t { kChannel, kAdmin, kGrpc };
 
 // A connection that has been let in.
 struct Peer {
   UniqueFd socket;
   ucred credentials;
-  Charge seat;  // Its share of the uid's quota.
+  Charge charge;  // Against the uid's quota.
 };
 
 // Decides who may connect, before anything is read from them. Thread-safe.
@@ -26,13 +26,13 @@ class Gate {
   Gate(const Quotas& quotas, std::optional<uid_t> only_uid);
 
   // A socket that is refused is closed; on a channel it is first told why.
-  std::optional<Peer> Admit(UniqueFd socket, Door door);
+  std::optional<Peer> Admit(UniqueFd socket, Listener listener);
 
   // Logs a client's misdeed: as a warning once a second, and otherwise at debug level.
   void Complain(const ucred& client, const absl::Status& cause);
 
  private:
-  absl::StatusOr<Charge> Seat(uid_t uid, Door door) const;
+  absl::StatusOr<Charge> Reserve(uid_t uid, Listener listener) const;
 
   const std::optional<uid_t> only_uid_;
   const Allowance channels_;

@@ -1,8 +1,8 @@
 #include "daemon/rpc/transport.h"
 
 #include "daemon/rpc/channel_server.h"
-#include "daemon/rpc/grpc_relay.h"
-#include "daemon/rpc/grpc_server.h"
+#include "daemon/rpc/grpc/grpc_relay.h"
+#include "daemon/rpc/grpc/grpc_server.h"
 
 namespace symm::daemon {
 
@@ -17,22 +17,22 @@ absl::StatusOr<std::unique_ptr<Transport>> Transport::Start(const Parts& parts,
   Gate& gate = *transport->gate_;
 
   SYMM_ASSIGN_OR_RETURN(transport->grpc_,
-                        GrpcServer::Start(parts.registry, parts.workshop, options.runtime_dir,
+                        GrpcServer::Start(parts.registry, parts.multicast, options.runtime_dir,
                                           limits, [&loop = parts.loop] { loop.Wake(); }));
   const auto serve = [&grpc = *transport->grpc_](UniqueFd end) { grpc.Adopt(std::move(end)); };
   SYMM_ASSIGN_OR_RETURN(transport->relay_,
                         GrpcRelay::Start(options.grpc_listener, gate, limits, serve));
 
-  transport->channel_ =
-      std::make_unique<ChannelServer>(parts.registry, parts.loop, parts.ledger, parts.closer, gate);
-  const auto listen = [&](int listener, Door door) {
-    const auto adopt = [&channel = *transport->channel_, door](UniqueFd socket) {
-      channel.Adopt(std::move(socket), door);
+  transport->channel_ = std::make_unique<ChannelServer>(parts.registry, parts.loop,
+                                                        parts.state_file, parts.closer, gate);
+  const auto listen = [&](int fd, Listener listener) {
+    const auto adopt = [&channel = *transport->channel_, listener](UniqueFd socket) {
+      channel.Adopt(std::move(socket), listener);
     };
-    transport->acceptors_.push_back(std::make_unique<Acceptor>(parts.loop, listener, adopt));
+    transport->acceptors_.push_back(std::make_unique<Acceptor>(parts.loop, fd, adopt));
   };
-  listen(options.channel_listener, Door::kChannel);
-  if (options.admin_listener >= 0) listen(options.admin_listener, Door::kAdmin);
+  listen(options.channel_listener, Listener::kChannel);
+  if (options.admin_listener >= 0) listen(options.admin_listener, Listener::kAdmin);
   return transport;
 }
 

@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "daemon/multicast/workshop.h"
+#include "daemon/multicast/allocator.h"
 #include "daemon/rpc/closer.h"
 #include "daemon/rpc/event_loop.h"
-#include "daemon/rpc/ledger.h"
+#include "daemon/rpc/state_file.h"
 
 namespace symm::daemon {
 
@@ -25,9 +25,9 @@ class Transport {
   struct Parts {
     Registry& registry;
     EventLoop& loop;
-    Ledger& ledger;
+    StateFile& state_file;
     Closer& closer;
-    const MulticastWorkshop& workshop;
+    const MulticastAllocator& multicast;
   };
 
   struct Options {

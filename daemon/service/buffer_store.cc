@@ -36,13 +36,13 @@ absl::Status Write(const UniqueFd& file, const v1::RetainedRecord& record) {
 absl::StatusOr<std::optional<v1::RetainedRecord>> Read(const UniqueFd& file) {
   RecordPage page{};
   if (pread(file.get(), &page, sizeof(page), 0) < 0 || page.format == 0) return std::nullopt;
-  if (page.format != Vault::kFormat) {
+  if (page.format != RetainedBuffers::kFormat) {
     return Error(
         absl::StatusCode::kUnimplemented,
         "systemd holds retained buffers in format %d, and this symmd reads format %d; they "
         "are untouched: run the release that stored them, or give them up with `systemctl "
         "stop symmd`",
-        page.format, Vault::kFormat);
+        page.format, RetainedBuffers::kFormat);
   }
   v1::RetainedRecord record;
   if (page.size > sizeof(page.record) ||

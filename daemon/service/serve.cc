@@ -3,7 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "daemon/cluster/cluster.h"
-#include "daemon/core/listing.h"
+#include "daemon/core/inspect/listing.h"
 #include "daemon/rpc/clock.h"
 #include "daemon/rpc/transport.h"
 #include "daemon/service/buffer_store.h"
@@ -22,19 +22,19 @@ namespace {
 // The parts of a running daemon, wired together. It starts threads, so it comes after Detach.
 class Daemon {
  public:
-  Daemon(const Settings& settings, Systemd& systemd, Ledger& ledger, EventLoop& loop)
+  Daemon(const Settings& settings, Systemd& systemd, StateFile& state_file, EventLoop& loop)
       : settings_(settings),
         systemd_(systemd),
-        ledger_(ledger),
+        state_file_(state_file),
         loop_(loop),
         store_(systemd),
-        workshop_(static_cast<uint32_t>(settings.multicast_slots)),
-        registry_(MakeHooks(), settings.quotas, ledger.inheritance()) {}
+        multicast_(static_cast<uint32_t>(settings.multicast_slots)),
+        registry_(MakeHooks(), settings.quotas, state_file.saved()) {}
   Daemon(const Daemon&) = delete;
   Daemon& operator=(const Daemon&) = delete;
   ~Daemon() {
     cluster_.reset();
-    workshop_.Close();
+    multicast_.Close();
     registry_.Close();
   }
 
@@ -49,13 +49,13 @@ class Daemon {
 
   const Settings& settings_;
   Systemd& systemd_;
-  Ledger& ledger_;
+  StateFile& state_file_;
   EventLoop& loop_;
   BufferStore store_;
   Metrics metrics_;
   Closer closer_;
-  MulticastWorkshop workshop_;
-  Bell bell_;
+  MulticastAllocator multicast_;
+  Notifier notifier_;
   Registry registry_;
   std::unique_ptr<Transport> transport_;
   std::unique_ptr<Upkeep> upkeep_;
@@ -67,7 +67,7 @@ Hooks Daemon::MakeHooks() {
   Hooks hooks;
   hooks.dispose = [this](std::vector<UniqueFd> fds) { closer_.Add(std::move(fds)); };
   hooks.make_multicast = [this](const MulticastOrder& order) {
-    workshop_.Make(order, [this, order](const MulticastResult& result) {
+    multicast_.Make(order, [this, order](const MulticastResult& result) {
       registry_.DeliverMulticast(order, result);
     });
   };
@@ -75,10 +75,10 @@ Hooks Daemon::MakeHooks() {
     spdlog::info("{}", event.text());
     metrics_.Count(event);
   };
-  hooks.changed = [this] { bell_.Ring(); };
+  hooks.changed = [this] { notifier_.Notify(); };
   hooks.is_stopped = IsStopped;
   hooks.is_exiting = IsExiting;
-  hooks.count_multicast = [this] { return workshop_.Count(); };
+  hooks.count_multicast = [this] { return multicast_.Count(); };
   hooks.keep = [this](const v1::RetainedRecord& record, int fd) { store_.Keep(record, fd); };
   hooks.forget = [this](uint64_t id) { store_.Forget(id); };
   return hooks;
@@ -86,17 +86,17 @@ Hooks Daemon::MakeHooks() {
 
 absl::Status Daemon::Start(const Sockets& sockets, std::optional<uid_t> only_uid) {
   const std::string& directory = sockets.runtime_dir->path();
-  registry_.NoteCluster(Cluster::Initially(settings_.cluster));
+  registry_.SetCluster(Cluster::Initially(settings_.cluster));
   SYMM_RETURN_IF_ERROR(store_.Restore(registry_, Now()));
   SYMM_ASSIGN_OR_RETURN(transport_,
-                        Transport::Start({registry_, loop_, ledger_, closer_, workshop_},
+                        Transport::Start({registry_, loop_, state_file_, closer_, multicast_},
                                          {.runtime_dir = directory,
                                           .channel_listener = sockets.channel,
                                           .grpc_listener = sockets.grpc,
                                           .admin_listener = sockets.admin,
                                           .quotas = settings_.quotas,
                                           .only_uid = only_uid}));
-  upkeep_ = std::make_unique<Upkeep>(sockets, ledger_, registry_, *transport_,
+  upkeep_ = std::make_unique<Upkeep>(sockets, state_file_, registry_, *transport_,
                                      /*on_demand=*/only_uid.has_value());
   if (sockets.admin_dir)
     spdlog::info("the admin socket is in {}", Quote(sockets.admin_dir->path()));
@@ -107,7 +107,7 @@ absl::Status Daemon::Start(const Sockets& sockets, std::optional<uid_t> only_uid
     spdlog::info("metrics are at http://{}/metrics", sockets.metrics->address.Text());
   }
   cluster_ =
-      Cluster::Start(settings_.cluster, directory, registry_, bell_, [this] { loop_.Wake(); });
+      Cluster::Start(settings_.cluster, directory, registry_, notifier_, [this] { loop_.Wake(); });
   Tell("READY=1\nSTATUS=Serving " + Printable(directory));
   spdlog::info("symmd {} is serving {}", SYMM_VERSION_STRING, Quote(directory));
   return absl::OkStatus();
@@ -149,8 +149,8 @@ std::string Daemon::RenderMetrics() const {
   Metrics::Snapshot snapshot{
       *registry_.List(kDaemon, now, Summarise), *registry_.List(kDaemon, now, ListGroups),
       *registry_.List(kDaemon, now, ListRetained), *registry_.List(kDaemon, now, ListNodes)};
-  snapshot.status.set_multicast_slots(workshop_.slots());
-  snapshot.status.set_multicast_slots_used(workshop_.slots_used());
+  snapshot.status.set_multicast_slots(multicast_.slots());
+  snapshot.status.set_multicast_slots_used(multicast_.slots_used());
   return metrics_.Render(snapshot);
 }
 
@@ -160,13 +160,13 @@ void Daemon::Tell(const std::string& state) const {
   }
 }
 
-absl::Status Run(const Settings& settings, Systemd& systemd, Ledger& ledger, const Sockets& sockets,
-                 std::optional<uid_t> only_uid) {
+absl::Status Run(const Settings& settings, Systemd& systemd, StateFile& state_file,
+                 const Sockets& sockets, std::optional<uid_t> only_uid) {
   const UniqueFd signals = CatchStopSignals();
   SYMM_ASSIGN_OR_RETURN(const std::unique_ptr<EventLoop> loop, EventLoop::Create());
   bool signalled = false;
   SYMM_RETURN_IF_ERROR(loop->Watch(signals.get(), [&] { signalled = true; }));
-  Daemon daemon(settings, systemd, ledger, *loop);
+  Daemon daemon(settings, systemd, state_file, *loop);
   SYMM_RETURN_IF_ERROR(daemon.Start(sockets, only_uid));
   return daemon.RunUntil(signalled);
 }
@@ -184,8 +184,8 @@ absl::Status Serve(const Settings& settings, Mode mode) {
   SYMM_ASSIGN_OR_RETURN(const Sockets sockets,
                         Sockets::Open(settings, mode.is_private, systemd.TakeSockets()));
   const std::string& directory = sockets.runtime_dir->path();
-  SYMM_ASSIGN_OR_RETURN(const std::unique_ptr<Ledger> ledger, Ledger::Open(directory));
-  if (mode.is_private) ledger->AvoidEarlierIds();
+  SYMM_ASSIGN_OR_RETURN(const std::unique_ptr<StateFile> state_file, StateFile::Open(directory));
+  if (mode.is_private) state_file->AvoidEarlierIds();
   StartLogging(settings.log_level, mode.detach ? directory + "/symmd.log" : "");
   if (mode.detach) {
     SYMM_RETURN_IF_ERROR(Detach());
@@ -194,7 +194,7 @@ absl::Status Serve(const Settings& settings, Mode mode) {
   // A private daemon inherits these from one rank, but makes multicast objects for any.
   for (const char* name : {env::kVisibleDevices, env::kMpsPipeDir}) unsetenv(name);
 
-  absl::Status status = Run(settings, systemd, *ledger, sockets,
+  absl::Status status = Run(settings, systemd, *state_file, sockets,
                             mode.is_private ? std::optional(geteuid()) : std::nullopt);
   // Standard error has gone.
   if (mode.detach && !status.ok()) spdlog::error("{}", std::string(status.message()));

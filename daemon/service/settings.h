@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "daemon/cluster/options.h"
-#include "daemon/core/quotas.h"
+#include "daemon/core/clients/quotas.h"
 #include "daemon/service/tcp_address.h"
 #include "proto/rules.h"
 

@@ -11,7 +11,7 @@ absl::StatusOr<absl::Time> Upkeep::Tend(absl::Time now, const std::function<bool
   if (now < due_) return due_;
   due_ = now + kInterval;
   sockets_.runtime_dir->Touch();
-  const bool missing = !sockets_.runtime_dir->in_place() || !ledger_.in_place() ||
+  const bool missing = !sockets_.runtime_dir->in_place() || !state_file_.in_place() ||
                        (sockets_.admin_dir != nullptr && !sockets_.admin_dir->in_place());
   // The first look may fall in the middle of a removal, which a new file would make fail.
   if (!std::exchange(was_missing_, missing) || !missing) return due_;
@@ -32,9 +32,9 @@ absl::StatusOr<absl::Time> Upkeep::Tend(absl::Time now, const std::function<bool
 
 absl::Status Upkeep::Restore() {
   SYMM_RETURN_IF_ERROR(sockets_.runtime_dir->Restore());
-  if (!ledger_.in_place()) {
+  if (!state_file_.in_place()) {
     const auto paused = registry_.Pause();
-    SYMM_RETURN_IF_ERROR(ledger_.Restore());
+    SYMM_RETURN_IF_ERROR(state_file_.Restore());
   }
   return sockets_.admin_dir != nullptr ? sockets_.admin_dir->Restore() : absl::OkStatus();
 }

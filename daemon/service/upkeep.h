@@ -10,10 +10,10 @@ namespace symm::daemon {
 class Upkeep {
  public:
   // All must outlive it. With `on_demand`, a client starts another daemon whenever there is none.
-  Upkeep(const Sockets& sockets, Ledger& ledger, const Registry& registry, Transport& transport,
-         bool on_demand)
+  Upkeep(const Sockets& sockets, StateFile& state_file, const Registry& registry,
+         Transport& transport, bool on_demand)
       : sockets_(sockets),
-        ledger_(ledger),
+        state_file_(state_file),
         registry_(registry),
         transport_(transport),
         on_demand_(on_demand) {}
@@ -26,7 +26,7 @@ class Upkeep {
   absl::Status Restore();
 
   const Sockets& sockets_;
-  Ledger& ledger_;
+  StateFile& state_file_;
   const Registry& registry_;
   Transport& transport_;
   const bool on_demand_;

@@ -1,4 +1,4 @@
-#include "daemon/cluster/hints.h"
+#include "daemon/cluster/etcd/hints.h"
 
 #include <gmock/gmock.h>
 

@@ -1,86 +1,40 @@
 // Several daemons' cores in one process, over a store that each sees late and with gaps.
 
-#include "daemon/cluster/topic.h"
+#include "daemon/cluster/topics/topic.h"
 
 #include <deque>
 #include <random>
 
-#include "daemon/core/numbers.h"
+#include "daemon/core/number_set.h"
 #include "proto/rules.h"
 #include "tests/daemon/harness.h"
+#include "tests/fuzz/fake_etcd.h"
 
 namespace symm::daemon {
 namespace {
 
-using Store = Folder;  // With whole keys for names.
-
 class Node {
  public:
-  explicit Node(std::string name) : name_(std::move(name)) {
-    v1::NodesReply cluster;
-    cluster.set_node(name_);
-    registry_.NoteCluster(cluster);
-  }
+  explicit Node(std::string name) : etcd_(std::move(name)) { etcd_.Attach(registry_); }
 
   Registry& registry() { return registry_; }
-  void Read(const Store& store) { seen_ = store; }
+  void Read(const Folder& store) { etcd_.Read(store); }
 
   // What Cluster and the driver do, in one turn.
-  void Step(Store& store, absl::Time now) {
+  void Step(Folder& store, absl::Time now) {
     for (const MulticastOrder& order : std::exchange(orders_, {})) {
       registry_.DeliverMulticast(
-          order, std::make_shared<MulticastObject>(MulticastObject{{}, "made on " + name_}));
+          order, std::make_shared<MulticastObject>(MulticastObject{{}, "made on " + etcd_.node()}));
     }
-    Look(now);
-    for (auto& [name, topic] : topics_) {
-      Folder folder;
-      for (const auto& [key, entry] : seen_.entries) {
-        if (key.starts_with(topic.prefix()))
-          folder.entries[key.substr(topic.prefix().size())] = entry;
-      }
-      topic.Hear(folder, {[](const std::string&) { return true; }, absl::Seconds(10), {}, {}}, now);
-      EXPECT_THAT(topic.unreadable(), ::testing::IsEmpty());
-    }
-    Look(now);
-    std::vector<Writing> wanted;
-    for (auto& [name, topic] : topics_) topic.Want(wanted);
-    Write(store, wanted);
+    const LeaseView leases{[](const std::string&) { return true; }, absl::Seconds(10), {}, {}};
+    EXPECT_EQ(etcd_.Step(store, leases, now), 0U) << "keys are unreadable";
   }
 
  private:
-  void Look(absl::Time now) {
-    Outlook outlook = registry_.Look(now);
-    for (const auto& [name, matter] : outlook.matters)
-      topics_.try_emplace(name, registry_, "/", name_, name);
-    for (auto& [name, topic] : topics_) topic.Update(outlook.matters[name], now);
-    std::erase_if(topics_, [](const auto& entry) { return entry.second.idle(); });
-  }
-
-  void Write(Store& store, const std::vector<Writing>& wanted) {
-    std::map<std::string, std::string> before = std::exchange(written_, {});
-    ++store.revision;
-    for (const Writing& writing : wanted) {
-      const std::string key = writing.folder + writing.name;
-      const auto holds = [&](const auto& condition) {
-        const auto found = store.entries.find(condition.first);
-        return found != store.entries.end() && found->second.revision == condition.second;
-      };
-      if (auto old = before.extract(key)) written_.insert(std::move(old));
-      if (written_[key] == writing.plain || !std::ranges::all_of(writing.conditions, holds))
-        continue;
-      written_[key] = writing.plain;
-      store.entries[key] = {Wrap(Seal(writing.key, writing.name, writing.plain)), store.revision};
-    }
-    for (const auto& [key, plain] : before) store.entries.erase(key);
-  }
-
-  const std::string name_;
   std::vector<MulticastOrder> orders_;
   Registry registry_{
       {.make_multicast = [this](const MulticastOrder& order) { orders_.push_back(order); }}};
-  std::map<QualifiedName, Topic> topics_;
-  Store seen_;
-  std::map<std::string, std::string> written_;
+  FakeEtcdClient etcd_;
 };
 
 // A rank that joins, makes windows with and without multicast, splits, makes one there, and leaves.
@@ -89,7 +43,7 @@ class Rank {
   Rank(Registry& registry, int rank, int size, const absl::Time& now)
       : registry_(registry), actor_(registry, rank, {7, "key"}), now_(now) {
     script_.emplace_back(
-        [this, size] { registry_.Join(actor_.id(), Request(size), now_, Seated()); });
+        [this, size] { registry_.Join(actor_.id(), Request(size), now_, Joined()); });
     for (const uint64_t number : {0, 1, 2}) AddWindow(number, /*multicast=*/number < 2);
     script_.emplace_back([this, rank, size] {
       v1::SplitRequest request;
@@ -97,7 +51,7 @@ class Rank {
       request.set_number(1);
       request.set_color(rank % 2);
       *request.mutable_join() = Request(size);
-      registry_.Split(actor_.id(), request, now_, Seated());
+      registry_.Split(actor_.id(), request, now_, Joined());
     });
     AddWindow(0, /*multicast=*/false);
   }
@@ -141,7 +95,7 @@ class Rank {
     };
   }
 
-  Reply<v1::JoinReply> Seated() {
+  Reply<v1::JoinReply> Joined() {
     return Then<v1::JoinReply>([this](const v1::JoinReply& reply) {
       members_.emplace_back().set_group_id(reply.group_id());
       members_.back().set_rank(reply.rank());
@@ -209,7 +163,7 @@ void Play(unsigned seed, bool with_death) {
   std::mt19937 random(seed);
   const auto below = [&](size_t limit) { return random() % limit; };
   absl::Time now;
-  Store store;
+  Folder store;
   std::deque<Node> nodes;
   for (size_t count = 2 + below(3); nodes.size() < count;)
     nodes.emplace_back("n" + std::to_string(nodes.size()));
@@ -279,22 +233,24 @@ TEST(Sealing, OpensOnlyWithTheKeyAtThePlaceAndUnchanged) {
   }
 }
 
-TEST(Numbers, AreASet) {
+TEST(NumberSet, IsASet) {
   std::mt19937 random(1);
-  Numbers numbers;
+  NumberSet numbers;
   std::set<uint64_t> model;
   for (int turn = 0; turn < 1000; ++turn) {
     const uint64_t number = random() % 40;
     if (const uint64_t run = random() % 8; run < 4) {
       numbers.InsertRun(number, number + run);
       for (uint64_t each = number; each < number + run; ++each) model.insert(each);
+    } else if (run < 6) {
+      numbers.EraseAll({number, number + run});
+      model.erase(model.lower_bound(number), model.lower_bound(number + run));
     } else {
       numbers.Erase(number);
       model.erase(number);
     }
-    Numbers copy;
-    ASSERT_EQ(copy.InsertAll(numbers.ToProto()), !model.empty());
-    ASSERT_FALSE(copy.InsertAll(numbers.ToProto()));
+    const NumberSet copy = FromBounds(ToBounds(numbers));
+    ASSERT_EQ(copy, numbers);
     for (uint64_t each = 0; each < 45; ++each) ASSERT_EQ(copy.Contains(each), model.contains(each));
   }
 }

@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "daemon/core/listing.h"
+#include "daemon/core/inspect/listing.h"
 #include "daemon/core/registry.h"
 #include "platform/random.h"
 #include "tests/support/matchers.h"

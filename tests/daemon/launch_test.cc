@@ -45,7 +45,7 @@ TEST_F(Launches, UseOneNameSideBySideAndAreAllListed) {
   }
   for (size_t i = 0; i < launches.size(); ++i) {
     const v1::JoinReply joined = Must(answers[i].get());
-    EXPECT_EQ(joined.seats(1).instance(), actors[i + launches.size()].process().instance);
+    EXPECT_EQ(joined.ranks(1).instance(), actors[i + launches.size()].process().instance);
     EXPECT_EQ(actors[0].See(ListGroups).groups(static_cast<int>(i)).launch(), launches[i]);
   }
   v1::Selector selector;

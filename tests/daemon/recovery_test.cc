@@ -38,8 +38,8 @@ TEST_F(Succession, AShrinkLeavesOutRanksThatDieOrAreExcludedMeanwhile) {
   const v1::JoinReply reply = Must(last.get());
   EXPECT_EQ(reply.rank(), 1);
   EXPECT_EQ(reply.generation(), 2U);
-  ASSERT_EQ(reply.seats_size(), 2);
-  EXPECT_EQ(reply.seats(1).previous_rank(), 4);
+  ASSERT_EQ(reply.ranks_size(), 2);
+  EXPECT_EQ(reply.ranks(1).previous_rank(), 4);
 }
 
 TEST_F(Succession, ANewcomerTakesAnExcludedRankButNoOther) {
@@ -48,7 +48,7 @@ TEST_F(Succession, ANewcomerTakesAnExcludedRankButNoOther) {
   EXPECT_THAT(newcomer.Join(newcomer.JoinRequest(2)).get(),
               Fails(kAlreadyExists, "rank 1 is held"));
   const auto survivor = Ask(&Registry::Join, actors[0], 2, {1});
-  EXPECT_EQ(Must(newcomer.Join(newcomer.JoinRequest(2)).get()).seats(1).previous_rank(), -1);
+  EXPECT_EQ(Must(newcomer.Join(newcomer.JoinRequest(2)).get()).ranks(1).previous_rank(), -1);
   EXPECT_EQ(Must(survivor.get()).generation(), 2U);
 }
 
@@ -103,21 +103,21 @@ TEST_F(Succession, ALostRanksMemoryIsReusedOnlyOnceItsProcessHasExited) {
 // `registry_` is the old daemon, and `next_` the new one.
 class Restarted : public Core {
  protected:
-  void Crash(int size, uint64_t ledger = 0) {
+  void Crash(int size, uint64_t state_id = 0) {
     for (int rank = 0; rank < size; ++rank) {
       const Actor& actor = actors_.emplace_back(registry_, rank);
       v1::JoinRequest request = actor.JoinRequest(size);
       request.set_key(50 + rank);
+      (*request.mutable_settings())["any option"] = "set";
       joined_.push_back(actor.Join(request));
     }
-    Inheritance inheritance{.ledger = ledger};
+    SavedState saved{.id = state_id};
     for (Actor& actor : actors_) {
       actor.set_group(Must(joined_[0].get()).group_id());
-      if (&actor != &actors_.back() || !last_has_exited_)
-        inheritance.absent.insert(actor.process());
+      if (&actor != &actors_.back() || !last_has_exited_) saved.absent.insert(actor.process());
     }
-    next_ = std::make_unique<Registry>(Hooks(), Quotas(), inheritance);
-    for (size_t rank = 0; rank < inheritance.absent.size(); ++rank) {
+    next_ = std::make_unique<Registry>(Hooks(), Quotas(), saved);
+    for (size_t rank = 0; rank < saved.absent.size(); ++rank) {
       if (connects_.empty() || connects_.contains(rank)) actors_[rank].Connect(*next_);
     }
   }
@@ -159,6 +159,16 @@ class Restarted : public Core {
   std::unique_ptr<Registry> next_;
 };
 
+TEST_F(Restarted, AGroupListsItsSettingsBeforeAndAfter) {
+  Crash(2);
+  Announce(actors_[0]);
+  for (const Registry* registry : {&registry_, next_.get()}) {
+    const v1::GroupsReply listed = Must(registry->List(kDaemon, At(0), ListGroupsNamed, "tp"));
+    ASSERT_EQ(listed.groups(0).settings_size(), 1);
+    EXPECT_EQ(listed.groups(0).settings().at("any option"), "set");
+  }
+}
+
 TEST_F(Restarted, ARepeatGetsAWindowThatAPeerIsStillAnnouncing) {
   Crash(2);
   Announce(actors_[0], "open");
@@ -174,7 +184,7 @@ TEST_F(Restarted, ARepeatGetsAWindowThatAPeerIsStillAnnouncing) {
   EXPECT_EQ(actors_[0].See(ListAllocations).allocations(0).holders_size(), 2);
 }
 
-TEST_F(Restarted, ASeatIsGivenUpIfTheRepeatOfItsJoinFailsBeforeTheGroupIsKnown) {
+TEST_F(Restarted, ARankIsGivenUpIfTheRepeatOfItsJoinFailsBeforeTheGroupIsKnown) {
   Crash(2);
   Finish(actors_[1], {51});
   v1::JoinRequest repeat = actors_[1].JoinRequest(2);
@@ -201,7 +211,7 @@ TEST_F(Restarted, AClientMayAnnounceOnlyItsOwnRanksWithTheSecret) {
   // Another uid that has somehow learnt the secret gets a group of its own, or nothing.
   const Actor thief(*next_, 1, {7, ""});
   request = MembershipOf(thief);
-  request.mutable_membership()->mutable_group()->mutable_seats(1)->set_instance(
+  request.mutable_membership()->mutable_group()->mutable_ranks(1)->set_instance(
       thief.process().instance);
   request.mutable_membership()->set_abort(2);
   Must(next_->Announce(thief.id(), request, At(0)));
@@ -249,7 +259,7 @@ TEST_F(Restarted, ARankThatTheLedgerLacksIsLost) {
 
 TEST_F(Restarted, ANewLedgerProvesNothing) {
   last_has_exited_ = true;
-  Crash(2, /*ledger=*/5);
+  Crash(2, /*state_id=*/5);
   Announce(actors_[0]);
   EXPECT_EQ(StateOf(1), "unknown");
 }
@@ -287,7 +297,7 @@ TEST_F(Restarted, ARendezvousThatFailedOnOneRankFailsOnAll) {
   Publish(actors_, 2);
 }
 
-TEST_F(Restarted, AJoinWhoseReplyWasLostGetsItsSeatAndOneThatWasGivenUpFreesIt) {
+TEST_F(Restarted, AJoinWhoseReplyWasLostGetsItsRankAndOneThatWasGivenUpFreesIt) {
   Crash(4);
   const auto repeat = [&](int rank) {
     Finish(actors_[rank], {uint64_t{50} + rank});

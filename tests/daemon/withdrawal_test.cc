@@ -102,7 +102,7 @@ TEST_F(Withdrawals, OfAProcessThatHasNoRightToTheRankHarmNobody) {
   EXPECT_TRUE(waiting.pending());
 }
 
-TEST_F(Withdrawals, JustAsTheGroupFormsFreeTheSeat) {
+TEST_F(Withdrawals, JustAsTheGroupFormsFreeTheRank) {
   std::vector<Actor> actors = Three();
   for (const int rank : {0, 1}) Join(actors[rank], 1);
   actors[1].set_group(Must(Join(actors[2], 1).get()).group_id());
@@ -139,7 +139,7 @@ TEST_F(Withdrawals, FromASplitOrARendezvousFailThatOneAlone) {
 
 TEST_F(Withdrawals, PastTheLimitOnOpenRendezvousReachALateRank) {
   const std::vector<Actor> actors = Form(2);
-  constexpr uint64_t kRefused = Group::kMaxOpenRendezvous + 1;
+  constexpr uint64_t kRefused = kMaxOpenSetUps + 1;
   // Failures hold no descriptors, and stay open until every rank has heard of them.
   for (uint64_t number = 2; number < kRefused; ++number)
     GiveUp(actors[0], Withdraw::RENDEZVOUS, number, number);
@@ -165,7 +165,7 @@ TEST_F(Withdrawals, FromAShrinkReachAllAndTheyMayAskAgainWithOrWithoutThatRank) 
   const auto without = Shrink(actors[2], 3);
   EXPECT_TRUE(without.pending());
   Shrink(actors[1], 3);
-  EXPECT_EQ(Must(without.get()).seats_size(), 2);
+  EXPECT_EQ(Must(without.get()).ranks_size(), 2);
 }
 
 TEST_F(Withdrawals, AreNotForcedOnRanksThatAreSuspended) {

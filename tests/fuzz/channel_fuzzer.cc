@@ -14,7 +14,7 @@
 #include <cstring>
 #include <filesystem>
 
-#include "daemon/core/listing.h"
+#include "daemon/core/inspect/listing.h"
 #include "daemon/rpc/channel_server.h"
 #include "platform/process.h"
 #include "platform/shared_memory.h"
@@ -36,14 +36,14 @@ struct Fixtures {
     google::protobuf::SetLogHandler(nullptr);
     std::string dir = std::filesystem::temp_directory_path() / "symm-fuzz-XXXXXX";
     Require(mkdtemp(dir.data()) != nullptr, "there is a temporary directory");
-    ledger = *daemon::Ledger::Open(dir);
+    state_file = *daemon::StateFile::Open(dir);
     std::filesystem::remove_all(dir);
     const pid_t child = *Spawn({.arguments = {"true"}});
     dead_process = OpenPidFd(child);
     waitpid(child, nullptr, 0);
   }
 
-  std::unique_ptr<daemon::Ledger> ledger;
+  std::unique_ptr<daemon::StateFile> state_file;
   UniqueFd dead_process;
 };
 
@@ -90,7 +90,7 @@ class Node {
  public:
   Node(const Fixtures& fixtures, Input& input, Reach& reach)
       : fixtures_(fixtures), input_(input), reach_(reach) {
-    Connect(witness_, daemon::Door::kChannel);
+    Connect(witness_, daemon::Listener::kChannel);
     SendAnyhow(witness_.socket.get(), Hello(kWitnessKey).SerializeAsString(), {});
     Read(witness_);
     std::vector<UniqueFd> memory;
@@ -103,7 +103,7 @@ class Node {
     Actor& actor = actors_[input_.Below(actors_.size())];
     v1::ChannelRequest request;
     if (!actor.socket.valid()) {
-      Connect(actor, input_.OneIn(8) ? daemon::Door::kAdmin : daemon::Door::kChannel);
+      Connect(actor, input_.OneIn(8) ? daemon::Listener::kAdmin : daemon::Listener::kChannel);
       if (!input_.OneIn(8)) Send(actor, Hello(""), input_.Below(2), &Node::SomeProcess);
       return;
     }
@@ -223,7 +223,7 @@ class Node {
     return registry_.KeepRetained(actor.client, request).ok();
   }
 
-  void Connect(Actor& actor, daemon::Door door) {
+  void Connect(Actor& actor, daemon::Listener door) {
     auto [near, far] = SocketPair();
     actor.socket = std::move(near);
     server_.Adopt(std::move(far), door);
@@ -284,7 +284,7 @@ class Node {
   daemon::Closer closer_;
   daemon::Gate gate_{quotas_, std::nullopt};
   daemon::Registry registry_{{}, quotas_};
-  daemon::ChannelServer server_{registry_, *loop_, *fixtures_.ledger, closer_, gate_};
+  daemon::ChannelServer server_{registry_, *loop_, *fixtures_.state_file, closer_, gate_};
   absl::Time now_ = absl::UnixEpoch();
   uint64_t last_key_ = 0;
   std::array<Actor, 4> actors_;

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <deque>
 
-#include "daemon/core/listing.h"
+#include "daemon/core/inspect/listing.h"
 #include "daemon/core/registry.h"
 #include "platform/shared_memory.h"
 #include "proto/rules.h"
@@ -106,7 +106,7 @@ class World {
     };
     hooks.forget = [this](uint64_t id) { stored_.erase(id); };
     registry_ = std::make_unique<Registry>(
-        hooks, quotas_, daemon::Inheritance{ledger_, std::move(absent), &counters_});
+        hooks, quotas_, daemon::SavedState{state_id_, std::move(absent), &counters_});
   }
 
   void Connect(Actor& actor) {
@@ -204,7 +204,7 @@ class World {
     for (const auto& rank : SomeRanks()) {
       v1::JoinRequest request;
       request.set_name(rank->group.name());
-      request.set_size(rank->group.seats_size());
+      request.set_size(rank->group.ranks_size());
       request.set_rank(rank->group.rank());
       *request.mutable_succession()->mutable_member() = rank->id();
       if (excluded >= 0) request.mutable_succession()->add_exclude(excluded);
@@ -527,7 +527,7 @@ class World {
       actor.client = 0;
       if (!input_.OneIn(16)) absent.insert(actor.process());
     }
-    if (input_.OneIn(4)) ++ledger_;
+    if (input_.OneIn(4)) ++state_id_;
     if (input_.OneIn(8)) counters_ = {.client = counters_.client};
     StartDaemon(std::move(absent));
     for (auto& [id, entry] : std::exchange(stored_, {})) {
@@ -607,7 +607,7 @@ class World {
   absl::Time now_ = absl::UnixEpoch() + absl::Hours(1);
   daemon::Quotas quotas_;
   daemon::Counters counters_;
-  uint64_t ledger_ = 1;
+  uint64_t state_id_ = 1;
   uint64_t last_instance_ = 0;
   uint64_t last_key_ = 0;
   int unanswered_ = 0;

@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <thread>
 
-#include "daemon/rpc/stream_meter.h"
-#include "daemon/rpc/turns.h"
+#include "daemon/rpc/grpc/fair_queue.h"
+#include "daemon/rpc/grpc/stream_meter.h"
 #include "tests/isolation/http2.h"
 #include "tests/isolation/rig.h"
 
@@ -203,8 +203,8 @@ TEST(StreamMeter, BoundsMetadataAndTheBytesOfAllStreams) {
               Fails(kInvalidArgument, "metadata"));
 }
 
-TEST(Turns, OneUsersBacklogDoesNotStandInFrontOfAnothers) {
-  daemon::Turns turns;
+TEST(FairQueue, OneUsersBacklogDoesNotStandInFrontOfAnothers) {
+  daemon::FairQueue turns;
   std::string order;
   for (const char call : std::string("abcd")) turns.Add(kAlice, [&, call] { order += call; });
   for (const char call : std::string("12")) turns.Add(kBob, [&, call] { order += call; });

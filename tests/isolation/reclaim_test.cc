@@ -5,7 +5,7 @@
 
 #include <latch>
 
-#include "daemon/core/listing.h"
+#include "daemon/core/inspect/listing.h"
 #include "daemon/rpc/channel_server.h"
 #include "platform/process.h"
 #include "tests/isolation/rig.h"
@@ -27,7 +27,7 @@ class Reclaiming : public ::testing::Test {
     const ScopedUid as(uid);
     int ends[2] = {-1, -1};
     socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends);
-    server_.Adopt(UniqueFd(ends[1]), daemon::Door::kChannel);
+    server_.Adopt(UniqueFd(ends[1]), daemon::Listener::kChannel);
     return RawChannel(UniqueFd(ends[0]));
   }
 
@@ -76,12 +76,12 @@ class Reclaiming : public ::testing::Test {
   const TempDir dir_;
   const daemon::Quotas quotas_{.connections = 3};
   std::unique_ptr<daemon::EventLoop> loop_ = Must(daemon::EventLoop::Create());
-  std::unique_ptr<daemon::Ledger> ledger_ = Must(daemon::Ledger::Open(dir_.path()));
+  std::unique_ptr<daemon::StateFile> state_file_ = Must(daemon::StateFile::Open(dir_.path()));
   daemon::Closer closer_{[this](UniqueFd fd) { Close(std::move(fd)); }};
   daemon::Gate gate_{quotas_, std::nullopt};
   daemon::Registry registry_{
       {.dispose = [this](std::vector<UniqueFd> fds) { closer_.Add(std::move(fds)); }}, quotas_};
-  daemon::ChannelServer server_{registry_, *loop_, *ledger_, closer_, gate_};
+  daemon::ChannelServer server_{registry_, *loop_, *state_file_, closer_, gate_};
 };
 
 TEST_F(Reclaiming, ADeadClientsMemoryHoldsUpNoRequestAndNobodyElsesMemory) {

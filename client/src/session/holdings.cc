@@ -19,7 +19,7 @@ v1::AnnounceRequest::Membership Describe(const Membership& membership) {
   const auto& page = *static_cast<const abi::StatusPage*>(membership.page->data());
   told.set_abort(abi::LoadWord(page.abort));
   const abi::RankSet left{{abi::LoadWord(page.left.words[0]), abi::LoadWord(page.left.words[1])}};
-  for (int rank = 0; rank < membership.group.seats_size(); ++rank) {
+  for (int rank = 0; rank < membership.group.ranks_size(); ++rank) {
     if (left.Contains(rank)) told.add_known_to_have_left(rank);
   }
   return told;

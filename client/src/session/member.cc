@@ -32,7 +32,7 @@ JoinOptions Member::options() const {
 
 absl::Status Member::TakeSeat(uint64_t timeout_ms) {
   const v1::JoinReply& joined = seat_.membership->group;
-  for (const v1::Seat& seat : joined.seats()) previous_ranks_.push_back(seat.previous_rank());
+  for (const v1::RankInfo& info : joined.ranks()) previous_ranks_.push_back(info.previous_rank());
   seat_.id.set_group_id(joined.group_id());
   seat_.id.set_rank(joined.rank());
   seat_.size = joined.devices_size();

@@ -27,7 +27,7 @@ kernels::GroupShape AgreeOnShape(const v1::JoinReply& joined, bool on_host) {
   return shape;
 }
 
-bool SpansNodes(const v1::JoinReply& joined) { return !joined.seats(joined.rank()).node().empty(); }
+bool SpansNodes(const v1::JoinReply& joined) { return !joined.ranks(joined.rank()).node().empty(); }
 
 void DescribeFabric(const Device& device, v1::Device& description) {
   if (const absl::StatusOr<std::string> clique = CliqueOf(device); clique.ok()) {
@@ -40,7 +40,7 @@ void DescribeFabric(const Device& device, v1::Device& description) {
 absl::Status CheckFabric(const v1::JoinReply& joined) {
   if (!SpansNodes(joined)) return absl::OkStatus();
   const auto label = [&](int rank) {
-    return absl::StrFormat("rank %d on node %s", rank, Printable(joined.seats(rank).node()));
+    return absl::StrFormat("rank %d on node %s", rank, Printable(joined.ranks(rank).node()));
   };
   for (int rank = 0; rank < joined.devices_size(); ++rank) {
     const v1::Device& device = joined.devices(rank);
@@ -65,7 +65,7 @@ absl::Status CheckFabric(const v1::JoinReply& joined) {
 absl::Status CheckReach(const v1::JoinReply& joined, const Device& device) {
   for (int rank = 0; rank < joined.devices_size(); ++rank) {
     const std::string& uuid = joined.devices(rank).uuid();
-    const bool here = joined.seats(rank).node() == joined.seats(joined.rank()).node();
+    const bool here = joined.ranks(rank).node() == joined.ranks(joined.rank()).node();
     if (!here || CanReach(device, uuid)) continue;
     return Error(absl::StatusCode::kUnimplemented,
                  "its GPU, %s, cannot access the memory of rank %d's, %s; a group needs peer "

@@ -1,0 +1,84 @@
+#include "daemon/core/clients/client_table.h"
+
+#include "daemon/core/find_or_null.h"
+#include "platform/text.h"
+#include "proto/rules.h"
+
+namespace symm::daemon {
+
+absl::StatusOr<ClientId> ClientTable::Add(Client client) {
+  SYMM_RETURN_IF_ERROR(CheckJobKey(client.space.job_key));
+  if (client.instance == 0) return Invalid("the client's instance is 0: use a random number");
+  if (!client.admin)
+    SYMM_RETURN_IF_ERROR(quotas_.CheckRoom(client.space.uid, Resource::kConnections));
+  if (by_process_.contains(client.process()))
+    return absl::AlreadyExistsError("this client is already connected");
+  const ClientId id = client.id = ++last_id_;
+  client.program = Printable(client.program, 64);
+  by_token_.emplace(client.token, id);
+  by_process_.emplace(client.process(), id);
+  clients_.emplace(id, std::move(client));
+  return id;
+}
+
+void ClientTable::Remove(ClientId id) {
+  const auto entry = clients_.extract(id);
+  for (auto& [ticket, descriptor] : entry.mapped().deposits) outbox_.Discard(std::move(descriptor));
+  by_token_.erase(entry.mapped().token);
+  by_process_.erase(entry.mapped().process());
+}
+
+Client* ClientTable::Find(ClientId id) { return FindOrNull(clients_, id); }
+const Client* ClientTable::Find(ClientId id) const { return FindOrNull(clients_, id); }
+
+const Client* ClientTable::FindByToken(const std::string& token) const {
+  const ClientId* id = FindOrNull(by_token_, token);
+  return id != nullptr ? Find(*id) : nullptr;
+}
+
+const Client* ClientTable::FindByProcess(const Process& process) const {
+  const ClientId* id = FindOrNull(by_process_, process);
+  return id != nullptr ? Find(*id) : nullptr;
+}
+
+absl::StatusOr<std::vector<uint64_t>> ClientTable::Deposit(Client& client,
+                                                           std::vector<UniqueFd>& descriptors) {
+  if (client.deposits.size() + descriptors.size() > kMaxDeposits) {
+    return Error(absl::StatusCode::kResourceExhausted,
+                 "a client may have at most %d descriptors on deposit", kMaxDeposits);
+  }
+  SYMM_RETURN_IF_ERROR(
+      quotas_.CheckRoom(client.space.uid, Resource::kDescriptors, descriptors.size()));
+  std::vector<uint64_t> tickets;
+  for (UniqueFd& descriptor : std::exchange(descriptors, {})) {
+    tickets.push_back(next_ticket_++);
+    client.deposits.emplace(tickets.back(), std::move(descriptor));
+  }
+  return tickets;
+}
+
+absl::StatusOr<UniqueFd> ClientTable::TakeDescriptor(Client& client, uint64_t ticket) {
+  auto deposit = client.deposits.extract(ticket);
+  if (deposit.empty()) return Invalid("no descriptor is on deposit under ticket %d", ticket);
+  return std::move(deposit.mapped());
+}
+
+absl::StatusOr<std::unique_ptr<SharedMapping>> ClientTable::TakeStatusPage(Client& client,
+                                                                           uint64_t ticket) {
+  SYMM_ASSIGN_OR_RETURN(UniqueFd descriptor, TakeDescriptor(client, ticket));
+  const int fd = descriptor.get();
+  outbox_.Discard(std::move(descriptor));
+  // That size also rules out huge pages, whose owner could make the daemon's next access fault.
+  if (SealedSize(fd) != abi::kStatusPageBytes) {
+    return Invalid("the status page is not a sealed memfd of %d bytes", abi::kStatusPageBytes);
+  }
+  SYMM_ASSIGN_OR_RETURN(SharedMapping mapping, SharedMapping::Map(fd, abi::kStatusPageBytes));
+  return std::make_unique<SharedMapping>(std::move(mapping));
+}
+
+bool ClientTable::TimesOut(const Member& member) const {
+  const Client* client = Find(member.client);
+  return member.present() && client != nullptr && !client->keeps_time;
+}
+
+}  // namespace symm::daemon

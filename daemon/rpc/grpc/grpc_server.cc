@@ -1,0 +1,312 @@
+// This uses a completion queue, not the callback API: in gRPC 1.51 the callback threads sleep for
+// 100 ms after each idle second, and a request that comes then waits for them.
+
+#include "daemon/rpc/grpc/grpc_server.h"
+
+#include <grpc/grpc.h>
+#include <grpc/support/log.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/grpcpp.h>
+#include <grpcpp/server_posix.h>
+#include <spdlog/spdlog.h>
+
+#include <fstream>
+#include <thread>
+
+#include "daemon/core/inspect/listing.h"
+#include "daemon/rpc/allowance.h"
+#include "daemon/rpc/clock.h"
+#include "daemon/rpc/grpc/fair_queue.h"
+#include "daemon/rpc/grpc/health_service.h"
+#include "platform/mutex.h"
+#include "platform/text.h"
+#include "proto/rules.h"
+#include "symm/v1/daemon.grpc.pb.h"
+
+namespace symm::daemon {
+namespace {
+
+using Service = v1::Daemon::AsyncService;
+
+// Each open reflection call holds one. The daemon's own calls and health checks need none.
+constexpr int kReflectionThreads = 8;
+// How many events are taken from the queue, at most, between two calls.
+constexpr int kEventsPerTurn = 256;
+
+// These libraries log each malformed input, sometimes with its bytes.
+void MuffleLibraries() {
+  gpr_set_log_function(
+      [](gpr_log_func_args* entry) { spdlog::debug("gRPC: {}", Printable(entry->message)); });
+  google::protobuf::SetLogHandler(nullptr);
+}
+
+void LimitInput(grpc::ServerBuilder& builder) {
+  builder.SetMaxReceiveMessageSize(CallLimits::kRequestBytes);
+  // A small request could otherwise inflate to any size before it is measured.
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
+  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kReflectionThreads));
+}
+
+uint64_t ResidentBytes() {
+  uint64_t size = 0;
+  uint64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> size >> pages;
+  return pages * sysconf(_SC_PAGESIZE);
+}
+
+absl::StatusOr<v1::Empty> EmptyOr(const absl::Status& status) {
+  if (!status.ok()) return status;
+  return v1::Empty();
+}
+
+template <typename Request, typename Message>
+struct Call {
+  grpc::ServerContext context;
+  Request request;
+  grpc::ServerAsyncResponseWriter<Message> writer{&context};
+  uid_t uid = 0;
+  std::vector<Charge> charges;  // Until the reply has been written.
+
+  std::string Token() const {
+    const auto found = context.client_metadata().find(kTokenMetadata);
+    if (found == context.client_metadata().end()) return "";
+    return {found->second.data(), found->second.size()};
+  }
+};
+
+class RunningServer final : public GrpcServer {
+ public:
+  RunningServer(Registry& registry, const MulticastAllocator& multicast, std::string runtime_dir,
+                const CallLimits& limits, std::function<void()> deadlines_changed)
+      : registry_(registry),
+        multicast_(multicast),
+        runtime_dir_(std::move(runtime_dir)),
+        calls_(limits.calls, "calls under way", CallLimits::kRemedy),
+        call_bytes_(limits.bytes, "bytes of requests and unread replies", CallLimits::kRemedy),
+        deadlines_changed_(std::move(deadlines_changed)) {
+    // Never undone: once a write has had to wait, gRPC's own shutdown can take 10 s.
+    grpc_init();
+    MuffleLibraries();
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    LimitInput(builder);
+    // Measuring a local link's bandwidth would only cost pings.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+    builder.RegisterService(&service_);
+    health_.Register(builder);
+    queue_ = builder.AddCompletionQueue();
+    server_ = builder.BuildAndStart();
+    if (started()) AcceptAll();
+    thread_ = std::thread([this] { Work(); });
+  }
+
+  ~RunningServer() override {
+    if (started()) server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
+    {
+      const MutexLock lock(step_mutex_);
+      stopped_ = true;
+      queue_->Shutdown();
+    }
+    thread_.join();
+  }
+
+  bool started() const { return server_ != nullptr; }
+
+  void Adopt(UniqueFd socket) override {
+    grpc::AddInsecureChannelFromFd(server_.get(), socket.Release());
+  }
+
+ private:
+  void AcceptAll() {
+    health_.Accept(*queue_);
+    Accept(&Service::RequestJoin, [this](ClientId client, const auto& request, const auto& reply) {
+      registry_.Join(client, request, Now(), reply);
+      deadlines_changed_();
+    });
+    Accept(&Service::RequestSplit, [this](ClientId client, const auto& request, const auto& reply) {
+      registry_.Split(client, request, Now(), reply);
+      deadlines_changed_();
+    });
+    Accept(&Service::RequestMulticast,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             registry_.Multicast(client, request, Now(), reply);
+             deadlines_changed_();
+           });
+    Accept(&Service::RequestRendezvous,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             registry_.Offer(client, request, Now(), reply);
+             deadlines_changed_();
+           });
+    Accept(&Service::RequestConfirm,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             registry_.Confirm(client, request, reply);
+           });
+    Accept(&Service::RequestRelease,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             reply(registry_.Release(client, request));
+           });
+    Accept(&Service::RequestExchangeExports,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             registry_.ExchangeExports(client, request, reply);
+           });
+    Accept(&Service::RequestShrink,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             registry_.Shrink(client, request, Now(), reply);
+             deadlines_changed_();
+           });
+    Accept(&Service::RequestAnnounce,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             reply(EmptyOr(registry_.Announce(client, request, Now())));
+             deadlines_changed_();
+           });
+    Accept(&Service::RequestWatch, [this](ClientId client, const auto& request, const auto& reply) {
+      registry_.Watch(client, request, Now(), reply);
+      deadlines_changed_();
+    });
+    Accept(&Service::RequestClaimRetained,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             reply(registry_.ClaimRetained(client, request));
+           });
+    Accept(&Service::RequestKeepRetained,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             reply(EmptyOr(registry_.KeepRetained(client, request)));
+           });
+    Accept(&Service::RequestDropRetained,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             reply(EmptyOr(registry_.DropRetained(client, request)));
+           });
+    Accept(&Service::RequestAbortGroup,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             reply(EmptyOr(registry_.AbortGroup(client, request, Now())));
+           });
+    Accept(&Service::RequestListGroups,
+           [this](ClientId client, const auto& request, const auto& reply) {
+             reply(registry_.List(client, Now(), ListGroupsNamed, request.name()));
+           });
+    Accept(&Service::RequestGetStatus,
+           [this](ClientId client, const auto&, const auto& reply) { reply(GetStatus(client)); });
+    const auto listing = [this](auto list) {
+      return [this, list](ClientId client, const auto&, const auto& reply) {
+        reply(registry_.List(client, Now(), list));
+      };
+    };
+    Accept(&Service::RequestListRetained, listing(ListRetained));
+    Accept(&Service::RequestListAllocations, listing(ListAllocations));
+    Accept(&Service::RequestListClients, listing(ListClients));
+    Accept(&Service::RequestListNodes, listing(ListNodes));
+  }
+
+  // Calls handle(client, request, reply) for each call of one method whose token is good. The call
+  // stays open, holding no thread, until `reply` runs.
+  template <typename Base, typename Request, typename Message, typename Handle>
+  void Accept(void (Base::*method)(grpc::ServerContext*, Request*,
+                                   grpc::ServerAsyncResponseWriter<Message>*,
+                                   grpc::CompletionQueue*, grpc::ServerCompletionQueue*, void*),
+              Handle handle) {
+    const auto call = std::make_shared<Call<Request, Message>>();
+    auto* arrived = new Step([this, call, method, handle] {
+      Accept(method, handle);
+      const Reply<Message> reply = [this, call](absl::StatusOr<Message> result) {
+        Finish(call, std::move(result));
+      };
+      const absl::StatusOr<Registry::Caller> caller = Admit(*call);
+      if (!caller.ok()) return reply(caller.status());
+      waiting_.Add(caller->uid, [this, call, handle, reply, caller = *caller] {
+        // The replies to the calls ahead of this one may have used up the room.
+        const absl::Status room = call_bytes_.Take(caller.uid, 1).status();
+        room.ok() ? handle(caller.client, call->request, reply) : reply(room);
+      });
+    });
+    (service_.*method)(&call->context, &call->request, &call->writer, queue_.get(), queue_.get(),
+                       arrived);
+  }
+
+  template <typename Request, typename Message>
+  absl::StatusOr<Registry::Caller> Admit(Call<Request, Message>& call) const {
+    SYMM_ASSIGN_OR_RETURN(const Registry::Caller caller, registry_.Authenticate(call.Token()));
+    call.uid = caller.uid;
+    call.request.DiscardUnknownFields();  // The registry keeps parts of some requests.
+    SYMM_ASSIGN_OR_RETURN(call.charges.emplace_back(), calls_.Take(caller.uid));
+    SYMM_ASSIGN_OR_RETURN(call.charges.emplace_back(),
+                          call_bytes_.Take(caller.uid, call.request.SpaceUsedLong()));
+    return caller;
+  }
+
+  template <typename Request, typename Message>
+  void Finish(const std::shared_ptr<Call<Request, Message>>& call,
+              absl::StatusOr<Message> result) const {
+    const bool verdict = !result.ok() && !absl::IsUnauthenticated(result.status()) &&
+                         result.status() != Registry::Stopping();
+    const grpc::Status status(static_cast<grpc::StatusCode>(result.status().code()),
+                              std::string(result.status().message()),
+                              verdict ? kVerdictDetails : "");
+    if (result.ok()) {
+      call->charges.push_back(call_bytes_.Overdraw(call->uid, result->ByteSizeLong()));
+    }
+    call->writer.Finish(std::move(result).value_or(Message()), status, new Step([call] {}));
+  }
+
+  // Takes in what has arrived before it serves a call, so that every waiting uid gets its turn.
+  void Work() {
+    while (true) {
+      for (int events = 0; events < kEventsPerTurn; ++events) {
+        void* tag = nullptr;
+        bool ok = false;
+        const auto until = waiting_.empty() ? gpr_inf_future : gpr_inf_past;
+        const auto next = queue_->AsyncNext(&tag, &ok, until(GPR_CLOCK_MONOTONIC));
+        if (next == grpc::CompletionQueue::SHUTDOWN) return;
+        if (next == grpc::CompletionQueue::TIMEOUT) break;
+        const std::unique_ptr<Step> step(static_cast<Step*>(tag));
+        const MutexLock lock(step_mutex_);
+        if (ok && !stopped_) (*step)();
+      }
+      const MutexLock lock(step_mutex_);
+      if (stopped_) waiting_ = {};
+      waiting_.RunOne();
+    }
+  }
+
+  absl::StatusOr<v1::StatusReply> GetStatus(ClientId client) const {
+    SYMM_ASSIGN_OR_RETURN(v1::StatusReply status, registry_.List(client, Now(), Summarise));
+    status.set_version(SYMM_VERSION_STRING);
+    status.set_protocol_version(kProtocolVersion);
+    status.set_pid(getpid());
+    status.set_runtime_dir(Printable(runtime_dir_));
+    status.set_uptime_seconds(absl::ToInt64Seconds(Now() - started_));
+    status.set_resident_bytes(ResidentBytes());
+    status.set_multicast_slots(multicast_.slots());
+    status.set_multicast_slots_used(multicast_.slots_used());
+    return status;
+  }
+
+  Registry& registry_;
+  const MulticastAllocator& multicast_;
+  const std::string runtime_dir_;
+  const Allowance calls_;
+  const Allowance call_bytes_;
+  const std::function<void()> deadlines_changed_;
+  const absl::Time started_ = Now();
+  Service service_;
+  HealthService health_;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::unique_ptr<grpc::Server> server_;
+  Mutex step_mutex_;  // Nothing may be added to the queue once it is shut down.
+  bool stopped_ SYMM_GUARDED_BY(step_mutex_) = false;
+  FairQueue waiting_;  // Only for the thread.
+  std::thread thread_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(
+    Registry& registry, const MulticastAllocator& multicast, const std::string& runtime_dir,
+    const CallLimits& limits, std::function<void()> deadlines_changed) {
+  auto server = std::make_unique<RunningServer>(registry, multicast, runtime_dir, limits,
+                                                std::move(deadlines_changed));
+  if (!server->started()) return absl::InternalError("the gRPC server did not start");
+  return server;
+}
+
+}  // namespace symm::daemon
