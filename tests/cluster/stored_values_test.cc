@@ -7,7 +7,7 @@
 
 #include <fstream>
 
-#include "daemon/cluster/sealing.h"
+#include "daemon/cluster/topics/sealing.h"
 #include "symm/v1/cluster.pb.h"
 #include "tests/cluster/fixture.h"
 
@@ -85,10 +85,10 @@ std::string KnownFieldsOf(const char* hex) {
 }
 
 TEST(StoredEtcdValues, LoseNoField) {
-  EXPECT_EQ(KnownFieldsOf<v1::Application>(kJoin), kJoin);
-  EXPECT_EQ(KnownFieldsOf<v1::Application>(kRefusedJoin), kRefusedJoin);
-  EXPECT_EQ(KnownFieldsOf<v1::Charter>(kRosterStart), kRosterStart);
-  EXPECT_EQ(KnownFieldsOf<v1::Share>(kBusyGroupState), kBusyGroupState);
+  EXPECT_EQ(KnownFieldsOf<v1::JoinState>(kJoin), kJoin);
+  EXPECT_EQ(KnownFieldsOf<v1::JoinState>(kRefusedJoin), kRefusedJoin);
+  EXPECT_EQ(KnownFieldsOf<v1::Roster>(kRosterStart), kRosterStart);
+  EXPECT_EQ(KnownFieldsOf<v1::GroupState>(kBusyGroupState), kBusyGroupState);
 }
 
 TEST(StoredEtcdValues, AreFoundAndDecrypted) {

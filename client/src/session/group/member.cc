@@ -40,7 +40,7 @@ Member::Member(RankInfo self, JoinOptions options, const TuningFile& tuning)
       rules_(tuning.RulesFor(shape_.topology, shape_.size)) {
   SetTimeout(options_.timeout_ms);
   SetTrap(options_.Has(SYMM_GROUP_TRAP_ON_FAILURE));
-  for (const auto& each : joined().seats()) previous_ranks_.push_back(each.previous_rank());
+  for (const auto& each : joined().ranks()) previous_ranks_.push_back(each.previous_rank());
   shape_.deterministic = options_.Has(SYMM_GROUP_DETERMINISTIC);
   shape_.shares_memory = !options_.Has(SYMM_GROUP_NO_MEMORY_SHARING) && !device().is_host() &&
                          !self_.spans_nodes && size() > 1 && size() <= kernels::kMaxSharingRanks;
