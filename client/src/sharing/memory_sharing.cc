@@ -6,7 +6,7 @@
 
 namespace symm::client {
 
-MemorySharing::MemorySharing(const RankInfo& self, const kernels::Planner& planner,
+MemorySharing::MemorySharing(const LocalRank& self, const kernels::Planner& planner,
                              std::shared_ptr<Queue> queue, std::shared_ptr<SharedMapping> page,
                              bool orders_replays)
     : self_(self),

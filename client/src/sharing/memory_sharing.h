@@ -15,7 +15,7 @@
 
 namespace symm::client {
 
-struct RankInfo;
+struct LocalRank;
 class ExportTable;
 class SharingThread;
 class Wakeup;
@@ -24,8 +24,9 @@ class Wakeup;
 class MemorySharing {
  public:
   // `self` and `planner` must outlive it.
-  MemorySharing(const RankInfo& self, const kernels::Planner& planner, std::shared_ptr<Queue> queue,
-                std::shared_ptr<SharedMapping> page, bool orders_replays);
+  MemorySharing(const LocalRank& self, const kernels::Planner& planner,
+                std::shared_ptr<Queue> queue, std::shared_ptr<SharedMapping> page,
+                bool orders_replays);
 
   kernels::Export Find(const std::byte* address, uint64_t bytes, StreamHandle stream);
   // For a rank whose calls have ended. Gives every rank a moment to unmap. The scratch must be kept
@@ -35,7 +36,7 @@ class MemorySharing {
  private:
   void Start();
 
-  const RankInfo& self_;
+  const LocalRank& self_;
   const kernels::Planner& planner_;
   const std::shared_ptr<SharedMapping> page_;
   const std::shared_ptr<Wakeup> wakeup_;

@@ -16,7 +16,7 @@ uint64_t GoneRanks(const abi::StatusPage& page) {
 
 }  // namespace
 
-SharingThread::SharingThread(const RankInfo& self, std::shared_ptr<SharedMapping> page,
+SharingThread::SharingThread(const LocalRank& self, std::shared_ptr<SharedMapping> page,
                              std::shared_ptr<ExportTable> table, std::shared_ptr<Wakeup> wakeup,
                              std::unique_ptr<Offers> offers)
     : page_(std::move(page)),

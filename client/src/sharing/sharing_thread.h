@@ -19,7 +19,7 @@ namespace symm::client {
 class SharingThread final : public Fence {
  public:
   // Throws if no thread can be started.
-  SharingThread(const RankInfo& self, std::shared_ptr<SharedMapping> page,
+  SharingThread(const LocalRank& self, std::shared_ptr<SharedMapping> page,
                 std::shared_ptr<ExportTable> table, std::shared_ptr<Wakeup> wakeup,
                 std::unique_ptr<Offers> offers);
   SharingThread(const SharingThread&) = delete;

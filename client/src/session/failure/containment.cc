@@ -67,14 +67,14 @@ class Containment::Suspects {
   List members_ SYMM_GUARDED_BY(mutex_);
 };
 
-Containment::Containment(RankInfo self, std::shared_ptr<FailureReporter> reporter,
+Containment::Containment(LocalRank self, std::shared_ptr<FailureReporter> reporter,
                          std::shared_ptr<Queue> queue, std::shared_ptr<const Allocation> scratch)
     : self_(std::move(self)),
       reporter_(std::move(reporter)),
       queue_(std::move(queue)),
       scratch_(std::move(scratch)) {}
 
-std::shared_ptr<Containment> Containment::Start(RankInfo self,
+std::shared_ptr<Containment> Containment::Start(LocalRank self,
                                                 std::shared_ptr<FailureReporter> reporter,
                                                 std::shared_ptr<Queue> queue,
                                                 std::shared_ptr<const Allocation> scratch) {

@@ -22,7 +22,7 @@ namespace symm::client {
 // One member's part in that, on both sides, for as long as it lives. Thread-safe.
 class Containment : public std::enable_shared_from_this<Containment> {
  public:
-  static std::shared_ptr<Containment> Start(RankInfo self,
+  static std::shared_ptr<Containment> Start(LocalRank self,
                                             std::shared_ptr<FailureReporter> reporter,
                                             std::shared_ptr<Queue> queue,
                                             std::shared_ptr<const Allocation> scratch);
@@ -34,7 +34,7 @@ class Containment : public std::enable_shared_from_this<Containment> {
   struct All;
   class Suspects;
 
-  Containment(RankInfo self, std::shared_ptr<FailureReporter> reporter,
+  Containment(LocalRank self, std::shared_ptr<FailureReporter> reporter,
               std::shared_ptr<Queue> queue, std::shared_ptr<const Allocation> scratch);
 
   // Whether `other` could pass this member's output on to ranks outside its group.
@@ -50,7 +50,7 @@ class Containment : public std::enable_shared_from_this<Containment> {
   void AbortAtDaemon() const;
   void LetQueuedCallsEnd() const;
 
-  const RankInfo self_;
+  const LocalRank self_;
   const std::shared_ptr<FailureReporter> reporter_;
   const std::shared_ptr<Queue> queue_;
   const std::shared_ptr<const Allocation> scratch_;

@@ -87,7 +87,7 @@ class JoinAttempt {
 
  private:
   const JoinOptions options_;
-  RankInfo self_;
+  LocalRank self_;
   TuningFile tuning_;
   std::shared_ptr<SharedMapping> page_;
   std::shared_ptr<const GuardedFd> page_fd_;
@@ -120,7 +120,7 @@ absl::StatusOr<std::shared_ptr<Member>> JoinGroup(const std::shared_ptr<Session>
 absl::StatusOr<std::shared_ptr<Member>> Regroup(Member& old, Regrouping how,
                                                 std::span<const int> exclude, uint64_t timeout_ms) {
   const std::shared_ptr<Member::Successor> successor = old.BeginRegrouping();
-  const RankInfo& self = old.rank_info();
+  const LocalRank& self = old.rank_info();
   v1::JoinRequest request;
   request.set_name(old.name());
   request.set_size(old.size());
@@ -158,7 +158,7 @@ absl::StatusOr<std::shared_ptr<Member>> Regroup(Member& old, Regrouping how,
 
 absl::StatusOr<std::shared_ptr<Member>> SplitGroup(const Member& parent, uint64_t number, int color,
                                                    int key, const JoinOptions& options) {
-  const RankInfo& self = parent.rank_info();
+  const LocalRank& self = parent.rank_info();
   v1::SplitRequest request;
   *request.mutable_member() = self.id;
   request.set_number(number);

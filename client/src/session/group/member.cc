@@ -20,7 +20,7 @@ Hold HoldFor(const JoinOptions& options) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Member>> Member::Open(RankInfo self, const JoinOptions& options,
+absl::StatusOr<std::shared_ptr<Member>> Member::Open(LocalRank self, const JoinOptions& options,
                                                      const TuningFile& tuning,
                                                      uint64_t timeout_ms) {
   std::shared_ptr<Member> member(new Member(std::move(self), options, tuning));
@@ -31,7 +31,7 @@ absl::StatusOr<std::shared_ptr<Member>> Member::Open(RankInfo self, const JoinOp
   return shared;
 }
 
-Member::Member(RankInfo self, JoinOptions options, const TuningFile& tuning)
+Member::Member(LocalRank self, JoinOptions options, const TuningFile& tuning)
     : options_(std::move(options)),
       self_(std::move(self)),
       reporter_(

@@ -26,7 +26,7 @@ class Member {
   using Successor = std::atomic<std::shared_ptr<const v1::MemberId>>;
 
   // For a rank that the daemon has admitted. Shares the group's scratch, or else leaves.
-  static absl::StatusOr<std::shared_ptr<Member>> Open(RankInfo self, const JoinOptions& options,
+  static absl::StatusOr<std::shared_ptr<Member>> Open(LocalRank self, const JoinOptions& options,
                                                       const TuningFile& tuning,
                                                       uint64_t timeout_ms);
   Member(const Member&) = delete;
@@ -76,7 +76,7 @@ class Member {
   absl::Status Submit(absl::FunctionRef<absl::Status(Queue&)> launch,
                       abi::Operation collective = abi::Operation::kNone);
 
-  const RankInfo& rank_info() const { return self_; }
+  const LocalRank& rank_info() const { return self_; }
   int rank() const { return self_.id.rank(); }
   int size() const { return self_.size; }
   Device& device() const { return *self_.device; }
@@ -91,7 +91,7 @@ class Member {
   JoinOptions options() const;
 
  private:
-  Member(RankInfo self, JoinOptions options, const TuningFile& tuning);
+  Member(LocalRank self, JoinOptions options, const TuningFile& tuning);
 
   const v1::JoinReply& joined() const { return self_.membership->group; }
   OfferedBuffer PrepareDevice();
@@ -102,7 +102,7 @@ class Member {
 
   // Constant once open.
   const JoinOptions options_;
-  const RankInfo self_;
+  const LocalRank self_;
   const std::shared_ptr<FailureReporter> reporter_;
   std::vector<int> previous_ranks_;
   kernels::GroupShape shape_;

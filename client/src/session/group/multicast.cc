@@ -5,7 +5,7 @@
 namespace symm::client {
 namespace {
 
-absl::Status AddDevice(DaemonStub& stub, const RankInfo& self, const std::string& fabric_handle,
+absl::Status AddDevice(DaemonStub& stub, const LocalRank& self, const std::string& fabric_handle,
                        WindowView& view) {
   ShareableHandle object{.value = fabric_handle};
   if (fabric_handle.empty()) {
@@ -27,7 +27,7 @@ absl::Status MapObject(WindowView& view) {
 
 }  // namespace
 
-absl::Status SetUpMulticast(DaemonStub& stub, const RankInfo& self, WindowView& view,
+absl::Status SetUpMulticast(DaemonStub& stub, const LocalRank& self, WindowView& view,
                             uint64_t timeout_ms, std::span<const MulticastStep> checks) {
   if (!std::exchange(view.multicast_due, false)) return absl::OkStatus();
   v1::MulticastReply reply;

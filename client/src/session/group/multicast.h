@@ -19,7 +19,7 @@ struct MulticastStep {
 // end with that address, or all with the same `view.no_multicast`.
 //
 // An error means that a rank is late or gone. The caller must then retire the view.
-absl::Status SetUpMulticast(DaemonStub& stub, const RankInfo& self, WindowView& view,
+absl::Status SetUpMulticast(DaemonStub& stub, const LocalRank& self, WindowView& view,
                             uint64_t timeout_ms, std::span<const MulticastStep> checks = {});
 
 }  // namespace symm::client

@@ -16,11 +16,11 @@ uint64_t AreaOf(const WindowView& scratch) {
   return scratch.buffer->address() + MulticastProbe::kOffset;
 }
 
-absl::Status Seed(const RankInfo& self, const WindowView& scratch) {
+absl::Status Seed(const LocalRank& self, const WindowView& scratch) {
   return self.device->memory->Write(AreaOf(scratch), MulticastProbe::Seed(self.id.rank()));
 }
 
-absl::Status Probe(const RankInfo& self, Queue& queue, const kernels::PlannerSetup& setup) {
+absl::Status Probe(const LocalRank& self, Queue& queue, const kernels::PlannerSetup& setup) {
   Executor& executor = *self.device->executor;
   SYMM_ASSIGN_OR_RETURN(const StreamHandle stream, executor.CreateStream());
   const absl::Cleanup destroy = [&] { executor.DestroyStream(stream).IgnoreError(); };
@@ -28,7 +28,7 @@ absl::Status Probe(const RankInfo& self, Queue& queue, const kernels::PlannerSet
   return executor.Synchronize(stream);
 }
 
-absl::Status Verify(const RankInfo& self, const WindowView& scratch) {
+absl::Status Verify(const LocalRank& self, const WindowView& scratch) {
   std::array<std::byte, MulticastProbe::kBytes> area{};
   SYMM_RETURN_IF_ERROR(self.device->memory->Read(AreaOf(scratch), area));
   if (MulticastProbe::Passed(area, self.size)) return absl::OkStatus();
@@ -39,7 +39,7 @@ absl::Status Verify(const RankInfo& self, const WindowView& scratch) {
 
 }  // namespace
 
-std::vector<MulticastStep> MulticastCheck(const RankInfo& self, const WindowView& scratch,
+std::vector<MulticastStep> MulticastCheck(const LocalRank& self, const WindowView& scratch,
                                           Queue& queue,
                                           std::function<kernels::PlannerSetup()> setup) {
   return {{v1::MULTICAST_STEP_SEED, [&] { return Seed(self, scratch); }},

@@ -12,7 +12,7 @@ namespace symm::client {
 
 // Its three steps, which refer to the arguments. `setup` is called once the scratch has its
 // multicast address. The kernel waits for no peer, since the daemon's agreement orders the steps.
-std::vector<MulticastStep> MulticastCheck(const RankInfo& self, const WindowView& scratch,
+std::vector<MulticastStep> MulticastCheck(const LocalRank& self, const WindowView& scratch,
                                           Queue& queue,
                                           std::function<kernels::PlannerSetup()> setup);
 

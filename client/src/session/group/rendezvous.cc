@@ -15,7 +15,7 @@ static_assert(OnWire(HandleKind::kMemfd) == v1::HANDLE_KIND_MEMFD &&
               OnWire(HandleKind::kFabric) == v1::HANDLE_KIND_FABRIC &&
               OnWire(HandleKind::kLegacyIpc) == v1::HANDLE_KIND_LEGACY_IPC);
 
-absl::Status PrepareOffer(DaemonStub& stub, const RankInfo& self, const WindowSpec& spec,
+absl::Status PrepareOffer(DaemonStub& stub, const LocalRank& self, const WindowSpec& spec,
                           const WindowView& view, v1::RendezvousRequest& request) {
   v1::Offer& offer = *request.mutable_offer();
   offer.set_kind(OnWire(self.KindOf(*view.buffer)));
@@ -46,7 +46,7 @@ absl::Status PrepareOffer(DaemonStub& stub, const RankInfo& self, const WindowSp
   return absl::OkStatus();
 }
 
-absl::Status MapPeers(DaemonStub& stub, const RankInfo& self, const v1::RendezvousReply& offers,
+absl::Status MapPeers(DaemonStub& stub, const LocalRank& self, const v1::RendezvousReply& offers,
                       WindowView& view) {
   SYMM_ASSIGN_OR_RETURN(view.mappings,
                         self.session->mappings().MapOffers(
@@ -78,7 +78,7 @@ class PendingRendezvous {
  public:
   using Finish = absl::FunctionRef<absl::Status(DaemonStub&, WindowView&)>;
 
-  PendingRendezvous(const RankInfo& self, const WindowSpec& spec, const OfferedBuffer& buffer,
+  PendingRendezvous(const LocalRank& self, const WindowSpec& spec, const OfferedBuffer& buffer,
                     uint64_t timeout_ms)
       : self_(self),
         spec_(spec),
@@ -170,7 +170,7 @@ class PendingRendezvous {
     window.set_no_multicast(Printable(view_.no_multicast));
   }
 
-  const RankInfo& self_;
+  const LocalRank& self_;
   const WindowSpec& spec_;
   WindowView view_;
   absl::Status error_;  // Sent in place of the offer.
@@ -179,7 +179,7 @@ class PendingRendezvous {
 
 }  // namespace
 
-absl::Status RankInfo::Retry(absl::FunctionRef<absl::Status(DaemonStub&)> attempt) const {
+absl::Status LocalRank::Retry(absl::FunctionRef<absl::Status(DaemonStub&)> attempt) const {
   return session->connection().Retry([&](DaemonStub& stub) {
     absl::Status refusal;
     state().Update([&](ClientState::Contents&) { refusal = membership->refusal; });
@@ -188,12 +188,12 @@ absl::Status RankInfo::Retry(absl::FunctionRef<absl::Status(DaemonStub&)> attemp
 }
 
 absl::StatusOr<WindowView> Rendezvous(
-    const RankInfo& self, const WindowSpec& spec, const OfferedBuffer& buffer, uint64_t timeout_ms,
+    const LocalRank& self, const WindowSpec& spec, const OfferedBuffer& buffer, uint64_t timeout_ms,
     absl::FunctionRef<absl::Status(DaemonStub&, WindowView&)> set_up_multicast) {
   return PendingRendezvous(self, spec, buffer, timeout_ms).Run(set_up_multicast);
 }
 
-v1::ChannelRequest::Fetch FetchFor(const RankInfo& self, uint64_t number) {
+v1::ChannelRequest::Fetch FetchFor(const LocalRank& self, uint64_t number) {
   v1::ChannelRequest::Fetch fetch;
   fetch.set_group_id(self.id.group_id());
   fetch.set_rank(self.id.rank());
@@ -201,7 +201,7 @@ v1::ChannelRequest::Fetch FetchFor(const RankInfo& self, uint64_t number) {
   return fetch;
 }
 
-void Retire(const RankInfo& self, const WindowView& view, std::shared_ptr<Fence> fence) {
+void Retire(const LocalRank& self, const WindowView& view, std::shared_ptr<Fence> fence) {
   const HandleKind kind = self.KindOf(*view.buffer);
   // Unbinding early would pull this rank's share from under a slower peer's multimem instruction.
   Reclaimer::Chore chore{.fence = std::move(fence),

@@ -12,7 +12,7 @@
 namespace symm::client {
 
 // One rank of one group, as the daemon knows it.
-struct RankInfo {
+struct LocalRank {
   std::shared_ptr<Session> session;
   Device* device = nullptr;
   v1::MemberId id = {};
@@ -64,13 +64,13 @@ struct WindowSpec {
 // the way, goes to all ranks. If the daemon restarts, it starts again from the offer. Call it
 // within Cancellation::Run.
 absl::StatusOr<WindowView> Rendezvous(
-    const RankInfo& self, const WindowSpec& spec, const OfferedBuffer& buffer, uint64_t timeout_ms,
+    const LocalRank& self, const WindowSpec& spec, const OfferedBuffer& buffer, uint64_t timeout_ms,
     absl::FunctionRef<absl::Status(DaemonStub&, WindowView&)> set_up_multicast);
 
 // Names the rank and a rendezvous, and asks for nothing yet.
-v1::ChannelRequest::Fetch FetchFor(const RankInfo& self, uint64_t number);
+v1::ChannelRequest::Fetch FetchFor(const LocalRank& self, uint64_t number);
 
 // Hands the view's memory to the reclaimer, to keep until `fence` has passed and peers are done.
-void Retire(const RankInfo& self, const WindowView& view, std::shared_ptr<Fence> fence);
+void Retire(const LocalRank& self, const WindowView& view, std::shared_ptr<Fence> fence);
 
 }  // namespace symm::client
