@@ -5,6 +5,7 @@
 #include <span>
 
 #include "kernels/layout.h"
+#include "kernels/protocol/scratch.h"
 
 namespace symm::kernels {
 namespace {
@@ -169,7 +170,10 @@ Algorithm ChooseAlgorithm(const GroupShape& shape, const Situation& call) {
   if (abi::IsUneven(call.operation)) return Algorithm::kOneShot;
   const Pair& both = LimitsFor(shape, call.operation);
   const Limits& limits = call.on_windows ? both.direct : both.indirect;
-  const bool pushes = call.bytes <= limits.push;
+  // On a small grid a push would take several rounds, where its two-shot still takes one.
+  const uint64_t one_round = uint64_t{shape.preferred_blocks} * kMaxChannels * kTileBytes;
+  const bool pushes =
+      call.bytes <= limits.push && (call.bytes <= one_round || call.bytes > limits.push_two_shot);
   if (pushes && call.suits_inbox) return Algorithm::kPush;
   // Between two ranks the switch saves no traffic.
   if (call.multimem && shape.size > 2) {

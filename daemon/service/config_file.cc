@@ -5,10 +5,8 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
-#include <CLI/Config.hpp>
 #include <algorithm>
 #include <map>
-#include <sstream>
 
 #include "platform/text.h"
 #include "platform/text_file.h"
@@ -18,7 +16,11 @@ namespace {
 
 constexpr size_t kMaxBytes = 64 << 10;
 
-// A # inside a word or inside quotes is part of the value. CLI11 would end the value there.
+std::string Trimmed(const std::string& text) {
+  return std::string(absl::StripAsciiWhitespace(text));
+}
+
+// A # inside a word or inside quotes is part of the value.
 std::string WithoutComment(const std::string& line) {
   for (size_t at = 0; at < line.size(); ++at) {
     const bool starts_word = at == 0 || absl::ascii_isspace(line[at - 1]) || line[at - 1] == '=';
@@ -31,31 +33,30 @@ std::string WithoutComment(const std::string& line) {
   return line;
 }
 
-// CLI11 is given one line at a time, since it reports no line numbers and skips what it cannot
-// read.
-absl::StatusOr<CLI::ConfigItem> ParseLine(const std::string& line) {
-  constexpr char kNone = '\n';  // No line has one. So commas, spaces and brackets stay in a value.
-  CLI::ConfigBase format;
-  format.comment(kNone)->arrayBounds(kNone, kNone)->arrayDelimiter(kNone);
-  std::istringstream input(line);
-  const std::vector<CLI::ConfigItem> items = format.from_config(input);
-  if (items.size() == 1 && line.find('=') != std::string::npos) return items.front();
-  return Invalid("expected \"key = value\", not %s", Quote(line));
+std::string Unquoted(const std::string& value) {
+  const bool quoted =
+      value.size() >= 2 && value.front() == value.back() && (value[0] == '"' || value[0] == '\'');
+  return quoted ? value.substr(1, value.size() - 2) : value;
 }
 
+// Not CLI11's, under which a stored file would change its meaning: 2.1 ends a value at any #, and
+// later releases read escapes between quotes.
 class Parser {
  public:
   explicit Parser(Settings& settings) : settings_(Describe(settings)) {}
 
   absl::Status Take(const std::string& line, int number) {
-    const std::string content(absl::StripAsciiWhitespace(WithoutComment(line)));
+    const std::string content = Trimmed(WithoutComment(line));
     if (content.empty()) return absl::OkStatus();
-    SYMM_ASSIGN_OR_RETURN(const CLI::ConfigItem item, ParseLine(content));
-    SYMM_ASSIGN_OR_RETURN(const Setting* setting, Find(item.fullname()));
+    const size_t equals = content.find('=');
+    if (equals == std::string::npos) {
+      return Invalid("expected \"key = value\", not %s", Quote(content));
+    }
+    SYMM_ASSIGN_OR_RETURN(const Setting* setting, Find(Trimmed(content.substr(0, equals))));
     if (const auto [first, is_new] = lines_.emplace(setting, number); !is_new) {
       return Invalid("%s is already set on line %d", setting->name, first->second);
     }
-    const std::string& value = item.inputs.front();
+    const std::string value = Unquoted(Trimmed(content.substr(equals + 1)));
     if (value.empty())
       return Invalid("%s has no value; give one, or remove the line", setting->name);
     SYMM_RETURN_IF_ERROR(setting->parse(setting->name, value));

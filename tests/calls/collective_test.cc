@@ -44,6 +44,31 @@ TEST_P(Collectives, OneThreadDrivesSeveralRanks) {
   }
 }
 
+// Rank 0's sum cannot end before rank 1 begins, which is after rank 0's second call.
+TEST_P(Collectives, CopyAnInputOnlyAfterTheGroupsEarlierCalls) {
+  const Team team(client_, Options(2), 4096);
+  const Stream others[] = {Stream(device()), Stream(device())};
+  const auto data = [&](int rank) { return static_cast<int32_t*>(team.inputs[rank].data()); };
+  std::vector<int32_t> values[] = {{1, 2}, {10, 20}};
+  for (int rank = 0; rank < 2; ++rank) {
+    team.streams[rank].Copy(data(rank), values[rank].data(), 2 * sizeof(int32_t));
+    team.streams[rank].Synchronize();
+  }
+  for (int rank = 0; rank < 2; ++rank) {
+    int32_t* const at = data(rank);
+    team.groups[rank].AllReduce(at, at, 2, DataType::kInt32, Reduction::kSum,
+                                team.streams[rank].get());
+    AllToAll(team.groups[rank], at, at, 1, DataType::kInt32, others[rank].get(),
+             {.may_copy_input = true});
+  }
+  for (int rank = 0; rank < 2; ++rank) team.groups[rank].Synchronize(others[rank].get());
+  for (int rank = 0; rank < 2; ++rank) {
+    others[rank].Copy(values[rank].data(), data(rank), 2 * sizeof(int32_t));
+    others[rank].Synchronize();
+    EXPECT_THAT(values[rank], ::testing::Each(11 * (rank + 1)));
+  }
+}
+
 TEST_P(Collectives, CopyAnInputThatTheyOverwriteIfAllowed) {
   const Team team(client_, Options(2), 4096);
   const CallOptions how{.may_copy_input = true};

@@ -65,6 +65,14 @@ TEST(Tuning, RanksThatReachEachOtherStopPushingSooner) {
   }
 }
 
+TEST(Tuning, ASmallGridPushesInTwoShotsSooner) {
+  const kernels::Situation call{abi::Operation::kAllReduce, 300 << 10, false};
+  EXPECT_EQ(ChooseAlgorithm(ShapeFor(Topology::kSharedGpu, 4, 132, 4, 0), call),
+            abi::Algorithm::kPush);
+  EXPECT_EQ(ChooseAlgorithm(ShapeFor(Topology::kSharedGpu, 4, 132, 4, 8), call),
+            abi::Algorithm::kPushTwoShot);
+}
+
 TEST(Planner, GivesALargeCallAKernelWithSeveralLoadsInFlight) {
   const std::vector<uint64_t> table(8, 4096);
   const kernels::Planner planner(

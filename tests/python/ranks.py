@@ -156,7 +156,10 @@ class Job:
             process.join(60)
             process.kill()
         self._folder.cleanup()
-        assert [self.processes[rank].exitcode for rank in alive] == [0] * len(alive)
+        codes = [self.processes[rank].exitcode for rank in alive]
+        assert codes == [0] * len(alive), (
+            f"exit codes {codes}; None is a rank that had to be killed"
+        )
 
 
 @contextlib.contextmanager

@@ -69,7 +69,7 @@ TEST_F(Config, IsRefusedWithTheFileTheLineAndTheCause) {
       {"[limits]\x1b", R"(expected "key = value", not "[limits]\x1b")"},
       {"[limits]", R"(expected "key = value", not "[limits]")"},
       {"[default]", R"(expected "key = value", not "[default]")"},
-      {"; max-ranks = 1", R"(expected "key = value", not "; max-ranks = 1")"},
+      {"; max-ranks = 1", "unknown key \"; max-ranks\""},
       {"x", R"(expected "key = value", not "x")"},
       {"max-ranks", R"(expected "key = value", not "max-ranks")"},
       {"limits.max-ranks = 1", "unknown key \"limits.max-ranks\""},

@@ -41,7 +41,7 @@ std::string ToJson(const google::protobuf::Message& message, bool one_line) {
   // No option leaves them unquoted. A quote in a string is escaped, so this matches only keys.
   std::set<std::string> names;
   CollectUint64Names(*message.GetDescriptor(), names);
-  const RE2 quoted_number("(\"(?:" + absl::StrJoin(names, "|") + ")\": ?)\"([0-9]+)\"");
+  const RE2 quoted_number("(\"(?:" + absl::StrJoin(names, "|") + ")\": ?)\"(0|[1-9][0-9]*)\"");
   RE2::GlobalReplace(&text, quoted_number, "\\1\\2");
   return text;
 }

@@ -79,7 +79,7 @@ enum {
    * and longer. Ranks need not agree on this. The fused calls ignore it. */
   SYMM_CALL_OVERLAPS = 1,
   /* If an input that is given by address overlaps the output other than in place, the call first
-   * copies it, in stream order, instead of being refused. The fused calls ignore this too. */
+   * copies it, in the group's order, instead of being refused. The fused calls ignore this too. */
   SYMM_CALL_MAY_COPY_INPUT = 2
 };
 

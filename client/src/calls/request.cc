@@ -318,12 +318,11 @@ absl::Status LaunchCollective(Member& member, const CollectiveCall& given,
     return uses_both ? CheckOverlap(request, rank, lengths) : absl::OkStatus();
   };
   std::shared_ptr<std::byte> copy;
+  const std::byte* const original = request.input.address;
   if (absl::Status overlap = check_overlap(); !overlap.ok()) {
     if (!MayCopyInput(given) || lengths.input == 0) return overlap;
-    Executor& executor = *member.device().executor;
-    SYMM_ASSIGN_OR_RETURN(copy, executor.AllocateOnStream(lengths.input, given.stream));
-    SYMM_RETURN_IF_ERROR(
-        executor.Copy(copy.get(), request.input.address, lengths.input, given.stream));
+    SYMM_ASSIGN_OR_RETURN(copy,
+                          member.device().executor->AllocateOnStream(lengths.input, given.stream));
     request.input.address = copy.get();
     SYMM_RETURN_IF_ERROR(check_overlap());  // Parts of the output may still overlap each other.
   }
@@ -333,12 +332,20 @@ absl::Status LaunchCollective(Member& member, const CollectiveCall& given,
   request.exporter = exporter.get();
   return member.Submit(
       [&](Queue& queue) {
+        const kernels::Planner& planner = member.planner();
+        std::vector<kernels::Step> steps;
         if (request.algorithm == Algorithm::kCopyEngine) {
-          return queue.Run(member.planner().OnCopyEngines(request), Order::kInGroup, given.stream);
+          steps = planner.OnCopyEngines(request);
+        } else if (request.overlaps) {
+          steps = planner.InTurns(request);
+        } else if (copy != nullptr) {
+          steps.emplace_back(planner.Collective(request));
+        } else {
+          return queue.Launch(planner.Collective(request), given.stream);
         }
-        if (request.overlaps)
-          return queue.Run(member.planner().InTurns(request), Order::kInGroup, given.stream);
-        return queue.Launch(member.planner().Collective(request), given.stream);
+        if (copy != nullptr)
+          steps.emplace(steps.begin(), kernels::EngineCopy{copy.get(), original, lengths.input});
+        return queue.Run(steps, Order::kInGroup, given.stream);
       },
       operation);
 }

@@ -204,12 +204,13 @@ WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inpu
                                                  const c10d::AllgatherOptions& options) {
   CheckParts("the output", outputs, inputs, size_);
   return Run(OpType::_ALLGATHER_BASE, outputs, inputs, options,
-             [=, strategy = strategy_, how = HowToRun(options.asyncOp)](const Group& group,
-                                                                        symm_stream_t stream) {
+             [=, rank = rank_, strategy = strategy_, how = HowToRun(options.asyncOp)](
+                 const Group& group, symm_stream_t stream) {
                for (size_t i = 0; i < inputs.size(); ++i) {
                  const Elements elements = AsBytes(inputs[i].scalar_type());
                  const at::Tensor to = RoomFor(outputs[i], elements.dtype);
-                 const at::Tensor from = Packed(inputs[i], elements.dtype);
+                 const at::Tensor from =
+                     Apart(Packed(inputs[i], elements.dtype), to, rank * inputs[i].nbytes());
                  strategy->AllGather(group, stream, elements, from, to, how);
                  Unpack(outputs[i], to);
                }
@@ -230,12 +231,13 @@ WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inpu
   for (const at::Tensor& input : inputs)
     reducers.emplace_back(options.reduceOp, input.scalar_type());
   return Run(OpType::_REDUCE_SCATTER_BASE, outputs, inputs, options,
-             [=, strategy = strategy_, how = HowToRun(options.asyncOp)](const Group& group,
-                                                                        symm_stream_t stream) {
+             [=, rank = rank_, strategy = strategy_, how = HowToRun(options.asyncOp)](
+                 const Group& group, symm_stream_t stream) {
                for (size_t i = 0; i < inputs.size(); ++i) {
                  const Reducer& reducer = reducers[i];
                  const at::Tensor to = RoomFor(outputs[i], reducer->dtype);
-                 const at::Tensor from = reducer.Input(inputs[i], /*may_change=*/false);
+                 const at::Tensor from = Apart(reducer.Input(inputs[i], /*may_change=*/false), to,
+                                               -rank * static_cast<int64_t>(to.nbytes()));
                  strategy->ReduceScatter(group, stream, *reducer, from, to, how);
                  Unpack(outputs[i], to);
                }
@@ -259,14 +261,13 @@ WorkPtr Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
              [=, even = input_splits.empty() && output_splits.empty()](const Group& group,
                                                                        symm_stream_t stream) {
                const at::Tensor to = RoomFor(output, elements.dtype);
-               const at::Tensor from = Packed(input, elements.dtype);
-               const CallOptions how{.may_copy_input = true};
+               const at::Tensor from = Apart(Packed(input, elements.dtype), to, std::nullopt);
                if (even) {
-                 AllToAll(group, from.data_ptr(), to.data_ptr(), sends[0], elements.carrier, stream,
-                          how);
+                 AllToAll(group, from.data_ptr(), to.data_ptr(), sends[0], elements.carrier,
+                          stream);
                } else {
                  AllToAllV(group, from.data_ptr(), to.data_ptr(), {sends}, {receives},
-                           elements.carrier, stream, how);
+                           elements.carrier, stream);
                }
                Unpack(output, to);
              });

@@ -10,12 +10,11 @@ namespace symm::shim {
 // An asynchronous call in a backward pass runs beside the rest of that pass. Elsewhere its caller
 // usually waits at once, as tensor parallelism does.
 inline CallOptions HowToRun(bool async) {
-  return {.overlaps = async && torch::autograd::get_current_graph_task_id() != -1,
-          .may_copy_input = true};
+  return {.overlaps = async && torch::autograd::get_current_graph_task_id() != -1};
 }
 
 // How a process group makes the three collectives that may go in stages. This one's ranks are all
-// in `group`. The tensors are packed, and may overlap.
+// in `group`. The tensors are packed, and overlap only where symm's in-place forms do.
 class Strategy {
  public:
   virtual ~Strategy() = default;

@@ -84,6 +84,15 @@ void Unpack(const at::Tensor& tensor, const at::Tensor& packed) {
   if (!packed.is_same(tensor)) tensor.copy_(packed.view(tensor.sizes()));
 }
 
+at::Tensor Apart(const at::Tensor& input, const at::Tensor& output,
+                 std::optional<int64_t> allowed) {
+  const int64_t distance =
+      reinterpret_cast<intptr_t>(input.data_ptr()) - reinterpret_cast<intptr_t>(output.data_ptr());
+  const bool overlaps =
+      std::cmp_less(distance, output.nbytes()) && std::cmp_less(-distance, input.nbytes());
+  return overlaps && distance != allowed ? input.clone() : input;
+}
+
 symm_dtype_t FloatType(const char* role, at::ScalarType dtype, bool or_8_bits) {
   const DataType type = NativeType(dtype).value_or(DataType::kUint8);
   const bool has_8_bits = type == DataType::kFloat8E4M3 || type == DataType::kFloat8E5M2;

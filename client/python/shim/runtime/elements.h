@@ -33,6 +33,9 @@ at::Tensor Dense(const char* role, const at::Tensor& tensor);
 at::Tensor RoomFor(const at::Tensor& tensor, at::ScalarType dtype);
 // Copies back, if `packed` is a copy.
 void Unpack(const at::Tensor& tensor, const at::Tensor& packed);
+// A copy of the input if it overlaps the output other than at `allowed` bytes from its start, or
+// else the input. symm's own copy would not come from torch's cache, which may hold all the memory.
+at::Tensor Apart(const at::Tensor& input, const at::Tensor& output, std::optional<int64_t> allowed);
 
 // Refuses any type but float32, float16 and bfloat16.
 symm_dtype_t FloatType(const char* role, at::ScalarType dtype, bool or_8_bits);
