@@ -47,27 +47,27 @@ TEST_P(Nccl, FreeingLeavesACaptureOnABlockingStreamIntact) {
 }
 
 TEST_P(Nccl, AllocatedRegisteredAndCapturedMemoryIsShared) {
-  constexpr size_t kCount = 1 << 20;
-  constexpr size_t kBytes = kCount * sizeof(float);
+  constexpr size_t kFloats = 1 << 20;
+  constexpr size_t kLength = kFloats * sizeof(float);
   const std::vector<Driven> ranks = Start(2);
   std::array<void*, 3> memory[2] = {};
   void* handles[2] = {};
   std::list<Replay> graphs;
   const auto sum = [](const Driven& me, void* data) {
-    Check(ncclAllReduce(data, data, kCount, ncclFloat, ncclSum, me.comm, me.stream));
+    Check(ncclAllReduce(data, data, kFloats, ncclFloat, ncclSum, me.comm, me.stream));
   };
   for (const Driven& me : ranks) {
     SetDevice(me.device);
     auto& [allocated, registered, captured] = memory[me.rank];
-    Check(ncclMemAlloc(&allocated, kBytes));
-    Check(ncclCommRegister(me.comm, registered = NewMemory(kBytes), kBytes, &handles[me.rank]));
-    void* const data = captured = NewMemory(kBytes);
+    Check(ncclMemAlloc(&allocated, kLength));
+    Check(ncclCommRegister(me.comm, registered = NewMemory(kLength), kLength, &handles[me.rank]));
+    void* const data = captured = NewMemory(kLength);
     graphs.emplace_back(me.stream, [&] { sum(me, data); });
   }
   const auto sum_all = [&] {
     for (const Driven& me : ranks) {
       SetDevice(me.device);
-      for (void* data : memory[me.rank]) Write(data, Floats(kCount, 2), me.stream);
+      for (void* data : memory[me.rank]) Write(data, Floats(kFloats, 2), me.stream);
     }
     for (const Driven& me : ranks) {
       SetDevice(me.device);
@@ -78,7 +78,7 @@ TEST_P(Nccl, AllocatedRegisteredAndCapturedMemoryIsShared) {
     for (const Driven& me : ranks) {
       SetDevice(me.device);
       for (void* data : memory[me.rank])
-        EXPECT_TRUE(Read<float>(data, kCount, me.stream) == Floats(kCount, 4));
+        EXPECT_TRUE(Read<float>(data, kFloats, me.stream) == Floats(kFloats, 4));
     }
   };
   sum_all();
