@@ -4,6 +4,7 @@
 
 #include <absl/time/time.h>
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,14 @@ namespace symm::daemon {
 
 // Of a group's rendezvous, and of its splits.
 inline constexpr size_t kMaxOpenSetUps = 1024;
+
+// Of the set-ups in a map.
+template <typename Map>
+absl::Time SoonestDeadline(const Map& set_ups) {
+  absl::Time soonest = absl::InfiniteFuture();
+  for (const auto& [number, set_up] : set_ups) soonest = std::min(soonest, set_up.deadline());
+  return soonest;
+}
 
 // Ranks that wait for others in a set-up.
 struct Stall {

@@ -52,17 +52,17 @@ absl::StatusOr<std::unique_ptr<StateFile>> StateFile::Open(const std::string& di
   const UniqueFd fd(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
   Preamble found{};
   if (!fd.valid() || pread(fd.get(), &found, sizeof(found), 0) < 0) return SystemError(errno, what);
-  constexpr const char* kRemedy =
+  constexpr const char* kAdvice =
       "running jobs survive its removal, but a rank that dies before it "
       "reconnects is then found only by the deadline";
   if (found.magic != Magic() && found.magic != kMagic) {
-    return Invalid("%s is not symmd's state; %s", Quote(path), kRemedy);
+    return Invalid("%s is not symmd's state; %s", Quote(path), kAdvice);
   }
   if (found.magic == kMagic && found.format != kFormat) {
     return Error(absl::StatusCode::kUnimplemented,
                  "%s has format %d, and this symmd reads format %d; run the release that wrote it, "
                  "or remove it: %s",
-                 Quote(path), found.format, kFormat, kRemedy);
+                 Quote(path), found.format, kFormat, kAdvice);
   }
   // Allocated now, since a full disk would otherwise show as SIGBUS.
   const off_t bytes = lseek(fd.get(), 0, SEEK_END);

@@ -6,7 +6,7 @@
 
 namespace symm::daemon {
 
-Group& GroupTable::Add(GroupIdentity identity, std::vector<Member> members) {
+Group& GroupTable::Add(GroupIdentity identity, std::vector<Member>&& members) {
   while (identity.id == 0 || groups_.contains(identity.key())) identity.id = ++counters_.group;
   generations_.Note(identity.name.InAnyLaunch(), identity.generation);
   const GroupKey key = identity.key();

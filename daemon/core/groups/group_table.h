@@ -19,7 +19,7 @@ class GroupTable {
   void set_observer(LifecycleObserver& observer) { observer_ = &observer; }
 
   // An ID of 0 is replaced by a new one. Any other must be free.
-  Group& Add(GroupIdentity identity, std::vector<Member> members);
+  Group& Add(GroupIdentity identity, std::vector<Member>&& members);
   // Removes those that no rank needs any more.
   void RemoveEnded();
   // Fails every request that waits in a group, and removes them all.

@@ -81,7 +81,7 @@ std::vector<Formation> Splits::Partition(uint64_t number, Requests& split, absl:
 
 absl::Status Splits::Withdraw(const Withdrawal& withdrawal, absl::Time now) {
   const uint64_t number = withdrawal.number;
-  const absl::Status cause = group_.members[withdrawal.rank].Blame(FromProto(withdrawal.cause));
+  absl::Status cause = group_.members[withdrawal.rank].Blame(FromProto(withdrawal.cause));
   Requests* open = FindOrNull(open_, number);
   if (open != nullptr && open->arrivals().contains(withdrawal.rank)) {
     Requests::Arrival& arrival = open->arrivals().at(withdrawal.rank);
@@ -121,12 +121,6 @@ absl::Status Splits::Expire(absl::Time now) {
   for (auto& [number, split] : open_)
     missed.Update(split.Expire(now, "ask to split", group_.outbox));
   return missed;
-}
-
-absl::Time Splits::deadline() const {
-  absl::Time soonest = absl::InfiniteFuture();
-  for (const auto& [number, split] : open_) soonest = std::min(soonest, split.deadline());
-  return soonest;
 }
 
 void Splits::AddStalls(std::vector<Stall>& stalls) const {

@@ -35,7 +35,7 @@ class Splits {
   void Fail();
   // Returns the first failure, if deadlines have just passed.
   absl::Status Expire(absl::Time now);
-  absl::Time deadline() const;
+  absl::Time deadline() const { return SoonestDeadline(open_); }
   void AddStalls(std::vector<Stall>& stalls) const;
   size_t CountWaiting() const;
 

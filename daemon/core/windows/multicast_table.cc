@@ -1,7 +1,5 @@
 #include "daemon/core/windows/multicast_table.h"
 
-#include <algorithm>
-
 #include "daemon/core/find_or_null.h"
 
 namespace symm::daemon {
@@ -63,12 +61,6 @@ absl::Status MulticastTable::Expire(absl::Time now, absl::Time waited_until) {
   for (auto& [number, set_up] : open_) missed.Update(set_up.Expire(now, waited_until));
   Review();
   return missed;
-}
-
-absl::Time MulticastTable::deadline() const {
-  absl::Time soonest = absl::InfiniteFuture();
-  for (const auto& [number, set_up] : open_) soonest = std::min(soonest, set_up.deadline());
-  return soonest;
 }
 
 }  // namespace symm::daemon

@@ -29,7 +29,7 @@ class MulticastTable {
   void Fail();
   // As MulticastSetUp::Expire.
   absl::Status Expire(absl::Time now, absl::Time waited_until);
-  absl::Time deadline() const;
+  absl::Time deadline() const { return SoonestDeadline(open_); }
 
   const std::map<uint64_t, MulticastSetUp>& all() const { return open_; }
 

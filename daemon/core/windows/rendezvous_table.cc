@@ -110,7 +110,7 @@ void RendezvousTable::ForgetFailures() {
 absl::Status RendezvousTable::Withdraw(const Withdrawal& withdrawal, absl::Time now) {
   const int rank = withdrawal.rank;
   const uint64_t number = withdrawal.number;
-  const absl::Status cause = group_.members[rank].Blame(FromProto(withdrawal.cause));
+  absl::Status cause = group_.members[rank].Blame(FromProto(withdrawal.cause));
   windows_.Unpin(rank, number);
   const auto held = std::ranges::find_if(held_back_, [&](const PendingOffer& offer) {
     return offer.request.member().rank() == rank && offer.request.number() == number;
@@ -154,9 +154,8 @@ absl::Status RendezvousTable::Expire(absl::Time now) {
 }
 
 absl::Time RendezvousTable::deadline() const {
-  absl::Time soonest = absl::InfiniteFuture();
+  absl::Time soonest = SoonestDeadline(open_);
   for (const PendingOffer& offer : held_back_) soonest = std::min(soonest, offer.deadline());
-  for (const auto& [number, open] : open_) soonest = std::min(soonest, open.deadline());
   return soonest;
 }
 

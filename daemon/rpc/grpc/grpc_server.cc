@@ -56,9 +56,14 @@ uint64_t ResidentBytes() {
   return pages * sysconf(_SC_PAGESIZE);
 }
 
-absl::StatusOr<v1::Empty> EmptyOr(const absl::Status& status) {
+absl::StatusOr<v1::Empty> AsReply(const absl::Status& status) {
   if (!status.ok()) return status;
   return v1::Empty();
+}
+
+template <typename Message>
+absl::StatusOr<Message> AsReply(absl::StatusOr<Message> result) {
+  return result;
 }
 
 template <typename Request, typename Message>
@@ -121,65 +126,44 @@ class RunningServer final : public GrpcServer {
  private:
   void AcceptAll() {
     health_.Accept(*queue_);
-    Accept(&Service::RequestJoin, [this](ClientId client, const auto& request, const auto& reply) {
-      registry_.Join(client, request, Now(), reply);
-      deadlines_changed_();
-    });
-    Accept(&Service::RequestSplit, [this](ClientId client, const auto& request, const auto& reply) {
-      registry_.Split(client, request, Now(), reply);
-      deadlines_changed_();
-    });
-    Accept(&Service::RequestMulticast,
-           [this](ClientId client, const auto& request, const auto& reply) {
-             registry_.Multicast(client, request, Now(), reply);
-             deadlines_changed_();
-           });
-    Accept(&Service::RequestRendezvous,
-           [this](ClientId client, const auto& request, const auto& reply) {
-             registry_.Offer(client, request, Now(), reply);
-             deadlines_changed_();
-           });
-    Accept(&Service::RequestConfirm,
-           [this](ClientId client, const auto& request, const auto& reply) {
-             registry_.Confirm(client, request, reply);
-           });
-    Accept(&Service::RequestRelease,
-           [this](ClientId client, const auto& request, const auto& reply) {
-             reply(registry_.Release(client, request));
-           });
-    Accept(&Service::RequestExchangeExports,
-           [this](ClientId client, const auto& request, const auto& reply) {
-             registry_.ExchangeExports(client, request, reply);
-           });
-    Accept(&Service::RequestShrink,
-           [this](ClientId client, const auto& request, const auto& reply) {
-             registry_.Shrink(client, request, Now(), reply);
-             deadlines_changed_();
-           });
+    // For requests that wait for other ranks, with a deadline or without.
+    const auto timed = [this](auto method) {
+      return [this, method](ClientId client, const auto& request, const auto& reply) {
+        (registry_.*method)(client, request, Now(), reply);
+        deadlines_changed_();
+      };
+    };
+    const auto untimed = [this](auto method) { return std::bind_front(method, &registry_); };
+    const auto immediate = [this](auto method) {
+      return [this, method](ClientId client, const auto& request, const auto& reply) {
+        reply(AsReply((registry_.*method)(client, request)));
+      };
+    };
+    const auto listing = [this](auto list) {
+      return [this, list](ClientId client, const auto&, const auto& reply) {
+        reply(registry_.List(client, Now(), list));
+      };
+    };
+    Accept(&Service::RequestJoin, timed(&Registry::Join));
+    Accept(&Service::RequestShrink, timed(&Registry::Shrink));
+    Accept(&Service::RequestSplit, timed(&Registry::Split));
+    Accept(&Service::RequestRendezvous, timed(&Registry::Offer));
+    Accept(&Service::RequestMulticast, timed(&Registry::Multicast));
+    Accept(&Service::RequestWatch, timed(&Registry::Watch));
+    Accept(&Service::RequestConfirm, untimed(&Registry::Confirm));
+    Accept(&Service::RequestExchangeExports, untimed(&Registry::ExchangeExports));
+    Accept(&Service::RequestRelease, immediate(&Registry::Release));
+    Accept(&Service::RequestClaimRetained, immediate(&Registry::ClaimRetained));
+    Accept(&Service::RequestKeepRetained, immediate(&Registry::KeepRetained));
+    Accept(&Service::RequestDropRetained, immediate(&Registry::DropRetained));
     Accept(&Service::RequestAnnounce,
            [this](ClientId client, const auto& request, const auto& reply) {
-             reply(EmptyOr(registry_.Announce(client, request, Now())));
+             reply(AsReply(registry_.Announce(client, request, Now())));
              deadlines_changed_();
-           });
-    Accept(&Service::RequestWatch, [this](ClientId client, const auto& request, const auto& reply) {
-      registry_.Watch(client, request, Now(), reply);
-      deadlines_changed_();
-    });
-    Accept(&Service::RequestClaimRetained,
-           [this](ClientId client, const auto& request, const auto& reply) {
-             reply(registry_.ClaimRetained(client, request));
-           });
-    Accept(&Service::RequestKeepRetained,
-           [this](ClientId client, const auto& request, const auto& reply) {
-             reply(EmptyOr(registry_.KeepRetained(client, request)));
-           });
-    Accept(&Service::RequestDropRetained,
-           [this](ClientId client, const auto& request, const auto& reply) {
-             reply(EmptyOr(registry_.DropRetained(client, request)));
            });
     Accept(&Service::RequestAbortGroup,
            [this](ClientId client, const auto& request, const auto& reply) {
-             reply(EmptyOr(registry_.AbortGroup(client, request, Now())));
+             reply(AsReply(registry_.AbortGroup(client, request, Now())));
            });
     Accept(&Service::RequestListGroups,
            [this](ClientId client, const auto& request, const auto& reply) {
@@ -187,11 +171,6 @@ class RunningServer final : public GrpcServer {
            });
     Accept(&Service::RequestGetStatus,
            [this](ClientId client, const auto&, const auto& reply) { reply(GetStatus(client)); });
-    const auto listing = [this](auto list) {
-      return [this, list](ClientId client, const auto&, const auto& reply) {
-        reply(registry_.List(client, Now(), list));
-      };
-    };
     Accept(&Service::RequestListRetained, listing(ListRetained));
     Accept(&Service::RequestListAllocations, listing(ListAllocations));
     Accept(&Service::RequestListClients, listing(ListClients));
