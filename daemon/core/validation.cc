@@ -261,6 +261,8 @@ absl::Status Validate(const v1::GroupState& state, const std::vector<int>& ranks
     status.Update(Validate(request));
   };
   for (const v1::GroupState::Rendezvous& told : state.rendezvous()) {
+    if (told.offers().empty() && !told.has_failure())
+      status.Update(Invalid("rendezvous %d has neither an offer nor a failure", told.number()));
     for (const v1::RendezvousRequest& request : told.offers()) {
       check(request);
       status.Update(CheckCrossesNodes(request.offer()));

@@ -4,6 +4,7 @@
 
 #include "platform/text.h"
 #include "proto/abi/fingerprint.h"
+#include "proto/rules.h"
 #include "tests/daemon/harness.h"
 
 namespace symm::daemon {
@@ -55,6 +56,57 @@ TEST_F(Stalls, TheRanksThatAreBehindAreNamed) {
       Look(actors[0]).diagnosis(),
       ElementsAre("ranks 2, 3 have not reached all_reduce #1041; ranks 0, 1 have waited 12 s",
                   HasSubstr("rank 2 has launched it, but it has not started there")));
+}
+
+// After a restart. Rank 1 of "tp" died meanwhile, and rank 1 of "dp" is on another node.
+class BesideAnotherNode : public Stalls {
+ protected:
+  BesideAnotherNode() {
+    v1::NodesReply cluster;
+    cluster.set_node("here");
+    registry_.SetCluster(cluster);
+    v1::AnnounceRequest request;
+    for (const uint64_t id : {1, 2}) {
+      request.Clear();
+      request.mutable_membership()->set_status_page_ticket(actor_.Deposit());
+      v1::JoinReply& group = *request.mutable_membership()->mutable_group();
+      group.set_group_id(id);
+      group.set_name(id == 1 ? "tp" : "dp");
+      group.set_secret(std::string(kSecretBytes, 's'));
+      group.add_ranks()->set_instance(actor_.process().instance);
+      group.mutable_ranks(0)->set_node("here");
+      group.mutable_ranks(0)->set_pid(100);
+      group.add_ranks()->set_node(id == 1 ? "here" : "there");
+      for (int rank = 0; rank < 2; ++rank) group.add_devices()->set_uuid("host");
+      Must(registry_.Announce(actor_.id(), request, At(0)));
+    }
+    request.mutable_done();
+    Must(registry_.Announce(actor_.id(), request, At(0)));
+  }
+
+  void Hear(const v1::GroupState& state) {
+    registry_.Replicate(At(0), [&](Replicator& replicator) {
+      replicator.ApplyStates({2, {7, "key"}}, {{"there", state}}, At(0));
+    });
+  }
+
+  const Actor actor_{registry_, 0, {7, "key"}};
+};
+
+TEST_F(BesideAnotherNode, ARankWithNoClientIsNotTakenForARemoteOne) {
+  Hear({});
+  Wait(actor_, 1, 5, 3);
+  EXPECT_THAT(Look(actor_).diagnosis(),
+              ElementsAre(HasSubstr("died"), HasSubstr("rank 1 has not reached")));
+}
+
+TEST_F(BesideAnotherNode, ANodeThatTellsOfAnEmptyRendezvousIsGivenUp) {
+  v1::GroupState state;
+  state.add_rendezvous()->set_number(1);
+  Hear(state);
+  EXPECT_THAT(actor_.See(ListAllocations).allocations(), ElementsAre());
+  EXPECT_THAT(actor_.See(ListGroups).groups(1).diagnosis(0),
+              HasSubstr("node there sent what makes no sense: rendezvous 1 has neither"));
 }
 
 TEST_F(Stalls, TheWaitThatAStoppedRankLeftBehindBlamesNobody) {

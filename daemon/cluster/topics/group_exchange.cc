@@ -99,7 +99,7 @@ bool GroupExchange::ApplyAbsences(const std::string& tag, Entry& group, const Fo
     }
     all_there &= peer.given_up;
     if (const std::optional<Absence> absence = Explain(node, group, leases, now)) {
-      registry_.Replicate(now, [&, &node = node](Replicator& replicator) {
+      registry_.Replicate(now, [&](Replicator& replicator) {
         replicator.ApplyAbsence({group.local.id, keys_.name().space}, node, *absence);
       });
       news = true;

@@ -123,7 +123,7 @@ bool JoinExchange::ApplyJoins(absl::Time now) {
   std::string summary = absl::StrCat(edition_);
   for (const auto& [node, join] : keys_.joins()) {
     const uint64_t attempt = join.message.attempt();
-    const auto has_it = [&, &node = node](const auto& entry) {
+    const auto has_it = [&](const auto& entry) {
       return keys_.JoinFor(entry.second.local.roster, node) != nullptr;
     };
     if (attempt == 0 || spent_.contains(attempt) || std::ranges::any_of(groups_, has_it)) continue;
@@ -183,7 +183,7 @@ void JoinExchange::ReviseDrafts() {
       const v1::JoinState* join = peer.heard ? nullptr : keys_.JoinFor(group.local.roster, node);
       if (join == nullptr) continue;
       waiting.insert(join->public_key());
-      uninvited |= std::ranges::none_of(keys_.rosters(), [&, &tag = tag](const auto& entry) {
+      uninvited |= std::ranges::none_of(keys_.rosters(), [&](const auto& entry) {
         return entry.first.ends_with(tag) && Invites(entry.second.message, join->public_key());
       });
     }

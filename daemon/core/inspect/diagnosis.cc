@@ -245,7 +245,7 @@ class Examination {
     for (const auto& [key, other] : state_.groups) {
       if (&other == &group_) continue;
       for (const Member& member : other.members()) {
-        if (member.client != suspect.client || !member.present()) continue;
+        if (member.client != suspect.client || !member.present() || member.remote) continue;
         if (++looks > kMostLooks) return nullptr;
         for (const Activity::Wait& wait : ReadActivity(member, other.size()).waits) {
           if (wait.waited >= kNoteworthyWait) return &other;

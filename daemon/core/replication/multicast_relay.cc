@@ -19,7 +19,7 @@ void MulticastRelay::Apply(const v1::GroupState::Multicast& told, MulticastSetUp
     v1::MulticastRequest& latest = remote_[report.member().rank()];
     if (report.step() >= latest.step()) latest = report;
   }
-  if (!told.handle().empty()) remote_handle_ = told.handle();
+  if (!told.handle().empty() && !set_up.orders_object()) remote_handle_ = told.handle();
   // That node has had every rank's report of the step.
   if (told.concluded() && !told.no_multicast().empty()) {
     set_up.FallBack(Printable(told.no_multicast()));
