@@ -1,12 +1,12 @@
 # The tests of isolation, the fuzz targets and the measurement of scale.
 
 add_library(symm_fuzz STATIC fuzz/channel_fuzzer.cc fuzz/core_fuzzer.cc fuzz/input.cc)
-target_link_libraries(symm_fuzz PUBLIC symm_daemon_channel PRIVATE symm_warnings)
+target_link_libraries(symm_fuzz PUBLIC symm_daemon_channel symm_daemon_topic PRIVATE symm_warnings)
 symm_expose_folder(symm_fuzz PUBLIC fuzz)
 # The harnesses use the same names, and each fuzzer links only its own.
 set_source_files_properties(fuzz/channel_fuzzer.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-foreach(name Channel Core)
+foreach(name Channel Cluster Core)
   string(TOLOWER ${name}_fuzzer fuzzer)
   # Only fuzz/run.sh has libFuzzer to link the entry point with.
   if(SYMM_SANITIZE MATCHES fuzzer)

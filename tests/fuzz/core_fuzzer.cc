@@ -1,5 +1,8 @@
 // Plays several clients against the daemon's core. A step makes the requests that the library would
 // make next, on all or some ranks of a group, and now and then spoils one.
+//
+// With several nodes, the clients are spread over their daemons, which exchange their state through
+// a store. Each sees it late, and its values get lost, go back to older ones, or are corrupted.
 
 #include <algorithm>
 #include <cstring>
@@ -9,6 +12,7 @@
 #include "daemon/core/registry.h"
 #include "platform/shared_memory.h"
 #include "proto/rules.h"
+#include "tests/fuzz/fake_etcd.h"
 #include "tests/fuzz/input.h"
 #include "tests/fuzz/targets.h"
 
@@ -27,6 +31,18 @@ constexpr std::array kNames = {"a", "b"};
 struct Page {
   UniqueFd fd = *CreateSealedMemory("page", kBytes);
   SharedMapping mapping = *SharedMapping::Map(fd.get(), kBytes);
+};
+
+struct Node {
+  explicit Node(const std::string& name) : etcd(name) {}
+
+  std::unique_ptr<Registry> registry;
+  daemon::FakeEtcdClient etcd;
+  uint64_t state_id = 1;
+  std::map<uint64_t, std::pair<v1::RetainedRecord, UniqueFd>> stored;
+  int unanswered = 0;
+  bool has_lease = true;
+  absl::Time granted_at = absl::InfinitePast();
 };
 
 struct Actor {
@@ -50,6 +66,7 @@ struct Rank {
   int multicast_step = 0;
   std::set<uint64_t> windows = {};
 
+  bool spans_nodes() const { return !group.ranks(group.rank()).node().empty(); }
   v1::MemberId id() const {
     v1::MemberId member;
     member.set_group_id(group.group_id());
@@ -60,10 +77,15 @@ struct Rank {
 
 class World {
  public:
-  World(Input& input, Reach& reach) : input_(input), reach_(reach) {
+  World(Input& input, Reach& reach, int nodes) : input_(input), reach_(reach) {
     if (input_.OneIn(8)) quotas_ = {5, 3, 8, 12, 10, 1, 2 * kBytes, absl::Seconds(30)};
-    StartDaemon({});
-    for (Actor& actor : actors_) Respawn(actor);
+    for (int node = 0; node < nodes; ++node) nodes_.emplace_back("n" + std::to_string(node));
+    for (Node& node : nodes_) StartDaemon(node, {});
+    for (Actor& actor : actors_) {
+      // Ranks of different nodes meet only under a job key.
+      if (clustered() && actor.space.uid == 1) actor.space.job_key = "key";
+      Respawn(actor);
+    }
   }
 
   void Step() {
@@ -75,44 +97,128 @@ class World {
         &World::List,     &World::Watch,     &World::PassTime,   &World::Restart, &World::Return,
         &World::Withdraw, &World::Export};
     (this->*kActions[input_.Below(kActions.size())])();
+    if (clustered() && input_.OneIn(8)) Disturb();
+    Exchange();
     if (ranks_.size() > kMaxRanksAlive) ranks_.resize(kMaxRanksAlive);
   }
 
   void Finish() {
-    for (const Actor& actor : actors_) registry_->Disconnect(actor.client, now_);
-    for (uint64_t instance = 1; instance <= last_instance_; ++instance) {
-      for (const uid_t uid : {0, 1}) registry_->Exited({uid, instance}, now_);
+    for (const Actor& actor : actors_) DaemonOf(actor.client).Disconnect(actor.client, now_);
+    for (Node& node : nodes_) {
+      for (uint64_t instance = 1; instance <= last_instance_; ++instance) {
+        for (const uid_t uid : {0, 1}) node.registry->Exited({uid, instance}, now_);
+      }
+      Require(node.unanswered == 0, "every request is answered once its client has gone");
     }
-    Require(unanswered_ == 0, "every request is answered once its client has gone");
-    for (int turn = 0; turn < 2; ++turn) registry_->Expire(now_ += absl::Hours(400 * 24));
-    const v1::StatusReply status = *registry_->List(kDaemon, now_, daemon::Summarise);
-    Require(status.clients() + status.groups() + status.allocations() + status.descriptors() +
-                    status.retained_buffers() ==
-                0,
-            "nothing is left when every client has gone");
-    Require(stored_.empty(), "nothing stays stored after its buffer has gone");
-    Require(registry_->Expire(now_) == absl::InfiniteFuture(), "an empty daemon sleeps");
+    for (int turn = 0; turn < (clustered() ? 4 : 2); ++turn) {
+      now_ += absl::Hours(400 * 24);
+      for (Node& node : nodes_) node.registry->Expire(now_);
+      Exchange();
+    }
+    for (Node& node : nodes_) {
+      const v1::StatusReply status = *node.registry->List(kDaemon, now_, daemon::Summarise);
+      Require(status.clients() + status.groups() + status.allocations() + status.descriptors() +
+                      status.retained_buffers() ==
+                  0,
+              "nothing is left when every client has gone");
+      Require(node.stored.empty(), "nothing stays stored after its buffer has gone");
+      Require(node.registry->Expire(now_) == absl::InfiniteFuture(), "an empty daemon sleeps");
+    }
+    Require(store_.entries.empty(), "no key is left when every client has gone");
   }
 
  private:
-  void StartDaemon(std::set<daemon::Process> absent) {
+  bool clustered() const { return nodes_.size() > 1; }
+  Node& NodeOf(const Actor& actor) { return nodes_[(&actor - actors_.data()) % nodes_.size()]; }
+  // The nodes count their IDs together, so one names its client.
+  Node& NodeOf(ClientId client) { return NodeOf(ActorOf(client)); }
+  Registry& DaemonOf(ClientId client) { return *NodeOf(client).registry; }
+  const Actor& ActorOf(ClientId client) const {
+    return *std::ranges::find(actors_, client, &Actor::client);
+  }
+
+  void StartDaemon(Node& node, std::set<daemon::Process> absent) {
     daemon::Hooks hooks;
-    hooks.make_multicast = [this](const auto& order) { orders_.push_back(order); };
+    hooks.make_multicast = [this, &node](const auto& order) { orders_.emplace_back(&node, order); };
     hooks.journal = [](const v1::Event& event) {
       Require(IsPrintable(event.text()), "an event is printable");
     };
-    hooks.keep = [this](const v1::RetainedRecord& record, int fd) {
-      stored_[record.id()] = {record, UniqueFd(dup(fd))};
+    hooks.keep = [&node](const v1::RetainedRecord& record, int fd) {
+      node.stored[record.id()] = {record, UniqueFd(dup(fd))};
     };
-    hooks.forget = [this](uint64_t id) { stored_.erase(id); };
-    registry_ = std::make_unique<Registry>(
-        hooks, quotas_, daemon::SavedState{state_id_, std::move(absent), &counters_});
+    hooks.forget = [&node](uint64_t id) { node.stored.erase(id); };
+    node.registry = std::make_unique<Registry>(
+        hooks, quotas_, daemon::SavedState{node.state_id, std::move(absent), &counters_});
+    if (clustered()) node.etcd.Attach(*node.registry);
+  }
+
+  // Usually enough turns of every node's thread for a set-up to pass between them.
+  void Exchange() {
+    if (!clustered()) return;
+    const bool troubled = input_.OneIn(4);
+    for (int turns = troubled ? input_.Below(4) : 4; turns > 0; --turns) {
+      now_ += daemon::JoinExchange::kBatching;
+      for (Node& node : nodes_) {
+        if (troubled && input_.OneIn(2)) continue;
+        const bool renewed = !node.has_lease && !input_.OneIn(2);
+        if (renewed) node.granted_at = now_;
+        node.has_lease |= renewed;
+        if (!troubled || renewed || input_.OneIn(2)) node.etcd.Read(store_);
+        TakeTurn(node);
+      }
+    }
+  }
+
+  // Does harm to a node's keys, and lets another node see that before it is repaired.
+  void Disturb() {
+    Node& node = nodes_[input_.Below(nodes_.size())];
+    ++store_.revision;
+    const int harm = input_.Below(8);
+    if (harm == 0) node.has_lease = false;
+    for (const auto& [key, written] : node.etcd.written()) {
+      if (harm < 2) {
+        store_.entries.erase(key);
+        continue;
+      }
+      std::string value = std::exchange(older_values_[key], written.value);
+      if (harm == 2) value = written.value.substr(0, input_.Byte()) + input_.Bytes(2);
+      if (harm > 3) value = Forge(written.desired);
+      store_.entries[key] = {value, store_.revision};
+    }
+    Node& reader = nodes_[input_.Below(nodes_.size())];
+    reader.etcd.Read(store_);
+    TakeTurn(reader);
+  }
+
+  void TakeTurn(Node& node) {
+    if (!node.has_lease) return;
+    const auto is_up = [this](const std::string& name) {
+      return std::ranges::any_of(
+          nodes_, [&](const Node& other) { return other.etcd.node() == name && other.has_lease; });
+    };
+    const daemon::LeaseView leases{is_up, absl::Seconds(10), node.granted_at, node.granted_at};
+    reach_.unreadable_keys += node.etcd.Step(store_, leases, now_) > 0 ? 1 : 0;
+  }
+
+  // A value that opens, as from a daemon with a fault.
+  std::string Forge(const daemon::DesiredKey& desired) {
+    v1::JoinState join;
+    v1::Roster roster;
+    v1::GroupState group;
+    google::protobuf::Message* message = &roster;
+    if (desired.name.ends_with("/join")) message = &join;
+    if (desired.name.find("/group-") != std::string::npos) message = &group;
+    Require(message->ParseFromString(desired.plain), "a key has the message that its name says");
+    for (int fields = 1 + input_.Below(3); fields > 0; --fields) input_.Spoil(*message);
+    honest_ = false;
+    return daemon::Wrap(daemon::Seal(desired.key, desired.name, message->SerializeAsString()));
   }
 
   void Connect(Actor& actor) {
     const std::string token = std::to_string(counters_.client);
     actor.client =
-        registry_->Connect({actor.space, 100, "fuzz", token, now_, actor.instance, actor.admin})
+        NodeOf(actor)
+            .registry->Connect({actor.space, 100, "fuzz", token, now_, actor.instance, actor.admin})
             .value_or(0);
   }
 
@@ -131,11 +237,11 @@ class World {
   // Usually all the ranks of one group.
   std::vector<std::shared_ptr<Rank>> SomeRanks() {
     if (ranks_.empty()) return {};
-    const uint64_t id = ranks_[input_.Below(ranks_.size())]->group.group_id();
+    const std::string secret = ranks_[input_.Below(ranks_.size())]->group.secret();
     const int skipped = input_.OneIn(4) ? input_.Byte() : 0;
     std::vector<std::shared_ptr<Rank>> chosen;
     for (const auto& rank : ranks_) {
-      if (rank->group.group_id() == id && ((skipped >> (rank->group.rank() % 8)) & 1) == 0) {
+      if (rank->group.secret() == secret && ((skipped >> (rank->group.rank() % 8)) & 1) == 0) {
         chosen.push_back(rank);
       }
     }
@@ -145,43 +251,60 @@ class World {
   uint64_t Deposit(ClientId client, const Page& page) {
     std::vector<UniqueFd> descriptors;
     descriptors.emplace_back(dup(page.fd.get()));
-    return registry_->Deposit(client, std::move(descriptors)).value_or(std::vector{0UL}).front();
+    return DaemonOf(client)
+        .Deposit(client, std::move(descriptors))
+        .value_or(std::vector{0UL})
+        .front();
   }
 
   template <typename Message>
-  daemon::Reply<Message> Expect(std::function<void(const absl::StatusOr<Message>&)> then = {}) {
-    ++unanswered_;
-    return [this, then = std::move(then),
+  daemon::Reply<Message> Expect(ClientId caller,
+                                std::function<void(const absl::StatusOr<Message>&)> then = {}) {
+    Node& node = NodeOf(caller);
+    ++node.unanswered;
+    return [&node, then = std::move(then),
             answered = std::make_shared<bool>()](const absl::StatusOr<Message>& result) {
       Require(!std::exchange(*answered, true), "no request is answered twice");
-      --unanswered_;
+      --node.unanswered;
       if (then) then(result);
     };
   }
 
-  // Deposits a status page for the request, and returns what takes the seat.
-  daemon::Reply<v1::JoinReply> PrepareJoin(Actor& actor, v1::JoinRequest& request) {
+  // Deposits a status page for the request, and returns what takes the reply.
+  daemon::Reply<v1::JoinReply> PrepareJoin(Actor& actor, ClientId caller,
+                                           v1::JoinRequest& request) {
     const auto page = std::make_shared<Page>();
     if (request.key() == 0) request.set_key(++last_key_);
     request.set_timeout_ms(kTimeoutMs);
     request.mutable_device()->set_uuid("GPU-" + std::to_string(&actor - actors_.data()));
     request.set_status_page_ticket(Deposit(actor.client, *page));
     actor.joining[request.key()] = request;
-    return Expect<v1::JoinReply>([this, &actor, page, request](const auto& reply) {
+    return Expect<v1::JoinReply>(caller, [this, &actor, page, request](const auto& reply) {
       // A reply can be lost with its daemon.
       if (reply.status() == Registry::Stopping() || input_.OneIn(32)) return;
       actor.joining.erase(request.key());
       if (!reply.ok() || reply->group_id() == 0) return;
       ++(request.has_succession() ? reach_.regroupings : reach_.groups);
       ranks_.push_front(std::make_shared<Rank>(Rank{&actor, *reply, page}));
+      reach_.groups_across_nodes += ranks_.front()->spans_nodes() ? 1 : 0;
+      CheckAgreement(*reply);
     });
   }
 
+  void CheckAgreement(const v1::JoinReply& joined) const {
+    for (const auto& rank : ranks_) {
+      if (!clustered() || !honest_ || rank->group.secret() != joined.secret()) continue;
+      Require(rank->group.generation() == joined.generation() &&
+                  std::ranges::equal(rank->group.ranks(), joined.ranks(), daemon::SameRequest),
+              "every node makes the same group");
+    }
+  }
+
   void SendJoin(Actor& actor, v1::JoinRequest request, bool shrink = false) {
-    const auto reply = PrepareJoin(actor, request);
+    const auto reply = PrepareJoin(actor, actor.client, request);
     input_.MaybeSpoil(request);
-    (*registry_.*(shrink ? &Registry::Shrink : &Registry::Join))(actor.client, request, now_,
-                                                                 reply);
+    (DaemonOf(actor.client).*(shrink ? &Registry::Shrink : &Registry::Join))(actor.client, request,
+                                                                             now_, reply);
   }
 
   void Join() {
@@ -218,9 +341,10 @@ class World {
       *request.mutable_member() = rank->id();
       request.set_number(++rank->splits);
       request.set_color(input_.Below(3) - 1);
-      const auto reply = PrepareJoin(*rank->actor, *request.mutable_join());
+      const ClientId caller = Caller(*rank);
+      const auto reply = PrepareJoin(*rank->actor, caller, *request.mutable_join());
       input_.MaybeSpoil(request);
-      registry_->Split(Caller(*rank), request, now_, reply);
+      DaemonOf(caller).Split(caller, request, now_, reply);
     }
   }
 
@@ -238,24 +362,30 @@ class World {
       if (earlier != 0) request.add_earlier_groups(earlier);
       request.mutable_offer()->set_kind(multicast ? v1::HANDLE_KIND_POSIX_FD
                                                   : v1::HANDLE_KIND_MEMFD);
+      if (rank->spans_nodes()) request.mutable_offer()->set_kind(v1::HANDLE_KIND_FABRIC);
       request.mutable_offer()->set_multicast(multicast);
       for (int i = 0; i < kRegionsPerOffer; ++i) {
         v1::Region& region = *request.mutable_offer()->add_regions();
         region.set_segment_bytes(kBytes);
         region.set_bytes(kBytes);
-        request.add_tickets(Deposit(rank->actor->client, *rank->page));
+        if (rank->spans_nodes()) {
+          region.set_handle(std::string(kHandleValueBytes, ' '));
+        } else {
+          request.add_tickets(Deposit(rank->actor->client, *rank->page));
+        }
       }
       rank->multicast_step = 0;
       input_.MaybeSpoil(request);
       const ClientId caller = Caller(*rank);
-      const daemon::Namespace space = SpaceOf(caller);
-      registry_->Offer(
-          caller, request, now_, Expect<v1::RendezvousReply>([this, space](const auto& reply) {
-            if (!reply.ok()) return;
-            for (const v1::Offer& offer : reply->offers()) {
-              Require(spaces_.at(offer.instance()) == space, "offers stay within their namespace");
-            }
-          }));
+      const daemon::Namespace space = ActorOf(caller).space;
+      DaemonOf(caller).Offer(caller, request, now_,
+                             Expect<v1::RendezvousReply>(caller, [this, space](const auto& reply) {
+                               if (!reply.ok() || !honest_) return;
+                               for (const v1::Offer& offer : reply->offers()) {
+                                 Require(spaces_.at(offer.instance()) == space,
+                                         "offers stay within their namespace");
+                               }
+                             }));
     }
   }
 
@@ -265,12 +395,14 @@ class World {
       *request.mutable_member() = rank->id();
       request.set_number(rank->offers - 1);
       input_.MaybeSpoil(request);
-      registry_->Confirm(Caller(*rank), request,
-                         Expect<v1::Empty>([this, rank, request](const auto& reply) {
-                           if (!reply.ok()) return;
-                           rank->windows.insert(request.number());
-                           ++reach_.windows;
-                         }));
+      const ClientId caller = Caller(*rank);
+      DaemonOf(caller).Confirm(caller, request,
+                               Expect<v1::Empty>(caller, [this, rank, request](const auto& reply) {
+                                 if (!reply.ok()) return;
+                                 rank->windows.insert(request.number());
+                                 ++reach_.windows;
+                                 reach_.windows_across_nodes += rank->spans_nodes() ? 1 : 0;
+                               }));
     }
   }
 
@@ -279,6 +411,7 @@ class World {
   void MakeWindow() {
     const auto ranks = SomeRanks();
     OfferOn(ranks);
+    Exchange();
     ConfirmOn(ranks);
   }
 
@@ -292,7 +425,8 @@ class World {
       request.add_items()->set_rank(input_.Below(4));
       if (input_.OneIn(8)) request.mutable_exported()->set_id(2);
       input_.MaybeSpoil(request);
-      reach_.fetches += registry_->Fetch(Caller(*rank), request).ok() ? 1 : 0;
+      const ClientId caller = Caller(*rank);
+      reach_.fetches += DaemonOf(caller).Fetch(caller, request).ok() ? 1 : 0;
     }
   }
 
@@ -306,17 +440,20 @@ class World {
         request.set_step(static_cast<v1::MulticastStep>(rank->multicast_step++));
         request.set_timeout_ms(kTimeoutMs);
         input_.MaybeSpoil(request);
-        registry_->Multicast(Caller(*rank), request, now_, Expect<v1::MulticastReply>());
+        const ClientId caller = Caller(*rank);
+        DaemonOf(caller).Multicast(caller, request, now_, Expect<v1::MulticastReply>(caller));
       }
+      Exchange();
       if (input_.OneIn(8)) continue;
-      for (const daemon::MulticastOrder& order : std::exchange(orders_, {})) {
+      for (const auto& [node, order] : std::exchange(orders_, {})) {
         daemon::MulticastResult result = absl::InternalError("the driver failed");
         if (!input_.OneIn(8)) {
           result = std::make_shared<const daemon::MulticastObject>(
-              daemon::MulticastObject{Page().fd, ""});
+              daemon::MulticastObject{Page().fd, clustered() ? "handle" : ""});
         }
-        registry_->DeliverMulticast(order, result);
+        node->registry->DeliverMulticast(order, result);
       }
+      Exchange();
     }
   }
 
@@ -327,7 +464,8 @@ class World {
       request.mutable_items(0)->set_number(input_.Below(rank->offers + 1));
       rank->windows.erase(request.items(0).number());
       input_.MaybeSpoil(request);
-      registry_->Release(Caller(*rank), request).IgnoreError();
+      const ClientId caller = Caller(*rank);
+      DaemonOf(caller).Release(caller, request).IgnoreError();
     }
   }
 
@@ -353,11 +491,11 @@ class World {
       }
       input_.MaybeSpoil(request);
       const ClientId caller = Caller(*rank);
-      const daemon::Namespace space = SpaceOf(caller);
+      const daemon::Namespace space = ActorOf(caller).space;
       // A revision names the namespace that it came from.
-      if (request.has_state()) request.mutable_state()->set_revision(InstanceOf(caller));
-      registry_->ExchangeExports(
-          caller, request, Expect<v1::ExportsReply>([this, space](const auto& reply) {
+      if (request.has_state()) request.mutable_state()->set_revision(ActorOf(caller).instance);
+      DaemonOf(caller).ExchangeExports(
+          caller, request, Expect<v1::ExportsReply>(caller, [this, space](const auto& reply) {
             if (!reply.ok()) return;
             for (const auto& [peer, state] : reply->peers())
               Require(spaces_.at(state.revision()) == space, "exports stay within their namespace");
@@ -371,8 +509,8 @@ class World {
       v1::MemberId member = rank->id();
       input_.MaybeSpoil(member);
       const ClientId caller = Caller(*rank);
-      (abort ? registry_->Abort(caller, member, now_)
-             : registry_->Leave(caller, member, now_, input_.OneIn(2)))
+      (abort ? DaemonOf(caller).Abort(caller, member, now_)
+             : DaemonOf(caller).Leave(caller, member, now_, input_.OneIn(2)))
           .IgnoreError();
       if (input_.OneIn(2)) std::erase(ranks_, rank);
     }
@@ -398,12 +536,13 @@ class World {
     const bool is_new = actor->joining.empty() || input_.OneIn(2);
     withdrawal.set_key(is_new ? ++last_key_ : actor->joining.rbegin()->first);
     input_.MaybeSpoil(withdrawal);
-    registry_->Withdraw(actor->client, withdrawal, now_);
+    DaemonOf(actor->client).Withdraw(actor->client, withdrawal, now_);
   }
 
   void Die() {
     Actor& actor = AnyActor();
-    if (actor.client == 0 || registry_->Disconnect(actor.client, now_, input_.OneIn(2))) {
+    if (actor.client == 0 ||
+        DaemonOf(actor.client).Disconnect(actor.client, now_, input_.OneIn(2))) {
       lingering_.push_back(actor.process());
     }
     actor.client = 0;
@@ -419,11 +558,12 @@ class World {
     buffer.set_bytes(kBytes);
     buffer.set_lifetime_ms(2 * kTimeoutMs);
     input_.MaybeSpoil(buffer);
-    const auto claim = registry_->ClaimRetained(actor.client, buffer);
+    const auto claim = DaemonOf(actor.client).ClaimRetained(actor.client, buffer);
     if (claim.ok() && claim->has_buffer()) {
       v1::ChannelRequest::Fetch fetch;
       fetch.set_retained(buffer.name());
-      Require(registry_->Fetch(actor.client, fetch).ok(), "an owner can fetch its buffer");
+      Require(DaemonOf(actor.client).Fetch(actor.client, fetch).ok(),
+              "an owner can fetch its buffer");
       actor.retained.push_back(claim->buffer());
       return;
     }
@@ -432,7 +572,7 @@ class World {
     buffer.set_key(++last_key_);
     request.set_ticket(Deposit(actor.client, Page()));
     input_.MaybeSpoil(request);
-    if (!registry_->KeepRetained(actor.client, request).ok()) return;
+    if (!DaemonOf(actor.client).KeepRetained(actor.client, request).ok()) return;
     actor.retained.push_back(request.buffer());
     ++reach_.retained;
   }
@@ -442,8 +582,8 @@ class World {
     selector.set_name(AnyName());
     input_.MaybeSpoil(selector);
     const ClientId client = AnyActor().client;
-    (input_.OneIn(2) ? registry_->DropRetained(client, selector)
-                     : registry_->AbortGroup(client, selector, now_))
+    (input_.OneIn(2) ? DaemonOf(client).DropRetained(client, selector)
+                     : DaemonOf(client).AbortGroup(client, selector, now_))
         .IgnoreError();
   }
 
@@ -480,18 +620,19 @@ class World {
       }
     };
     const std::string name = input_.OneIn(2) ? "" : AnyName();
-    const auto groups = registry_->List(actor.client, now_, daemon::ListGroupsNamed, name);
+    const auto groups =
+        DaemonOf(actor.client).List(actor.client, now_, daemon::ListGroupsNamed, name);
     check(groups->groups());
     for (const v1::GroupInfo& group : groups->groups()) {
       Require(actor.admin || group.has_job_key() != actor.space.job_key.empty(),
               "a listing shows no other job");
       Require(std::ranges::all_of(group.diagnosis(), IsPrintable), "a diagnosis is printable");
     }
-    check(registry_->List(actor.client, now_, daemon::ListAllocations)->allocations());
-    check(registry_->List(actor.client, now_, daemon::ListAllocations)->exports());
-    check(registry_->List(actor.client, now_, daemon::ListClients)->clients());
-    check(registry_->List(actor.client, now_, daemon::ListRetained)->buffers());
-    check(registry_->List(actor.client, now_, daemon::Summarise)->usage());
+    check(DaemonOf(actor.client).List(actor.client, now_, daemon::ListAllocations)->allocations());
+    check(DaemonOf(actor.client).List(actor.client, now_, daemon::ListAllocations)->exports());
+    check(DaemonOf(actor.client).List(actor.client, now_, daemon::ListClients)->clients());
+    check(DaemonOf(actor.client).List(actor.client, now_, daemon::ListRetained)->buffers());
+    check(DaemonOf(actor.client).List(actor.client, now_, daemon::Summarise)->usage());
   }
 
   void Watch() {
@@ -499,45 +640,53 @@ class World {
     v1::WatchRequest request;
     request.set_timeout_ms(kTimeoutMs);
     input_.MaybeSpoil(request);
-    registry_->Watch(actor.client, request, now_,
-                     Expect<v1::WatchReply>([&actor](const auto& reply) {
-                       if (!reply.ok() || actor.admin) return;
-                       for (const v1::Event& event : reply->events()) {
-                         Require(event.uid() == actor.space.uid, "events stay within their uid");
-                       }
-                     }));
+    DaemonOf(actor.client)
+        .Watch(actor.client, request, now_,
+               Expect<v1::WatchReply>(actor.client, [&actor](const auto& reply) {
+                 if (!reply.ok() || actor.admin) return;
+                 for (const v1::Event& event : reply->events()) {
+                   Require(event.uid() == actor.space.uid, "events stay within their uid");
+                 }
+               }));
   }
 
   void PassTime() {
     if (input_.OneIn(2)) {
-      for (const auto& process : std::exchange(lingering_, {})) registry_->Exited(process, now_);
+      for (const auto& process : std::exchange(lingering_, {})) {
+        for (Node& node : nodes_) node.registry->Exited(process, now_);
+      }
     }
     now_ += absl::Milliseconds(100) * input_.Byte();
-    // What one call fails can settle something else, which the next then clears away.
-    absl::Time next = now_;
-    for (int turn = 0; turn < 4 && next <= now_; ++turn) next = registry_->Expire(now_);
-    Require(next > now_, "the event loop does not spin");
+    for (Node& node : nodes_) {
+      // What one call fails can settle something else, which the next then clears away.
+      absl::Time next = now_;
+      for (int turn = 0; turn < 4 && next <= now_; ++turn) next = node.registry->Expire(now_);
+      Require(next > now_, "the event loop does not spin");
+    }
   }
 
   void Restart() {
-    registry_->Close();
-    Require(unanswered_ == 0, "closing answers every request");
+    Node& node = clustered() ? nodes_[input_.Below(nodes_.size())] : nodes_.front();
+    node.registry->Close();
+    Require(node.unanswered == 0, "closing answers every request");
+    honest_ &= !clustered();  // Announcements get spoilt.
     std::set<daemon::Process> absent(lingering_.begin(), lingering_.end());
     for (Actor& actor : actors_) {
+      if (&NodeOf(actor) != &node) continue;
       actor.client = 0;
       if (!input_.OneIn(16)) absent.insert(actor.process());
     }
-    if (input_.OneIn(4)) ++state_id_;
-    if (input_.OneIn(8)) counters_ = {.client = counters_.client};
-    StartDaemon(std::move(absent));
-    for (auto& [id, entry] : std::exchange(stored_, {})) {
+    if (input_.OneIn(4)) ++node.state_id;
+    if (input_.OneIn(8) && !clustered()) counters_ = {.client = counters_.client};
+    StartDaemon(node, std::move(absent));
+    for (auto& [id, entry] : std::exchange(node.stored, {})) {
       UniqueFd copy(dup(entry.second.get()));
-      Require(registry_->Restore(entry.first, std::move(copy), now_).ok(),
+      Require(node.registry->Restore(entry.first, std::move(copy), now_).ok(),
               "what one daemon stores, the next takes");
-      stored_[id] = std::move(entry);
+      node.stored[id] = std::move(entry);
     }
     for (Actor& actor : actors_) {
-      if (!input_.OneIn(4)) Announce(actor);
+      if (&NodeOf(actor) == &node && !input_.OneIn(4)) Announce(actor);
     }
   }
 
@@ -545,7 +694,7 @@ class World {
 
   void Tell(const Actor& actor, v1::AnnounceRequest request) {
     input_.MaybeSpoil(request);
-    const bool heard = registry_->Announce(actor.client, request, now_).ok();
+    const bool heard = DaemonOf(actor.client).Announce(actor.client, request, now_).ok();
     reach_.announcements += heard && request.has_membership() ? 1 : 0;
   }
 
@@ -593,45 +742,39 @@ class World {
     }
   }
 
-  daemon::Namespace SpaceOf(ClientId client) const {
-    const auto* found = std::ranges::find(actors_, client, &Actor::client);
-    return found->space;
-  }
-
-  uint64_t InstanceOf(ClientId client) const {
-    return std::ranges::find(actors_, client, &Actor::client)->instance;
-  }
-
   Input& input_;
   Reach& reach_;
   absl::Time now_ = absl::UnixEpoch() + absl::Hours(1);
   daemon::Quotas quotas_;
   daemon::Counters counters_;
-  uint64_t state_id_ = 1;
   uint64_t last_instance_ = 0;
   uint64_t last_key_ = 0;
-  int unanswered_ = 0;
+  bool honest_ = true;  // Whether the nodes have heard only the truth of each other.
   std::array<Actor, 7> actors_ = {
       {{{1, ""}}, {{1, ""}}, {{1, ""}}, {{1, ""}}, {{1, "key"}}, {{0, ""}}, {{0, ""}, true}}};
   std::map<uint64_t, daemon::Namespace> spaces_;  // By instance.
   std::deque<std::shared_ptr<Rank>> ranks_;       // The newest first.
   std::vector<daemon::Process> lingering_;
-  std::vector<daemon::MulticastOrder> orders_;
-  std::map<uint64_t, std::pair<v1::RetainedRecord, UniqueFd>> stored_;
-  std::unique_ptr<Registry> registry_;
+  std::vector<std::pair<Node*, daemon::MulticastOrder>> orders_;
+  daemon::Folder store_;
+  std::map<std::string, std::string> older_values_;  // By key.
+  std::deque<Node> nodes_;
 };
 
-}  // namespace
-
-void FuzzCore(std::span<const uint8_t> bytes, Reach& reach) {
+void Play(std::span<const uint8_t> bytes, Reach& reach, int nodes) {
   const size_t descriptors = CountOpenDescriptors();
   {
     Input input(bytes);
-    World world(input, reach);
+    World world(input, reach, nodes);
     while (!input.empty()) world.Step();
     world.Finish();
   }
   Require(CountOpenDescriptors() == descriptors, "no descriptor leaks");
 }
+
+}  // namespace
+
+void FuzzCore(std::span<const uint8_t> bytes, Reach& reach) { Play(bytes, reach, 1); }
+void FuzzCluster(std::span<const uint8_t> bytes, Reach& reach) { Play(bytes, reach, 3); }
 
 }  // namespace symm::fuzz

@@ -25,10 +25,10 @@ class Input {
 
   // Now and then, changes fields of a well-formed message, at any depth.
   void MaybeSpoil(google::protobuf::Message& message);
-
- private:
+  // Changes one.
   void Spoil(google::protobuf::Message& message);
 
+ private:
   std::span<const uint8_t> bytes_;
 };
 

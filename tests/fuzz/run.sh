@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: tests/fuzz/run.sh core|channel [SECONDS] [LIBFUZZER_OPTION...]
+# Usage: tests/fuzz/run.sh core|cluster|channel [SECONDS] [LIBFUZZER_OPTION...]
 #
 # Builds one fuzz target with libFuzzer, ASan and UBSan in build-fuzz/, and runs it: for 600 seconds
 # by default, and not at all for 0. The corpus, and any input that fails, stay in that folder.
@@ -8,7 +8,7 @@
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/../.."
 
-if [[ ! ${1:-} =~ ^(core|channel)$ || ! ${2:-600} =~ ^[0-9]+$ ]]; then
+if [[ ! ${1:-} =~ ^(core|cluster|channel)$ || ! ${2:-600} =~ ^[0-9]+$ ]]; then
   sed -n '2,/^set /s/^# \?//p' tests/fuzz/run.sh >&2
   exit 2
 fi

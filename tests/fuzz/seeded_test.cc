@@ -32,6 +32,15 @@ TEST(Fuzz, TheCoreKeepsItsInvariants) {
   EXPECT_GT(reach.announcements, 0);
 }
 
+TEST(Fuzz, SeveralNodesKeepTheirInvariants) {
+  const Reach reach = Try(FuzzCluster, 150, 2000);
+  EXPECT_GT(reach.groups_across_nodes, 0);
+  EXPECT_GT(reach.windows_across_nodes, 0);
+  EXPECT_GT(reach.regroupings, 0);
+  EXPECT_GT(reach.announcements, 0);
+  EXPECT_GT(reach.unreadable_keys, 0);
+}
+
 TEST(Fuzz, TheChannelKeepsItsInvariants) {
   const Reach reach = Try(FuzzChannel, 200, 1000);
   EXPECT_GT(reach.greetings, 0);

@@ -9,6 +9,9 @@ namespace symm::fuzz {
 // How far an input got, so that a test can tell when a harness has stopped reaching the daemon.
 struct Reach {
   int groups = 0;
+  int groups_across_nodes = 0;
+  int windows_across_nodes = 0;
+  int unreadable_keys = 0;
   int regroupings = 0;
   int windows = 0;
   int announcements = 0;
@@ -19,6 +22,7 @@ struct Reach {
 };
 
 void FuzzCore(std::span<const uint8_t> bytes, Reach& reach);
+void FuzzCluster(std::span<const uint8_t> bytes, Reach& reach);
 void FuzzChannel(std::span<const uint8_t> bytes, Reach& reach);
 
 }  // namespace symm::fuzz
