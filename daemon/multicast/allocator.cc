@@ -11,16 +11,29 @@ namespace symm::daemon {
 
 class MulticastAllocator::Worker : public std::enable_shared_from_this<Worker> {
  public:
-  bool Accept(uint32_t slots, const MulticastOrder& order, const Delivery& deliver) {
+  absl::Status Accept(uint32_t slots, const MulticastOrder& order, const Delivery& deliver) {
+    constexpr auto kCode = absl::StatusCode::kResourceExhausted;
     const MutexLock lock(mutex_);
-    if (used_ >= slots) return false;
+    if (slots == 0) return Error(kCode, "symmd runs with --multicast-slots 0");
+    if (used_ >= slots) {
+      return Error(kCode,
+                   "all %d of symmd's multicast slots are in use; end a group or window that has "
+                   "one, or raise --multicast-slots",
+                   slots);
+    }
+    try {
+      if (!started_) std::thread([self = shared_from_this()] { self->Work(); }).detach();
+      started_ = true;
+    } catch (const std::system_error& error) {
+      return Error(kCode, "symmd cannot start its thread for multicast: %s", error.what());
+    }
     ++used_;
     Enqueue([this, order, deliver] {
       const MulticastResult result = Create(order);
       const MutexLock delivering(delivery_mutex_);
       if (!closed()) deliver(result);
     });
-    return true;
+    return absl::OkStatus();
   }
 
   std::shared_ptr<const MulticastObject> Count() {
@@ -62,15 +75,12 @@ class MulticastAllocator::Worker : public std::enable_shared_from_this<Worker> {
   void Discard(std::shared_ptr<DriverObject> object) {
     const MutexLock lock(mutex_);
     --used_;
-    Enqueue([object = std::move(object)]() mutable { object.reset(); });
+    if (object != nullptr) Enqueue([object = std::move(object)]() mutable { object.reset(); });
   }
 
   void Enqueue(std::function<void()> task) SYMM_REQUIRES(mutex_) {
     tasks_.push_back(std::move(task));
     changed_.notify_one();
-    if (!std::exchange(started_, true)) {
-      std::thread([self = shared_from_this()] { self->Work(); }).detach();
-    }
   }
 
   // Once closed it stays, idle: tearing driver objects down while the process exits is not safe.
@@ -104,12 +114,8 @@ MulticastAllocator::MulticastAllocator(uint32_t slots)
     : slots_(slots), worker_(std::make_shared<Worker>()) {}
 
 void MulticastAllocator::Make(const MulticastOrder& order, const Delivery& deliver) {
-  if (worker_->Accept(slots_, order, deliver)) return;
-  deliver(absl::ResourceExhaustedError(
-      slots_ == 0 ? "symmd runs with --multicast-slots 0"
-                  : absl::StrFormat("all %d of symmd's multicast slots are in use; end a group or "
-                                    "window that has one, or raise --multicast-slots",
-                                    slots_)));
+  if (const absl::Status refusal = worker_->Accept(slots_, order, deliver); !refusal.ok())
+    deliver(refusal);
 }
 
 std::shared_ptr<const MulticastObject> MulticastAllocator::Count() { return worker_->Count(); }

@@ -103,7 +103,7 @@ class Symm:
         window = ctypes.c_void_p()
         size = ctypes.c_uint64(nbytes)
         self._call("window_allocate", self.group, size, None, ctypes.byref(window))
-        info = (ctypes.c_uint64 * 10)(80)  # symm_window_info_t: its size, then the address.
+        info = (ctypes.c_uint64 * 12)(96)  # symm_window_info_t: its size, then the address.
         self._call("window_get_info", window, info)
         self.windows[info[1]] = window
         return tensor_at(info[1], nbytes)

@@ -247,7 +247,7 @@ void Replica::ApplyMulticastsAndSplits(const v1::GroupState& state, absl::Time n
   }
   for (const v1::GroupState::Split& told : state.splits()) {
     for (const v1::SplitRequest& request : told.requests()) {
-      if (splits_done_.Contains(request.number())) break;
+      if (!group_.broken().ok() || splits_done_.Contains(request.number())) break;
       for (Formation& part : group_.splits().Add({request}, now, nullptr))
         parts.push_back(std::move(part));
     }
