@@ -270,7 +270,8 @@ absl::Status Registry::Announce(ClientId client, const v1::AnnounceRequest& requ
   const Transaction transaction(*this);
   SYMM_ASSIGN_OR_RETURN(Client* const caller, FindCaller(client));
   SYMM_RETURN_IF_ERROR(recovery_.Announce(*caller, request, now));
-  if (request.has_done()) Settle(now);
+  // Ranks count only from the last part, which may be empty.
+  if (!request.has_membership() && !request.has_windows() && !request.has_retained()) Settle(now);
   return absl::OkStatus();
 }
 

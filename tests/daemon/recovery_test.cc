@@ -169,6 +169,13 @@ TEST_F(Restarted, AGroupListsItsSettingsBeforeAndAfter) {
   }
 }
 
+TEST_F(Restarted, AnEmptyPartEndsAnAnnouncement) {
+  Crash(2);
+  Announce(actors_[0]);
+  Must(next_->Announce(actors_[1].id(), {}, At(0)));
+  EXPECT_EQ(StateOf(1), "left");
+}
+
 TEST_F(Restarted, ARepeatGetsAWindowThatAPeerIsStillAnnouncing) {
   Crash(2);
   Announce(actors_[0], "open");
