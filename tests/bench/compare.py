@@ -15,20 +15,10 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from report import EQUAL_BLOCKS, OPS, render
+from jobs import HERE, SHARING, write_csv
+from report import EQUAL_BLOCKS, GRID_COLUMNS, OPS, best_times, render
 
-HERE = Path(__file__).resolve().parent
 GRID = [1 << 10, 16 << 10, 256 << 10, 1 << 20, 8 << 20, 64 << 20]
-# What the peers need in order to run with several ranks on one GPU and no network.
-SHARING = {
-    "TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES": "1",
-    "NCCL_MULTI_RANK_GPU_ENABLE": "1",
-    "NCCL_SOCKET_IFNAME": "lo",
-    "NCCL_IB_DISABLE": "1",
-    "NCCL_RAS_ENABLE": "0",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "SYMM_TIMEOUT": "20s",
-}
 
 
 def passes(ranks: int, ops: list[str]) -> list[tuple[dict[str, int], list[dict[str, Any]]]]:
@@ -118,6 +108,7 @@ def main() -> int:
     parser.add_argument("--sizes", type=int, nargs="+", default=GRID, metavar="BYTES")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for each pass")
     parser.add_argument("--json", type=Path, help="where to save every measurement, a line each")
+    parser.add_argument("--csv", type=Path, help="where to save each library's best times")
     parser.add_argument(
         "--peers-from", type=Path, help="time only symm, beside the peers in an earlier --json"
     )
@@ -136,6 +127,8 @@ def main() -> int:
                 records, failures = measure(options, Path(folder))
             finally:
                 process.terminate()
+    if options.csv:
+        write_csv(options.csv, GRID_COLUMNS, best_times(records))
     if any(each["kind"] in OPS and each["library"] == "symm" for each in records):
         print(render(records))
     if failures:

@@ -11,8 +11,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from compare import HERE, SHARING
 from report import Record
+
+HERE = Path(__file__).resolve().parent
+# What the peers need in order to run with several ranks on one GPU and no network.
+SHARING = {
+    "TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES": "1",
+    "NCCL_MULTI_RANK_GPU_ENABLE": "1",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "NCCL_IB_DISABLE": "1",
+    "NCCL_RAS_ENABLE": "0",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "SYMM_TIMEOUT": "20s",
+}
 
 # How long symmctl gets to stop its ranks and MPS.
 SECONDS_TO_STOP = 10

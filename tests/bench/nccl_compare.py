@@ -12,7 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from compare import GRID, HERE, SHARING
+from compare import GRID
+from jobs import HERE, SHARING
 from report import best, cell, human, ratio, summary, table
 
 OPS = ("all_reduce", "all_gather", "reduce_scatter")

@@ -30,7 +30,7 @@ def measure(options: argparse.Namespace, job: Record) -> tuple[list[Record], boo
     command += ["--mps", "--", *options.mpirun, "-n", job["ranks"]]
     command += [options.folder / f"{job['program']}_perf", "-o", job["op"], "-n", options.calls]
     command += ["-b", options.least, "-e", options.most, "-f", options.factor]
-    command += ["-G", 2 if job["mode"] == "graph" else 0, "-T", 20]
+    command += ["-G", 2 if job["mode"] == "graph" else 0, "-T", 20, "-N", options.runs]
     command += ["-a", 3]  # The slowest rank's time.
     with tempfile.TemporaryFile("w+") as output:
         succeeded = run_job(options, command, settings, stdin=subprocess.DEVNULL, stdout=output)
@@ -63,6 +63,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--most", default="1G")
     parser.add_argument("--factor", type=int, choices=(2, 4, 8), default=4)
     parser.add_argument("--calls", type=int, default=20, help="how many are timed at each size")
+    parser.add_argument("--runs", type=int, default=1, help="a cell is the median of so many")
     parser.add_argument(
         "--mpirun", type=shlex.split, default="mpirun --oversubscribe --bind-to none"
     )

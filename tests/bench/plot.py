@@ -6,7 +6,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
-from report import Record, human, select
+from report import OPS, Record, human, select
 
 DATA = Path(__file__).resolve().parents[2] / "docs/data"
 # Each peer is shown at its best, in any memory.
@@ -17,6 +17,12 @@ SERVING_LINES = {
     "SGLang": ({"who": "sglang"}, "C1", "-"),
     "FlashInfer": ({"who": "flashinfer"}, "C2", "-"),
     "vLLM": ({"who": "vllm"}, "C4", "-"),
+}
+COLLECTIVE_LINES = {
+    "symm, windows": ({"library": "symm", "memory": "window"}, "C0", "-"),
+    "symm, ordinary tensors": ({"library": "symm", "memory": "plain"}, "C9", "--"),
+    "NCCL": ({"library": "nccl"}, "C3", "-"),
+    "PyTorch": ({"library": "torch"}, "C1", "-"),
 }
 
 
@@ -59,6 +65,19 @@ def serving() -> None:
     save(figure, "serving")
 
 
+def collectives() -> None:
+    records = select(read("collectives"), in_place="False")
+    figure, grid = plt.subplots(3, len(OPS), figsize=(13, 8), layout="constrained", sharey=True)
+    for row, ranks in zip(grid, "248", strict=True):
+        for axes, op in zip(row, OPS, strict=True):
+            for label, (who, color, line) in COLLECTIVE_LINES.items():
+                if chosen := select(records, kind=op, ranks=ranks, **who):
+                    sizes = draw(axes, chosen, "bytes", "us", label=label, color=color, ls=line)
+            axes.set_xticks(sizes[1::2], map(human, sizes[1::2]))
+            axes.set_title(f"{op}, {ranks} ranks")
+    save(figure, "collectives")
+
+
 def nccl_tests() -> None:
     records = select(read("nccl_tests"), op="sum", mode="graph", in_place="False")
     programs = list(dict.fromkeys(each["program"] for each in records))
@@ -76,4 +95,5 @@ def nccl_tests() -> None:
 
 if __name__ == "__main__":
     serving()
+    collectives()
     nccl_tests()

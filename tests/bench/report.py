@@ -6,6 +6,7 @@ from typing import Any
 
 Record = dict[str, Any]
 EQUAL_BLOCKS = 16
+GRID_COLUMNS = ["kind", "in_place", "ranks", "bytes", "library", "memory", "us"]
 OPS = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all")
 
 
@@ -81,6 +82,17 @@ def collective_table(records: list[Record], op: str, in_place: bool = False) -> 
     yield from table(["ranks", "size", *headings], rows)
     yield from map(summary, titles, ratios)
     yield ""
+
+
+def best_times(records: list[Record]) -> list[Record]:
+    """Each library's best in each cell and memory, for a table with GRID_COLUMNS."""
+    times: dict[tuple[Any, ...], float] = {}
+    for each in records:
+        if each["kind"] in OPS and (each["library"], each.get("cap")) != ("symm", EQUAL_BLOCKS):
+            key = tuple(each[column] for column in GRID_COLUMNS[:-1])
+            times[key] = min(times.get(key, each["us"]), each["us"])
+    rows = sorted((*key, round(us, 2)) for key, us in times.items())
+    return [dict(zip(GRID_COLUMNS, row, strict=True)) for row in rows]
 
 
 def floor_table(records: list[Record]) -> Iterator[str]:
