@@ -1,16 +1,21 @@
 cmake_minimum_required(VERSION 3.25)
 project(symm VERSION 0.1.0 DESCRIPTION "GPU symmetric-memory runtime" LANGUAGES C CXX)
 
-set(SYMM_CUDA_ARCHITECTURES "80;90;100" CACHE STRING "GPU architectures to compile kernels for")
+set(SYMM_CUDA_ARCHITECTURES "80;90;100" CACHE STRING "GPU architectures to compile kernels for, if any")
 set(SYMM_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
 option(SYMM_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SYMM_BUILD_PYTHON "Build the Python package, which needs nanobind" OFF)
-option(SYMM_UNITY_BUILD "Compile each folder of a target as one unit" ON)
+option(SYMM_UNITY_BUILD "Compile each target as one unit" ON)
 option(SYMM_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 option(SYMM_BUNDLE_DEPENDENCIES "Install gRPC and the other shared dependencies in lib/symm" ON)
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+if(SYMM_SANITIZE)  # Those builds run on the host and the simulated driver, which need no GPU code.
+  set(SYMM_CUDA_ARCHITECTURES "")
 endif()
 
 include(cmake/Compiler.cmake)

@@ -13,7 +13,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 # Sums must have the same bits on every back end, so nothing may be fused.
 add_compile_options(-ffp-contract=off)
 add_compile_definitions(SYMM_VERSION_STRING="${PROJECT_VERSION}")
-# A folder is one object file (Unity.cmake), of which a program may need little.
+# A target is one object file (Unity.cmake), of which a program may need little.
 add_compile_options(-ffunction-sections -fdata-sections)
 add_link_options(LINKER:--as-needed LINKER:--gc-sections)
 
@@ -29,9 +29,10 @@ if(SYMM_SANITIZE)
   add_compile_options(-fsanitize=${SYMM_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${SYMM_SANITIZE})
 endif()
-if(SYMM_SANITIZE STREQUAL "thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # g++ warns that TSan ignores fences. That can only add reports, and the one in a hold guards no data.
-  add_compile_options(-Wno-tsan)
+if(SYMM_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # The same checks, as calls, which compile much faster. The kernels keep theirs inline.
+  set(threshold $<IF:$<STREQUAL:$<TARGET_PROPERTY:NAME>,symm_kernels>,7000,0>)
+  add_compile_options(--param=asan-instrumentation-with-call-threshold=${threshold})
 endif()
 
 # For code on the path of every launch. GCC fills and copies structs of a few hundred bytes with
@@ -47,6 +48,8 @@ function(symm_optimise_lightly)
   foreach(target IN LISTS ARGN)
     if(CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT SYMM_SANITIZE)
       target_compile_options(${target} PRIVATE -O1)
+    elseif(SYMM_SANITIZE STREQUAL "thread")
+      target_compile_options(${target} PRIVATE -O0)
     endif()
   endforeach()
 endfunction()

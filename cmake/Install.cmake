@@ -11,6 +11,8 @@ set_target_properties(symm_gemm PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/symm")
 set_target_properties(symmd symmctl PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/symm")
 install(TARGETS symm symm_gemm EXPORT symm LIBRARY DESTINATION lib ${namelink})
 set_target_properties(symm_nccl PROPERTIES INSTALL_RPATH "$ORIGIN/..;$ORIGIN/../symm")
+# Otherwise CMake reserves room for those with empty entries, which mean the working directory.
+set_target_properties(symm symm_gemm symm_nccl symmctl symmd PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS nccl LIBRARY DESTINATION lib/nccl ${namelink})
 install(TARGETS symm_nccl LIBRARY DESTINATION lib/nccl NAMELINK_SKIP)
 install(TARGETS symmd symmctl RUNTIME DESTINATION bin)

@@ -40,3 +40,4 @@ include(service/targets.cmake)
 
 get_directory_property(targets BUILDSYSTEM_TARGETS)
 symm_optimise_lightly(${targets})
+target_compile_options(symmd PRIVATE -O0)  # Most of it is CLI11.

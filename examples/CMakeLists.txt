@@ -15,11 +15,9 @@ add_executable(peer_table peer_table.c)
 
 # Without nvcc these are plain C++, and run their kernels on the CPU.
 set(with_kernels heap_copy producer_consumer ring_add two_windows)
-if(NOT SYMM_SANITIZE)
-  include(CheckLanguage)
-  check_language(CUDA)
-endif()
-if(CMAKE_CUDA_COMPILER AND NOT SYMM_SANITIZE)
+include(CheckLanguage)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
   enable_language(CUDA)
   # CMake knows this flag only from 3.25.2.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)

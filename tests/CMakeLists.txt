@@ -6,11 +6,19 @@ include(GoogleTest)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
 set(CMAKE_BUILD_RPATH "$ORIGIN/../lib/symm")
 
+# Optimising the tests themselves would only slow the build. So would UBSan's checks of every pointer
+# in them, which double the time to compile.
+add_compile_options(-O0)
+if(SYMM_SANITIZE MATCHES undefined AND NOT SYMM_SANITIZE MATCHES fuzzer)
+  add_compile_options(-fno-sanitize=alignment,null,pointer-overflow,vptr)
+endif()
+
 include(support/simulated/targets.cmake)
 
 symm_library(symm_test_support
   SOURCES support/programs.cc support/reference.cc support/simulated_node.cc
   USES symm_devices symm_simulated_node GTest::gmock)
+target_compile_options(symm_test_support PRIVATE -Og)  # It works out every expected result.
 target_include_directories(symm_test_support PUBLIC ${PROJECT_SOURCE_DIR}/client/include)
 
 add_library(symm_test_main STATIC support/main.cc)
@@ -25,10 +33,6 @@ foreach(program member_program rank_program)
   add_executable(${program} support/${program}.cc)
   target_link_libraries(${program} PRIVATE symm_test_api symm_warnings)
 endforeach()
-
-add_executable(window_scaling bench/window_scaling.cc)
-target_link_libraries(window_scaling PRIVATE symm_test_api symm_warnings)
-add_dependencies(window_scaling symmd)
 
 # Threads but no gRPC, so ThreadSanitizer can run these.
 add_executable(threaded_tests
@@ -54,11 +58,12 @@ include(failures/targets.cmake)
 include(recovery.cmake)
 include(service.cmake)
 include(sharing/targets.cmake)
+if(NOT SYMM_SANITIZE)
+  include(bench/targets.cmake)
+endif()
 
-# Optimising the tests themselves would only slow the build.
-foreach(target symm_test_api member_program rank_program threaded_tests symm_tests)
-  target_compile_options(${target} PRIVATE -O0)
-endforeach()
+# As one unit it would take too long to compile again after an edit.
+set_target_properties(symm_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 15)
 
 gtest_discover_tests(threaded_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
   PROPERTIES LABELS threaded TIMEOUT 300)

@@ -16,7 +16,6 @@ target_link_libraries(symm_tests PRIVATE symm_gemm_static)
 
 add_executable(product_program support/product_program.cc)
 target_link_libraries(product_program PRIVATE symm_gemm_static symm_test_api symm_warnings)
-target_compile_options(product_program PRIVATE -O0)
 
 # Under cuBLASLt's own name, in a folder that a test puts on the library path.
 add_library(simulated_cublas MODULE support/simulated/cublas.cc)
@@ -43,11 +42,7 @@ endforeach()
 add_custom_target(examples_for_tests DEPENDS ${copies})
 add_dependencies(symm_tests examples_for_tests)
 
-add_executable(host_cost bench/host_cost.cc)
-target_link_libraries(host_cost PRIVATE symm_test_api symm_warnings)
-
-list(GET SYMM_CUDA_ARCHITECTURES -1 newest)
-if(newest GREATER_EQUAL 90 AND NOT SYMM_SANITIZE)
+if(SYMM_CUDA_ARCHITECTURES MATCHES "(9.|1..)$")  # The last is sm_90 or later.
   add_test(NAME Ptx.HasMultimemAndOnlySystemScope
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/device/ptx_test.sh
             $<TARGET_PROPERTY:symm_kernels,SYMM_PTX> $<TARGET_PROPERTY:symm_test_api,SYMM_PTX>)

@@ -1,4 +1,4 @@
-# The tests of isolation, the fuzz targets and the measurement of scale.
+# The tests of isolation, and the fuzz targets.
 
 add_library(symm_fuzz STATIC fuzz/channel_fuzzer.cc fuzz/core_fuzzer.cc fuzz/input.cc)
 target_link_libraries(symm_fuzz PUBLIC symm_daemon_channel symm_daemon_topic PRIVATE symm_warnings)
@@ -20,9 +20,7 @@ foreach(name Channel Cluster Core)
 endforeach()
 if(SYMM_SANITIZE MATCHES fuzzer)
   # Feedback from the harnesses would only steer libFuzzer away from the daemon.
-  target_compile_options(symm_fuzz PRIVATE -fno-sanitize=fuzzer-no-link)
-else()
-  target_compile_options(symm_fuzz PRIVATE -O0)
+  target_compile_options(symm_fuzz PRIVATE -O1 -fno-sanitize=fuzzer-no-link)
 endif()
 
 add_library(symm_isolation_rig STATIC isolation/rig.cc)
@@ -41,11 +39,3 @@ target_link_libraries(isolation_tests PRIVATE
 add_dependencies(isolation_tests
   asserting_program member_program rank_program simulated_driver symmctl symmd)
 gtest_discover_tests(isolation_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
-
-add_executable(daemon_scale bench/daemon_scale.cc)
-target_link_libraries(daemon_scale PRIVATE symm_test_api symm_warnings)
-add_dependencies(daemon_scale symmctl symmd)
-
-foreach(target asserting_program daemon_scale isolation_tests symm_isolation_rig)
-  target_compile_options(${target} PRIVATE -O0)
-endforeach()

@@ -9,5 +9,4 @@ target_sources(symm_tests PRIVATE
 
 add_executable(chaos_worker recovery/chaos_worker.cc)
 target_link_libraries(chaos_worker PRIVATE symm_test_api symm_warnings)
-target_compile_options(chaos_worker PRIVATE -O0)
 add_dependencies(symm_tests chaos_worker)

@@ -8,16 +8,9 @@ symm_library(symm_test_rack SOURCES cluster/etcd_server.cc cluster/rack.cc FOLDE
 add_dependencies(symm_test_rack member_program simulated_driver symmctl symmd)
 
 add_executable(cluster_tests
-  cluster/bad_input_test.cc cluster/failure_test.cc cluster/groups_test.cc)
-target_sources(cluster_tests PRIVATE cluster/stored_values_test.cc)
-target_link_libraries(cluster_tests PRIVATE symm_daemon_topic)
-add_executable(cluster_scale bench/cluster_scale.cc)
-foreach(target cluster_scale cluster_tests)
-  target_link_libraries(${target} PRIVATE symm_test_rack symm_warnings)
-endforeach()
-foreach(target cluster_scale cluster_tests symm_test_rack)
-  target_compile_options(${target} PRIVATE -O0)
-endforeach()
+  cluster/bad_input_test.cc cluster/failure_test.cc cluster/groups_test.cc
+  cluster/stored_values_test.cc)
+target_link_libraries(cluster_tests PRIVATE symm_daemon_topic symm_test_rack symm_warnings)
 gtest_discover_tests(cluster_tests TEST_FILTER -FullRack.* DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
 gtest_discover_tests(cluster_tests TEST_FILTER FullRack.* DISCOVERY_TIMEOUT 60
   PROPERTIES TIMEOUT 600 RUN_SERIAL ON)

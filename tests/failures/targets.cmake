@@ -2,7 +2,6 @@
 
 add_executable(failing_rank failures/failing_rank.cc)
 target_link_libraries(failing_rank PRIVATE symm_test_api symm_warnings)
-target_compile_options(failing_rank PRIVATE -O0)
 target_sources(symm_tests PRIVATE failures/hold_test.cc)
 
 if(TARGET symm_nccl_program)

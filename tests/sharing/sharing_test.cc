@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_split.h>
 
+#include "client/src/sharing/gap_backoff.h"
 #include "tests/node/fixture.h"
 #include "tests/support/api.h"
 #include "tests/support/backends.h"
@@ -326,6 +327,19 @@ TEST_P(SimulatedSharing, CallsAreStagedOnceTheQuotaIsUsedUp) {
   EXPECT_TRUE(Lists(0));
   ranks.Resume();
   ranks.Finish();
+}
+
+TEST(GapBackoff, HoldsLaunchesForASecondAndEverMoreRarely) {
+  client::GapBackoff backoff;
+  std::vector<int> held_at;
+  for (int second = 0; second < 100; ++second) {
+    const auto patience =
+        backoff.Patience(std::chrono::steady_clock::time_point(std::chrono::seconds(1000 + second)));
+    if (patience.count() == 0) continue;
+    EXPECT_EQ(patience.count(), 1000);
+    held_at.push_back(second);
+  }
+  EXPECT_THAT(held_at, ::testing::ElementsAre(4, 12, 28, 60));
 }
 
 TEST(Declarations, OnlyWhatIsDeclaredCanBeWithdrawn) {

@@ -16,6 +16,7 @@ from typing import TypeVar
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
+CLANG = "clang++-19"
 
 Item = TypeVar("Item")
 
@@ -46,18 +47,20 @@ def shim_flags() -> list[str]:
 def units() -> list[Unit]:
     """Those of the build, and the torch shim, which is built when it is first imported."""
     ours = set(files("*.c", "*.cc"))
-    found = [Unit(files("client/python/shim/*.cc"), shim_flags())]
+    found = {"shim": Unit(files("client/python/shim/*.cc"), shim_flags())}
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         sources = [Path(entry["file"])]
+        name = entry["command"]
         if sources[0].parent.name == "Unity":
-            sources = [Path(name) for name in re.findall(r'"(.+)"', sources[0].read_text())]
+            name = str(sources[0].parent)  # All of one target's units make one here.
+            sources = [Path(path) for path in re.findall(r'"(.+)"', sources[0].read_text())]
         words = shlex.split(entry["command"].replace("-isystem ", "-isystem"))
         flags = [word for word in words if word.startswith(("-D", "-I", "-isystem", "-std"))]
         if sources[0] in ours:
-            found.append(Unit(sources, flags))
-    if unbuilt := ours.difference(*(unit.sources for unit in found)):
+            found.setdefault(name, Unit([], flags)).sources.extend(sources)
+    if unbuilt := ours.difference(*(unit.sources for unit in found.values())):
         sys.exit(f"no target builds {', '.join(map(str, unbuilt))}")
-    return found
+    return sorted(found.values(), key=lambda unit: -len(unit.sources))
 
 
 def run(*command: str | Path) -> str:

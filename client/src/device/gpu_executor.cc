@@ -159,7 +159,12 @@ class GpuExecutor final : public Executor {
     if (loaded_) return absl::OkStatus();
     const ScopedSetUp scope(cuda_, gpu_.context);
     if (module_ == nullptr) {
-      SYMM_RETURN_IF_ERROR(SYMM_CU(cuda_, cuModuleLoadData, &module_, symm_kernel_image));
+      const absl::Status loaded = SYMM_CU(cuda_, cuModuleLoadData, &module_, symm_kernel_image);
+      if (!loaded.ok() && symm_kernel_image[0] == '\0') {
+        return absl::FailedPreconditionError(
+            "this libsymm was built without GPU kernels: run `tools/dev build`");
+      }
+      SYMM_RETURN_IF_ERROR(loaded);
     }
     kernels_.resize(kernels::KernelSymbols().size());
     for (size_t i = 0; i < kernels_.size(); ++i) {

@@ -48,16 +48,9 @@ void Imports::EndAll() {
   }
 }
 
-// A program that stays ahead of its GPU never leaves a gap, so now and then this makes one. A call
-// that waits for long, such as an early receive, defeats that, so it tries ever more rarely.
 bool Imports::TryToUnmap() {
-  constexpr std::chrono::milliseconds kHoldLaunches(1000);
   if (unmapping()) {
-    const auto now = std::chrono::steady_clock::now();
-    const bool overdue = now - waiting_since_.value_or(now) >= wait_for_gap_;
-    if (overdue || !waiting_since_.has_value()) waiting_since_ = now;
-    if (overdue) wait_for_gap_ *= 2;
-    const auto patience = overdue ? kHoldLaunches : std::chrono::milliseconds(0);
+    const auto patience = backoff_.Patience(std::chrono::steady_clock::now());
     if (!device_.executor->WhileIdle([&] { ended_.clear(); }, patience)) return false;
   } else if (!all_ended_ || owners_.empty()) {
     return false;
@@ -67,8 +60,7 @@ bool Imports::TryToUnmap() {
 }
 
 void Imports::Settle() {
-  waiting_since_.reset();
-  wait_for_gap_ = kFirstWaitForGap;
+  backoff_ = {};
   if (all_ended_) owners_.clear();
   for (auto& [rank, owner] : owners_) owner.unmapped = owner.followed;
 }

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <chrono>
 #include <map>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "client/src/device/device.h"
+#include "client/src/sharing/gap_backoff.h"
 #include "client/src/sharing/messenger.h"
 
 namespace symm::client {
@@ -29,8 +28,6 @@ class Imports {
   void Describe(v1::ExportState& state) const;
 
  private:
-  static constexpr std::chrono::seconds kFirstWaitForGap{4};
-
   struct Owner {
     uint64_t followed = 0;  // Revisions of its offers.
     uint64_t unmapped = 0;
@@ -46,8 +43,7 @@ class Imports {
   std::map<int, Owner> owners_;  // By rank.
   bool all_ended_ = false;
   std::vector<std::shared_ptr<Mapping>> ended_;
-  std::optional<std::chrono::steady_clock::time_point> waiting_since_;
-  std::chrono::seconds wait_for_gap_ = kFirstWaitForGap;
+  GapBackoff backoff_;
 };
 
 }  // namespace symm::client
