@@ -94,7 +94,8 @@ using Complete =
 using Catalog =
     decltype(catalog::LeanBfloat16<2>() + catalog::LeanBfloat16<4>() + catalog::LeanBfloat16<8>() +
              catalog::LeanFloats<2>() + catalog::LeanFloats<4>() + catalog::LeanFloats<8>() +
-             catalog::LeanFloats<7>() + catalog::Complete());
+             catalog::LeanFloats<7>() + catalog::LeanNorms<abi::DataType::kBfloat16, 7>() +
+             catalog::Complete());
 
 // Lean kernels gain a CPU nothing. It has these few so that their code is tested there.
 using HostCatalog =

@@ -128,7 +128,8 @@ TEST_P(Norm, TheKernelsForOneGroupSizeAreRightBesideTheGeneralOnes) {
       {1, 8192, kType, {kOneShot, 4}},     {37, 1032, kType, {kOneShot, 2}},
       {37, 1032, kType, {kPush, 2}},       {70, 264, kType, {kTwoShot, 1}},
   };
-  for (const int ranks : {2, 4, 8}) {
+  for (const int ranks : {2, 3, 4, 6, 8}) {
+    if (ranks % 3 == 0 && !on_gpu()) continue;  // The host runs the general kernels for those.
     const Team team(client_, Options(ranks), kNormRoom);
     for (NormCase form : forms) {
       for (const int skewed : {-1, ranks - 1}) {
