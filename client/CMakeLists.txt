@@ -14,8 +14,6 @@ symm_library(symm_session
           src/session/connection/trust.cc src/session/failure/containment.cc
           src/session/failure/failure.cc src/session/failure/failure_reporter.cc
           src/session/failure/synchronize.cc src/session/failure/watchdog.cc
-          src/session/group/group_shape.cc src/session/group/join.cc src/session/group/join_options.cc
-          src/session/group/member.cc
           src/session/group/multicast.cc src/session/group/multicast_check.cc
           src/session/group/rendezvous.cc src/session/group/tuning_file.cc
           src/session/memory/heap.cc src/session/memory/peer_mappings.cc
@@ -35,8 +33,9 @@ symm_library(symm_static
   SOURCES src/api/boundary.cc src/api/buffers.cc src/api/devices.cc src/api/groups.cc
           src/api/heaps.cc src/api/windows.cc src/calls/checks.cc src/calls/collectives.cc
           src/calls/fused.cc src/calls/pipeline.cc src/calls/pipelined.cc src/calls/request.cc
-          src/calls/signals.cc src/calls/transfers.cc
-  FOLDERS src/api src/calls
+          src/calls/signals.cc src/calls/transfers.cc src/member/group_shape.cc src/member/join.cc
+          src/member/join_options.cc src/member/member.cc
+  FOLDERS src/api src/calls src/member
   USES symm_session absl::function_ref)
 symm_tune_for_launches(symm_static)
 

@@ -8,7 +8,7 @@
 #include <cstring>
 #include <memory>
 
-#include "client/src/session/group/member.h"
+#include "client/src/member/member.h"
 #include "client/src/session/memory/heap.h"
 #include "platform/handle_table.h"
 

@@ -2,7 +2,7 @@
 
 #include "client/src/api/boundary.h"
 #include "client/src/api/set_up.h"
-#include "client/src/session/group/join.h"
+#include "client/src/member/join.h"
 #include "platform/environment.h"
 #include "platform/process.h"
 #include "platform/text.h"

@@ -1,4 +1,4 @@
-#include "client/src/session/group/join_options.h"
+#include "client/src/member/join_options.h"
 
 #include "platform/environment.h"
 #include "platform/text.h"

@@ -1,4 +1,4 @@
-#include "client/src/session/group/group_shape.h"
+#include "client/src/member/group_shape.h"
 
 #include <algorithm>
 #include <map>

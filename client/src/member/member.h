@@ -7,9 +7,9 @@
 #include <optional>
 #include <string>
 
+#include "client/src/member/join_options.h"
 #include "client/src/session/failure/containment.h"
 #include "client/src/session/failure/failure_reporter.h"
-#include "client/src/session/group/join_options.h"
 #include "client/src/session/group/rendezvous.h"
 #include "client/src/session/group/tuning_file.h"
 #include "client/src/sharing/memory_sharing.h"

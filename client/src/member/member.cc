@@ -1,10 +1,10 @@
-#include "client/src/session/group/member.h"
+#include "client/src/member/member.h"
 
 #include <absl/time/clock.h>
 
+#include "client/src/member/group_shape.h"
 #include "client/src/session/failure/synchronize.h"
 #include "client/src/session/failure/watchdog.h"
-#include "client/src/session/group/group_shape.h"
 #include "client/src/session/group/multicast_check.h"
 #include "platform/text.h"
 #include "proto/rules.h"

@@ -1,7 +1,7 @@
 // The ways in which a rank gets into a group. Call each within Cancellation::Run.
 #pragma once
 
-#include "client/src/session/group/member.h"
+#include "client/src/member/member.h"
 
 namespace symm::client {
 

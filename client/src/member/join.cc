@@ -1,9 +1,9 @@
-#include "client/src/session/group/join.h"
+#include "client/src/member/join.h"
 
 #include <absl/cleanup/cleanup.h>
 
+#include "client/src/member/group_shape.h"
 #include "client/src/session/connection/cancellation.h"
-#include "client/src/session/group/group_shape.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
