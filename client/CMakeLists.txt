@@ -6,6 +6,7 @@ symm_library(symm_devices
           src/device/host_stream.cc src/device/legacy_ipc.cc src/device/topology.cc
   FOLDERS src/device
   USES symm_kernels symm_platform absl::flat_hash_map)
+target_include_directories(symm_devices PUBLIC include)
 
 symm_library(symm_session
   SOURCES src/session/connection/cancellation.cc src/session/connection/client_state.cc
@@ -25,7 +26,6 @@ symm_library(symm_session
           src/sharing/sharing_thread.cc
   FOLDERS src/session src/sharing
   USES symm_devices symm_proto symm_service)
-target_include_directories(symm_session PUBLIC include)
 
 # For programs of this project that also use the internals. They cannot load libsymm.so as well:
 # Protobuf refuses two copies of the same messages.

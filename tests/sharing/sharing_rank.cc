@@ -29,7 +29,7 @@ void Expect(bool holds, const std::string& what) {
 }
 
 std::shared_ptr<client::Member> MemberOf(const Group& group) {
-  return Must(client::AllHandles().groups.Find(group.get()));
+  return Must(client::Find(group.get()));
 }
 
 class SharingRank {

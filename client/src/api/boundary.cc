@@ -1,9 +1,8 @@
 #include "client/src/api/boundary.h"
 
-#include <nvtx3/nvToolsExt.h>
-
 #include <array>
 #include <new>
+#include <nvtx3/nvtx3.hpp>
 
 #include "platform/fork_guard.h"
 
@@ -15,26 +14,9 @@ constexpr size_t kMaxStructSize = 4096;
 // A fixed buffer, so that reporting an error cannot fail.
 thread_local std::array<char, 4096> last_error{};
 
-// Costs a few nanoseconds unless a profiler is attached.
-class TraceRange {
- public:
-  explicit TraceRange(const char* name) {
-    nvtxEventAttributes_t attributes{};
-    attributes.version = NVTX_VERSION;
-    attributes.size = NVTX_EVENT_ATTRIB_STRUCT_SIZE;
-    attributes.messageType = NVTX_MESSAGE_TYPE_ASCII;
-    attributes.message.ascii = name;
-    nvtxDomainRangePushEx(Domain(), &attributes);
-  }
-  TraceRange(const TraceRange&) = delete;
-  TraceRange& operator=(const TraceRange&) = delete;
-  ~TraceRange() { nvtxDomainRangePop(Domain()); }
-
- private:
-  static nvtxDomainHandle_t Domain() {
-    static auto* const domain = nvtxDomainCreateA("symm");
-    return domain;
-  }
+// A range costs a few nanoseconds unless a profiler is attached.
+struct TraceDomain {
+  static constexpr const char* name = "symm";  // NOLINT(readability-identifier-naming): NVTX's.
 };
 
 symm_result_t Fail(symm_result_t result, std::string_view message) noexcept {
@@ -71,28 +53,25 @@ symm_result_t ResultOf(absl::StatusCode code) {
   }
 }
 
-}  // namespace
-
-Handles& AllHandles() {
-  static auto* const handles = new Handles;
-  return *handles;
+symm_result_t Fail(const absl::Status& status) noexcept {
+  return Fail(ResultOf(status.code()), {status.message().data(), status.message().size()});
 }
+
+}  // namespace
 
 symm_result_t Enter(absl::FunctionRef<absl::Status()> body, const char* name) noexcept {
   if (ForkGuard::InForkedChild()) {
     return Fail(SYMM_ERROR_UNSUPPORTED,
                 "this process was forked from one that uses symm; start ranks with exec or spawn");
   }
-  const TraceRange range(name);
+  const nvtx3::scoped_range_in<TraceDomain> range(name);
   try {
     const absl::Status status = body();
-    if (status.ok()) return SYMM_OK;
-    return Fail(ResultOf(status.code()), {status.message().data(), status.message().size()});
+    return status.ok() ? SYMM_OK : Fail(status);
   } catch (const std::bad_alloc&) {
     return Fail(SYMM_ERROR_OUT_OF_MEMORY, "out of host memory");
   } catch (const std::exception& error) {
-    const absl::Status status = FromException(error);
-    return Fail(ResultOf(status.code()), {status.message().data(), status.message().size()});
+    return Fail(FromException(error));
   }
 }
 

@@ -9,54 +9,70 @@
 #include <memory>
 
 #include "client/src/member/member.h"
-#include "client/src/session/memory/heap.h"
 #include "platform/handle_table.h"
 
 namespace symm::client {
 
-struct BufferObject {
+struct BufferObject : Claim {
   std::shared_ptr<Session> session;
-  std::shared_ptr<const Allocation> allocation;
-  std::shared_ptr<const void> claim;  // Of a persistent ID or a retained name.
-  bool restored = false;
 };
 
 struct WindowObject {
   std::shared_ptr<Member> member;
   WindowView view;
-  std::weak_ptr<struct HeapObject> heap = {};
-};
-
-struct HeapObject {
-  HeapObject(symm_window_t* handle, uint64_t bytes) : window(handle), heap(bytes) {}
-
-  symm_window_t* const window;
-  Heap heap;
-};
-
-class Pipeline;
-
-template <typename Object>
-class Pending;
-
-struct Handles {
-  HandleTable<Session> clients{"client"};
-  HandleTable<Member> groups{"group"};
-  HandleTable<BufferObject> buffers{"buffer"};
-  HandleTable<WindowObject> windows{"window"};
-  HandleTable<HeapObject> heaps{"heap"};
-  HandleTable<Fence> events{"event"};
-  HandleTable<Pipeline> pipelines{"pipeline"};
-  HandleTable<Pending<Member>> pending_groups{"pending join"};
-  HandleTable<Pending<WindowObject>> pending_windows{"pending window"};
+  std::weak_ptr<class Heap> heap = {};
 };
 
 // Never destroyed, so that a process may exit without cleaning up.
-Handles& AllHandles();
+template <typename Object>
+HandleTable<Object>& Table(const char* kind) {
+  static auto* const table = new HandleTable<Object>(kind);
+  return *table;
+}
+
+class Pipeline;
+template <typename Object>
+struct Pending;
+
+// A handle's type selects its table.
+inline auto& TableOf(symm_client_t* /*any*/) { return Table<Session>("client"); }
+inline auto& TableOf(symm_group_t* /*any*/) { return Table<Member>("group"); }
+inline auto& TableOf(symm_buffer_t* /*any*/) { return Table<BufferObject>("buffer"); }
+inline auto& TableOf(symm_window_t* /*any*/) { return Table<WindowObject>("window"); }
+inline auto& TableOf(symm_heap_t* /*any*/) { return Table<Heap>("heap"); }
+inline auto& TableOf(symm_event_t* /*any*/) { return Table<Fence>("event"); }
+inline auto& TableOf(symm_pipeline_t* /*any*/) { return Table<Pipeline>("pipeline"); }
+inline auto& TableOf(symm_pending_join_t* /*any*/) {
+  return Table<Pending<Member>>("pending join");
+}
+inline auto& TableOf(symm_pending_window_t* /*any*/) {
+  return Table<Pending<WindowObject>>("pending window");
+}
+
+template <typename Handle>
+auto Find(Handle* handle) {
+  return TableOf(handle).Find(handle);
+}
+inline absl::StatusOr<Device*> Find(int device) { return Device::Open(device); }
+
+template <typename Handle>
+absl::Status Forget(Handle* handle) {
+  return TableOf(handle).Take(handle).status();
+}
 
 // Runs an entry point's body. Nothing is thrown past it. `name` labels its NVTX range.
 symm_result_t Enter(absl::FunctionRef<absl::Status()> body,
                     const char* name = __builtin_FUNCTION()) noexcept;
+
+// The same, for a body that takes the object of a handle, or the device of an ordinal.
+template <typename Handle, typename Body>
+symm_result_t With(Handle handle, Body body, const char* name = __builtin_FUNCTION()) {
+  const auto find_and_run = [&] {
+    SYMM_ASSIGN_OR_RETURN(const auto object, Find(handle));
+    return body(*object);
+  };
+  return Enter(find_and_run, name);
+}
 
 inline absl::Status CheckNotNull(const void* pointer, const char* name) {
   return pointer != nullptr ? absl::OkStatus() : Invalid("%s is NULL", name);
@@ -70,13 +86,23 @@ absl::StatusOr<Placement> PlacementOf(uint32_t buffer_flags);
 // and no fence can be recorded: the memory is then given up without one.
 absl::StatusOr<std::shared_ptr<Fence>> FenceOrNone(absl::StatusOr<std::shared_ptr<Fence>> fence);
 
-// Checks that `out` can take the handle before making the object. No object gives a null handle.
-template <typename Object, typename Handle, typename Make>
-absl::Status Produce(HandleTable<Object>& table, Handle** out, Make make) {
+// Checks that `out` can take the result before `make` runs, which gives a value or a StatusOr.
+template <typename Result, typename Make>
+absl::Status Give(Result* out, Make make) {
   SYMM_RETURN_IF_ERROR(CheckNotNull(static_cast<void*>(out), "the pointer for the result"));
-  SYMM_ASSIGN_OR_RETURN(std::shared_ptr<Object> object, make());
-  *out = object == nullptr ? nullptr : static_cast<Handle*>(table.Add(std::move(object)));
+  SYMM_ASSIGN_OR_RETURN(*out, absl::StatusOr<Result>(make()));
   return absl::OkStatus();
+}
+
+// The same, for the handle of a new object. No object gives a null handle.
+template <typename Handle, typename Make>
+absl::Status Produce(Handle** out, Make make) {
+  return Give(out, [&]() -> absl::StatusOr<Handle*> {
+    SYMM_ASSIGN_OR_RETURN(const auto object, make());
+    return object == nullptr
+               ? nullptr
+               : static_cast<Handle*>(TableOf(static_cast<Handle*>(nullptr)).Add(object));
+  });
 }
 
 // Structs only ever grow at the end. `first_size` is a struct's size in the release that added it.

@@ -26,7 +26,7 @@ absl::StatusOr<bool> WantsFabric(uint32_t flags) {
 }
 
 absl::StatusOr<SetUp<Member>> PrepareJoin(symm_client_t* client, const symm_group_options_t* user) {
-  SYMM_ASSIGN_OR_RETURN(const auto session, AllHandles().clients.Find(client));
+  SYMM_ASSIGN_OR_RETURN(const auto session, Find(client));
   SYMM_RETURN_IF_ERROR(CheckNotNull(user, "options"));
   SYMM_ASSIGN_OR_RETURN(const symm_group_options_t given, ReadOptions(user, 48));
   SYMM_ASSIGN_OR_RETURN(const JoinOptions options, JoinOptions::Read(given));
@@ -41,7 +41,7 @@ absl::StatusOr<SetUp<Member>> PrepareJoin(symm_client_t* client, const symm_grou
 // Takes the split's number, so nothing after it may refuse the call.
 absl::StatusOr<SetUp<Member>> PrepareSplit(symm_group_t* group, int color, int key,
                                            const symm_split_options_t* user) {
-  SYMM_ASSIGN_OR_RETURN(const auto parent, AllHandles().groups.Find(group));
+  SYMM_ASSIGN_OR_RETURN(const auto parent, Find(group));
   SYMM_ASSIGN_OR_RETURN(const symm_split_options_t given, ReadOptions(user, 16));
   SYMM_RETURN_IF_ERROR(CheckColor(color));
   JoinOptions options = parent->options();
@@ -55,7 +55,7 @@ absl::StatusOr<SetUp<Member>> PrepareSplit(symm_group_t* group, int color, int k
 
 absl::StatusOr<SetUp<Member>> PrepareRegroup(symm_group_t* group, Regrouping how,
                                              const symm_regroup_options_t* user) {
-  SYMM_ASSIGN_OR_RETURN(const auto old, AllHandles().groups.Find(group));
+  SYMM_ASSIGN_OR_RETURN(const auto old, Find(group));
   SYMM_ASSIGN_OR_RETURN(const symm_regroup_options_t given, ReadOptions(user, 32));
   if (given.reserved != 0) return Invalid("options.reserved is %d: it must be 0", given.reserved);
   if (given.exclude_count > abi::kMaxRanks) {
@@ -79,16 +79,6 @@ absl::Status Unpack(const GroupStatus& state, int32_t* culprit) {
   return state.status;
 }
 
-symm_result_t WithMember(symm_group_t* group, absl::FunctionRef<absl::Status(Member&)> body,
-                         const char* name = __builtin_FUNCTION()) {
-  return Enter(
-      [&] {
-        SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
-        return body(*member);
-      },
-      name);
-}
-
 }  // namespace
 
 extern "C" {
@@ -102,14 +92,13 @@ SYMM_API symm_result_t symm_client_connect(const symm_client_options_t* options,
     DaemonChoice choice;
     if (given.runtime_dir != nullptr) choice.runtime_dir = given.runtime_dir;
     if (given.job_key != nullptr) choice.job_key = given.job_key;
-    return Produce(AllHandles().clients, client, [&] { return Session::Open(choice, fabric); });
+    return Produce(client, [&] { return Session::Open(choice, fabric); });
   });
 }
 
 SYMM_API symm_result_t symm_client_get_info(symm_client_t* client, symm_client_info_t* info) {
-  return Enter([&] {
-    SYMM_ASSIGN_OR_RETURN(const auto session, AllHandles().clients.Find(client));
-    const Connection& connection = session->connection();
+  return With(client, [&](Session& session) {
+    const Connection& connection = session.connection();
     symm_client_info_t found{.across_nodes = connection.across_nodes() ? 1 : 0};
     IdentifyDirectory(connection.runtime_dir()).copy(found.node_id, sizeof(found.node_id) - 1);
     return WriteInfo(found, info, 112);
@@ -117,46 +106,42 @@ SYMM_API symm_result_t symm_client_get_info(symm_client_t* client, symm_client_i
 }
 
 SYMM_API symm_result_t symm_client_close(symm_client_t* client) {
-  return Enter([&] { return AllHandles().clients.Take(client).status(); });
+  return Enter([&] { return Forget(client); });
 }
 
 SYMM_API symm_result_t symm_group_join(symm_client_t* client, const symm_group_options_t* options,
                                        symm_group_t** group) {
-  return EnterToMake(&Handles::groups, group, [&] { return RunNow(PrepareJoin(client, options)); });
+  return RunNow(group, [&] { return PrepareJoin(client, options); });
 }
 
 SYMM_API symm_result_t symm_group_join_start(symm_client_t* client,
                                              const symm_group_options_t* options,
                                              symm_pending_join_t** pending) {
-  return EnterToMake(&Handles::pending_groups, pending,
-                     [&] { return Start(PrepareJoin(client, options)); });
+  return Start(pending, [&] { return PrepareJoin(client, options); });
 }
 
 SYMM_API symm_result_t symm_group_join_finish(symm_pending_join_t* pending, symm_group_t** group) {
-  return EnterToMake(&Handles::groups, group,
-                     [&] { return Finish(AllHandles().pending_groups, pending); });
+  return Finish(pending, group);
 }
 
 SYMM_API symm_result_t symm_group_join_wait(symm_pending_join_t* pending, uint64_t timeout_ms,
                                             int32_t* done) {
-  return Enter([&] { return Wait(AllHandles().pending_groups, pending, timeout_ms, done); });
+  return With(pending, [&](const auto& set_up) { return Wait(set_up, timeout_ms, done); });
 }
 
 SYMM_API symm_result_t symm_group_join_cancel(symm_pending_join_t* pending, const char* reason) {
-  return Enter([&] { return Cancel(AllHandles().pending_groups, pending, reason); });
+  return With(pending, [&](const auto& set_up) { return Cancel(set_up, reason); });
 }
 
 SYMM_API symm_result_t symm_group_split(symm_group_t* parent, int32_t color, int32_t key,
                                         const symm_split_options_t* options, symm_group_t** group) {
-  return EnterToMake(&Handles::groups, group,
-                     [&] { return RunNow(PrepareSplit(parent, color, key, options)); });
+  return RunNow(group, [&] { return PrepareSplit(parent, color, key, options); });
 }
 
 SYMM_API symm_result_t symm_group_split_start(symm_group_t* parent, int32_t color, int32_t key,
                                               const symm_split_options_t* options,
                                               symm_pending_join_t** pending) {
-  return EnterToMake(&Handles::pending_groups, pending,
-                     [&] { return Start(PrepareSplit(parent, color, key, options)); });
+  return Start(pending, [&] { return PrepareSplit(parent, color, key, options); });
 }
 
 SYMM_API symm_result_t symm_group_split_finish(symm_pending_join_t* pending, symm_group_t** group) {
@@ -165,43 +150,38 @@ SYMM_API symm_result_t symm_group_split_finish(symm_pending_join_t* pending, sym
 
 SYMM_API symm_result_t symm_group_shrink(symm_group_t* group, const symm_regroup_options_t* options,
                                          symm_group_t** next) {
-  return EnterToMake(&Handles::groups, next,
-                     [&] { return RunNow(PrepareRegroup(group, Regrouping::kShrink, options)); });
+  return RunNow(next, [&] { return PrepareRegroup(group, Regrouping::kShrink, options); });
 }
 
 SYMM_API symm_result_t symm_group_shrink_start(symm_group_t* group,
                                                const symm_regroup_options_t* options,
                                                symm_pending_join_t** pending) {
-  return EnterToMake(&Handles::pending_groups, pending,
-                     [&] { return Start(PrepareRegroup(group, Regrouping::kShrink, options)); });
+  return Start(pending, [&] { return PrepareRegroup(group, Regrouping::kShrink, options); });
 }
 
 SYMM_API symm_result_t symm_group_replace(symm_group_t* group,
                                           const symm_regroup_options_t* options,
                                           symm_group_t** next) {
-  return EnterToMake(&Handles::groups, next,
-                     [&] { return RunNow(PrepareRegroup(group, Regrouping::kReplace, options)); });
+  return RunNow(next, [&] { return PrepareRegroup(group, Regrouping::kReplace, options); });
 }
 
 SYMM_API symm_result_t symm_group_replace_start(symm_group_t* group,
                                                 const symm_regroup_options_t* options,
                                                 symm_pending_join_t** pending) {
-  return EnterToMake(&Handles::pending_groups, pending,
-                     [&] { return Start(PrepareRegroup(group, Regrouping::kReplace, options)); });
+  return Start(pending, [&] { return PrepareRegroup(group, Regrouping::kReplace, options); });
 }
 
 SYMM_API symm_result_t symm_group_leave(symm_group_t* group) {
-  return Enter([&] {
-    SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
+  return With(group, [&](Member& member) {
     // The handle lasts while it waits for its collectives, so that another thread can abort them.
-    absl::Status left = member->Leave();
-    AllHandles().groups.Take(group).IgnoreError();
+    absl::Status left = member.Leave();
+    Forget(group).IgnoreError();
     return left;
   });
 }
 
 SYMM_API symm_result_t symm_group_get_info(symm_group_t* group, symm_group_info_t* info) {
-  return WithMember(group, [&](const Member& member) {
+  return With(group, [&](const Member& member) {
     const JoinOptions options = member.options();
     return WriteInfo<symm_group_info_t>(
         {.struct_size = 0,
@@ -226,7 +206,7 @@ SYMM_API symm_result_t symm_group_get_info(symm_group_t* group, symm_group_info_
 }
 
 SYMM_API symm_result_t symm_group_set_timeout(symm_group_t* group, uint64_t timeout_ms) {
-  return WithMember(group, [&](Member& member) {
+  return With(group, [&](Member& member) {
     if (timeout_ms != SYMM_NO_DEADLINE) SYMM_RETURN_IF_ERROR(CheckTimeout(timeout_ms));
     member.SetTimeout(timeout_ms);
     return absl::OkStatus();
@@ -234,7 +214,7 @@ SYMM_API symm_result_t symm_group_set_timeout(symm_group_t* group, uint64_t time
 }
 
 SYMM_API symm_result_t symm_group_set_trap_on_failure(symm_group_t* group, int32_t trap) {
-  return WithMember(group, [&](Member& member) {
+  return With(group, [&](Member& member) {
     if (trap != 0) SYMM_RETURN_IF_ERROR(member.options().AddFlags(SYMM_GROUP_TRAP_ON_FAILURE));
     member.SetTrap(trap != 0);
     return absl::OkStatus();
@@ -242,7 +222,7 @@ SYMM_API symm_result_t symm_group_set_trap_on_failure(symm_group_t* group, int32
 }
 
 SYMM_API symm_result_t symm_group_set_pad_bytes(symm_group_t* group, uint64_t bytes) {
-  return WithMember(group, [&](Member& member) {
+  return With(group, [&](Member& member) {
     if (bytes == 0 || bytes > kMaxPadBytes || bytes % sizeof(uint64_t) != 0) {
       return Invalid("pad size %d is not valid: use a multiple of 8, from 8 to %d", bytes,
                      kMaxPadBytes);
@@ -253,40 +233,36 @@ SYMM_API symm_result_t symm_group_set_pad_bytes(symm_group_t* group, uint64_t by
 }
 
 SYMM_API symm_result_t symm_group_abort(symm_group_t* group) {
-  return WithMember(group, [](Member& member) { return member.Abort(); });
+  return With(group, [](Member& member) { return member.Abort(); });
 }
 
 SYMM_API symm_result_t symm_group_check(symm_group_t* group, int32_t* culprit) {
-  return WithMember(group, [&](Member& member) { return Unpack(member.Check(), culprit); });
+  return With(group, [&](Member& member) { return Unpack(member.Check(), culprit); });
 }
 
 SYMM_API symm_result_t symm_group_check_ranks(symm_group_t* group, int32_t* culprit) {
-  return WithMember(group, [&](Member& member) { return Unpack(member.CheckRanks(), culprit); });
+  return With(group, [&](Member& member) { return Unpack(member.CheckRanks(), culprit); });
 }
 
 SYMM_API symm_result_t symm_group_has_failed(symm_group_t* group, int32_t* failed) {
-  return WithMember(group, [&](const Member& member) {
-    SYMM_RETURN_IF_ERROR(CheckNotNull(failed, "the pointer for the result"));
-    *failed = member.failed() ? 1 : 0;
-    return absl::OkStatus();
+  return With(group, [&](const Member& member) {
+    return Give(failed, [&] { return member.failed() ? 1 : 0; });
   });
 }
 
 SYMM_API symm_result_t symm_group_is_idle(symm_group_t* group, int32_t* idle) {
-  return WithMember(group, [&](const Member& member) {
-    SYMM_RETURN_IF_ERROR(CheckNotNull(idle, "the pointer for the result"));
-    *idle = member.Idle() ? 1 : 0;
-    return absl::OkStatus();
+  return With(group, [&](const Member& member) {
+    return Give(idle, [&] { return member.Idle() ? 1 : 0; });
   });
 }
 
 SYMM_API symm_result_t symm_group_order_streams(symm_group_t* group, symm_stream_t leader,
                                                 symm_stream_t follower) {
-  return WithMember(group, [&](const Member& member) { return member.Follow(follower, leader); });
+  return With(group, [&](const Member& member) { return member.Follow(follower, leader); });
 }
 
 SYMM_API symm_result_t symm_group_synchronize(symm_group_t* group, symm_stream_t stream) {
-  return WithMember(group, [&](Member& member) { return member.Synchronize(stream); });
+  return With(group, [&](Member& member) { return member.Synchronize(stream); });
 }
 
 }  // extern "C"

@@ -53,20 +53,24 @@ inline Cancellation::Withdrawal WithdrawalOf(const Member& member,
 }
 
 template <typename Object>
-class Pending {
- public:
+struct Pending {
   std::shared_ptr<Cancellation> cancellation;
   std::shared_future<typename SetUp<Object>::Result> result;
 };
 
-template <typename Object>
-absl::StatusOr<std::shared_ptr<Object>> RunNow(const absl::StatusOr<SetUp<Object>>& set_up) {
-  SYMM_RETURN_IF_ERROR(set_up.status());
-  return (*set_up)();
+// ---- Entry points. `prepare` gives a SetUp, or the reason to refuse the call. ----
+
+template <typename Handle, typename Prepare>
+symm_result_t RunNow(Handle** out, Prepare prepare, const char* name = __builtin_FUNCTION()) {
+  const auto run = [&] {
+    const auto set_up = prepare();
+    return set_up.ok() ? (*set_up)() : set_up.status();
+  };
+  return Enter([&] { return Produce(out, run); }, name);
 }
 
 template <typename Object>
-absl::StatusOr<std::shared_ptr<Pending<Object>>> Start(
+absl::StatusOr<std::shared_ptr<Pending<Object>>> RunOnThread(
     const absl::StatusOr<SetUp<Object>>& set_up) {
   SYMM_RETURN_IF_ERROR(set_up.status());
   try {
@@ -79,38 +83,36 @@ absl::StatusOr<std::shared_ptr<Pending<Object>>> Start(
   }
 }
 
+template <typename Handle, typename Prepare>
+symm_result_t Start(Handle** out, Prepare prepare, const char* name = __builtin_FUNCTION()) {
+  return Enter([&] { return Produce(out, [&] { return RunOnThread(prepare()); }); }, name);
+}
+
 // The handle lasts while it waits, so that another thread can cancel it.
-template <typename Object>
-absl::StatusOr<std::shared_ptr<Object>> Finish(HandleTable<Pending<Object>>& table, void* handle) {
-  SYMM_ASSIGN_OR_RETURN(const auto pending, table.Find(handle));
-  auto result = pending->result.get();
-  SYMM_RETURN_IF_ERROR(table.Take(handle).status());
-  return result;
+template <typename PendingHandle, typename Handle>
+symm_result_t Finish(PendingHandle* handle, Handle** out, const char* name = __builtin_FUNCTION()) {
+  const auto finish = [&](const auto& pending) {
+    return Produce(out, [&] {
+      pending.result.wait();
+      const absl::Status forgotten = Forget(handle);
+      return forgotten.ok() ? pending.result.get() : forgotten;
+    });
+  };
+  return With(handle, finish, name);
 }
 
 template <typename Object>
-absl::Status Wait(HandleTable<Pending<Object>>& table, void* handle, uint64_t timeout_ms,
-                  int32_t* done) {
-  SYMM_ASSIGN_OR_RETURN(const auto pending, table.Find(handle));
-  SYMM_RETURN_IF_ERROR(CheckNotNull(done, "the pointer for the result"));
+absl::Status Wait(const Pending<Object>& pending, uint64_t timeout_ms, int32_t* done) {
   const std::chrono::milliseconds timeout(std::min(timeout_ms, kMaxTimeoutMs));
-  *done = pending->result.wait_for(timeout) == std::future_status::ready ? 1 : 0;
-  return absl::OkStatus();
+  return Give(
+      done, [&] { return pending.result.wait_for(timeout) == std::future_status::ready ? 1 : 0; });
 }
 
 template <typename Object>
-absl::Status Cancel(HandleTable<Pending<Object>>& table, void* handle, const char* reason) {
-  SYMM_ASSIGN_OR_RETURN(const auto pending, table.Find(handle));
+absl::Status Cancel(const Pending<Object>& pending, const char* reason) {
   const std::string why = reason != nullptr ? ": " + Printable(reason, 256) : "";
-  pending->cancellation->Cancel(absl::CancelledError("the set-up was cancelled" + why));
+  pending.cancellation->Cancel(absl::CancelledError("the set-up was cancelled" + why));
   return absl::OkStatus();
-}
-
-// An entry point whose result is the handle of what `make` gives.
-template <typename Object, typename Handle, typename Make>
-symm_result_t EnterToMake(HandleTable<Object> Handles::* table, Handle** out, Make make,
-                          const char* name = __builtin_FUNCTION()) {
-  return Enter([&] { return Produce(AllHandles().*table, out, make); }, name);
 }
 
 }  // namespace symm::client

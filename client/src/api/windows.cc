@@ -25,8 +25,8 @@ absl::StatusOr<SetUp<WindowObject>> PrepareWindow(const std::shared_ptr<Member>&
 
 absl::StatusOr<SetUp<WindowObject>> PrepareRendezvous(symm_group_t* group, symm_buffer_t* handle,
                                                       const char* name) {
-  SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
-  SYMM_ASSIGN_OR_RETURN(const auto buffer, AllHandles().buffers.Find(handle));
+  SYMM_ASSIGN_OR_RETURN(const auto member, Find(group));
+  SYMM_ASSIGN_OR_RETURN(const auto buffer, Find(handle));
   if (buffer->session != member->rank_info().session) {
     return Invalid("the buffer belongs to another client: allocate it from the group's");
   }
@@ -39,7 +39,7 @@ absl::StatusOr<SetUp<WindowObject>> PrepareRendezvous(symm_group_t* group, symm_
 
 absl::StatusOr<SetUp<WindowObject>> PrepareAllocation(symm_group_t* group, uint64_t bytes,
                                                       uint32_t flags, const char* name) {
-  SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
+  SYMM_ASSIGN_OR_RETURN(const auto member, Find(group));
   SYMM_RETURN_IF_ERROR(CheckBytes(bytes));
   SYMM_ASSIGN_OR_RETURN(const Placement placement, PlacementOf(flags));
   return PrepareWindow(member, name, [&self = member->rank_info(), bytes, placement] {
@@ -59,31 +59,28 @@ extern "C" {
 
 SYMM_API symm_result_t symm_window_rendezvous(symm_group_t* group, symm_buffer_t* buffer,
                                               const char* name, symm_window_t** window) {
-  return EnterToMake(&Handles::windows, window,
-                     [&] { return RunNow(PrepareRendezvous(group, buffer, name)); });
+  return RunNow(window, [&] { return PrepareRendezvous(group, buffer, name); });
 }
 
 SYMM_API symm_result_t symm_window_rendezvous_start(symm_group_t* group, symm_buffer_t* buffer,
                                                     const char* name,
                                                     symm_pending_window_t** pending) {
-  return EnterToMake(&Handles::pending_windows, pending,
-                     [&] { return Start(PrepareRendezvous(group, buffer, name)); });
+  return Start(pending, [&] { return PrepareRendezvous(group, buffer, name); });
 }
 
 SYMM_API symm_result_t symm_window_rendezvous_finish(symm_pending_window_t* pending,
                                                      symm_window_t** window) {
-  return EnterToMake(&Handles::windows, window,
-                     [&] { return Finish(AllHandles().pending_windows, pending); });
+  return Finish(pending, window);
 }
 
 SYMM_API symm_result_t symm_window_rendezvous_wait(symm_pending_window_t* pending,
                                                    uint64_t timeout_ms, int32_t* done) {
-  return Enter([&] { return Wait(AllHandles().pending_windows, pending, timeout_ms, done); });
+  return With(pending, [&](const auto& set_up) { return Wait(set_up, timeout_ms, done); });
 }
 
 SYMM_API symm_result_t symm_window_rendezvous_cancel(symm_pending_window_t* pending,
                                                      const char* reason) {
-  return Enter([&] { return Cancel(AllHandles().pending_windows, pending, reason); });
+  return With(pending, [&](const auto& set_up) { return Cancel(set_up, reason); });
 }
 
 SYMM_API symm_result_t symm_window_allocate(symm_group_t* group, uint64_t bytes, const char* name,
@@ -94,24 +91,21 @@ SYMM_API symm_result_t symm_window_allocate(symm_group_t* group, uint64_t bytes,
 SYMM_API symm_result_t symm_window_allocate_with_flags(symm_group_t* group, uint64_t bytes,
                                                        uint32_t flags, const char* name,
                                                        symm_window_t** window) {
-  return EnterToMake(&Handles::windows, window,
-                     [&] { return RunNow(PrepareAllocation(group, bytes, flags, name)); });
+  return RunNow(window, [&] { return PrepareAllocation(group, bytes, flags, name); });
 }
 
 SYMM_API symm_result_t symm_window_release(symm_window_t* window, symm_stream_t stream) {
-  return Enter([&] {
-    SYMM_ASSIGN_OR_RETURN(const auto object, AllHandles().windows.Find(window));
-    SYMM_ASSIGN_OR_RETURN(auto fence, FenceOrNone(object->member->Mark(stream)));
-    SYMM_RETURN_IF_ERROR(AllHandles().windows.Take(window).status());
-    Retire(object->member->rank_info(), object->view, std::move(fence));
+  return With(window, [&](const WindowObject& object) {
+    SYMM_ASSIGN_OR_RETURN(auto fence, FenceOrNone(object.member->Mark(stream)));
+    SYMM_RETURN_IF_ERROR(Forget(window));
+    Retire(object.member->rank_info(), object.view, std::move(fence));
     return absl::OkStatus();
   });
 }
 
 SYMM_API symm_result_t symm_window_get_info(symm_window_t* window, symm_window_info_t* info) {
-  return Enter([&] {
-    SYMM_ASSIGN_OR_RETURN(const auto object, AllHandles().windows.Find(window));
-    const WindowView& view = object->view;
+  return With(window, [&](const WindowObject& object) {
+    const WindowView& view = object.view;
     return WriteInfo<symm_window_info_t>(
         {.struct_size = 0,
          .data = reinterpret_cast<void*>(view.buffer->address()),

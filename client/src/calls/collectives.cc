@@ -11,12 +11,7 @@ using abi::Operation;
 
 symm_result_t InGroup(symm_group_t* group, const CollectiveCall& given,
                       const char* name = __builtin_FUNCTION()) {
-  return Enter(
-      [&] {
-        SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
-        return LaunchCollective(*member, given);
-      },
-      name);
+  return With(group, [&](Member& member) { return LaunchCollective(member, given); }, name);
 }
 
 }  // namespace
@@ -29,10 +24,9 @@ SYMM_API const char* symm_algorithm_name(symm_algorithm_t algorithm) {
 }
 
 SYMM_API symm_result_t symm_barrier(symm_group_t* group, symm_stream_t stream) {
-  return Enter([&] {
-    SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
-    return member->Submit(
-        [&](Queue& queue) { return queue.Launch(member->planner().Barrier(), stream); },
+  return With(group, [&](Member& member) {
+    return member.Submit(
+        [&](Queue& queue) { return queue.Launch(member.planner().Barrier(), stream); },
         Operation::kBarrier);
   });
 }
@@ -40,21 +34,20 @@ SYMM_API symm_result_t symm_barrier(symm_group_t* group, symm_stream_t stream) {
 SYMM_API symm_result_t symm_share_weight(symm_group_t* group, const void* weight,
                                          symm_dtype_t dtype, int32_t on_device,
                                          symm_stream_t stream) {
-  return Enter([&] {
-    SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
+  return With(group, [&](Member& member) {
     SYMM_ASSIGN_OR_RETURN(const abi::DataType type, CheckType(dtype));
     SYMM_RETURN_IF_ERROR(CheckNotNull(weight, "the weight"));
     uint64_t bits = 0;
     if (on_device != 0) {
-      SYMM_RETURN_IF_ERROR(CheckMemory("weight", weight, ElementBytes(type), 1, *member, stream));
+      SYMM_RETURN_IF_ERROR(CheckMemory("weight", weight, ElementBytes(type), 1, member, stream));
     } else {
       std::memcpy(&bits, weight, ElementBytes(type));
     }
-    const auto steps = member->planner().ShareWeight(type, on_device != 0 ? weight : nullptr, bits);
+    const auto steps = member.planner().ShareWeight(type, on_device != 0 ? weight : nullptr, bits);
     SYMM_RETURN_IF_ERROR(
-        member->Submit([&](Queue& queue) { return queue.Run(steps, Order::kInGroup, stream); },
-                       Operation::kAllGather));
-    member->SetWeightsType(type);
+        member.Submit([&](Queue& queue) { return queue.Run(steps, Order::kInGroup, stream); },
+                      Operation::kAllGather));
+    member.SetWeightsType(type);
     return absl::OkStatus();
   });
 }
@@ -73,19 +66,13 @@ SYMM_API symm_result_t symm_all_reduce_window(symm_window_t* input, uint64_t inp
                                               symm_reduction_t reduction,
                                               const symm_call_options_t* options,
                                               symm_stream_t stream) {
-  return Enter([&] {
-    SYMM_ASSIGN_OR_RETURN(const auto window, AllHandles().windows.Find(input));
+  return With(input, [&](const WindowObject& window) {
     SYMM_RETURN_IF_ERROR(CheckNotNull(output, "the output's window"));
-    return LaunchCollective(*window->member,
-                            {Operation::kAllReduce,
-                             {input, input_offset},
-                             {output, output_offset},
-                             count,
-                             dtype,
-                             options,
-                             stream,
-                             reduction},
-                            window.get());
+    const symm_operand_t from = symm_in_window(input, input_offset);
+    const symm_operand_t to = symm_in_window(output, output_offset);
+    return LaunchCollective(
+        *window.member, {Operation::kAllReduce, from, to, count, dtype, options, stream, reduction},
+        &window);
   });
 }
 

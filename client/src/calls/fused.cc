@@ -201,17 +201,15 @@ template <typename Call>
 symm_result_t Fused(symm_group_t* group, const Call* user, size_t first_size,
                     const symm_call_options_t* options, symm_stream_t stream,
                     const char* name = __builtin_FUNCTION()) {
-  return Enter(
-      [&] {
-        SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
-        SYMM_ASSIGN_OR_RETURN(const Call call, ReadCall(user, first_size));
-        Given<Call> given{*member, call, {}, stream};
-        SYMM_RETURN_IF_ERROR(
-            ReadChoices(*member, {.dtype = call.dtype, .options = options}, given.choices));
-        SYMM_RETURN_IF_ERROR(CheckRange("columns", call.columns, 0, SYMM_MAX_ROW_ELEMENTS));
-        return Run(given);
-      },
-      name);
+  const auto check_and_run = [&](Member& member) {
+    SYMM_ASSIGN_OR_RETURN(const Call call, ReadCall(user, first_size));
+    Given<Call> given{member, call, {}, stream};
+    SYMM_RETURN_IF_ERROR(
+        ReadChoices(member, {.dtype = call.dtype, .options = options}, given.choices));
+    SYMM_RETURN_IF_ERROR(CheckRange("columns", call.columns, 0, SYMM_MAX_ROW_ELEMENTS));
+    return Run(given);
+  };
+  return With(group, check_and_run, name);
 }
 
 }  // namespace

@@ -69,28 +69,19 @@ symm_result_t Pipelined(symm_pipeline_t* handle, Operation operation,
                         const symm_pipelined_call_t* call, symm_stream_t stream,
                         const char* name = __builtin_FUNCTION()) {
   symm_result_t refusal = SYMM_OK;
-  const symm_result_t result = Enter(
-      [&] {
-        SYMM_ASSIGN_OR_RETURN(const auto pipeline, AllHandles().pipelines.Find(handle));
-        SYMM_ASSIGN_OR_RETURN(const symm_pipelined_call_t given, ReadCall(call, kFirstCallSize));
-        return CheckAndRun(*pipeline, operation, given, stream, refusal);
-      },
-      name);
+  const auto run = [&](Pipeline& pipeline) {
+    SYMM_ASSIGN_OR_RETURN(const symm_pipelined_call_t given, ReadCall(call, kFirstCallSize));
+    return CheckAndRun(pipeline, operation, given, stream, refusal);
+  };
+  const symm_result_t result = With(handle, run, name);
   return refusal != SYMM_OK ? refusal : result;
 }
 
-symm_result_t Measure(symm_group_t* group, Operation operation, const symm_pipelined_call_t* call,
-                      uint64_t* bytes, const char* name = __builtin_FUNCTION()) {
-  return Enter(
-      [&] {
-        SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
-        SYMM_ASSIGN_OR_RETURN(const symm_pipelined_call_t given, ReadCall(call, kFirstCallSize));
-        SYMM_RETURN_IF_ERROR(CheckNotNull(bytes, "the pointer for the result"));
-        SYMM_ASSIGN_OR_RETURN(const PipelineLayout layout, LayoutOf(*member, given));
-        *bytes = WorkspaceOf(operation, layout);
-        return absl::OkStatus();
-      },
-      name);
+absl::Status Measure(const Member& member, Operation operation, const symm_pipelined_call_t* call,
+                     uint64_t* bytes) {
+  SYMM_ASSIGN_OR_RETURN(const symm_pipelined_call_t given, ReadCall(call, kFirstCallSize));
+  SYMM_ASSIGN_OR_RETURN(const PipelineLayout layout, LayoutOf(member, given));
+  return Give(bytes, [&] { return WorkspaceOf(operation, layout); });
 }
 
 }  // namespace
@@ -99,13 +90,13 @@ extern "C" {
 
 SYMM_API symm_result_t symm_pipeline_create(symm_group_t* group, symm_pipeline_t** pipeline) {
   return Enter([&] {
-    SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
-    return Produce(AllHandles().pipelines, pipeline, [&] { return Pipeline::Open(member); });
+    SYMM_ASSIGN_OR_RETURN(const auto member, Find(group));
+    return Produce(pipeline, [&] { return Pipeline::Open(member); });
   });
 }
 
 SYMM_API symm_result_t symm_pipeline_destroy(symm_pipeline_t* pipeline) {
-  return Enter([&] { return AllHandles().pipelines.Take(pipeline).status(); });
+  return Enter([&] { return Forget(pipeline); });
 }
 
 SYMM_API symm_result_t symm_pipelined_all_gather(symm_pipeline_t* pipeline,
@@ -123,13 +114,17 @@ SYMM_API symm_result_t symm_pipelined_reduce_scatter(symm_pipeline_t* pipeline,
 SYMM_API symm_result_t symm_pipelined_all_gather_workspace(symm_group_t* group,
                                                            const symm_pipelined_call_t* call,
                                                            uint64_t* bytes) {
-  return Measure(group, Operation::kAllGather, call, bytes);
+  return With(group, [&](const Member& member) {
+    return Measure(member, Operation::kAllGather, call, bytes);
+  });
 }
 
 SYMM_API symm_result_t symm_pipelined_reduce_scatter_workspace(symm_group_t* group,
                                                                const symm_pipelined_call_t* call,
                                                                uint64_t* bytes) {
-  return Measure(group, Operation::kReduceScatter, call, bytes);
+  return With(group, [&](const Member& member) {
+    return Measure(member, Operation::kReduceScatter, call, bytes);
+  });
 }
 
 }  // extern "C"

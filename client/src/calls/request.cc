@@ -140,7 +140,7 @@ absl::Status ReadOperand(const char* role, const Member& member, symm_operand_t 
     return CheckMemory(role, operand.address, bytes, element, member, stream);
   }
   if (held.object == nullptr) {
-    SYMM_ASSIGN_OR_RETURN(held.owner, AllHandles().windows.Find(given.window));
+    SYMM_ASSIGN_OR_RETURN(held.owner, Find(given.window));
     held.object = held.owner.get();
   }
   const WindowView& window = held.object->view;

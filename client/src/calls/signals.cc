@@ -38,7 +38,7 @@ absl::Status Run(Member& member, const Step& step, symm_stream_t stream) {
 
 absl::Status OnChannel(symm_window_t* handle, Kind kind, int32_t peer, int32_t channel,
                        uint64_t timeout_ms, symm_stream_t stream) {
-  SYMM_ASSIGN_OR_RETURN(const auto window, AllHandles().windows.Find(handle));
+  SYMM_ASSIGN_OR_RETURN(const auto window, Find(handle));
   Member& member = *window->member;
   SYMM_RETURN_IF_ERROR(CheckPeer(kind == Kind::kWaitSignal ? "source" : "peer", peer, member));
   const uint64_t channels = window->view.pad_bytes / sizeof(uint32_t) / member.size();
@@ -74,7 +74,7 @@ struct Located {
 
 absl::StatusOr<Located> Locate(const char* role, const symm_location_t& given, uint64_t bytes,
                                uint64_t alignment) {
-  SYMM_ASSIGN_OR_RETURN(auto window, AllHandles().windows.Find(given.window));
+  SYMM_ASSIGN_OR_RETURN(auto window, Find(given.window));
   SYMM_RETURN_IF_ERROR(CheckPeer("rank", given.rank, *window->member));
   if (given.area != SYMM_IN_BUFFER && given.area != SYMM_IN_PAD) {
     return Invalid("area %d is not known: use SYMM_IN_BUFFER or SYMM_IN_PAD (0 or 1)", given.area);
@@ -131,13 +131,10 @@ extern "C" {
 
 SYMM_API symm_result_t symm_window_get_device_handle(symm_window_t* window,
                                                      symm_device_window_t* handle) {
-  return Enter([&] {
-    SYMM_ASSIGN_OR_RETURN(const auto object, AllHandles().windows.Find(window));
-    SYMM_RETURN_IF_ERROR(CheckNotNull(handle, "the pointer for the result"));
+  return With(window, [&](const WindowObject& object) {
     // The handle points into the group's scratch, which goes when the rank leaves.
-    SYMM_RETURN_IF_ERROR(object->member->CheckUsable());
-    SYMM_ASSIGN_OR_RETURN(*handle, HandleOf(*object));
-    return absl::OkStatus();
+    SYMM_RETURN_IF_ERROR(object.member->CheckUsable());
+    return Give(handle, [&] { return HandleOf(object); });
   });
 }
 

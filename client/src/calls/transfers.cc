@@ -104,7 +104,7 @@ void PlanInRounds(std::span<const kernels::TransferRequest> requests,
 
 absl::Status LaunchBatch(symm_group_t* group, const symm_transfer_t* transfers, size_t count,
                          symm_stream_t stream) {
-  SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
+  SYMM_ASSIGN_OR_RETURN(const auto member, Find(group));
   if (count == 0) return member->Check().status;
   SYMM_RETURN_IF_ERROR(CheckNotNull(transfers, "the array of transfers"));
 

@@ -10,7 +10,7 @@ namespace symm::client {
 
 // A GPU, or the CPU.
 struct Device {
-  static constexpr int kHost = -1;
+  static constexpr int kHost = SYMM_DEVICE_HOST;
 
   // The same object for the same ordinal, until the GPU is reset. It lasts until the process ends.
   // Opening a GPU retains its primary context and touches no other GPU.

@@ -1,6 +1,8 @@
 // The seam to where shareable memory comes from.
 #pragma once
 
+#include <symm/memory.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -12,8 +14,13 @@
 
 namespace symm::client {
 
-// How a segment is shared. The values are those of v1::HandleKind.
-enum class HandleKind : uint8_t { kMemfd = 1, kPosixFd = 2, kFabric = 3, kLegacyIpc = 4 };
+// How a segment is shared. The values are those of v1::HandleKind too.
+enum class HandleKind : uint8_t {
+  kMemfd = SYMM_HANDLE_MEMFD,
+  kPosixFd = SYMM_HANDLE_POSIX_FD,
+  kFabric = SYMM_HANDLE_FABRIC,
+  kLegacyIpc = SYMM_HANDLE_LEGACY_IPC
+};
 
 // One segment, ours or a peer's, mapped into this process. The memory lasts while any process maps
 // it, unless it is registered. Destroying a mapping may wait for running kernels.

@@ -1,7 +1,6 @@
 #include "client/src/device/topology.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 
 #include "platform/gpu/nvml.h"
@@ -39,45 +38,41 @@ const nvml::Wiring* WiringOf(const std::string& uuid) {
 
 }  // namespace
 
-absl::StatusOr<GpuFacts> DescribeGpu(int ordinal) {
+absl::StatusOr<symm_gpu_info_t> DescribeGpu(int ordinal) {
   SYMM_ASSIGN_OR_RETURN(const VisibleGpu gpu, Find(ordinal));
-  std::array<char, 256> name{};
-  int multicast = 0;
+  symm_gpu_info_t info{.nvlinks = -1, .switch_nvlinks = -1};
+  gpu.uuid.copy(info.uuid, sizeof(info.uuid) - 1);
   SYMM_RETURN_IF_ERROR(
-      SYMM_CU(*gpu.cuda, cuDeviceGetName, name.data(), name.size() - 1, gpu.device));
-  SYMM_RETURN_IF_ERROR(SYMM_CU(*gpu.cuda, cuDeviceGetAttribute, &multicast,
+      SYMM_CU(*gpu.cuda, cuDeviceGetName, info.name, sizeof(info.name) - 1, gpu.device));
+  SYMM_RETURN_IF_ERROR(SYMM_CU(*gpu.cuda, cuDeviceGetAttribute, &info.multicast,
                                CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED, gpu.device));
-  GpuFacts facts{gpu.uuid, name.data(), multicast != 0};
   if (const nvml::Wiring* wiring = WiringOf(gpu.uuid)) {
-    facts.nvlinks = {wiring->to_switches + static_cast<int>(wiring->to_gpus.size()),
-                     wiring->to_switches};
+    info.switch_nvlinks = wiring->to_switches;
+    info.nvlinks = wiring->to_switches + static_cast<int>(wiring->to_gpus.size());
   }
-  return facts;
+  return info;
 }
 
-absl::StatusOr<LinkFacts> DescribeLink(int from, int to) {
+absl::StatusOr<symm_link_info_t> DescribeLink(int from, int to) {
   SYMM_ASSIGN_OR_RETURN(const VisibleGpu source, Find(from));
   SYMM_ASSIGN_OR_RETURN(const VisibleGpu target, Find(to));
-  if (from == to) return LinkFacts{true, true, NvLinks()};
-  int can = 0;
-  SYMM_RETURN_IF_ERROR(
-      SYMM_CU(*source.cuda, cuDeviceCanAccessPeer, &can, source.device, target.device));
-  int atomics = 0;
-  if (can != 0) {
-    SYMM_RETURN_IF_ERROR(SYMM_CU(*source.cuda, cuDeviceGetP2PAttribute, &atomics,
+  if (from == to) return symm_link_info_t{.peer_access = 1, .native_atomics = 1};
+  symm_link_info_t info{.nvlinks = -1, .switch_nvlinks = -1};
+  SYMM_RETURN_IF_ERROR(SYMM_CU(*source.cuda, cuDeviceCanAccessPeer, &info.peer_access,
+                               source.device, target.device));
+  if (info.peer_access != 0) {
+    SYMM_RETURN_IF_ERROR(SYMM_CU(*source.cuda, cuDeviceGetP2PAttribute, &info.native_atomics,
                                  CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, source.device,
                                  target.device));
   }
-  LinkFacts facts{can != 0, atomics != 0};
   const nvml::Wiring* near = WiringOf(source.uuid);
   const nvml::Wiring* far = WiringOf(target.uuid);
-  if (near != nullptr && far != nullptr) {
-    // A partitioned switch shows as a lack of peer access.
-    const int switched = facts.peer_access ? std::min(near->to_switches, far->to_switches) : 0;
-    facts.nvlinks = {switched + static_cast<int>(std::ranges::count(near->to_gpus, far->bus_id)),
-                     switched};
-  }
-  return facts;
+  if (near == nullptr || far == nullptr) return info;
+  // A partitioned switch shows as a lack of peer access.
+  info.switch_nvlinks = info.peer_access != 0 ? std::min(near->to_switches, far->to_switches) : 0;
+  info.nvlinks =
+      info.switch_nvlinks + static_cast<int>(std::ranges::count(near->to_gpus, far->bus_id));
+  return info;
 }
 
 absl::Status ProbeFabricOn(int ordinal) {

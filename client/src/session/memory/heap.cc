@@ -4,7 +4,8 @@
 
 namespace symm::client {
 
-Heap::Heap(uint64_t window_bytes) : capacity_(window_bytes / kAlignment * kAlignment) {
+Heap::Heap(symm_window_t* window, uint64_t window_bytes)
+    : window_(window), capacity_(window_bytes / kAlignment * kAlignment) {
   if (capacity_ > 0) free_.Give(0, capacity_);
 }
 
@@ -33,9 +34,9 @@ absl::Status Heap::Free(uint64_t offset) {
   return absl::OkStatus();
 }
 
-Heap::Usage Heap::usage() const {
+symm_heap_info_t Heap::info() const {
   const MutexLock lock(mutex_);
-  return {capacity_, used_, free_.longest(), lengths_.size()};
+  return {0, window_, capacity_, used_, free_.longest(), lengths_.size()};
 }
 
 }  // namespace symm::client

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <cstdint>
+#include <symm/memory.h>
+
 #include <unordered_map>
 
 #include "client/src/session/memory/range_allocator.h"
@@ -13,22 +14,17 @@ namespace symm::client {
 // so ranks that make the same calls agree without talking. Thread-safe.
 class Heap {
  public:
-  static constexpr uint64_t kAlignment = 256;
+  Heap(symm_window_t* window, uint64_t window_bytes);
 
-  struct Usage {
-    uint64_t capacity;
-    uint64_t used;
-    uint64_t largest_free;
-    uint64_t allocations;
-  };
-
-  explicit Heap(uint64_t window_bytes);
-
+  symm_window_t* window() const { return window_; }
   absl::StatusOr<uint64_t> Allocate(uint64_t bytes);
   absl::Status Free(uint64_t offset);
-  Usage usage() const;
+  symm_heap_info_t info() const;
 
  private:
+  static constexpr uint64_t kAlignment = SYMM_HEAP_ALIGNMENT;
+
+  symm_window_t* const window_;
   const uint64_t capacity_;
   mutable Mutex mutex_;
   RangeAllocator free_ SYMM_GUARDED_BY(mutex_);

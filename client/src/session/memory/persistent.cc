@@ -9,8 +9,8 @@ absl::Status StillLive(const Device& device, uint64_t id) {
 
 }  // namespace
 
-absl::StatusOr<PersistentAllocations::Claim> PersistentAllocations::Take(
-    const Device& device, uint64_t id, uint64_t bytes, Placement placement, Allocate allocate) {
+absl::StatusOr<Claim> PersistentAllocations::Take(const Device& device, uint64_t id, uint64_t bytes,
+                                                  Placement placement, Allocate allocate) {
   const MutexLock lock(mutex_);
   auto found = entries_.find({device.ordinal, id});
   if (found == entries_.end()) {

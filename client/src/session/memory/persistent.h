@@ -13,10 +13,6 @@ namespace symm::client {
 // A client's allocations that outlast their handles, by device and ID. Thread-safe.
 class PersistentAllocations {
  public:
-  struct Claim {
-    std::shared_ptr<const Allocation> allocation;
-    std::shared_ptr<const void> token;  // The ID is live while this is.
-  };
   using Allocate = absl::FunctionRef<absl::StatusOr<std::shared_ptr<const Allocation>>()>;
 
   // Calls `allocate` if the ID is new.

@@ -36,11 +36,11 @@ absl::StatusOr<ShareableHandle> Segment::Export(bool across_nodes) const {
   return ShareableHandle{.descriptor = std::move(copy)};
 }
 
-absl::StatusOr<Segment> Pool::NewSegment(uint64_t bytes, bool multicast) {
-  absl::StatusOr<std::shared_ptr<Mapping>> mapping =
-      device_.memory->Create(bytes, {handles_, multicast});
+absl::StatusOr<Segment> Segment::Create(const Device& device, uint64_t bytes,
+                                        SegmentOptions options) {
+  absl::StatusOr<std::shared_ptr<Mapping>> mapping = device.memory->Create(bytes, options);
   SYMM_RETURN_IF_ERROR(Annotate(
-      mapping.status(), absl::StrFormat("allocate %s on %s", HumanBytes(bytes), device_.Label())));
+      mapping.status(), absl::StrFormat("allocate %s on %s", HumanBytes(bytes), device.Label())));
   return Segment::Of(*std::move(mapping));
 }
 
@@ -48,7 +48,8 @@ absl::StatusOr<std::shared_ptr<const Allocation>> Pool::Allocate(uint64_t bytes,
                                                                  Placement placement) {
   if (placement != Placement::kAnywhere || bytes > kMaxCarvedBytes) {
     const bool multicast = placement == Placement::kForMulticast;
-    SYMM_ASSIGN_OR_RETURN(Segment segment, NewSegment(Footprint(bytes), multicast));
+    SYMM_ASSIGN_OR_RETURN(Segment segment,
+                          Segment::Create(device_, Footprint(bytes), {handles_, multicast}));
     return std::make_shared<Allocation>(
         Allocation{&device_, std::move(segment), 0, bytes,
                    multicast ? Origin::kForMulticast : Origin::kOwnSegment});
@@ -57,7 +58,8 @@ absl::StatusOr<std::shared_ptr<const Allocation>> Pool::Allocate(uint64_t bytes,
   MutexLock lock(mutex_);
   std::optional<uint64_t> start = free_.Take(Footprint(bytes));
   while (!start.has_value()) {
-    SYMM_ASSIGN_OR_RETURN(const Segment segment, NewSegment(kSegmentBytes, /*multicast=*/false));
+    SYMM_ASSIGN_OR_RETURN(const Segment segment,
+                          Segment::Create(device_, kSegmentBytes, {handles_}));
     segments_.emplace(segment.id, segment);
     free_.Give(segment.id * kSpacing, kSegmentBytes);
     start = free_.Take(Footprint(bytes));

@@ -14,6 +14,8 @@ namespace symm::client {
 struct Segment {
   // Gives it a new ID.
   static Segment Of(std::shared_ptr<Mapping> mapping);
+  static absl::StatusOr<Segment> Create(const Device& device, uint64_t bytes,
+                                        SegmentOptions options);
 
   absl::StatusOr<ShareableHandle> Export(bool across_nodes) const;
 
@@ -46,6 +48,14 @@ struct Allocation {
   uint64_t address() const { return segment.mapping->address() + offset; }
 };
 
+// The memory of a buffer.
+struct Claim {
+  std::shared_ptr<const Allocation> allocation;
+  std::shared_ptr<const void> token =
+      {};  // A persistent ID or a retained name is live while it is.
+  bool restored = false;
+};
+
 // One client's memory on one device. Clients never share a pool, so namespaces never share a
 // segment. Thread-safe.
 class Pool : public std::enable_shared_from_this<Pool> {
@@ -59,7 +69,6 @@ class Pool : public std::enable_shared_from_this<Pool> {
   absl::StatusOr<std::shared_ptr<const Allocation>> Allocate(uint64_t bytes, Placement placement);
 
  private:
-  absl::StatusOr<Segment> NewSegment(uint64_t bytes, bool multicast);
   void Return(const Allocation& allocation);
 
   Device& device_;

@@ -23,11 +23,9 @@ std::invoke_result_t<Request> UnlessOwned(DaemonStub& stub, Request request) {
   return request();
 }
 
-std::shared_ptr<const Allocation> AllocationOf(const RetainedRequest& request,
-                                               std::shared_ptr<Mapping> mapping,
+std::shared_ptr<const Allocation> AllocationOf(const RetainedRequest& request, Segment segment,
                                                UniqueFd descriptor,
                                                std::vector<uint64_t> earlier_groups = {}) {
-  Segment segment = Segment::Of(std::move(mapping));
   segment.descriptor = std::make_shared<GuardedFd>(std::move(descriptor));
   return std::make_shared<Allocation>(
       Allocation{request.device, std::move(segment), 0, request.bytes,
@@ -37,13 +35,11 @@ std::shared_ptr<const Allocation> AllocationOf(const RetainedRequest& request,
 
 // Never by fabric handle: only a descriptor keeps memory alive.
 absl::StatusOr<std::shared_ptr<const Allocation>> Create(const RetainedRequest& request) {
-  auto mapping = request.device->memory->Create(std::max<uint64_t>(request.bytes, 1),
-                                                {.multicast = request.for_multicast});
-  SYMM_RETURN_IF_ERROR(Annotate(
-      mapping.status(),
-      absl::StrFormat("allocate %s on %s", HumanBytes(request.bytes), request.device->Label())));
-  SYMM_ASSIGN_OR_RETURN(ShareableHandle handle, (*mapping)->Export());
-  return AllocationOf(request, *std::move(mapping), std::move(handle.descriptor));
+  SYMM_ASSIGN_OR_RETURN(Segment segment,
+                        Segment::Create(*request.device, std::max<uint64_t>(request.bytes, 1),
+                                        {.multicast = request.for_multicast}));
+  SYMM_ASSIGN_OR_RETURN(ShareableHandle handle, segment.mapping->Export());
+  return AllocationOf(request, std::move(segment), std::move(handle.descriptor));
 }
 
 absl::StatusOr<std::shared_ptr<const Allocation>> Import(DaemonStub& stub,
@@ -57,7 +53,7 @@ absl::StatusOr<std::shared_ptr<const Allocation>> Import(DaemonStub& stub,
   SYMM_ASSIGN_OR_RETURN(auto mapping,
                         request.device->memory->Import(static_cast<HandleKind>(held.kind()), handle,
                                                        held.segment_bytes()));
-  return AllocationOf(request, std::move(mapping), std::move(handle.descriptor),
+  return AllocationOf(request, Segment::Of(std::move(mapping)), std::move(handle.descriptor),
                       {claim.earlier_groups().begin(), claim.earlier_groups().end()});
 }
 
@@ -79,9 +75,9 @@ absl::StatusOr<v1::ClaimReply> RetainedBuffers::AwaitClaim(DaemonStub& stub,
 }
 
 // `mapped` is memory that this client already has for the name, under `key`.
-absl::StatusOr<RetainedBuffers::Claim> RetainedBuffers::Acquire(
-    DaemonStub& stub, const RetainedRequest& request, std::shared_ptr<const Allocation>& mapped,
-    uint64_t key) {
+absl::StatusOr<Claim> RetainedBuffers::Acquire(DaemonStub& stub, const RetainedRequest& request,
+                                               std::shared_ptr<const Allocation>& mapped,
+                                               uint64_t key) {
   v1::KeepRequest keep;
   v1::RetainedBuffer& buffer = *keep.mutable_buffer();
   buffer.set_name(request.name);
@@ -116,7 +112,7 @@ absl::StatusOr<RetainedBuffers::Claim> RetainedBuffers::Acquire(
   return claim;
 }
 
-absl::StatusOr<RetainedBuffers::Claim> RetainedBuffers::Take(const RetainedRequest& request) {
+absl::StatusOr<Claim> RetainedBuffers::Take(const RetainedRequest& request) {
   const MutexLock lock(mutex_);
   std::shared_ptr<const Allocation> mapped;
   uint64_t key = RandomKey();

@@ -20,12 +20,6 @@ struct RetainedRequest {
 // The retained buffers that a client owns, which it does until it ends or drops them. Thread-safe.
 class RetainedBuffers {
  public:
-  struct Claim {
-    std::shared_ptr<const Allocation> allocation;
-    std::shared_ptr<const void> token;  // The buffer is live while this is.
-    bool restored;
-  };
-
   explicit RetainedBuffers(Connection& connection) : connection_(connection) {}
 
   absl::StatusOr<Claim> Take(const RetainedRequest& request);
