@@ -15,7 +15,7 @@ symm_library(symm_session
           src/session/connection/trust.cc src/session/failure/containment.cc
           src/session/failure/failure.cc src/session/failure/failure_reporter.cc
           src/session/failure/synchronize.cc src/session/failure/watchdog.cc
-          src/session/group/multicast.cc src/session/group/multicast_check.cc
+          src/session/group/multicast.cc 
           src/session/group/rendezvous.cc src/session/group/tuning_file.cc
           src/session/memory/heap.cc src/session/memory/peer_mappings.cc
           src/session/memory/persistent.cc src/session/memory/pool.cc

@@ -252,13 +252,13 @@ SYMM_API symm_result_t symm_group_has_failed(symm_group_t* group, int32_t* faile
 
 SYMM_API symm_result_t symm_group_is_idle(symm_group_t* group, int32_t* idle) {
   return With(group, [&](const Member& member) {
-    return Give(idle, [&] { return member.Idle() ? 1 : 0; });
+    return Give(idle, [&] { return member.queue().Idle() ? 1 : 0; });
   });
 }
 
 SYMM_API symm_result_t symm_group_order_streams(symm_group_t* group, symm_stream_t leader,
                                                 symm_stream_t follower) {
-  return With(group, [&](const Member& member) { return member.Follow(follower, leader); });
+  return With(group, [&](const Member& member) { return member.queue().Follow(follower, leader); });
 }
 
 SYMM_API symm_result_t symm_group_synchronize(symm_group_t* group, symm_stream_t stream) {

@@ -34,10 +34,7 @@ class GpuExecutor final : public Executor {
         end > first && (end > last || MappedUpTo(last) > last))
       return true;
     // Memory that a graph allocates is not mapped until the graph runs.
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    cuda_.cuStreamGetCaptureInfo(static_cast<CUstream>(stream), &capture, nullptr, nullptr, nullptr,
-                                 nullptr, nullptr);
-    return capture == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    return CaptureOn(stream).has_value();
   }
 
   std::optional<uint64_t> CaptureOn(StreamHandle stream) override {

@@ -9,14 +9,21 @@ VmmHandle::~VmmHandle() {
   gpu_.cuda.cuMemRelease(handle_);
 }
 
-absl::StatusOr<ShareableHandle> VmmHandle::ExportToFabric() const {
-  const ScopedSetUp scope(gpu_.cuda, gpu_.context);
+absl::StatusOr<ShareableHandle> VmmView::Export() const {
+  const Gpu& gpu = handle_->gpu();
+  const ScopedSetUp scope(gpu.cuda, gpu.context);
+  return ExportHandle(gpu.cuda, handle_->get(), kind() == HandleKind::kFabric);
+}
+
+absl::StatusOr<ShareableHandle> VmmView::ExportToFabric() const {
+  const Gpu& gpu = handle_->gpu();
+  const ScopedSetUp scope(gpu.cuda, gpu.context);
   CUmemAllocationProp properties{};
   SYMM_RETURN_IF_ERROR(
-      SYMM_CU(gpu_.cuda, cuMemGetAllocationPropertiesFromHandle, &properties, handle_));
+      SYMM_CU(gpu.cuda, cuMemGetAllocationPropertiesFromHandle, &properties, handle_->get()));
   if ((properties.requestedHandleTypes & HandleType(/*fabric=*/true)) == 0)
     return absl::UnimplementedError("it was created without CU_MEM_HANDLE_TYPE_FABRIC");
-  return ExportHandle(gpu_.cuda, handle_, /*fabric=*/true);
+  return ExportHandle(gpu.cuda, handle_->get(), /*fabric=*/true);
 }
 
 absl::StatusOr<std::shared_ptr<VmmMapping>> VmmMapping::Map(std::shared_ptr<const VmmHandle> handle,
@@ -33,16 +40,10 @@ absl::StatusOr<std::shared_ptr<VmmMapping>> VmmMapping::Map(std::shared_ptr<cons
 }
 
 VmmMapping::~VmmMapping() {
-  const Gpu& gpu = handle_->gpu();
+  const Gpu& gpu = handle().gpu();
   const ScopedSetUp scope(gpu.cuda, gpu.context);
   if (mapped_) gpu.cuda.cuMemUnmap(address(), bytes());
   gpu.cuda.cuMemAddressFree(address(), bytes());
-}
-
-absl::StatusOr<ShareableHandle> VmmMapping::Export() const {
-  const Gpu& gpu = handle_->gpu();
-  const ScopedSetUp scope(gpu.cuda, gpu.context);
-  return ExportHandle(gpu.cuda, handle_->get(), kind() == HandleKind::kFabric);
 }
 
 absl::Status VmmMapping::Grant(const Gpu& gpu) {

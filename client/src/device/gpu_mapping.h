@@ -11,8 +11,8 @@ namespace symm::client {
 
 class GpuMapping : public Mapping {
  public:
-  // Lets `gpu`, whose context is current, access it. A repeat is cheap.
-  virtual absl::Status Grant(const Gpu& gpu) = 0;
+  // Lets `gpu`, whose context is current, access it, unless it can already. A repeat is cheap.
+  virtual absl::Status Grant(const Gpu& /*gpu*/) { return absl::OkStatus(); }
 
  protected:
   using Mapping::Mapping;
@@ -28,16 +28,31 @@ class VmmHandle {
 
   const Gpu& gpu() const { return gpu_; }
   CUmemGenericAllocationHandle get() const { return handle_; }
-  // For memory. It need not have been created with that type of handle.
-  absl::StatusOr<ShareableHandle> ExportToFabric() const;
 
  private:
   const Gpu gpu_;
   const CUmemGenericAllocationHandle handle_;
 };
 
-// Such an object, mapped at an address of symm's own.
-class VmmMapping final : public GpuMapping {
+// Such an object at some address. This class is for the caller's own mapping of memory. Peers, even
+// in this process, map that afresh, so symm never changes its access rights.
+class VmmView : public GpuMapping {
+ public:
+  VmmView(std::shared_ptr<const VmmHandle> handle, HandleKind kind, uint64_t address,
+          uint64_t bytes)
+      : GpuMapping(kind, address, bytes), handle_(std::move(handle)) {}
+
+  const VmmHandle& handle() const { return *handle_; }
+  absl::StatusOr<ShareableHandle> Export() const override;
+  // For memory. It need not have been created with that type of handle.
+  absl::StatusOr<ShareableHandle> ExportToFabric() const override;
+
+ private:
+  const std::shared_ptr<const VmmHandle> handle_;
+};
+
+// The same, mapped at an address of symm's own.
+class VmmMapping final : public VmmView {
  public:
   // The handle's GPU can access the result. `alignment` may be 0.
   static absl::StatusOr<std::shared_ptr<VmmMapping>> Map(std::shared_ptr<const VmmHandle> handle,
@@ -45,19 +60,11 @@ class VmmMapping final : public GpuMapping {
                                                          uint64_t alignment);
   ~VmmMapping() override;
 
-  const VmmHandle& handle() const { return *handle_; }
-  absl::StatusOr<ShareableHandle> Export() const override;
-  absl::StatusOr<ShareableHandle> ExportToFabric() const override {
-    return handle_->ExportToFabric();
-  }
   absl::Status Grant(const Gpu& gpu) override;
 
  private:
-  VmmMapping(std::shared_ptr<const VmmHandle> handle, HandleKind kind, uint64_t address,
-             uint64_t bytes)
-      : GpuMapping(kind, address, bytes), handle_(std::move(handle)) {}
+  using VmmView::VmmView;
 
-  const std::shared_ptr<const VmmHandle> handle_;
   bool mapped_ = false;
   Mutex mutex_;
   std::vector<CUdevice> granted_ SYMM_GUARDED_BY(mutex_);

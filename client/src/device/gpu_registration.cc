@@ -7,27 +7,6 @@
 namespace symm::client {
 namespace {
 
-// The caller's own mapping of VMM memory. Peers, even in this process, map it afresh, so symm never
-// changes its access rights.
-class RegisteredVmm final : public GpuMapping {
- public:
-  RegisteredVmm(std::unique_ptr<const VmmHandle> handle, bool fabric, uint64_t base, uint64_t bytes)
-      : GpuMapping(VmmKind(fabric), base, bytes), handle_(std::move(handle)) {}
-
-  absl::StatusOr<ShareableHandle> Export() const override {
-    const Gpu& gpu = handle_->gpu();
-    const ScopedSetUp scope(gpu.cuda, gpu.context);
-    return ExportHandle(gpu.cuda, handle_->get(), kind() == HandleKind::kFabric);
-  }
-  absl::StatusOr<ShareableHandle> ExportToFabric() const override {
-    return handle_->ExportToFabric();
-  }
-  absl::Status Grant(const Gpu& /*gpu*/) override { return absl::OkStatus(); }
-
- private:
-  const std::unique_ptr<const VmmHandle> handle_;
-};
-
 // The driver writes 1 to 8 bytes of each, and nothing but zeros for a pointer it does not know.
 struct PointerFacts {
   uint64_t memory_type = 0;
@@ -76,7 +55,7 @@ absl::StatusOr<std::shared_ptr<Mapping>> RegisterVmm(const Gpu& gpu, uint64_t ba
                  "requestedHandleTypes",
                  fabric ? "FABRIC" : "POSIX_FILE_DESCRIPTOR");
   }
-  return std::make_shared<RegisteredVmm>(std::move(handle), fabric, base, bytes);
+  return std::make_shared<VmmView>(std::move(handle), VmmKind(fabric), base, bytes);
 }
 
 }  // namespace

@@ -72,26 +72,26 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
     if (closed_) return Closed();
     NoteUsed(handle);
     const bool in_group = order == Order::kInGroup;
-    const std::shared_ptr<StreamProgress> progress =
-        in_group ? progress_ : std::make_shared<StreamProgress>();
+    const auto done = std::make_shared<std::promise<void>>();
+    const Milestone end{done->get_future()};
     std::function<void()> task =
-        [self = shared_from_this(), kept = std::vector(steps.begin(), steps.end()), progress,
-         turn = in_group ? issued_ : 0, order, queued = stream != nullptr] {
-          progress->WaitFor(turn);
+        [self = shared_from_this(), kept = std::vector(steps.begin(), steps.end()), done,
+         earlier = in_group ? last_ : Milestone(), order, queued = stream != nullptr] {
+          earlier.Wait();
           if (queued) --self->queued_;
           for (const kernels::Step& step : kept) self->Perform(step, order);
-          progress->Advance();
+          done->set_value();
         };
     if (!in_group) {
       while (!unordered_.empty() && unordered_.front().Reached()) unordered_.pop_front();
-      unordered_.push_back({progress, 1});
+      unordered_.push_back(end);
     }
     // Enqueued under the lock, so that no stream holds a later turn ahead of an earlier one.
     if (stream != nullptr) {
       ++queued_;
       stream->Enqueue(std::exchange(task, nullptr));
     }
-    if (in_group) ++issued_;
+    if (in_group) last_ = end;
     lock.Unlock();
     if (task) task();
     return absl::OkStatus();
@@ -120,12 +120,12 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
   absl::Status WriteWhenIdle(const kernels::WriteValue& write) override {
     const MutexLock lock(mutex_);
     if (closed_) return Closed();
-    HostStream().Enqueue([self = shared_from_this(), earlier = Outstanding(), write] {
+    HostStream stream;
+    stream.Enqueue([self = shared_from_this(), earlier = Outstanding(), write] {
       HostFence(earlier).Wait();
       self->Perform(write, Order::kInGroup);
-      self->progress_->Advance();
     });
-    ++issued_;
+    last_ = stream.End();
     return absl::OkStatus();
   }
 
@@ -140,7 +140,7 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
  private:
   std::vector<Milestone> Outstanding() const SYMM_REQUIRES(mutex_) {
     std::vector<Milestone> milestones(unordered_.begin(), unordered_.end());
-    milestones.push_back({progress_, issued_});
+    milestones.push_back(last_);
     return milestones;
   }
 
@@ -158,12 +158,11 @@ class HostQueue final : public Queue, public std::enable_shared_from_this<HostQu
 
   const Streams& streams_;
   const std::shared_ptr<SharedMapping> status_;
-  const std::shared_ptr<StreamProgress> progress_ = std::make_shared<StreamProgress>();
   kernels::HostGrid grid_;
   std::atomic<uint64_t> queued_{0};  // On streams, and not yet begun.
   Mutex mutex_;
   std::deque<Milestone> unordered_ SYMM_GUARDED_BY(mutex_);
-  uint64_t issued_ SYMM_GUARDED_BY(mutex_) = 0;
+  Milestone last_ SYMM_GUARDED_BY(mutex_);  // Of the latest work in the group's order.
   bool closed_ SYMM_GUARDED_BY(mutex_) = false;
 };
 

@@ -38,28 +38,12 @@ class HostMemory final : public Memory {
     return std::make_shared<HostMapping>(std::move(mapping), std::move(fd));
   }
 
-  absl::StatusOr<std::shared_ptr<Mapping>> Register(uint64_t /*address*/, uint64_t /*bytes*/,
-                                                    HandleChoice /*handles*/) override {
-    return absl::UnimplementedError("only GPU memory can be registered; use symm_buffer_allocate");
-  }
-
   absl::StatusOr<std::shared_ptr<Mapping>> Import(HandleKind /*kind*/,
                                                   const ShareableHandle& handle,
                                                   uint64_t bytes) override {
     SYMM_ASSIGN_OR_RETURN(SharedMapping mapping,
                           SharedMapping::Map(handle.descriptor.get(), bytes));
     return std::make_shared<HostMapping>(std::move(mapping), UniqueFd());
-  }
-
-  absl::Status Grant(Mapping& /*mapping*/) override { return absl::OkStatus(); }
-
-  absl::Status CheckMulticast() const override {
-    return absl::UnimplementedError("the host has no multicast");
-  }
-  absl::StatusOr<std::unique_ptr<MulticastBinding>> JoinMulticast(const ShareableHandle& /*object*/,
-                                                                  int /*devices*/,
-                                                                  uint64_t /*bytes*/) override {
-    return CheckMulticast();
   }
 
   absl::Status Zero(uint64_t address, uint64_t bytes) override {

@@ -17,14 +17,14 @@ HostStream::~HostStream() {
 
 void HostStream::Enqueue(std::function<void()> task) {
   const MutexLock lock(shared_->mutex);
-  shared_->tasks.push_back(std::move(task));
-  ++shared_->enqueued;
+  shared_->last.end =
+      shared_->tasks.emplace_back(std::move(task), std::promise<void>()).second.get_future();
   shared_->changed.notify_one();
 }
 
 Milestone HostStream::End() const {
   const MutexLock lock(shared_->mutex);
-  return {{shared_, &shared_->progress}, shared_->enqueued};
+  return shared_->last;
 }
 
 void HostStream::Work(Shared& shared) {
@@ -33,11 +33,11 @@ void HostStream::Work(Shared& shared) {
     shared.changed.wait(
         lock, [&]() SYMM_REQUIRES(shared.mutex) { return shared.closed || !shared.tasks.empty(); });
     if (shared.tasks.empty()) return;
-    std::function<void()> task = std::move(shared.tasks.front());
+    auto [task, done] = std::move(shared.tasks.front());
     shared.tasks.pop_front();
     lock.Unlock();
     std::exchange(task, nullptr)();
-    shared.progress.Advance();
+    done.set_value();
     lock.Lock();
   }
 }

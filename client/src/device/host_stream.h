@@ -1,45 +1,25 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
-#include <cstdint>
 #include <deque>
 #include <functional>
+#include <future>
 #include <memory>
 
 #include "platform/mutex.h"
 
 namespace symm::client {
 
-// How many steps of some ordered work are done. Thread-safe.
-class StreamProgress {
- public:
-  void Advance() {
-    const MutexLock lock(mutex_);
-    ++done_;
-    advanced_.notify_all();
-  }
-  bool Reached(uint64_t steps) const {
-    const MutexLock lock(mutex_);
-    return done_ >= steps;
-  }
-  void WaitFor(uint64_t steps) const {
-    MutexLock lock(mutex_);
-    advanced_.wait(lock, [&]() SYMM_REQUIRES(mutex_) { return done_ >= steps; });
-  }
-
- private:
-  mutable Mutex mutex_;
-  mutable std::condition_variable advanced_;
-  uint64_t done_ SYMM_GUARDED_BY(mutex_) = 0;
-};
-
+// The end of some work on the host.
 struct Milestone {
-  std::shared_ptr<const StreamProgress> progress;  // Null for one that is always reached.
-  uint64_t steps = 0;
+  std::shared_future<void> end = {};  // With none, it is always reached.
 
-  bool Reached() const { return progress == nullptr || progress->Reached(steps); }
+  bool Reached() const {
+    return !end.valid() || end.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  }
   void Wait() const {
-    if (progress != nullptr) progress->WaitFor(steps);
+    if (end.valid()) end.wait();
   }
 };
 
@@ -60,10 +40,9 @@ class HostStream {
   struct Shared {
     Mutex mutex;
     std::condition_variable changed;
-    std::deque<std::function<void()>> tasks SYMM_GUARDED_BY(mutex);
-    uint64_t enqueued SYMM_GUARDED_BY(mutex) = 0;
+    std::deque<std::pair<std::function<void()>, std::promise<void>>> tasks SYMM_GUARDED_BY(mutex);
+    Milestone last SYMM_GUARDED_BY(mutex);
     bool closed SYMM_GUARDED_BY(mutex) = false;
-    StreamProgress progress;
   };
 
   static void Work(Shared& shared);

@@ -54,7 +54,7 @@ class OwnAllocation final : public GpuMapping {
   const std::string handle_;
 };
 
-// One use of an entry in IpcHandles::opened.
+// One use of an entry in IpcHandles::opened. It was opened for the one GPU that uses it.
 class PeerAllocation final : public GpuMapping {
  public:
   PeerAllocation(const Gpu& gpu, std::string handle, uint64_t address, uint64_t bytes)
@@ -78,8 +78,6 @@ class PeerAllocation final : public GpuMapping {
   absl::StatusOr<ShareableHandle> Export() const override {
     return absl::InternalError("a peer's memory cannot be passed on");
   }
-  // It was opened for the one GPU that uses it.
-  absl::Status Grant(const Gpu& /*gpu*/) override { return absl::OkStatus(); }
 
  private:
   const Gpu gpu_;

@@ -94,13 +94,16 @@ class Memory {
   virtual absl::StatusOr<std::shared_ptr<Mapping>> Create(uint64_t bytes,
                                                           SegmentOptions options = {}) = 0;
   // The segment around a range of the caller's own memory, which stays the caller's.
-  virtual absl::StatusOr<std::shared_ptr<Mapping>> Register(uint64_t address, uint64_t bytes,
-                                                            HandleChoice handles) = 0;
+  virtual absl::StatusOr<std::shared_ptr<Mapping>> Register(uint64_t /*address*/,
+                                                            uint64_t /*bytes*/,
+                                                            HandleChoice /*handles*/) {
+    return absl::UnimplementedError("only GPU memory can be registered; use symm_buffer_allocate");
+  }
   virtual absl::StatusOr<std::shared_ptr<Mapping>> Import(HandleKind kind,
                                                           const ShareableHandle& handle,
                                                           uint64_t bytes) = 0;
   // Lets this device access a mapping of the same back end. A repeat is cheap.
-  virtual absl::Status Grant(Mapping& mapping) = 0;
+  virtual absl::Status Grant(Mapping& /*mapping*/) { return absl::OkStatus(); }
 
   // The one of this device's around that address, if there is one. Cheap enough for a launch.
   virtual std::optional<MemoryBlock> FindBlock(uint64_t /*address*/) { return std::nullopt; }
@@ -112,10 +115,14 @@ class Memory {
   // OK if this process can make fabric handles on the device.
   virtual absl::Status CheckFabric() { return absl::UnimplementedError("it is not a GPU"); }
   // OK if the device says that it has multicast.
-  virtual absl::Status CheckMulticast() const = 0;
+  virtual absl::Status CheckMulticast() const {
+    return absl::UnimplementedError("it is not a GPU");
+  }
   // Adds this device to an object of `devices` members and `bytes` each.
   virtual absl::StatusOr<std::unique_ptr<MulticastBinding>> JoinMulticast(
-      const ShareableHandle& object, int devices, uint64_t bytes) = 0;
+      const ShareableHandle& /*object*/, int /*devices*/, uint64_t /*bytes*/) {
+    return CheckMulticast();
+  }
 
   // These are done when they return, and wait for no stream of the caller's.
   virtual absl::Status Zero(uint64_t address, uint64_t bytes) = 0;

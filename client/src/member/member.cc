@@ -1,11 +1,12 @@
 #include "client/src/member/member.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/time/clock.h>
 
 #include "client/src/member/group_shape.h"
+#include "client/src/session/failure/containment.h"
 #include "client/src/session/failure/synchronize.h"
 #include "client/src/session/failure/watchdog.h"
-#include "client/src/session/group/multicast_check.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
@@ -93,35 +94,38 @@ kernels::PlannerSetup Member::SetupOf(const WindowView& scratch) const {
 }
 
 absl::Status Member::ShareScratch(uint64_t timeout_ms) {
-  const WindowSpec spec{.number = kScratchNumber, .name = "scratch", .no_multicast = no_multicast_};
-  const auto finish = [&](DaemonStub& stub, WindowView& view) {
-    const auto checks = MulticastCheck(self_, view, *queue_, [&] { return SetupOf(view); });
-    return SetUpMulticast(stub, self_, view, timeout_ms, checks);
+  const auto probe = [&](const WindowView& view) {
+    Executor& executor = *device().executor;
+    SYMM_ASSIGN_OR_RETURN(const StreamHandle stream, executor.CreateStream());
+    const absl::Cleanup destroy = [&] { executor.DestroyStream(stream).IgnoreError(); };
+    SYMM_RETURN_IF_ERROR(queue_->Launch(kernels::Planner(SetupOf(view)).ProbeMulticast(), stream));
+    return executor.Synchronize(stream);
   };
+  const WindowSpec spec{
+      .number = kScratchNumber, .name = "scratch", .no_multicast = no_multicast_, .probe = probe};
   SYMM_ASSIGN_OR_RETURN(const WindowView scratch,
-                        Rendezvous(self_, spec, PrepareDevice(), timeout_ms, finish));
+                        Rendezvous(self_, spec, PrepareDevice(), timeout_ms));
   const MutexLock lock(mutex_);
   scratch_ = scratch;
   no_multicast_ = scratch.no_multicast;
   planner_ = std::make_unique<kernels::Planner>(SetupOf(scratch));
   if (shape_.shares_memory) {
-    sharing_ = std::make_unique<MemorySharing>(self_, *planner_, queue_, self_.membership->page,
+    sharing_ = std::make_unique<MemorySharing>(self_, *planner_, queue_,
                                                !options_.Has(SYMM_GROUP_UNORDERED_REPLAYS));
   }
   if (scratch.has_sibling && !self_.device->is_host()) {
     reclaimer_pause_ = self_.session->reclaimer().Pause();
   }
-  containment_ = Containment::Start(self_, reporter_, queue_, scratch.buffer);
+  containment_ = StartContainment(self_, reporter_, queue_, scratch.buffer);
   return absl::OkStatus();
 }
 
 absl::Status Member::Leave() {
   if (leaving_.exchange(true)) return Queue::Closed();
   Reclaimer& reclaimer = self_.session->reclaimer();
-  bool keeps_windows = false;
-  self_.state().Update([&](ClientState::Contents&) {
+  const bool keeps_windows = self_.state().Update([&](ClientState::Contents&) {
     self_.membership->leaving = true;
-    keeps_windows = !self_.membership->in_use.empty();
+    return !self_.membership->in_use.empty();
   });
   absl::Status failure;
   {
@@ -207,33 +211,23 @@ absl::Status Member::CheckUsable() {
 }
 
 uint64_t Member::NextSplitNumber() const {
-  uint64_t number = 0;
-  self_.state().Update(
-      [&](ClientState::Contents&) { number = self_.membership->splits.OpenNext(); });
-  return number;
+  return self_.state().Update(
+      [&](ClientState::Contents&) { return self_.membership->splits.OpenNext(); });
 }
 
 WindowSpec Member::NextWindow(const std::string& window_name) const {
-  WindowSpec spec{0, window_name, pad_bytes_,
-                  no_multicast_.empty() ? "" : "its group has none: " + no_multicast_};
-  self_.state().Update(
-      [&](ClientState::Contents&) { spec.number = self_.membership->rendezvous.OpenNext(); });
-  return spec;
+  return {self_.state().Update(
+              [&](ClientState::Contents&) { return self_.membership->rendezvous.OpenNext(); }),
+          window_name, pad_bytes_,
+          no_multicast_.empty() ? "" : "its group has none: " + no_multicast_};
 }
 
 absl::StatusOr<WindowView> Member::MakeWindow(const WindowSpec& spec,
                                               const OfferedBuffer& buffer) const {
-  absl::StatusOr<WindowView> view =
-      Rendezvous(self_, spec, buffer, timeout_ms(), [&](DaemonStub& stub, WindowView& made) {
-        return SetUpMulticast(stub, self_, made, timeout_ms());
-      });
+  absl::StatusOr<WindowView> view = Rendezvous(self_, spec, buffer, timeout_ms());
   if (view.ok()) return view;
   return Annotate(view.status(),
                   absl::StrFormat("rendezvous %s in group %s", Quote(spec.name), Quote(name())));
-}
-
-absl::StatusOr<std::shared_ptr<Fence>> Member::Mark(StreamHandle stream) {
-  return queue_->Mark(stream);
 }
 
 absl::Status Member::Submit(absl::FunctionRef<absl::Status(Queue&)> launch,

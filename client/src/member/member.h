@@ -8,7 +8,6 @@
 #include <string>
 
 #include "client/src/member/join_options.h"
-#include "client/src/session/failure/containment.h"
 #include "client/src/session/failure/failure_reporter.h"
 #include "client/src/session/group/rendezvous.h"
 #include "client/src/session/group/tuning_file.h"
@@ -63,12 +62,8 @@ class Member {
   // That of the weights last shared.
   abi::DataType weights_type() const { return weights_type_; }
   void SetWeightsType(abi::DataType type) { weights_type_ = type; }
-  bool Idle() const { return queue_->Idle(); }
-  absl::Status Follow(StreamHandle follower, StreamHandle leader) const {
-    return queue_->Follow(follower, leader);
-  }
-  // A fence behind the stream and this member's collectives.
-  absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream);
+  // Launches go through Submit.
+  Queue& queue() const { return *queue_; }
 
   const kernels::Planner& planner() const { return *planner_; }
   StreamExporter ExporterOn(StreamHandle stream) const { return {sharing_.get(), stream}; }
@@ -112,8 +107,8 @@ class Member {
   std::unique_ptr<const kernels::Planner> planner_;
   std::shared_ptr<Queue> queue_;
   std::shared_ptr<const void> watch_;
-  std::shared_ptr<Containment> containment_;  // Until it leaves.
-  std::unique_ptr<MemorySharing> sharing_;    // Null unless the shape shares memory.
+  std::shared_ptr<const void> containment_;  // Until it leaves.
+  std::unique_ptr<MemorySharing> sharing_;   // Null unless the shape shares memory.
 
   std::atomic<bool> leaving_{false};
   std::atomic<bool> traps_{false};  // As the caller asked: the watchdog sets the page's word too.

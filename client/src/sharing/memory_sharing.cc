@@ -7,11 +7,9 @@
 namespace symm::client {
 
 MemorySharing::MemorySharing(const LocalRank& self, const kernels::Planner& planner,
-                             std::shared_ptr<Queue> queue, std::shared_ptr<SharedMapping> page,
-                             bool orders_replays)
+                             std::shared_ptr<Queue> queue, bool orders_replays)
     : self_(self),
       planner_(planner),
-      page_(std::move(page)),
       wakeup_(std::make_shared<Wakeup>()),
       table_(std::make_shared<ExportTable>(*self.device, orders_replays, wakeup_)),
       queue_(std::move(queue)) {}
@@ -33,7 +31,7 @@ void MemorySharing::Start() {
   try {
     auto offers = std::make_unique<Offers>(*table_, *self_.device, std::move(queue),
                                            self_.id.rank(), std::move(rows));
-    thread_ = std::make_shared<SharingThread>(self_, page_, table_, wakeup_, std::move(offers));
+    thread_ = std::make_shared<SharingThread>(self_, table_, wakeup_, std::move(offers));
   } catch (const std::system_error&) {
     // With no thread to fill a row, every call is staged.
     table_->Close();

@@ -25,8 +25,7 @@ class MemorySharing {
  public:
   // `self` and `planner` must outlive it.
   MemorySharing(const LocalRank& self, const kernels::Planner& planner,
-                std::shared_ptr<Queue> queue, std::shared_ptr<SharedMapping> page,
-                bool orders_replays);
+                std::shared_ptr<Queue> queue, bool orders_replays);
 
   kernels::Export Find(const std::byte* address, uint64_t bytes, StreamHandle stream);
   // For a rank whose calls have ended. Gives every rank a moment to unmap. The scratch must be kept
@@ -38,7 +37,6 @@ class MemorySharing {
 
   const LocalRank& self_;
   const kernels::Planner& planner_;
-  const std::shared_ptr<SharedMapping> page_;
   const std::shared_ptr<Wakeup> wakeup_;
   const std::shared_ptr<ExportTable> table_;
   std::atomic<bool> started_{false};

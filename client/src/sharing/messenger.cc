@@ -8,9 +8,6 @@ Messenger::Messenger(Connection& connection, v1::MemberId member, int size,
                      std::shared_ptr<Wakeup> wakeup)
     : connection_(connection), wakeup_(std::move(wakeup)), peers_(size), fetched_(size) {
   *request_.mutable_member() = std::move(member);
-}
-
-void Messenger::Start() {
   thread_ = std::jthread([this](const std::stop_token& stop) { Work(stop); });
 }
 

@@ -24,11 +24,9 @@ using ExportDescriptors = std::map<uint64_t, std::shared_ptr<const GuardedFd>>;
 // own. No call waits for the daemon. Thread-safe.
 class Messenger {
  public:
-  // `wakeup` is signalled after each answer.
+  // `wakeup` is signalled after each answer. Throws if no thread can be started.
   Messenger(Connection& connection, v1::MemberId member, int size, std::shared_ptr<Wakeup> wakeup);
 
-  // Throws if no thread can be started.
-  void Start();
   // After this, the connection may go.
   void Stop();
 

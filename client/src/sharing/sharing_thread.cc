@@ -16,16 +16,14 @@ uint64_t GoneRanks(const abi::StatusPage& page) {
 
 }  // namespace
 
-SharingThread::SharingThread(const LocalRank& self, std::shared_ptr<SharedMapping> page,
-                             std::shared_ptr<ExportTable> table, std::shared_ptr<Wakeup> wakeup,
-                             std::unique_ptr<Offers> offers)
-    : page_(std::move(page)),
+SharingThread::SharingThread(const LocalRank& self, std::shared_ptr<ExportTable> table,
+                             std::shared_ptr<Wakeup> wakeup, std::unique_ptr<Offers> offers)
+    : page_(self.membership->page),
       table_(std::move(table)),
       wakeup_(std::move(wakeup)),
       messenger_(self.session->connection(), self.id, self.size, wakeup_),
       offers_(std::move(offers)),
       imports_(*self.device, messenger_) {
-  messenger_.Start();
   thread_ = std::jthread([this] { Work(); });
 }
 

@@ -19,9 +19,8 @@ namespace symm::client {
 class SharingThread final : public Fence {
  public:
   // Throws if no thread can be started.
-  SharingThread(const LocalRank& self, std::shared_ptr<SharedMapping> page,
-                std::shared_ptr<ExportTable> table, std::shared_ptr<Wakeup> wakeup,
-                std::unique_ptr<Offers> offers);
+  SharingThread(const LocalRank& self, std::shared_ptr<ExportTable> table,
+                std::shared_ptr<Wakeup> wakeup, std::unique_ptr<Offers> offers);
   SharingThread(const SharingThread&) = delete;
   SharingThread& operator=(const SharingThread&) = delete;
   ~SharingThread() override;

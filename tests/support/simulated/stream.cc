@@ -162,7 +162,7 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags) {
   const CUevent_st::Record record = event->Last();
   if (record.capture != nullptr) {
     stream->Join(record.capture);
-  } else if (record.reached.progress != nullptr) {
+  } else if (record.reached.end.valid()) {
     if (stream->capture() != nullptr) return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
     stream->Submit([reached = record.reached](Processors&) { reached.Wait(); });
   }

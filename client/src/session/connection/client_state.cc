@@ -63,11 +63,6 @@ std::vector<uint64_t> ClientState::Contents::Offer(const std::shared_ptr<const A
   return groups;
 }
 
-void ClientState::Update(Change change) {
-  const MutexLock lock(mutex_);
-  change(contents_);
-}
-
 absl::Status ClientState::Commit(const DaemonStub& stub, Change change) {
   const MutexLock lock(mutex_);
   if (stub.broken()) return stub.Lost();

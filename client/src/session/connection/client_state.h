@@ -74,7 +74,11 @@ class ClientState {
   // It may also touch any Membership.
   using Change = absl::FunctionRef<void(Contents&)>;
 
-  void Update(Change change);
+  template <typename Visit>
+  auto Update(Visit visit) {
+    const MutexLock lock(mutex_);
+    return visit(contents_);
+  }
   // DaemonStub::Lost, with nothing changed, if the stub has broken.
   absl::Status Commit(const DaemonStub& stub, Change change);
 

@@ -18,7 +18,6 @@ absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(const DaemonChoice&
 
 Connection::Connection(FoundDaemon found)
     : address_(std::move(found.address)),
-      reopen_(std::move(found.reopen)),
       across_nodes_(found.stub->across_nodes()),
       stub_(std::move(found.stub)),
       thread_([this](const std::stop_token& stop) { Keep(stop); }) {}
@@ -99,7 +98,7 @@ std::shared_ptr<DaemonStub> Connection::Reconnect(const std::stop_token& stop) {
        rest = std::min(rest + (rest / 2), kLongestRest)) {
     absl::Status status;
     try {
-      absl::StatusOr<std::unique_ptr<DaemonStub>> stub = reopen_();
+      absl::StatusOr<std::unique_ptr<DaemonStub>> stub = ConnectTo(address_);
       status = stub.ok() ? state_.Announce(**stub, stop) : stub.status();
       if (status.ok()) return *std::move(stub);
     } catch (const std::exception& error) {

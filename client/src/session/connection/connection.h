@@ -56,7 +56,6 @@ class Connection {
   std::shared_ptr<DaemonStub> Reconnect(const std::stop_token& stop);
 
   const DaemonAddress address_;
-  const decltype(FoundDaemon::reopen) reopen_;
   const bool across_nodes_;
   ClientState state_;
   std::atomic<bool> lingers_{false};

@@ -31,6 +31,7 @@ struct DaemonAddress {
   std::optional<std::string> admin_dir = {};
   bool is_private = false;        // Whether some job of this user's started the daemon.
   std::stop_source closing = {};  // Ends every wait on its stubs. Copies share it.
+  bool may_start = false;         // A private one.
 };
 
 // How long the daemon may rightly hold a call for other ranks.

@@ -80,22 +80,6 @@ absl::Status StartDaemon(const std::string& dir, RunningTime& clock) {
                Printable(said));
 }
 
-absl::StatusOr<std::unique_ptr<DaemonStub>> ConnectPrivately(const DaemonAddress& address,
-                                                             bool start) {
-  RunningTime clock;
-  // More than one turn is needed when a rival is still starting, or an idle daemon just stopping.
-  for (int turn = 0;; ++turn) {
-    SYMM_RETURN_IF_ERROR(CheckPrivateDir(address.runtime_dir, start));
-    auto stub = DaemonStub::Open(address);
-    if (!start || !absl::IsUnavailable(stub.status()) || clock.Elapsed() >= kStartPatience ||
-        address.closing.stop_requested()) {
-      return stub;
-    }
-    absl::SleepFor(absl::Milliseconds(std::min(turn * 5, 100)));
-    SYMM_RETURN_IF_ERROR(StartDaemon(address.runtime_dir, clock));
-  }
-}
-
 // All but the runtime directory.
 absl::StatusOr<DaemonAddress> AddressFor(const DaemonChoice& choice) {
   DaemonAddress address{.runtime_dir = {},
@@ -115,11 +99,9 @@ absl::StatusOr<DaemonAddress> AddressFor(const DaemonChoice& choice) {
   return address;
 }
 
-absl::StatusOr<FoundDaemon> Open(const DaemonAddress& address,
-                                 decltype(FoundDaemon::reopen) open = nullptr) {
-  if (open == nullptr) open = [address] { return DaemonStub::Open(address); };
-  SYMM_ASSIGN_OR_RETURN(std::unique_ptr<DaemonStub> stub, open());
-  return FoundDaemon{std::move(stub), address, std::move(open)};
+absl::StatusOr<FoundDaemon> Open(const DaemonAddress& address) {
+  SYMM_ASSIGN_OR_RETURN(std::unique_ptr<DaemonStub> stub, ConnectTo(address));
+  return FoundDaemon{std::move(stub), address};
 }
 
 // A daemon that was there a moment ago is waited for, as its clients wait. Going elsewhere would
@@ -140,6 +122,22 @@ absl::StatusOr<FoundDaemon> OpenAfterRestart(const DaemonAddress& address) {
 }
 
 }  // namespace
+
+absl::StatusOr<std::unique_ptr<DaemonStub>> ConnectTo(const DaemonAddress& address) {
+  if (!address.is_private) return DaemonStub::Open(address);
+  RunningTime clock;
+  // More than one turn is needed when a rival is still starting, or an idle daemon just stopping.
+  for (int turn = 0;; ++turn) {
+    SYMM_RETURN_IF_ERROR(CheckPrivateDir(address.runtime_dir, address.may_start));
+    auto stub = DaemonStub::Open(address);
+    if (!address.may_start || !absl::IsUnavailable(stub.status()) ||
+        clock.Elapsed() >= kStartPatience || address.closing.stop_requested()) {
+      return stub;
+    }
+    absl::SleepFor(absl::Milliseconds(std::min(turn * 5, 100)));
+    SYMM_RETURN_IF_ERROR(StartDaemon(address.runtime_dir, clock));
+  }
+}
 
 absl::StatusOr<FoundDaemon> FindDaemon(const DaemonChoice& choice) {
   SYMM_ASSIGN_OR_RETURN(DaemonAddress address, AddressFor(choice));
@@ -171,9 +169,8 @@ absl::StatusOr<FoundDaemon> FindDaemon(const DaemonChoice& choice) {
   address.runtime_dir = absl::StrFormat("%s/symm-%d", env::TemporaryDirectory(), geteuid());
   address.daemon_uid = geteuid();
   address.is_private = true;
-  found = Open(address, [address, start = choice.start_private] {
-    return ConnectPrivately(address, start);
-  });
+  address.may_start = choice.start_private;
+  found = Open(address);
   if (!absl::IsUnavailable(found.status())) return found;
   const std::string nobody = absl::StrFormat("no symmd is serving %s or %s",
                                              Quote(choice.system_dir), Quote(address.runtime_dir));

@@ -1,7 +1,6 @@
 // Finding the daemon, or starting one.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -22,12 +21,12 @@ struct DaemonChoice {
 struct FoundDaemon {
   std::unique_ptr<DaemonStub> stub;
   DaemonAddress address;
-  // Connects to the same directory again. It starts a private daemon that has gone.
-  std::function<absl::StatusOr<std::unique_ptr<DaemonStub>>()> reopen;
 };
 
 // Connects to the directory named, if one is. Otherwise tries the system daemon, then this user's
 // private one.
 absl::StatusOr<FoundDaemon> FindDaemon(const DaemonChoice& choice);
+// Connects to that daemon, or its successor. It starts a private one that has gone, if it may.
+absl::StatusOr<std::unique_ptr<DaemonStub>> ConnectTo(const DaemonAddress& address);
 
 }  // namespace symm::client

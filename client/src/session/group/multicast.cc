@@ -1,9 +1,14 @@
 #include "client/src/session/group/multicast.h"
 
+#include <array>
+
+#include "kernels/multicast_probe.h"
 #include "proto/rules.h"
 
 namespace symm::client {
 namespace {
+
+using kernels::MulticastProbe;
 
 absl::Status AddDevice(DaemonStub& stub, const LocalRank& self, const std::string& fabric_handle,
                        WindowView& view) {
@@ -25,26 +30,44 @@ absl::Status MapObject(WindowView& view) {
   return absl::OkStatus();
 }
 
+absl::Status CheckSums(const LocalRank& self, uint64_t address) {
+  std::array<std::byte, MulticastProbe::kBytes> area{};
+  SYMM_RETURN_IF_ERROR(self.device->memory->Read(address, area));
+  if (MulticastProbe::Passed(area, self.size)) return absl::OkStatus();
+  return absl::InternalError(
+      "the switch gave wrong sums; check nvidia-fabricmanager's log and the kernel's for Xid "
+      "errors");
+}
+
 }  // namespace
 
-absl::Status SetUpMulticast(DaemonStub& stub, const LocalRank& self, WindowView& view,
-                            uint64_t timeout_ms, std::span<const MulticastStep> checks) {
-  if (!std::exchange(view.multicast_due, false)) return absl::OkStatus();
+absl::Status SetUpMulticast(DaemonStub& stub, const LocalRank& self, const WindowSpec& spec,
+                            WindowView& view, uint64_t timeout_ms) {
   v1::MulticastReply reply;
-  std::vector<MulticastStep> steps = {
+  const uint64_t area = view.buffer->address() + MulticastProbe::kOffset;
+  const auto seed = [&] {
+    return self.device->memory->Write(area, MulticastProbe::Seed(self.id.rank()));
+  };
+  // This rank's work before it reports each step to the daemon.
+  const std::pair<v1::MulticastStep, std::function<absl::Status()>> steps[] = {
       {v1::MULTICAST_STEP_CREATE, absl::OkStatus},
       {v1::MULTICAST_STEP_ADD, [&] { return AddDevice(stub, self, reply.handle(), view); }},
       {v1::MULTICAST_STEP_BIND, [&] { return view.binding->Bind(view.buffer->segment.mapping); }},
-      {v1::MULTICAST_STEP_MAP, [&] { return MapObject(view); }}};
-  steps.insert(steps.end(), checks.begin(), checks.end());
+      {v1::MULTICAST_STEP_MAP, [&] { return MapObject(view); }},
+      // A switch that binds and maps may still give wrong sums. The probe's kernel waits for no
+      // peer, since the daemon's agreement orders the steps.
+      {v1::MULTICAST_STEP_SEED, seed},
+      {v1::MULTICAST_STEP_PROBE, [&] { return spec.probe(view); }},
+      {v1::MULTICAST_STEP_VERIFY, [&] { return CheckSums(self, area); }}};
 
-  for (const MulticastStep& step : steps) {
+  for (const auto& [step, work] : steps) {
+    if (step == v1::MULTICAST_STEP_SEED && spec.probe == nullptr) break;
     v1::MulticastRequest request;
     *request.mutable_member() = self.id;
     request.set_number(view.number);
-    request.set_step(step.name);
+    request.set_step(step);
     request.set_timeout_ms(timeout_ms);
-    if (const absl::Status done = step.work(); !done.ok()) ToProto(done, request.mutable_error());
+    if (const absl::Status done = work(); !done.ok()) ToProto(done, request.mutable_error());
     SYMM_ASSIGN_OR_RETURN(reply, stub.Multicast(request));
     if (reply.no_multicast().empty()) continue;
     // Every rank has finished the step, so none is still using the object.

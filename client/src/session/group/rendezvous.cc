@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/src/session/connection/cancellation.h"
+#include "client/src/session/group/multicast.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
@@ -76,8 +77,6 @@ absl::Status MapPeers(DaemonStub& stub, const LocalRank& self, const v1::Rendezv
 // One rank's part in one rendezvous, over as many connections as it takes.
 class PendingRendezvous {
  public:
-  using Finish = absl::FunctionRef<absl::Status(DaemonStub&, WindowView&)>;
-
   PendingRendezvous(const LocalRank& self, const WindowSpec& spec, const OfferedBuffer& buffer,
                     uint64_t timeout_ms)
       : self_(self),
@@ -101,10 +100,10 @@ class PendingRendezvous {
     });
   }
 
-  absl::StatusOr<WindowView> Run(Finish set_up_multicast) && {
+  absl::StatusOr<WindowView> Run() && {
     absl::Status outcome;
     const absl::Status recorded = self_.Retry([&](DaemonStub& stub) {
-      outcome = Attempt(stub, set_up_multicast);
+      outcome = Attempt(stub);
       return self_.state().Commit(stub, [&](ClientState::Contents&) { Record(outcome); });
     });
     if (!recorded.ok()) {
@@ -128,7 +127,7 @@ class PendingRendezvous {
     return absl::OkStatus();
   }
 
-  absl::Status Attempt(DaemonStub& stub, Finish set_up_multicast) {
+  absl::Status Attempt(DaemonStub& stub) {
     v1::RendezvousRequest request = request_;
     const absl::Status offered =
         error_.ok() ? PrepareOffer(stub, self_, spec_, view_, request) : error_;
@@ -137,7 +136,6 @@ class PendingRendezvous {
     if (offers.published()) return absl::OkStatus();
 
     view_.id = offers.window_id();
-    view_.multicast_due = offers.multicast();
     view_.no_multicast = offers.no_multicast();
     v1::ConfirmRequest confirmation;
     *confirmation.mutable_member() = self_.id;
@@ -146,10 +144,10 @@ class PendingRendezvous {
     if (!mapped.ok()) ToProto(mapped, confirmation.mutable_error());
     request_.set_confirmed(mapped.ok());
     SYMM_RETURN_IF_ERROR(stub.Confirm(confirmation, absl::Milliseconds(request.timeout_ms())));
+    if (!offers.multicast()) return absl::OkStatus();
     // The object goes with the daemon that made it, and memory cannot be bound twice.
-    if (view_.multicast_due)
-      error_ = absl::UnavailableError("symmd restarted while multicast was being set up");
-    return set_up_multicast(stub, view_);
+    error_ = absl::UnavailableError("symmd restarted while multicast was being set up");
+    return SetUpMulticast(stub, self_, spec_, view_, request.timeout_ms());
   }
 
   void Record(const absl::Status& outcome) const {
@@ -181,16 +179,15 @@ class PendingRendezvous {
 
 absl::Status LocalRank::Retry(absl::FunctionRef<absl::Status(DaemonStub&)> attempt) const {
   return session->connection().Retry([&](DaemonStub& stub) {
-    absl::Status refusal;
-    state().Update([&](ClientState::Contents&) { refusal = membership->refusal; });
+    const absl::Status refusal =
+        state().Update([&](ClientState::Contents&) { return membership->refusal; });
     return refusal.ok() ? attempt(stub) : refusal;
   });
 }
 
-absl::StatusOr<WindowView> Rendezvous(
-    const LocalRank& self, const WindowSpec& spec, const OfferedBuffer& buffer, uint64_t timeout_ms,
-    absl::FunctionRef<absl::Status(DaemonStub&, WindowView&)> set_up_multicast) {
-  return PendingRendezvous(self, spec, buffer, timeout_ms).Run(set_up_multicast);
+absl::StatusOr<WindowView> Rendezvous(const LocalRank& self, const WindowSpec& spec,
+                                      const OfferedBuffer& buffer, uint64_t timeout_ms) {
+  return PendingRendezvous(self, spec, buffer, timeout_ms).Run();
 }
 
 v1::ChannelRequest::Fetch FetchFor(const LocalRank& self, uint64_t number) {

@@ -3,6 +3,7 @@
 
 #include <symm/core.h>
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -43,7 +44,6 @@ struct WindowView {
   uint64_t multicast = 0;                       // The buffer's multicast address, where it has one.
   std::shared_ptr<MulticastBinding> binding = {};
   std::string no_multicast = {};  // Why it has none, if any rank asked for one.
-  bool multicast_due = false;     // Whether SetUpMulticast is still to run.
   bool has_sibling = false;       // Whether another of its ranks belongs to this client.
 
   uint64_t peers_on_device() const { return pad->address() + pad_bytes; }
@@ -58,14 +58,15 @@ struct WindowSpec {
   std::string name;
   uint64_t pad_bytes = SYMM_DEFAULT_PAD_BYTES;
   std::string no_multicast = {};  // Why this rank would bind no buffer at all.
+  // For a group's first use of multicast: runs the kernel that checks it, to its end.
+  std::function<absl::Status(const WindowView&)> probe = nullptr;
 };
 
-// Offers, maps, zeroes the pad, confirms, and calls `set_up_multicast`. An error in `buffer`, or on
+// Offers, maps, zeroes the pad, confirms, and sets multicast up. An error in `buffer`, or on
 // the way, goes to all ranks. If the daemon restarts, it starts again from the offer. Call it
 // within Cancellation::Run.
-absl::StatusOr<WindowView> Rendezvous(
-    const LocalRank& self, const WindowSpec& spec, const OfferedBuffer& buffer, uint64_t timeout_ms,
-    absl::FunctionRef<absl::Status(DaemonStub&, WindowView&)> set_up_multicast);
+absl::StatusOr<WindowView> Rendezvous(const LocalRank& self, const WindowSpec& spec,
+                                      const OfferedBuffer& buffer, uint64_t timeout_ms);
 
 // Names the rank and a rendezvous, and asks for nothing yet.
 v1::ChannelRequest::Fetch FetchFor(const LocalRank& self, uint64_t number);

@@ -43,21 +43,18 @@ void PeerMappings::Remember(const SegmentKey& key, const std::shared_ptr<Mapping
   }
 }
 
-absl::StatusOr<std::vector<UniqueFd>> PeerMappings::FetchDescriptors(
-    DaemonStub& stub, std::span<const Wanted> batch, v1::ChannelRequest::Fetch fetch) {
+absl::Status PeerMappings::Import(DaemonStub& stub, Device& device, std::span<const Wanted> batch,
+                                  v1::ChannelRequest::Fetch fetch, Mappings& mappings) {
   for (const Wanted& wanted : batch) {
     if (!IsDescriptor(wanted.kind)) continue;
     v1::ChannelRequest::Fetch::Item& item = *fetch.add_items();
     item.set_rank(wanted.rank);
     item.set_region(wanted.part);
   }
-  if (fetch.items().empty()) return std::vector<UniqueFd>();
-  return stub.Fetch(fetch);
-}
-
-absl::Status PeerMappings::Import(DaemonStub& stub, Device& device, std::span<const Wanted> batch,
-                                  const v1::ChannelRequest::Fetch& fetch, Mappings& mappings) {
-  SYMM_ASSIGN_OR_RETURN(std::vector<UniqueFd> descriptors, FetchDescriptors(stub, batch, fetch));
+  std::vector<UniqueFd> descriptors;
+  if (!fetch.items().empty()) {
+    SYMM_ASSIGN_OR_RETURN(descriptors, stub.Fetch(fetch));
+  }
   auto descriptor = descriptors.begin();
   for (const Wanted& wanted : batch) {
     ShareableHandle handle{.value = wanted.region->handle()};

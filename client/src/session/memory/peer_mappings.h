@@ -31,11 +31,8 @@ class PeerMappings {
   using SegmentKey = std::pair<uint64_t, uint64_t>;  // The owner's instance, and its ID there.
   struct Wanted;
 
-  static absl::StatusOr<std::vector<UniqueFd>> FetchDescriptors(DaemonStub& stub,
-                                                                std::span<const Wanted> batch,
-                                                                v1::ChannelRequest::Fetch fetch);
   absl::Status Import(DaemonStub& stub, Device& device, std::span<const Wanted> batch,
-                      const v1::ChannelRequest::Fetch& fetch, Mappings& mappings);
+                      v1::ChannelRequest::Fetch fetch, Mappings& mappings);
   std::shared_ptr<Mapping> Recall(const SegmentKey& key);
   void Remember(const SegmentKey& key, const std::shared_ptr<Mapping>& mapping);
 
