@@ -36,6 +36,7 @@ add_executable(threaded_tests
 target_link_libraries(threaded_tests PRIVATE symm_test_support symm_daemon_core symm_warnings)
 
 add_executable(symm_tests
+  client/adapter_rules_test.cc
   client/arguments_test.cc client/buffer_test.cc client/group_test.cc client/heap_test.cc
   client/lost_descriptor_test.cc client/node_test.cc client/process_test.cc
   client/range_allocator_test.cc client/registration_test.cc client/split_test.cc

@@ -1,4 +1,5 @@
 #include <csignal>
+#include <symm/group_flags.hpp>
 
 #include "tests/client/fixture.h"
 #include "tests/support/sums.h"
@@ -153,14 +154,14 @@ TEST_F(Splitting, NamesARankThatDiesOrLeaves) {
 }
 
 TEST_F(Splitting, JoiningNeedsTheSameFlagsOnEveryRankToo) {
-  for (const uint32_t flag :
-       {SYMM_GROUP_NO_MULTICAST, SYMM_GROUP_DETERMINISTIC, SYMM_GROUP_NO_MEMORY_SHARING}) {
+  for (const GroupFlag& flag : kGroupFlags) {
+    if (flag.agreed_as == nullptr) continue;
     GroupOptions flagged = Options(2, 1);
-    flagged.flags = flag;
+    flagged.flags = flag.bit;
     std::vector<PendingGroup> pending;
     pending.push_back(client_.StartJoin(flagged));
     pending.push_back(client_.StartJoin(Options(2)));
-    EXPECT_THAT(SaidBy(std::move(pending)), Each(IsError(SYMM_ERROR_MISMATCH, "SYMM_GROUP_")));
+    EXPECT_THAT(SaidBy(std::move(pending)), Each(IsError(SYMM_ERROR_MISMATCH, flag.agreed_as)));
   }
 }
 

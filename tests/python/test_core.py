@@ -75,6 +75,15 @@ def test_reductions(op, combine):
         assert (result == combine(values(0, 50), values(1, 50))).all()
 
 
+def test_a_sum_of_bools_is_their_or_as_in_numpy():
+    def body(group):
+        data = np.array([True, group.rank == 0, False])
+        group.all_reduce(data)
+        return data.view("uint8").tolist()
+
+    assert on_threads(2, body) == [[1, 1, 0]] * 2
+
+
 def test_averages_scales_and_uneven_parts():
     def body(group):
         data = np.array([group.rank + 1.0])
@@ -311,8 +320,9 @@ BAD_CALLS = {
     "output has 3 elements: it must have 4": lambda g: g.all_gather(ONES, ONES[:3].copy()),
     "op 'mean' is not known: use sum, avg": lambda g: g.all_reduce(ONES, op="mean"),
     "takes integers": lambda g: g.all_reduce(ONES, op="xor"),
-    "bool has no sum": lambda g: g.all_reduce(ONES > 0),
-    "complex64 takes only": lambda g: g.all_reduce(ONES.view("complex64"), op="max"),
+    "takes numbers, not bool": lambda g: g.all_reduce(ONES > 0, scale=2),
+    "not uint16": lambda g: g.all_reduce(ONES.view("uint16"), op="min"),
+    "takes real numbers, not complex64": lambda g: g.all_reduce(ONES.view("complex64"), op="max"),
     "scale needs op": lambda g: g.all_reduce(ONES, op="max", scale=2),
     "algorithm 'ring' is not known": lambda g: g.all_reduce(ONES, algorithm="ring"),
     "root 1 is out of range": lambda g: g.broadcast(ONES, root=1),

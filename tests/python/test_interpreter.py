@@ -92,7 +92,9 @@ def test_exit_is_clean_with_calls_under_way():
         finish(process)
 
 
-@pytest.mark.parametrize(("ending", "status"), [("", 1), ("del group", -signal.SIGABRT)])
+@pytest.mark.parametrize(
+    ("ending", "status"), [("", 1), ("exit(3)", 3), ("del group", -signal.SIGABRT)]
+)
 def test_a_failure_that_nobody_has_heard_of_is_not_a_clean_exit(ending, status):
     process = start_python(f"""
         import symm

@@ -30,6 +30,19 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+def test_the_table_of_group_options_has_every_flag_and_keyword():
+    table = (ROOT / "docs/api.md").read_text().split("## Group options")[1].split("\n## ")[0]
+    flags = (ROOT / "client/include/symm/core.h").read_text()
+    rows = (ROOT / "client/include/symm/group_flags.hpp").read_text()
+    names = re.findall(r"^  SYMM_GROUP_(\w+) =", flags, re.MULTILINE)
+    assert sorted(names) == sorted(re.findall(r"bit = SYMM_GROUP_(\w+)", rows))
+    assert sorted(names) == sorted(re.findall(r"^\| `([A-Z_]+)` \|", table, re.MULTILINE))
+    keywords = re.findall(r"(\w+): bool = (\w+)", symm.Client.join.__doc__)
+    assert len(keywords) == rows.count(".keyword =")
+    for keyword, default in keywords:
+        assert f"`{keyword}={default == 'False'}`" in table
+
+
 def test_every_link_leads_to_a_file_and_a_heading():
     links = [
         (page, link)

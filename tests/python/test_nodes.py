@@ -102,7 +102,7 @@ def staged_collectives(me):
     for dtype in (torch.bfloat16, torch.float64, torch.int8, torch.int16, torch.uint32):
         for op in (Op.SUM, Op.AVG, Op.PRODUCT, Op.MIN, Op.MAX):
             check_staged(me, None, 33, dtype, op, wait=False)
-    for dtype in (torch.bool, torch.complex64, torch.float8_e4m3fn, torch.uint64):
+    for dtype in (torch.bool, torch.complex64, torch.float8_e4m3fn, torch.uint16, torch.uint64):
         check_staged(me, None, 33, dtype, Op.SUM, wait=False)
     check_staged(me, None, 33, torch.bool, Op.BAND, wait=False)
     if me.device.type == "cpu":

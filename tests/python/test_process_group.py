@@ -135,6 +135,11 @@ def test_what_only_nccl_takes(me):
         assert_close(whole.float(), everyone(9))
         dist.all_reduce(mine)
         assert_close(mine.float(), everyone(9).sum(0))
+    # Only some of these have the bit that would be the sign of an int16.
+    for op, wanted in ((ReduceOp.MAX, 40_000), (ReduceOp.SUM, 60_000)):
+        mine = torch.tensor([20_000 * me.rank], device=me.device).to(torch.uint16)
+        dist.all_reduce(mine, op)
+        assert mine.item() == wanted
 
 
 @on_ranks
@@ -462,8 +467,8 @@ def test_bad_input_is_refused_before_any_peer_is_told(me):
         "has dtype Double: it must have Float": lambda: dist.reduce_scatter_tensor(
             ones(1), ones(3).double()
         ),
-        "bitwise reductions take integers": lambda: dist.all_reduce(ones(1), ReduceOp.BOR),
-        "bool has no average": lambda: dist.all_reduce(ones(1, dtype=torch.bool), ReduceOp.AVG),
+        "takes integers, not float32": lambda: dist.all_reduce(ones(1), ReduceOp.BOR),
+        "numbers, not bool": lambda: dist.all_reduce(ones(1, dtype=torch.bool), ReduceOp.AVG),
         "add up to its first dimension": lambda: dist.all_to_all_single(
             ones(3), ones(3), [1, 1, 2], [1, 1, 1]
         ),

@@ -61,6 +61,16 @@ inline void LeaveOrTerminate(symm_group_t* group) {
   std::terminate();
 }
 
+inline symm_result_t LeaveWithin(symm_group_t* group, std::chrono::nanoseconds grace) {
+  std::promise<void> left;
+  [[maybe_unused]] const auto timer = std::async(std::launch::async, [=, done = left.get_future()] {
+    if (done.wait_for(grace) == std::future_status::timeout) symm_group_abort(group);
+  });
+  const symm_result_t result = symm_group_leave(group);
+  left.set_value();
+  return IsCallFailure(result) ? result : SYMM_OK;
+}
+
 }  // namespace detail
 
 // The destructor leaves the group. It cannot throw, so if a call has failed and the program knows
@@ -156,14 +166,7 @@ class Group {
   // For a process that is ending: aborts the group if this rank's work outlasts `grace`. Gives the
   // failure of a call that the program has not heard of, as symm_group_leave does.
   symm_result_t LeaveWithin(std::chrono::milliseconds grace) const {
-    std::promise<void> left;
-    [[maybe_unused]] const auto timer =
-        std::async(std::launch::async, [&, done = left.get_future()] {
-          if (done.wait_for(grace) == std::future_status::timeout) symm_group_abort(get());
-        });
-    const symm_result_t result = symm_group_leave(get());
-    left.set_value();
-    return detail::IsCallFailure(result) ? result : SYMM_OK;
+    return detail::LeaveWithin(get(), grace);
   }
 
  private:

@@ -1,6 +1,7 @@
 // The entry points that move data, and those for reductions.
 
 #include <cstring>
+#include <symm/elements.hpp>
 
 #include "client/nccl/api/entries.h"
 #include "client/nccl/communicator/process.h"
@@ -15,17 +16,16 @@ struct Element {
 };
 
 // These two are indexed by NCCL's enums.
-constexpr Element kElements[] = {{SYMM_INT8, 1},     {SYMM_UINT8, 1},       {SYMM_INT32, 4},
-                                 {SYMM_UINT32, 4},   {SYMM_INT64, 8},       {SYMM_UINT64, 8},
-                                 {SYMM_FLOAT16, 2},  {SYMM_FLOAT32, 4},     {SYMM_FLOAT64, 8},
-                                 {SYMM_BFLOAT16, 2}, {SYMM_FLOAT8_E4M3, 1}, {SYMM_FLOAT8_E5M2, 1}};
+constexpr symm_dtype_t kTypeOfNccl[] = {
+    SYMM_INT8,    SYMM_UINT8,   SYMM_INT32,   SYMM_UINT32,   SYMM_INT64,       SYMM_UINT64,
+    SYMM_FLOAT16, SYMM_FLOAT32, SYMM_FLOAT64, SYMM_BFLOAT16, SYMM_FLOAT8_E4M3, SYMM_FLOAT8_E5M2};
 constexpr symm_reduction_t kReductions[] = {SYMM_SUM, SYMM_PRODUCT, SYMM_MAX, SYMM_MIN,
                                             SYMM_AVERAGE};
 
 Element ElementOf(int type) {
-  Require(type >= 0 && type < std::ssize(kElements), "type %d is not known: use 0 to %d", type,
-          std::size(kElements) - 1);
-  return kElements[type];
+  Require(type >= 0 && type < std::ssize(kTypeOfNccl), "type %d is not known: use 0 to %d", type,
+          std::size(kTypeOfNccl) - 1);
+  return {kTypeOfNccl[type], ElementTypeOf(DataType{kTypeOfNccl[type]}).bytes};
 }
 
 void ReadReduction(int op, NcclCall& call) {

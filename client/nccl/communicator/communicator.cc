@@ -123,7 +123,7 @@ std::optional<Failure> Communicator::Leave() {
     ThrowIfFailed(symm_group_leave(group_));
   } catch (const Exception& error) {
     // The rank is given up whatever the result, and a daemon that has gone needs no telling.
-    if (error.result() != SYMM_ERROR_UNAVAILABLE) unheard = Caught();
+    if (detail::IsCallFailure(error.result())) unheard = Caught();
   }
   if (!context_->primary().WasReset()) symm_stream_destroy(device_, own_stream_);
   return unheard;

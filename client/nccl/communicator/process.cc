@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <symm/exit.hpp>
 
 #include "platform/gpu/cuda_driver.h"
 #include "platform/handle_table.h"
@@ -19,9 +20,9 @@ HandleTable<Communicator>& Communicators() {
 
 // Many programs destroy nothing. Their peers must not take a clean exit for a death, and a failed
 // call must not go unmentioned, or keep its kernel running into the driver's own clean-up.
-void LeaveAtExit(int status, void* pid) {
+void EndCommunicators(int status, void* pid) {
   if (getpid() != reinterpret_cast<intptr_t>(pid)) return;
-  const auto communicators = Communicators().All();
+  auto communicators = Communicators().All();
   bool failed = false;
   for (const auto& communicator : communicators) {
     if (!communicator->HasFailed() || communicator->State() == kNcclSuccess) continue;
@@ -30,9 +31,13 @@ void LeaveAtExit(int status, void* pid) {
   }
   // The others' calls may wait for ranks that the failure has stopped, and leaving for those calls.
   if (failed) std::ranges::for_each(communicators, &Communicator::Interrupt);
-  for (const auto& communicator : communicators) {
-    if (communicator->HasFailed() || (status == 0 && communicator->Idle())) communicator->Leave();
-  }
+  std::erase_if(communicators, [&](const auto& each) { return status != 0 && !each->HasFailed(); });
+  std::vector<symm_group_t*> groups;
+  groups.reserve(communicators.size());
+  for (const auto& communicator : communicators) groups.push_back(communicator->group());
+  // NCCL never changes the exit status.
+  ReportAtExit(LeaveAtExit(groups), /*fails_exit=*/false);
+  std::ranges::for_each(communicators, &Communicator::Leave);
 }
 
 }  // namespace
@@ -40,7 +45,7 @@ void LeaveAtExit(int status, void* pid) {
 const Client& TheClient() {
   static const Client* const client = [] {
     const auto* connected = new Client;
-    on_exit(LeaveAtExit, reinterpret_cast<void*>(intptr_t{getpid()}));
+    on_exit(EndCommunicators, reinterpret_cast<void*>(intptr_t{getpid()}));
     return connected;
   }();
   return *client;

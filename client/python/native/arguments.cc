@@ -7,38 +7,11 @@
 namespace symm::python {
 namespace {
 
-using Code = nb::dlpack::dtype_code;
-
-constexpr ElementType Type(const char* name, Code code, uint8_t bits, DataType carrier,
-                           uint64_t carriers = 1) {
-  return {name, {static_cast<uint8_t>(code), bits, 1}, carrier, carriers};
-}
-
-constexpr ElementType kTypes[] = {
-    Type("float32", Code::Float, 32, DataType::kFloat32),
-    Type("float16", Code::Float, 16, DataType::kFloat16),
-    Type("bfloat16", Code::Bfloat, 16, DataType::kBfloat16),
-    Type("float64", Code::Float, 64, DataType::kFloat64),
-    Type("float8_e4m3fn", Code::Float8_E4M3FN, 8, DataType::kFloat8E4M3),
-    Type("float8_e5m2", Code::Float8_E5M2, 8, DataType::kFloat8E5M2),
-    Type("int8", Code::Int, 8, DataType::kInt8),
-    Type("int16", Code::Int, 16, DataType::kInt16),
-    Type("int32", Code::Int, 32, DataType::kInt32),
-    Type("int64", Code::Int, 64, DataType::kInt64),
-    Type("uint8", Code::UInt, 8, DataType::kUint8),
-    Type("uint16", Code::UInt, 16, DataType::kInt16),
-    Type("uint32", Code::UInt, 32, DataType::kUint32),
-    Type("uint64", Code::UInt, 64, DataType::kUint64),
-    Type("bool", Code::Bool, 8, DataType::kUint8),
-    Type("complex64", Code::Complex, 64, DataType::kFloat32, 2),
-    Type("complex128", Code::Complex, 128, DataType::kFloat64, 2),
-};
-
 std::string Shown(nb::handle value) { return nb::repr(value).c_str(); }
 
 std::string TypeNames() {
   std::string names;
-  for (const ElementType& type : kTypes) (names += names.empty() ? "" : ", ") += type.name;
+  for (const ElementType& type : kElementTypes) (names += names.empty() ? "" : ", ") += type.name;
   return names;
 }
 
@@ -87,14 +60,14 @@ int ReadChoice(const char* role, const std::string& word, std::span<const char* 
 const ElementType& ReadElementType(nb::handle dtype) {
   const std::string text = nb::str(nb::getattr(dtype, "__name__", dtype)).c_str();
   const std::string name = text.substr(text.rfind('.') + 1);
-  const auto* found = std::ranges::find(kTypes, name, &ElementType::name);
-  if (found != std::end(kTypes)) return *found;
+  const auto* found = std::ranges::find(kElementTypes, name, &ElementType::name);
+  if (found != std::end(kElementTypes)) return *found;
   Refuse("dtype " + Shown(dtype) + " is not known: use " + TypeNames());
 }
 
-const ElementType& ElementTypeOf(nb::dlpack::dtype dtype) {
-  const auto* found = std::ranges::find(kTypes, dtype, &ElementType::dlpack);
-  if (found != std::end(kTypes)) return *found;
+const ElementType& ReadDlpackType(nb::dlpack::dtype dtype) {
+  const auto* found = std::ranges::find(kElementTypes, dtype, DlpackTypeOf);
+  if (found != std::end(kElementTypes)) return *found;
   Refuse("an array's dtype is not supported: view it as one of " + TypeNames());
 }
 

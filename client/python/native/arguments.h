@@ -8,7 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <symm/call_types.hpp>
+#include <symm/elements.hpp>
 
 namespace symm::python {
 
@@ -29,17 +29,12 @@ const char* ReadText(const char* role, const std::string& text);
 // The position of `word` in `words`.
 int ReadChoice(const char* role, const std::string& word, std::span<const char* const> words);
 
-struct ElementType {
-  const char* name;
-  nb::dlpack::dtype dlpack;
-  DataType carrier;   // What symm is told.
-  uint64_t carriers;  // How many of them make an element.
-
-  uint64_t bytes() const { return dlpack.bits / 8; }
-};
+inline nb::dlpack::dtype DlpackTypeOf(const ElementType& type) {
+  return {type.kind, static_cast<uint8_t>(type.bytes * 8), 1};
+}
 
 // From a name, or from NumPy's or PyTorch's type.
 const ElementType& ReadElementType(nb::handle dtype);
-const ElementType& ElementTypeOf(nb::dlpack::dtype dtype);
+const ElementType& ReadDlpackType(nb::dlpack::dtype dtype);
 
 }  // namespace symm::python

@@ -52,7 +52,7 @@ nb::object ToDlpack(const Array& array, const nb::kwargs& options) {
   if (options.contains("stream")) nb::del(options["stream"]);
   const nb::object owner = nb::cast(array, nb::rv_policy::copy);
   nb::ndarray<nb::array_api> exported(array.data, array.shape.size(), array.shape.data(), owner,
-                                      nullptr, array.type->dlpack, DlpackDeviceType(array),
+                                      nullptr, DlpackTypeOf(*array.type), DlpackDeviceType(array),
                                       std::max(array.device, 0));
   return nb::cast(exported, nb::rv_policy::reference).attr("__dlpack__")(**options);
 }
@@ -72,7 +72,7 @@ uint64_t Array::count() const {
 std::vector<size_t> ReadShape(nb::handle shape, const ElementType& type) {
   constexpr size_t kMostDimensions = 64;
   std::vector<size_t> sizes;
-  uint64_t bytes = type.bytes();
+  uint64_t bytes = type.bytes;
   const nb::object list = PySequence_Check(shape.ptr()) ? nb::borrow(shape) : nb::make_tuple(shape);
   for (const nb::handle each : list) {
     if (PyIndex_Check(each.ptr()) == 0 || !nb::try_cast(each, sizes.emplace_back()) ||
@@ -88,15 +88,15 @@ Array ViewOf(const Array& whole, nb::handle dtype, nb::handle shape, uint64_t of
   Array view = Shifted(whole, std::min(offset, whole.bytes()));
   view.type = &ReadElementType(dtype);
   const uint64_t room = whole.bytes() - std::min(offset, whole.bytes());
-  view.shape = shape.is_none() ? std::vector<size_t>{room / view.type->bytes()}
-                               : ReadShape(shape, *view.type);
+  view.shape =
+      shape.is_none() ? std::vector<size_t>{room / view.type->bytes} : ReadShape(shape, *view.type);
   if (offset > whole.bytes() || view.bytes() > room) {
     Refuse(std::to_string(view.bytes()) + " bytes at offset " + std::to_string(offset) +
            " do not fit: there are " + std::to_string(whole.bytes()));
   }
-  if (reinterpret_cast<uintptr_t>(view.data) % view.type->bytes() != 0) {
+  if (reinterpret_cast<uintptr_t>(view.data) % view.type->bytes != 0) {
     Refuse("offset " + std::to_string(offset) + " is misaligned: use a multiple of " +
-           std::to_string(view.type->bytes()));
+           std::to_string(view.type->bytes));
   }
   return view;
 }

@@ -41,16 +41,8 @@ Reduction ReadReduction(Word op, Scale scale, const ElementType& type) {
   constexpr const char* kNames[] = {"sum", "avg", "prod", "min", "max", "and", "or", "xor"};
   constexpr Reduction kValues[] = {kSum, kAverage, kProduct, kMin, kMax, kAnd, kOr, kXor};
   const Reduction reduction = kValues[ReadChoice("op", op, kNames)];
-  const std::string name = type.name;
-  const bool linear = reduction == kSum || reduction == kAverage;
-  if (name.starts_with("complex") && !linear) Refuse(name + " takes only op \"sum\" or \"avg\"");
-  if (name == "bool" && linear)
-    Refuse("bool has no " + op + ": use op \"or\", or an integer dtype");
-  if (name == "uint16" && (reduction == kAverage || reduction == kMin || reduction == kMax))
-    Refuse("uint16 has no " + op + ": use a wider dtype");
-  if (!scale.has_value()) return reduction;
-  if (reduction != kSum) Refuse("scale needs op \"sum\"");
-  return kScaledSum;
+  if (scale.has_value() && reduction != kSum) Refuse("scale needs op \"sum\"");
+  return ReductionOfCarriers(type, scale.has_value() ? kScaledSum : reduction);
 }
 
 // Counts of elements, as counts of their carriers.

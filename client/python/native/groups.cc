@@ -5,6 +5,11 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+#include <array>
+#include <symm/exit.hpp>
+#include <symm/group_flags.hpp>
+
 #include "client/python/native/blocking.h"
 #include "client/python/native/objects.h"
 
@@ -14,8 +19,6 @@ namespace {
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
 using Seconds = std::optional<double>;
 using Text = std::optional<std::string>;
-
-constexpr std::chrono::seconds kGraceAtExit(5);
 
 // Guarded by the GIL.
 std::vector<std::weak_ptr<GroupObject>>& AllGroups() {
@@ -40,10 +43,18 @@ void Connect(ClientObject* self, nb::handle runtime_dir, const Text& job_key, bo
   })};
 }
 
+constexpr auto kKeywordFlags = [] {
+  constexpr auto kHasOne = [](const GroupFlag& flag) { return flag.keyword != nullptr; };
+  std::array<GroupFlag, std::ranges::count_if(kGroupFlags, kHasOne)> flags{};
+  std::ranges::copy_if(kGroupFlags, flags.begin(), kHasOne);
+  return flags;
+}();
+
+// It takes a bool for each of those, so that the stub shows them as typed keywords.
+template <size_t... kIndex>
 std::shared_ptr<GroupObject> Join(const ClientObject& self, const std::string& name, int rank,
                                   int size, nb::handle device, Seconds timeout, uint32_t max_blocks,
-                                  bool deterministic, bool multicast, bool trap, bool continues,
-                                  bool orders_replays, bool shares_memory) {
+                                  decltype(kKeywordFlags[kIndex].inverted)... given) {
   const GroupOptions options{
       .name = ReadText("the name", name),
       .rank = rank,
@@ -51,12 +62,7 @@ std::shared_ptr<GroupObject> Join(const ClientObject& self, const std::string& n
       .device = ReadDevice(device),
       .timeout = ReadSeconds("timeout", timeout),
       .max_blocks = max_blocks,
-      .flags = static_cast<uint32_t>((deterministic ? SYMM_GROUP_DETERMINISTIC : 0) |
-                                     (multicast ? 0 : SYMM_GROUP_NO_MULTICAST) |
-                                     (shares_memory ? 0 : SYMM_GROUP_NO_MEMORY_SHARING) |
-                                     (trap ? SYMM_GROUP_TRAP_ON_FAILURE : 0) |
-                                     (continues ? SYMM_GROUP_CONTINUE_ON_FAILURE : 0) |
-                                     (orders_replays ? 0 : SYMM_GROUP_UNORDERED_REPLAYS))};
+      .flags = ((given != kKeywordFlags[kIndex].inverted ? kKeywordFlags[kIndex].bit : 0) | ...)};
   PendingGroup pending = [&] {
     const WithoutGil released;
     return self.client->StartJoin(options);
@@ -127,16 +133,16 @@ void Synchronize(const GroupObject& self, nb::handle stream) {
   DropPassed();
 }
 
-void BindClient(nb::module_& module) {
+template <size_t... kIndex>
+void BindClient(nb::module_& module, std::index_sequence<kIndex...> /*flags*/) {
   nb::class_<ClientObject>(module, "Client",
                            "A connection to symmd, which is started if none is running. One serves "
                            "a process.")
       .def("__init__", Connect, nb::kw_only(), "runtime_dir"_a = nb::none(),
            "job_key"_a = nb::none(), "fabric_handles"_a = false)
-      .def("join", Join, "name"_a, "rank"_a, "size"_a, "device"_a = "cpu", nb::kw_only(),
-           "timeout"_a = nb::none(), "max_blocks"_a = 0, "deterministic"_a = false,
-           "multicast"_a = true, "trap_on_failure"_a = false, "continue_on_failure"_a = false,
-           "order_replays"_a = true, "share_memory"_a = true,
+      .def("join", &Join<kIndex...>, "name"_a, "rank"_a, "size"_a, "device"_a = "cpu",
+           nb::kw_only(), "timeout"_a = nb::none(), "max_blocks"_a = 0,
+           (nb::arg(kKeywordFlags[kIndex].keyword) = kKeywordFlags[kIndex].inverted)...,
            "Returns when every rank has joined the group of that name. Times are in seconds.")
       .def("allocate", Allocate, "nbytes"_a, "device"_a = "cpu", nb::kw_only(),
            "multicast"_a = false, "zeroed"_a = false, "Never waits for another rank.")
@@ -170,16 +176,13 @@ std::shared_ptr<GroupObject> GroupObject::Adopt(Group group) {
 }
 
 void GroupObject::LeaveAll() {
+  std::vector<std::shared_ptr<GroupObject>> kept;
+  std::vector<symm_group_t*> groups;
   for (const auto& each : std::exchange(AllGroups(), {})) {
-    const std::shared_ptr<GroupObject> object = each.lock();
-    const WithoutGil released;
-    if (object == nullptr || object->get().LeaveWithin(kGraceAtExit) == SYMM_OK) continue;
-    std::fprintf(stderr, "symm: %s. The program ended without checking.\n", symm_last_error());
-    Py_AtExit([] {
-      std::fflush(nullptr);
-      _exit(1);
-    });
+    if (kept.emplace_back(each.lock()) != nullptr) groups.push_back(kept.back()->get().get());
   }
+  const WithoutGil released;
+  ReportAtExit(LeaveAtExit(groups), /*fails_exit=*/true);
 }
 
 const SharedWindow* GroupObject::WindowAround(const std::byte* data, uint64_t bytes) const {
@@ -195,7 +198,7 @@ std::function<void()> GroupObject::Aborter() const {
 }
 
 void BindGroups(nb::module_& module, GroupClass& groups) {
-  BindClient(module);
+  BindClient(module, std::make_index_sequence<kKeywordFlags.size()>());
   groups.def_prop_ro("rank", &GroupObject::rank)
       .def_prop_ro("size", &GroupObject::size)
       .def_prop_ro("device", [](const GroupObject& self) { return DeviceName(self.device()); })

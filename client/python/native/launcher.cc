@@ -94,8 +94,8 @@ Data Launcher::Read(const char* role, nb::handle array, bool used, bool writes) 
     Refuse(std::string(role) + " is not contiguous in C order: pass a contiguous copy");
   held_.push_back(imported);
   void* const data = const_cast<void*>(imported->data());
-  const ElementType& type = ElementTypeOf(imported->dtype());
-  return {role, OperandAt(data, imported->size() * type.bytes()), data, &type, imported->size()};
+  const ElementType& type = ReadDlpackType(imported->dtype());
+  return {role, OperandAt(data, imported->size() * type.bytes), data, &type, imported->size()};
 }
 
 Operand Launcher::OperandAt(void* data, uint64_t bytes) const {

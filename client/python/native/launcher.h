@@ -14,7 +14,7 @@ struct Data {
   uint64_t count = 0;
 
   uint64_t carriers() const { return count * type->carriers; }
-  uint64_t bytes() const { return count * type->bytes(); }
+  uint64_t bytes() const { return count * type->bytes; }
 };
 
 class Launcher {

@@ -20,7 +20,7 @@ Array Bytes(std::shared_ptr<const void> owner, int device, const void* data, uin
           .location = {},
           .device = device,
           .data = static_cast<std::byte*>(const_cast<void*>(data)),
-          .type = &ElementTypeOf(nb::dtype<uint8_t>()),
+          .type = &ElementTypeOf(DataType::kUint8),
           .shape = {bytes}};
 }
 

@@ -18,8 +18,7 @@ struct SharedWindow;
 
 class GroupObject {
  public:
-  // Leaves every group, so that peers see a clean end. A failure that the program has not heard of
-  // is printed, and makes the exit status 1.
+  // As <symm/exit.hpp> does.
   static void LeaveAll();
   static std::shared_ptr<GroupObject> Adopt(Group group);
 
@@ -95,7 +94,7 @@ struct Array {
     if (freed != nullptr && *freed) Refuse("the array has been freed from its heap");
   }
   uint64_t count() const;
-  uint64_t bytes() const { return count() * type->bytes(); }
+  uint64_t bytes() const { return count() * type->bytes; }
 };
 
 class StreamObject {

@@ -19,11 +19,13 @@ c10::intrusive_ptr<Options> MakeOptions(uint32_t max_blocks, const py::kwargs& k
   uint32_t flags = 0;
   for (const auto& [key, value] : keywords) {
     const auto keyword = key.cast<std::string>();
-    const FlagOption* option = std::ranges::find(kFlagOptions, keyword, &FlagOption::keyword);
-    TORCH_CHECK_TYPE(option != std::end(kFlagOptions), "symm: Options has no option ", keyword);
+    const GroupFlag* flag = std::ranges::find_if(kGroupFlags, [&](const GroupFlag& each) {
+      return each.torch_keyword != nullptr && each.torch_keyword == keyword;
+    });
+    TORCH_CHECK_TYPE(flag != std::end(kGroupFlags), "symm: Options has no option ", keyword);
     py::detail::make_caster<bool> set;
     TORCH_CHECK_TYPE(set.load(value, /*convert=*/true), "symm: ", keyword, " takes True or False");
-    if (set) flags |= option->flag;
+    if (set) flags |= flag->bit;
   }
   auto options = c10::make_intrusive<Options>();
   options->max_blocks = max_blocks;
@@ -41,10 +43,11 @@ void BindBackend(py::module_& module) {
       .def_readwrite("max_blocks", &Options::max_blocks)
       .def("__copy__", copy)
       .def("__deepcopy__", copy);
-  for (const FlagOption& option : kFlagOptions) {
-    const uint32_t flag = option.flag;
+  for (const GroupFlag& option : kGroupFlags) {
+    if (option.torch_keyword == nullptr) continue;
+    const uint32_t flag = option.bit;
     type.def_property(
-        option.keyword, [flag](const Options& self) { return (self.flags & flag) != 0; },
+        option.torch_keyword, [flag](const Options& self) { return (self.flags & flag) != 0; },
         [flag](Options& self, bool set) {
           self.flags = set ? self.flags | flag : self.flags & ~flag;
         });

@@ -5,6 +5,7 @@
 #include <array>
 #include <cfloat>
 #include <cmath>
+#include <symm/elements.hpp>
 
 #include "client/src/calls/checks.h"
 #include "platform/text.h"
@@ -38,9 +39,10 @@ absl::Status ReadReduction(const Member& member, symm_reduction_t reduction, Req
     return Invalid("the group has no weights of %s: call symm_share_weight first",
                    NameOf(request.type));
   }
-  const bool on_integers = IsBitwise(request.reduction) || reduction == SYMM_WRAPPING_AVERAGE;
-  if (!on_integers || IsInteger(request.type)) return absl::OkStatus();
-  return Invalid("the reduction \"%s\" takes integers, not %s", NameOf(request.reduction),
+  const char* wanted = WantedInstead(ElementTypeOf(static_cast<symm::DataType>(request.type)),
+                                     symm::Reduction{reduction});
+  if (wanted == nullptr) return absl::OkStatus();
+  return Invalid("the reduction \"%s\" takes %s, not %s", NameOf(request.reduction), wanted,
                  NameOf(request.type));
 }
 

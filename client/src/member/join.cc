@@ -2,6 +2,8 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include <symm/group_flags.hpp>
+
 #include "client/src/member/group_shape.h"
 #include "client/src/session/connection/cancellation.h"
 #include "platform/text.h"
@@ -37,7 +39,9 @@ class JoinAttempt {
     settings["kernel revision"] = kernels::kKernelRevision;
     settings["tuning table"] = tuning_.Digest();
     // Only when set, so that ranks on different back ends hear of that and not of these.
-    for (const char* flag : options_.FlagsToAgreeOn()) settings[flag] = "set";
+    for (const GroupFlag& flag : kGroupFlags) {
+      if (flag.agreed_as != nullptr && options_.Has(flag.bit)) settings[flag.agreed_as] = "set";
+    }
     if (self_.session->handles() == HandleChoice::kFabric && !device.is_host())
       settings["forced handles"] = "fabric";
     return absl::OkStatus();

@@ -1,35 +1,12 @@
 #include "client/src/member/join_options.h"
 
+#include <symm/group_flags.hpp>
+
 #include "platform/environment.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
 namespace symm::client {
-namespace {
-
-struct GroupFlag {
-  uint32_t bit;
-  const char* agreed_as = nullptr;  // Its name in the error if ranks differ. Null if they may.
-  uint32_t clears = 0;              // Flags that a split then does not inherit.
-};
-
-constexpr GroupFlag kGroupFlags[] = {
-    {.bit = SYMM_GROUP_TRAP_ON_FAILURE},
-    {.bit = SYMM_GROUP_CONTINUE_ON_FAILURE,
-     .clears = SYMM_GROUP_TRAP_ON_FAILURE | SYMM_GROUP_HOLD_UNTIL_ABORT},
-    {.bit = SYMM_GROUP_HOLD_UNTIL_ABORT, .clears = SYMM_GROUP_CONTINUE_ON_FAILURE},
-    // It is the default, so a group does not keep it.
-    {.bit = SYMM_GROUP_ORDER_REPLAYS,
-     .clears = SYMM_GROUP_ORDER_REPLAYS | SYMM_GROUP_UNORDERED_REPLAYS},
-    {.bit = SYMM_GROUP_UNORDERED_REPLAYS},
-    {.bit = SYMM_GROUP_ACROSS_LAUNCHES},
-    {.bit = SYMM_GROUP_NO_MULTICAST, .agreed_as = "SYMM_GROUP_NO_MULTICAST"},
-    {.bit = SYMM_GROUP_NO_MEMORY_SHARING,
-     .agreed_as = "SYMM_GROUP_NO_MEMORY_SHARING (SYMM_SHARE_MEMORY=0)"},
-    {.bit = SYMM_GROUP_DETERMINISTIC, .agreed_as = "SYMM_GROUP_DETERMINISTIC"},
-};
-
-}  // namespace
 
 absl::StatusOr<JoinOptions> JoinOptions::Read(const symm_group_options_t& given) {
   if (given.name == nullptr) return Invalid("the group name is NULL");
@@ -74,14 +51,6 @@ absl::Status JoinOptions::AddFlags(uint32_t added) {
   if (Has(SYMM_GROUP_TRAP_ON_FAILURE) && opened_device->is_host())
     return Invalid("SYMM_GROUP_TRAP_ON_FAILURE is for GPUs: leave it out for a host group");
   return absl::OkStatus();
-}
-
-std::vector<const char*> JoinOptions::FlagsToAgreeOn() const {
-  std::vector<const char*> names;
-  for (const GroupFlag& flag : kGroupFlags) {
-    if (Has(flag.bit) && flag.agreed_as != nullptr) names.push_back(flag.agreed_as);
-  }
-  return names;
 }
 
 }  // namespace symm::client

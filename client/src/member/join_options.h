@@ -3,14 +3,13 @@
 #include <symm/core.h>
 
 #include <string>
-#include <vector>
 
 #include "client/src/device/device.h"
 
 namespace symm::client {
 
 // What a rank asks of its group: the caller's options, whole, and what they refer to. So a new
-// field of symm_group_options_t needs no code here, and a new flag one row in join_options.cc.
+// field of symm_group_options_t needs no code here, and nor does a new flag.
 struct JoinOptions : symm_group_options_t {
   // Checks them, and fills in the defaults from the environment.
   static absl::StatusOr<JoinOptions> Read(const symm_group_options_t& given);
@@ -18,8 +17,6 @@ struct JoinOptions : symm_group_options_t {
   // Whether any of those flags is set.
   bool Has(uint32_t any) const { return (flags & any) != 0; }
   absl::Status AddFlags(uint32_t added);
-  // The names of the flags that are set, and that every rank must set alike.
-  std::vector<const char*> FlagsToAgreeOn() const;
 
   std::string group_name;  // In place of `name`, which is the caller's memory.
   Device* opened_device = nullptr;

@@ -1,24 +1,11 @@
 #pragma once
 
+#include <symm/group_flags.hpp>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "client/python/shim/failure/failure_domain.h"
 
 namespace symm::shim {
-
-// A keyword of symm.torch.Options that stands for one of symm's flags.
-struct FlagOption {
-  const char* keyword;
-  uint32_t flag;
-  const char* variable = nullptr;  // That gives its default.
-};
-
-inline constexpr FlagOption kFlagOptions[] = {
-    {"deterministic", SYMM_GROUP_DETERMINISTIC},
-    {"trap_on_failure", SYMM_GROUP_TRAP_ON_FAILURE, "SYMM_TORCH_TRAP"},
-    {"continue_on_failure", SYMM_GROUP_CONTINUE_ON_FAILURE, "SYMM_TORCH_CONTINUE"},
-    {"unordered_replays", SYMM_GROUP_UNORDERED_REPLAYS, "SYMM_TORCH_UNORDERED_REPLAYS"},
-};
 
 // How the groups behind a process group behave. The environment gives the defaults, which are all
 // that symmetric memory has in a process group of another backend.
@@ -27,8 +14,8 @@ struct Settings {
       SYMM_GROUP_TRAP_ON_FAILURE | SYMM_GROUP_CONTINUE_ON_FAILURE;
 
   Settings() {
-    for (const FlagOption& option : kFlagOptions) {
-      if (option.variable != nullptr && EnvironmentFlag(option.variable)) flags |= option.flag;
+    for (const GroupFlag& flag : kGroupFlags) {
+      if (flag.torch_variable != nullptr && EnvironmentFlag(flag.torch_variable)) flags |= flag.bit;
     }
   }
 

@@ -2,8 +2,7 @@
 
 #include <c10/core/impl/VirtualGuardImpl.h>
 
-#include <cstdio>
-#include <cstdlib>
+#include <symm/exit.hpp>
 #include <thread>
 
 #include "client/python/common/thread_pool.h"
@@ -131,20 +130,13 @@ void AwaitCallbacks() {
   }
 }
 
-// Python gives its exit handlers no way to see or change the status.
-void FailExit(int status, void* /*unused*/) {
-  if (status != 0) return;
-  std::fflush(nullptr);
-  std::_Exit(EXIT_FAILURE);
-}
-
 }  // namespace
 
 // The calls' own deadlines come first, since they can say whom they wait for.
 void ShutDown(const DomainPtr& domain, milliseconds timeout) {
   if (Inert()) return;
   const WithoutGil released;
-  Closing closing(domain, timeout + kGrace, /*delivers=*/true);
+  Closing closing(domain, timeout + kGraceAtExit, /*delivers=*/true);
   const std::exception_ptr interruption = AwaitClosings({&closing, 1});
   closing.Finish(/*orderly=*/!interruption);
   if (interruption) std::rethrow_exception(interruption);
@@ -153,7 +145,7 @@ void ShutDown(const DomainPtr& domain, milliseconds timeout) {
 void Discard(const DomainPtr& domain) {
   if (Inert()) return;
   const WithoutGil released;
-  Closing closing(domain, kGrace, /*delivers=*/false);
+  Closing closing(domain, kGraceAtExit, /*delivers=*/false);
   PollUninterrupted([&] { return closing.Advance(); });
   closing.Finish(/*orderly=*/false);
 }
@@ -161,7 +153,7 @@ void Discard(const DomainPtr& domain) {
 void DiscardUnlessHeld(const DomainPtr& domain) {
   if (Inert()) return;
   const WithoutGil released;
-  Closing closing(domain, kGrace, /*delivers=*/false);
+  Closing closing(domain, kGraceAtExit, /*delivers=*/false);
   closing.KeepHolds();
   PollUninterrupted([&] { return closing.Advance(); });
   if (closing.stopped_short()) return closing.Postpone();
@@ -174,7 +166,7 @@ void CloseAtExit(bool crashed) {
   const WithoutGil released;
   std::vector<Closing> closings;
   for (DomainPtr& domain : RegisteredDomains())
-    closings.emplace_back(std::move(domain), kGrace, /*delivers=*/!crashed).AwaitWholeGpus();
+    closings.emplace_back(std::move(domain), kGraceAtExit, /*delivers=*/!crashed).AwaitWholeGpus();
   const FailureDomain::InternalScope internal;
   AwaitClosings(closings);
   for (Closing& closing : closings) {
@@ -184,13 +176,9 @@ void CloseAtExit(bool crashed) {
       closing.Finish(/*orderly=*/false);
     }
   }
-  python::AwaitPool(kGrace);
+  python::AwaitPool(kGraceAtExit);
   if (!crashed) AwaitCallbacks();
-  if (const std::string errors = TakeAllUnheard(); !errors.empty()) {
-    std::fprintf(stderr, "symm: a call has failed, and the program ends without knowing: %s\n",
-                 errors.c_str());
-    on_exit(FailExit, nullptr);
-  }
+  ReportAtExit(TakeAllUnheard(), /*fails_exit=*/true);
   NoteExited();
 }
 

@@ -1,13 +1,10 @@
-// Ending process groups. Calls under way get some time to finish, and are then aborted. A failure
-// that the program has not heard of is kept for RaiseUnheard, or else for the exit.
+// Ending process groups. Calls under way get kGraceAtExit to finish, and are then aborted. A
+// failure that the program has not heard of is kept for RaiseUnheard, or else for the exit.
 #pragma once
 
 #include "client/python/shim/failure/registry.h"
 
 namespace symm::shim {
-
-// How long calls may go on once their process group is dropped, or the process is exiting.
-inline constexpr milliseconds kGrace(5000);
 
 // For destroy_process_group. Ctrl-C cuts the wait short.
 void ShutDown(const DomainPtr& domain, milliseconds timeout);

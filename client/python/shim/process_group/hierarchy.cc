@@ -29,7 +29,7 @@ void AwaitRail(const Group& group, const WorkPtr& work, c10::Device device) {
 at::ScalarType OnRail(at::ScalarType dtype) {
   if (c10::isFloat8Type(dtype)) return at::kFloat;
   if (dtype == at::kBool) return at::kByte;
-  if (dtype == at::kShort) return at::kInt;
+  if (dtype == at::kShort || dtype == at::kUInt16) return at::kInt;
   return dtype == at::kUInt32 || dtype == at::kUInt64 ? at::kLong : dtype;
 }
 

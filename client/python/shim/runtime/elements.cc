@@ -2,37 +2,31 @@
 
 #include <ATen/ATen.h>
 
+#include <symm/elements.hpp>
+
+#include "client/python/shim/runtime/process.h"
+
 namespace symm::shim {
 namespace {
 
-std::optional<DataType> NativeType(at::ScalarType dtype) {
-  constexpr std::pair<at::ScalarType, DataType> kTypes[] = {
-      {at::kFloat, DataType::kFloat32},
-      {at::kBFloat16, DataType::kBfloat16},
-      {at::kHalf, DataType::kFloat16},
-      {at::kDouble, DataType::kFloat64},
-      {at::kFloat8_e4m3fn, DataType::kFloat8E4M3},
-      {at::kFloat8_e5m2, DataType::kFloat8E5M2},
-      {at::kChar, DataType::kInt8},
-      {at::kByte, DataType::kUint8},
-      {at::kBool, DataType::kUint8},
-      {at::kShort, DataType::kInt16},
-      {at::kInt, DataType::kInt32},
-      {at::kUInt32, DataType::kUint32},
-      {at::kLong, DataType::kInt64},
-      {at::kUInt64, DataType::kUint64}};
-  for (const auto& [theirs, ours] : kTypes) {
-    if (theirs == dtype) return ours;
-  }
-  return std::nullopt;
+// Null for a dtype that can only be moved, as bytes.
+const ElementType* TypeOf(at::ScalarType dtype) {
+  static const auto kByDtype = [] {
+    std::array<const ElementType*, c10::NumScalarTypes> types{};
+    for (const auto& [name, theirs] : c10::getStringToDtypeMap()) {
+      const ElementType* type = std::ranges::find(kElementTypes, name, &ElementType::name);
+      if (type != std::end(kElementTypes)) types.at(static_cast<size_t>(theirs)) = type;
+    }
+    return types;
+  }();
+  return kByDtype[static_cast<size_t>(dtype)];
 }
 
 }  // namespace
 
 Elements Moved(at::ScalarType dtype) {
-  if (const auto type = NativeType(c10::toRealValueType(dtype)))
-    return {dtype, *type, c10::isComplexType(dtype) ? 2U : 1U};
-  return AsBytes(dtype);
+  const ElementType* type = TypeOf(dtype);
+  return type != nullptr ? Elements{dtype, type->carrier, type->carriers} : AsBytes(dtype);
 }
 
 Elements AsBytes(at::ScalarType dtype) {
@@ -40,24 +34,13 @@ Elements AsBytes(at::ScalarType dtype) {
 }
 
 Elements Reduced(at::ScalarType dtype, Reduction reduction) {
-  using enum Reduction;
-  TORCH_CHECK_VALUE(!c10::isComplexType(dtype) || reduction == kSum || reduction == kAverage,
-                    "symm: complex tensors take only sums and averages");
-  TORCH_CHECK_VALUE(reduction < kAnd || c10::isIntegralType(dtype, /*includeBool=*/true),
-                    "symm: bitwise reductions take integers or bool, not ", dtype);
-  if (dtype == at::kBool) {
-    TORCH_CHECK_VALUE(reduction != kAverage, "symm: bool has no average: convert it to a float");
-    if (reduction == kSum) reduction = kOr;
-  } else if (dtype == at::kUInt16) {
-    dtype = at::kInt;
-  } else if (dtype == at::kFloat8_e4m3fnuz || dtype == at::kFloat8_e5m2fnuz) {
-    dtype = at::kFloat;
-  }
-  TORCH_CHECK_VALUE(NativeType(c10::toRealValueType(dtype)).has_value(), "symm cannot reduce ",
-                    dtype, ": convert it to an ordinary dtype");
-  Elements elements = Moved(dtype);
-  elements.reduction = reduction;
-  return elements;
+  if (dtype == at::kUInt16 && WantedInstead(*TypeOf(dtype), reduction) != nullptr) dtype = at::kInt;
+  if (dtype == at::kFloat8_e4m3fnuz || dtype == at::kFloat8_e5m2fnuz) dtype = at::kFloat;
+  const ElementType* type = TypeOf(dtype);
+  TORCH_CHECK_VALUE(type != nullptr, "symm cannot reduce ", dtype,
+                    ": convert it to an ordinary dtype");
+  return {dtype, type->carrier, type->carriers,
+          Translated([&] { return ReductionOfCarriers(*type, reduction); })};
 }
 
 bool IsPacked(const at::Tensor& tensor) {
@@ -94,7 +77,8 @@ at::Tensor Apart(const at::Tensor& input, const at::Tensor& output,
 }
 
 symm_dtype_t FloatType(const char* role, at::ScalarType dtype, bool or_8_bits) {
-  const DataType type = NativeType(dtype).value_or(DataType::kUint8);
+  const DataType type =
+      dtype == c10::toRealValueType(dtype) ? Moved(dtype).carrier : DataType::kUint8;
   const bool has_8_bits = type == DataType::kFloat8E4M3 || type == DataType::kFloat8E5M2;
   TORCH_CHECK_TYPE(type <= DataType::kBfloat16 || (or_8_bits && has_8_bits), "symm: ", role, " is ",
                    dtype, ": use float32, float16",
