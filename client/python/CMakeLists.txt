@@ -10,7 +10,7 @@ set(root ${PROJECT_BINARY_DIR}/python)
 set(package ${root}/symm)
 
 nanobind_add_module(symm_python NB_SUPPRESS_WARNINGS NOSTRIP
-  common/thread_pool.cc native/arguments.cc native/array.cc native/blocking.cc native/collectives.cc
+  common/thread_pool.cc native/arguments.cc native/array.cc native/collectives.cc
   native/groups.cc native/in_flight.cc native/launcher.cc native/memory.cc native/module.cc
   native/signals.cc native/streams.cc)
 set(mutex_header ${PROJECT_SOURCE_DIR}/platform/mutex.h)

@@ -40,21 +40,18 @@ struct Deleter {
 template <typename Handle, auto kDestroy>
 using Owner = std::unique_ptr<Handle, Deleter<Handle, kDestroy>>;
 
-// Calls a C function whose last parameter receives a handle.
-template <typename Handle, typename Function, typename... Arguments>
-Handle* Make(Function function, Arguments... arguments) {
-  Handle* handle = nullptr;
-  ThrowIfFailed(function(arguments..., &handle));
-  return handle;
+// Calls a C function whose last parameter receives a result.
+template <typename Result, typename Function, typename... Arguments>
+Result Query(Function function, Arguments... arguments) {
+  Result result{};
+  if constexpr (requires { result.struct_size; }) result.struct_size = sizeof(result);
+  ThrowIfFailed(function(arguments..., &result));
+  return result;
 }
 
-// Calls a C function whose last parameter receives an info struct.
-template <typename Info, typename Function, typename... Arguments>
-Info Query(Function function, Arguments... arguments) {
-  Info info{};
-  info.struct_size = sizeof(info);
-  ThrowIfFailed(function(arguments..., &info));
-  return info;
+template <typename Handle, typename Function, typename... Arguments>
+Handle* Make(Function function, Arguments... arguments) {
+  return Query<Handle*>(function, arguments...);
 }
 
 template <typename Info, typename Handle>
@@ -79,10 +76,8 @@ class Started {
 
   // Whether Finish would now return at once.
   bool WaitFor(std::chrono::milliseconds timeout) const {
-    int32_t done = 0;
-    ThrowIfFailed(
-        kWait(pending_, timeout.count() > 0 ? static_cast<uint64_t>(timeout.count()) : 0, &done));
-    return done != 0;
+    const uint64_t limit = timeout.count() > 0 ? static_cast<uint64_t>(timeout.count()) : 0;
+    return Query<int32_t>(kWait, pending_.load(), limit) != 0;
   }
   // From any thread. It does nothing once Finish has returned.
   void Cancel(const char* reason = nullptr) const {
@@ -107,11 +102,7 @@ class Event {
  public:
   explicit Event(symm_event_t* adopted) : handle_(adopted) {}
 
-  bool Passed() const {
-    int32_t passed = 0;
-    ThrowIfFailed(symm_event_query(handle_.get(), &passed));
-    return passed != 0;
-  }
+  bool Passed() const { return detail::Query<int32_t>(symm_event_query, handle_.get()) != 0; }
 
  private:
   detail::Owner<symm_event_t, symm_event_destroy> handle_;

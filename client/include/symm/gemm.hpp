@@ -38,9 +38,7 @@ class Gemm {
   template <typename Function>
   static uint64_t Measure(Function function, const Group& group, symm_matmul_t call) {
     call.struct_size = sizeof(call);
-    uint64_t bytes = 0;
-    ThrowIfFailed(function(group.get(), &call, &bytes));
-    return bytes;
+    return detail::Query<uint64_t>(function, group.get(), &call);
   }
 
   Window workspace_;

@@ -139,16 +139,8 @@ class Group {
 
   void Check() const { ThrowIfFailed(symm_group_check(get(), nullptr)); }
   void CheckRanks() const { ThrowIfFailed(symm_group_check_ranks(get(), nullptr)); }
-  bool HasFailed() const {
-    int32_t failed = 0;
-    ThrowIfFailed(symm_group_has_failed(get(), &failed));
-    return failed != 0;
-  }
-  bool Idle() const {
-    int32_t idle = 0;
-    ThrowIfFailed(symm_group_is_idle(get(), &idle));
-    return idle != 0;
-  }
+  bool HasFailed() const { return detail::Query<int32_t>(symm_group_has_failed, get()) != 0; }
+  bool Idle() const { return detail::Query<int32_t>(symm_group_is_idle, get()) != 0; }
   void OrderStreams(symm_stream_t leader, symm_stream_t follower) const {
     ThrowIfFailed(symm_group_order_streams(get(), leader, follower));
   }
@@ -197,9 +189,7 @@ class Client {
   }
 
   symm_client_t* get() const { return handle_.get(); }
-  symm_client_info_t info() const {
-    return detail::Query<symm_client_info_t>(symm_client_get_info, get());
-  }
+  symm_client_info_t info() const { return detail::GetInfo(symm_client_get_info, get()); }
 
   Group Join(const GroupOptions& options) const {
     return Group(detail::MakeWith<symm_group_t>(symm_group_join, options, get()));

@@ -19,9 +19,7 @@ class Heap {
 
   // Returns an offset into the window.
   uint64_t Allocate(uint64_t bytes) const {
-    uint64_t offset = 0;
-    ThrowIfFailed(symm_heap_allocate(get(), bytes, &offset));
-    return offset;
+    return detail::Query<uint64_t>(symm_heap_allocate, get(), bytes);
   }
   void Free(uint64_t offset) const { ThrowIfFailed(symm_heap_free(get(), offset)); }
   // This rank's memory at that offset.

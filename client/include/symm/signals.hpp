@@ -28,9 +28,7 @@ inline constexpr Timeout kNoDeadline{SYMM_NO_DEADLINE};
 inline constexpr int kAnyRank = SYMM_ANY_RANK;
 
 inline symm_device_window_t DeviceHandle(const Window& window) {
-  symm_device_window_t handle{};
-  ThrowIfFailed(symm_window_get_device_handle(window.get(), &handle));
-  return handle;
+  return detail::Query<symm_device_window_t>(symm_window_get_device_handle, window.get());
 }
 
 inline void PutSignal(const Window& window, int peer, int channel, symm_stream_t stream,

@@ -5,9 +5,11 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <future>
 #include <thread>
 #include <utility>
 
+#include "client/python/common/gil.h"
 #include "platform/mutex.h"
 
 namespace symm::python {
@@ -65,6 +67,34 @@ void AwaitPool(std::chrono::milliseconds grace) {
   ThreadPool& pool = ThreadPool::Get();
   MutexLock lock(pool.mutex);
   pool.idle.wait_for(lock, grace, [&]() SYMM_REQUIRES(pool.mutex) { return pool.unfinished == 0; });
+}
+
+bool OnMainThread() {
+  thread_local const bool is_main = gettid() == getpid();
+  return is_main;
+}
+
+void RunInterruptibly(std::function<void()> work, void (*run_handlers)(),
+                      const std::function<void()>& cancel) {
+  const WithoutGil released;
+  if (!OnMainThread()) return work();
+  const auto task = std::make_shared<std::packaged_task<void()>>(std::move(work));
+  std::future<void> done = task->get_future();
+  try {
+    RunInPool([task] { (*task)(); });
+  } catch (const std::system_error&) {
+    // Without a thread, it is better to be deaf to signals than to leave the other ranks waiting.
+    (*task)();
+  }
+  try {
+    while (done.wait_for(kSignalInterval) != std::future_status::ready) run_handlers();
+  } catch (const std::exception&) {
+    if (cancel == nullptr) throw;
+    cancel();
+    done.wait();
+    throw;
+  }
+  done.get();
 }
 
 void RunPythonInPool(std::function<void()> task) {

@@ -1,17 +1,25 @@
 // Waiting without the GIL, in a way that Ctrl-C can end.
 #pragma once
 
+#include <nanobind/nanobind.h>
+
 #include <functional>
 #include <memory>
 #include <optional>
 
 #include "client/python/common/gil.h"
+#include "client/python/common/thread_pool.h"
 
 namespace symm::python {
 
-// Runs `work`, which must not touch Python. If a signal handler raises meanwhile, so does this:
-// once `cancel` has ended the work or, without one, at once, leaving the work to finish alone.
-void Block(std::function<void()> work, const std::function<void()>& cancel = nullptr);
+// RunInterruptibly, for work that does not touch Python.
+inline void Block(std::function<void()> work, const std::function<void()>& cancel = nullptr) {
+  const auto run_handlers = [] {
+    const nanobind::gil_scoped_acquire acquired;
+    if (acquired.is_valid() && PyErr_CheckSignals() != 0) throw nanobind::python_error();
+  };
+  RunInterruptibly(std::move(work), run_handlers, cancel);
+}
 
 // The same, for work with a result. A result that comes too late is dropped.
 template <typename Work>

@@ -72,11 +72,8 @@ void PyAllReduce(const GroupObject& group, handle input, handle output, Word op,
   const Data in = output.is_none() ? call.Output("input", input) : call.Input("input", input);
   const Data out = output.is_none() ? in : call.Output("output", output);
   Expect(out, *in.type, in.count, kSameSize);
-  call.Run([&, how = ReadReduction(op, scale, *in.type),
-            options = ReadOptions(algorithm, blocks, scale)](symm_stream_t on) {
-    AllReduce(group.get(), in.operand, out.operand, in.carriers(), in.type->carrier, how, on,
-              options);
-  });
+  call.Run(AllReduce, in, out, ReadOptions(algorithm, blocks, scale), in.carriers(),
+           in.type->carrier, ReadReduction(op, scale, *in.type));
 }
 
 void PyReduce(const GroupObject& group, handle input, handle output, int root, Word op, Scale scale,
@@ -85,21 +82,16 @@ void PyReduce(const GroupObject& group, handle input, handle output, int root, W
   const Data in = call.Input("input", input);
   const Data out = call.Output("output", output.is_none() ? input : output, root == group.rank());
   Expect(out, *in.type, in.count, kSameSize);
-  call.Run([&, how = ReadReduction(op, scale, *in.type),
-            options = ReadOptions(algorithm, blocks, scale)](symm_stream_t on) {
-    Reduce(group.get(), in.operand, out.operand, in.carriers(), in.type->carrier, how, root, on,
-           options);
-  });
+  call.Run(Reduce, in, out, ReadOptions(algorithm, blocks, scale), in.carriers(), in.type->carrier,
+           ReadReduction(op, scale, *in.type), root);
 }
 
 void PyBroadcast(const GroupObject& group, handle array, int root, Word algorithm, uint32_t blocks,
                  handle stream) {
   Launcher call(group, stream);
   const Data data = root == group.rank() ? call.Input("array", array) : call.Output("array", array);
-  call.Run([&, options = ReadOptions(algorithm, blocks)](symm_stream_t on) {
-    Broadcast(group.get(), data.operand, data.operand, data.carriers(), data.type->carrier, root,
-              on, options);
-  });
+  call.Run(Broadcast, data, data, ReadOptions(algorithm, blocks), data.carriers(),
+           data.type->carrier, root);
 }
 
 void PyAllGather(const GroupObject& group, handle input, handle output, const Counts& counts,
@@ -110,17 +102,12 @@ void PyAllGather(const GroupObject& group, handle input, handle output, const Co
   const CallOptions options = ReadOptions(algorithm, blocks);
   if (!counts.has_value()) {
     Expect(out, *in.type, in.count * group.size(), kAPartEach);
-    call.Run([&](symm_stream_t on) {
-      AllGather(group.get(), in.operand, out.operand, in.carriers(), in.type->carrier, on, options);
-    });
-    return;
+    return call.Run(AllGather, in, out, options, in.carriers(), in.type->carrier);
   }
   const Cut cut("counts", *counts, group, *in.type);
   Expect(in, *in.type, cut.own, kOwnCount);
   Expect(out, *in.type, cut.total, kSumOfCounts);
-  call.Run([&](symm_stream_t on) {
-    AllGatherV(group.get(), in.operand, out.operand, {cut.carriers}, in.type->carrier, on, options);
-  });
+  call.Run(AllGatherV, in, out, options, Parts{cut.carriers}, in.type->carrier);
 }
 
 void PyReduceScatter(const GroupObject& group, handle input, handle output, const Counts& counts,
@@ -132,19 +119,12 @@ void PyReduceScatter(const GroupObject& group, handle input, handle output, cons
   const CallOptions options = ReadOptions(algorithm, blocks, scale);
   if (!counts.has_value()) {
     Expect(in, *out.type, out.count * group.size(), kAPartEach);
-    call.Run([&](symm_stream_t on) {
-      ReduceScatter(group.get(), in.operand, out.operand, out.carriers(), out.type->carrier, how,
-                    on, options);
-    });
-    return;
+    return call.Run(ReduceScatter, in, out, options, out.carriers(), out.type->carrier, how);
   }
   const Cut cut("counts", *counts, group, *out.type);
   Expect(in, *out.type, cut.total, kSumOfCounts);
   Expect(out, *out.type, cut.own, kOwnCount);
-  call.Run([&](symm_stream_t on) {
-    ReduceScatterV(group.get(), in.operand, out.operand, {cut.carriers}, out.type->carrier, how, on,
-                   options);
-  });
+  call.Run(ReduceScatterV, in, out, options, Parts{cut.carriers}, out.type->carrier, how);
 }
 
 void PyGather(const GroupObject& group, handle input, handle output, int root, Word algorithm,
@@ -153,10 +133,7 @@ void PyGather(const GroupObject& group, handle input, handle output, int root, W
   const Data in = call.Input("input", input);
   const Data out = call.Output("output", output, root == group.rank());
   Expect(out, *in.type, in.count * group.size(), kAPartEach);
-  call.Run([&, options = ReadOptions(algorithm, blocks)](symm_stream_t on) {
-    Gather(group.get(), in.operand, out.operand, in.carriers(), in.type->carrier, root, on,
-           options);
-  });
+  call.Run(Gather, in, out, ReadOptions(algorithm, blocks), in.carriers(), in.type->carrier, root);
 }
 
 void PyScatter(const GroupObject& group, handle input, handle output, int root, Word algorithm,
@@ -165,10 +142,8 @@ void PyScatter(const GroupObject& group, handle input, handle output, int root, 
   const Data in = call.Input("input", input, root == group.rank());
   const Data out = call.Output("output", output);
   Expect(in, *out.type, out.count * group.size(), kAPartEach);
-  call.Run([&, options = ReadOptions(algorithm, blocks)](symm_stream_t on) {
-    Scatter(group.get(), in.operand, out.operand, out.carriers(), out.type->carrier, root, on,
-            options);
-  });
+  call.Run(Scatter, in, out, ReadOptions(algorithm, blocks), out.carriers(), out.type->carrier,
+           root);
 }
 
 void PyAllToAll(const GroupObject& group, handle input, handle output, const Counts& send_counts,
@@ -180,21 +155,15 @@ void PyAllToAll(const GroupObject& group, handle input, handle output, const Cou
   if (!send_counts.has_value() && !receive_counts.has_value()) {
     Expect(in, *in.type, in.count / group.size() * group.size(), "or another multiple of the size");
     Expect(out, *in.type, in.count, kSameSize);
-    call.Run([&](symm_stream_t on) {
-      AllToAll(group.get(), in.operand, out.operand, in.carriers() / group.size(), in.type->carrier,
-               on, options);
-    });
-    return;
+    return call.Run(AllToAll, in, out, options, in.carriers() / group.size(), in.type->carrier);
   }
   const Cut sends("send_counts", send_counts.value_or(Counts::value_type()), group, *in.type);
   const Cut receives("receive_counts", receive_counts.value_or(Counts::value_type()), group,
                      *in.type);
   Expect(in, *in.type, sends.total, kSumOfCounts);
   Expect(out, *in.type, receives.total, kSumOfCounts);
-  call.Run([&](symm_stream_t on) {
-    AllToAllV(group.get(), in.operand, out.operand, {sends.carriers}, {receives.carriers},
-              in.type->carrier, on, options);
-  });
+  call.Run(AllToAllV, in, out, options, Parts{sends.carriers}, Parts{receives.carriers},
+           in.type->carrier);
 }
 
 void SendReceive(const GroupObject& group, const Transfers& sends, const Transfers& receives,

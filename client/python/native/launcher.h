@@ -29,6 +29,14 @@ class Launcher {
   Location Symmetric(const char* role, const Array& array);
 
   void Run(const std::function<void(symm_stream_t)>& launch);
+  // Runs a function of <symm/collectives.hpp>. `rest` is what it takes before the stream.
+  template <typename... Parameters, typename... Rest>
+  void Run(void (*collective)(const Group&, Operand, Operand, Parameters...), const Data& input,
+           const Data& output, const CallOptions& options, const Rest&... rest) {
+    Run([&](symm_stream_t on) {
+      collective(group_.get(), input.operand, output.operand, rest..., on, options);
+    });
+  }
 
  private:
   Data Read(const char* role, nb::handle array, bool used, bool writes);

@@ -8,7 +8,6 @@
 #include "client/python/shim/ops/operation.h"
 #include "client/python/shim/process_group/backend.h"
 #include "client/python/shim/process_group/destruction.h"
-#include "client/python/shim/process_group/network.h"
 
 namespace symm::shim {
 namespace {
@@ -66,15 +65,6 @@ void BindBackend(py::module_& module) {
       },
       Released());
   module.def("parts_of", PartsOf);
-  module.def("set_network_maker", [](const py::function& maker) {
-    // Never dropped, since it would be without the GIL.
-    Network::SetMaker([function = maker.inc_ref()](const Network::Config& config,
-                                                   c10::Device device) {
-      const py::gil_scoped_acquire acquired;
-      return function(device, config.store, config.rank, config.size, config.timeout, config.name)
-          .cast<BackendPtr>();
-    });
-  });
 }
 
 // For symm.triton: the group's rank, size, boards and status page, and a row for each buffer and
@@ -85,8 +75,7 @@ std::pair<std::vector<int64_t>, std::vector<std::array<int64_t, 3>>> KernelView(
   std::vector<int64_t> words;
   std::vector<std::array<int64_t, 3>> rows;
   for (const auto& window : WindowsOf(group)) {
-    symm_device_window_t view{};
-    Translated([&] { ThrowIfFailed(symm_window_get_device_handle(window->handle, &view)); });
+    const auto view = Translated([&] { return DeviceHandle(*window->window); });
     words = {view.group.rank, view.group.size, word(view.group.boards), word(view.group.status)};
     rows.push_back({word(view.data), static_cast<int64_t>(view.bytes), word(view.peers)});
     rows.push_back({word(view.pad), static_cast<int64_t>(view.pad_bytes), word(view.pads)});

@@ -14,29 +14,22 @@ std::string Tame(std::string text) {
 }  // namespace
 
 // The layout's token is new with each exchange, so no earlier run on the same store has this name.
-Bootstrap::Bootstrap(const std::string& group_name, const NodeLayout& layout, int rank, int size)
-    : rank_(rank),
-      size_(size),
-      spans_nodes_(layout.spans_nodes()),
-      name_(c10::str("torch-", Tame(group_name), "-", layout.token())) {}
-
 Bootstrap Bootstrap::OfAllRanks(const std::string& group_name, const NodeLayout& layout) {
-  return {group_name, layout, layout.rank(), layout.size()};
+  return {layout.rank(), layout.size(), layout.spans_nodes(),
+          c10::str("torch-", Tame(group_name), "-", layout.token())};
 }
 
 // symm's errors number the node's ranks from 0, so the name says which they are.
 Bootstrap Bootstrap::OfThisNode(const std::string& group_name, const NodeLayout& layout) {
-  Bootstrap bootstrap(group_name, layout, layout.place(),
-                      static_cast<int>(layout.neighbours().size()));
-  if (layout.spans_nodes())
-    bootstrap.name_ += "/ranks-" + Tame(c10::Join(",", layout.neighbours()));
-  return bootstrap;
+  std::string name = OfAllRanks(group_name, layout).name;
+  if (layout.spans_nodes()) name += "/ranks-" + Tame(c10::Join(",", layout.neighbours()));
+  return {layout.place(), static_cast<int>(layout.neighbours().size()), layout.spans_nodes(), name};
 }
 
 std::shared_ptr<const Group> Bootstrap::Join(FailureDomain& domain, const std::string& purpose,
                                              GroupOptions options, int peer) const {
   const WithoutGil released;
-  options.name = name_ + "/" + purpose;
+  options.name = name + "/" + purpose;
   options.flags |= SYMM_GROUP_ACROSS_LAUNCHES;
   std::shared_ptr<const Group> group =
       Own(new Group(domain.Finish(ProcessClient().StartJoin(options), peer)));

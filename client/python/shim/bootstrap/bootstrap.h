@@ -6,15 +6,9 @@
 namespace symm::shim {
 
 // Ranks of one of torch's groups, and the name under which they meet in symm's.
-class Bootstrap {
- public:
+struct Bootstrap {
   static Bootstrap OfAllRanks(const std::string& group_name, const NodeLayout& layout);
   static Bootstrap OfThisNode(const std::string& group_name, const NodeLayout& layout);
-
-  int rank() const { return rank_; }
-  int size() const { return size_; }
-  // Whether torch's group does.
-  bool spans_nodes() const { return spans_nodes_; }
 
   // Joins these ranks' group for that purpose, and adds it to `domain`. `options` has all but the
   // name. A group of two names its `peer`.
@@ -22,13 +16,10 @@ class Bootstrap {
                                     GroupOptions options,
                                     int peer = FailureDomain::kEveryRank) const;
 
- private:
-  Bootstrap(const std::string& group_name, const NodeLayout& layout, int rank, int size);
-
-  int rank_;
-  int size_;
-  bool spans_nodes_;
-  std::string name_;
+  int rank;
+  int size;
+  bool spans_nodes;  // Whether torch's group does.
+  std::string name;
 };
 
 }  // namespace symm::shim

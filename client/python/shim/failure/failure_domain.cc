@@ -71,14 +71,12 @@ void FailureDomain::Refuse() {
 }
 
 void FailureDomain::Block(c10::function_ref<void()> body) {
-  Run([&] {
-    RunInterruptibly(
-        [&] {
-          const InternalScope internal;
-          body();
-        },
-        [&] { Fail(Blame(SYMM_ERROR_ABORTED, "was interrupted in a call")); });
-  });
+  const auto work = [&] {
+    const InternalScope internal;
+    body();
+  };
+  const auto cancel = [&] { Fail(Blame(SYMM_ERROR_ABORTED, "was interrupted in a call")); };
+  Run([&] { python::RunInterruptibly(work, RunSignalHandlers, cancel); });
 }
 
 void FailureDomain::Raise(const Exception& error) {

@@ -118,7 +118,7 @@ std::exception_ptr AwaitClosings(std::span<Closing> closings) {
     return nullptr;
   } catch (const Interruption&) {
     std::ranges::for_each(closings, &Closing::Cancel);
-    PollUninterrupted(advance);
+    Poll(advance, BackOff, /*heeds_signals=*/false);
     return std::current_exception();
   }
 }
@@ -142,20 +142,12 @@ void ShutDown(const DomainPtr& domain, milliseconds timeout) {
   if (interruption) std::rethrow_exception(interruption);
 }
 
-void Discard(const DomainPtr& domain) {
+void Discard(const DomainPtr& domain, bool keeps_holds) {
   if (Inert()) return;
   const WithoutGil released;
   Closing closing(domain, kGraceAtExit, /*delivers=*/false);
-  PollUninterrupted([&] { return closing.Advance(); });
-  closing.Finish(/*orderly=*/false);
-}
-
-void DiscardUnlessHeld(const DomainPtr& domain) {
-  if (Inert()) return;
-  const WithoutGil released;
-  Closing closing(domain, kGraceAtExit, /*delivers=*/false);
-  closing.KeepHolds();
-  PollUninterrupted([&] { return closing.Advance(); });
+  if (keeps_holds) closing.KeepHolds();
+  Poll([&] { return closing.Advance(); }, BackOff, /*heeds_signals=*/false);
   if (closing.stopped_short()) return closing.Postpone();
   closing.Finish(/*orderly=*/false);
 }

@@ -45,9 +45,8 @@ bool HostQueue::MayRunHere(const Job& job) const {
 }
 
 void HostQueue::Perform(Job job) {  // NOLINT(performance-unnecessary-value-param): it owns the job.
-  std::exception_ptr error;
   job.progress->Start(kind_, job.number);
-  try {
+  const std::exception_ptr error = Caught([&] {
     const FailureDomain::InternalScope internal;
     const at::AutoDispatchBelowADInplaceOrView no_autograd;
     const bool limited = job.call.timeout.count() > 0;
@@ -56,9 +55,7 @@ void HostQueue::Perform(Job job) {  // NOLINT(performance-unnecessary-value-para
       if (limited) symm_group_set_timeout(group_->get(), timeout_.load().count());
     });
     job.call.launch(*group_, nullptr);
-  } catch (const std::exception&) {
-    error = std::current_exception();
-  }
+  });
   MutexLock lock(mutex_);
   busy_ = false;
   const bool has_more = !jobs_.empty();

@@ -290,11 +290,8 @@ void HostTransport::Serve() {
 
 void HostTransport::Complete(const Message& message) {
   std::exception_ptr error = message.error;
-  try {
-    if (message.target.defined() && !error) Unpack(message.target, message.packed);
-  } catch (const std::exception&) {
-    error = std::current_exception();
-  }
+  if (message.target.defined() && !error)
+    error = Caught([&] { Unpack(message.target, message.packed); });
   message.work->Finish(error, message.peer);
 }
 

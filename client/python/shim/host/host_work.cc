@@ -16,13 +16,7 @@ std::string TextOf(const std::exception_ptr& error) {
 }
 
 std::exception_ptr ForTorch(const std::exception_ptr& error) {
-  if (!error) return nullptr;
-  try {
-    Translated([&] { std::rethrow_exception(error); });
-  } catch (const std::exception&) {
-    return std::current_exception();
-  }
-  return error;
+  return error ? Caught([&] { Translated([&] { std::rethrow_exception(error); }); }) : nullptr;
 }
 
 }  // namespace
@@ -108,15 +102,6 @@ bool HostWork::isCompleted() {
   if (!Work::isCompleted()) return false;
   RaiseIfFailed();
   return true;
-}
-
-std::exception_ptr HostWork::exception() const {
-  try {
-    RaiseIfFailed();
-    return nullptr;
-  } catch (const std::exception&) {
-    return std::current_exception();
-  }
 }
 
 void HostWork::RaiseIfFailed() const {

@@ -27,7 +27,9 @@ class HostWork final : public c10d::Work {
   bool wait(milliseconds timeout) override;
   // Raises for failed work, whose output the caller would otherwise go on to read.
   bool isCompleted() override;
-  std::exception_ptr exception() const override;
+  std::exception_ptr exception() const override {
+    return Caught([&] { RaiseIfFailed(); });
+  }
   int sourceRank() const override { return source_; }
   Tensors result() override { return outputs_; }
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;

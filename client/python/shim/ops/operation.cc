@@ -70,7 +70,7 @@ Operand Operation::OperandOf(const at::Tensor& tensor, bool even_if_empty) const
   Operand operand(tensor.data_ptr());
   if (tensor.numel() == 0 && !even_if_empty) return operand;
   if (const auto window = WindowOf(tensor, group_, /*share=*/false)) {
-    operand.window = window->handle;
+    operand.window = window->window->get();
     // An empty tensor has no address of its own.
     const auto storage = reinterpret_cast<uintptr_t>(tensor.storage().data());
     operand.at = storage + (tensor.storage_offset() * tensor.itemsize()) -

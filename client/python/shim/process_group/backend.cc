@@ -20,22 +20,21 @@ Settings SettingsFor(const NodeLayout& layout, Settings settings) {
   return settings;
 }
 
-void AllReduceInPlace(Strategy& strategy, const Group& group, symm_stream_t stream,
-                      const Reducer& reducer, const at::Tensor& tensor, const CallOptions& how) {
+void AllReduceInPlace(const CallContext& call, const Reducer& reducer, const at::Tensor& tensor) {
   const at::Tensor packed = reducer.Input(tensor, /*may_change=*/true);
-  strategy.AllReduce(group, stream, *reducer, packed, how);
+  call.strategy.AllReduce(call, *reducer, packed);
   Unpack(tensor, packed);
 }
 
-void AllGatherInto(Strategy& strategy, const Group& group, symm_stream_t stream,
-                   const Tensors& outputs, const at::Tensor& input, const CallOptions& how) {
+void AllGatherInto(const CallContext& call, const Tensors& outputs, const at::Tensor& input) {
   const Elements elements = AsBytes(input.scalar_type());
   const at::Tensor from = Packed(input, elements.dtype);
   const FlatTensor to(outputs, elements, /*filled=*/false);
   if (to.even()) {
-    strategy.AllGather(group, stream, elements, from, to.whole(), how);
+    call.strategy.AllGather(call, elements, from, to.whole());
   } else {
-    AllGatherV(group, from.data_ptr(), to.data(), to.counts(), elements.carrier, stream, how);
+    AllGatherV(call.group, from.data_ptr(), to.data(), to.counts(), elements.carrier, call.stream,
+               call.how);
   }
   to.CopyOut();
 }
@@ -48,7 +47,7 @@ c10::intrusive_ptr<Backend> Backend::Create(const c10::intrusive_ptr<c10d::Store
   options.domain = std::make_shared<FailureDomain>(options.group_name, rank);
   const NodeLayout layout = NodeLayout::Exchange(*store, *options.domain, options.group_name, rank,
                                                  size, UsableTimeout(options.timeout));
-  if (layout.spans_nodes()) return SpanningBackend::Open(store, layout.Evened(), options);
+  if (layout.spans_nodes()) return OpenSpanningBackend(store, layout.Evened(), options);
   return c10::make_intrusive<Backend>(layout, options, std::make_shared<Strategy>());
 }
 
@@ -63,7 +62,7 @@ Backend::Backend(const NodeLayout& layout, const Options& options,
   init();
 }
 
-Backend::~Backend() { DiscardUnlessHeld(domain()); }
+Backend::~Backend() { Discard(domain(), /*keeps_holds=*/true); }
 
 // Only the new group's ranks take part. torch asks once for each type of device.
 c10::intrusive_ptr<c10d::Backend> Backend::split(
@@ -121,26 +120,26 @@ WorkPtr Backend::Note(WorkPtr work) {
   return work;
 }
 
-void Backend::CheckRank(const char* role, int64_t rank) const {
+int Backend::CheckRank(const char* role, int64_t rank) const {
   TORCH_CHECK_VALUE(rank >= 0 && rank < size_, "symm: ", role, ", ", rank,
                     ", is out of range: use 0 to ", size_ - 1);
+  return static_cast<int>(rank);
 }
 
 // ---- Collectives. They pass addresses, never windows: whether a tensor is symmetric is each
 // rank's own business. ----
 
 WorkPtr Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) {
-  CheckRank("the root", options.rootRank);
-  const int root = static_cast<int>(options.rootRank);
-  return Run(OpType::BROADCAST, tensors, {}, options,
-             [tensor = Only(tensors), root, sends = root == rank_](const Group& group,
-                                                                   symm_stream_t stream) {
-               const Elements elements = AsBytes(tensor.scalar_type());
-               const at::Tensor packed = (sends ? Packed : RoomFor)(tensor, elements.dtype);
-               Broadcast(group, packed.data_ptr(), packed.data_ptr(), elements.Count(packed),
-                         elements.carrier, root, stream);
-               if (!sends) Unpack(tensor, packed);
-             });
+  const int root = CheckRank("the root", options.rootRank);
+  const at::Tensor& tensor = Only(tensors);
+  const bool sends = root == rank_;
+  return Run(OpType::BROADCAST, tensors, {}, options, [=](const CallContext& call) {
+    const Elements elements = AsBytes(tensor.scalar_type());
+    const at::Tensor packed = (sends ? Packed : RoomFor)(tensor, elements.dtype);
+    Broadcast(call.group, packed.data_ptr(), packed.data_ptr(), elements.Count(packed),
+              elements.carrier, root, call.stream);
+    if (!sends) Unpack(tensor, packed);
+  });
 }
 
 WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
@@ -152,12 +151,11 @@ WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& optio
                         (op == c10d::ReduceOp::AVG && tensor.is_floating_point()),
                     "symm: a sparse tensor takes only sums, and averages of floats: make it dense");
   return Run(OpType::ALLREDUCE, tensors, {}, options,
-             [tensor, strategy = strategy_, how = HowToRun(options.asyncOp), domain = domain(),
-              reducer = Reducer(options.reduceOp, tensor.scalar_type())](const Group& group,
-                                                                         symm_stream_t stream) {
+             [tensor, domain = domain(),
+              reducer = Reducer(options.reduceOp, tensor.scalar_type())](const CallContext& call) {
                if (tensor.is_sparse())
-                 return AllReduceSparse(*domain, group, stream, reducer, tensor);
-               AllReduceInPlace(*strategy, group, stream, reducer, tensor, how);
+                 return AllReduceSparse(*domain, call.group, call.stream, reducer, tensor);
+               AllReduceInPlace(call, reducer, tensor);
              });
 }
 
@@ -171,24 +169,20 @@ WorkPtr Backend::allreduce_coalesced(Tensors& tensors,
   std::vector<Reducer> reducers;
   for (const at::Tensor& tensor : tensors)
     reducers.emplace_back(options.reduceOp, tensor.scalar_type());
-  return Run(OpType::ALLREDUCE_COALESCED, tensors, {}, options,
-             [=, strategy = strategy_, how = HowToRun(options.asyncOp)](const Group& group,
-                                                                        symm_stream_t stream) {
-               for (size_t i = 0; i < tensors.size(); ++i)
-                 AllReduceInPlace(*strategy, group, stream, reducers[i], tensors[i], how);
-             });
+  return Run(OpType::ALLREDUCE_COALESCED, tensors, {}, options, [=](const CallContext& call) {
+    for (size_t i = 0; i < tensors.size(); ++i) AllReduceInPlace(call, reducers[i], tensors[i]);
+  });
 }
 
 WorkPtr Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
-  CheckRank("the root", options.rootRank);
+  const int root = CheckRank("the root", options.rootRank);
   const at::Tensor& tensor = Only(tensors);
   const Reducer reducer(options.reduceOp, tensor.scalar_type());
-  const int root = static_cast<int>(options.rootRank);
   return Run(OpType::REDUCE, tensors, {}, options,
-             [=, receives = root == rank_](const Group& group, symm_stream_t stream) {
+             [=, receives = root == rank_](const CallContext& call) {
                const at::Tensor packed = reducer.Input(tensor, receives);
-               Reduce(group, packed.data_ptr(), packed.data_ptr(), reducer->Count(packed),
-                      reducer->carrier, reducer->reduction, root, stream);
+               Reduce(call.group, packed.data_ptr(), packed.data_ptr(), reducer->Count(packed),
+                      reducer->carrier, reducer->reduction, root, call.stream);
                if (receives) Unpack(tensor, packed);
              });
 }
@@ -204,14 +198,13 @@ WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inpu
                                                  const c10d::AllgatherOptions& options) {
   CheckParts("the output", outputs, inputs, size_);
   return Run(OpType::_ALLGATHER_BASE, outputs, inputs, options,
-             [=, rank = rank_, strategy = strategy_, how = HowToRun(options.asyncOp)](
-                 const Group& group, symm_stream_t stream) {
+             [=, rank = rank_](const CallContext& call) {
                for (size_t i = 0; i < inputs.size(); ++i) {
                  const Elements elements = AsBytes(inputs[i].scalar_type());
                  const at::Tensor to = RoomFor(outputs[i], elements.dtype);
                  const at::Tensor from =
                      Apart(Packed(inputs[i], elements.dtype), to, rank * inputs[i].nbytes());
-                 strategy->AllGather(group, stream, elements, from, to, how);
+                 call.strategy.AllGather(call, elements, from, to);
                  Unpack(outputs[i], to);
                }
              });
@@ -231,14 +224,13 @@ WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inpu
   for (const at::Tensor& input : inputs)
     reducers.emplace_back(options.reduceOp, input.scalar_type());
   return Run(OpType::_REDUCE_SCATTER_BASE, outputs, inputs, options,
-             [=, rank = rank_, strategy = strategy_, how = HowToRun(options.asyncOp)](
-                 const Group& group, symm_stream_t stream) {
+             [=, rank = rank_](const CallContext& call) {
                for (size_t i = 0; i < inputs.size(); ++i) {
                  const Reducer& reducer = reducers[i];
                  const at::Tensor to = RoomFor(outputs[i], reducer->dtype);
                  const at::Tensor from = Apart(reducer.Input(inputs[i], /*may_change=*/false), to,
                                                -rank * static_cast<int64_t>(to.nbytes()));
-                 strategy->ReduceScatter(group, stream, *reducer, from, to, how);
+                 call.strategy.ReduceScatter(call, *reducer, from, to);
                  Unpack(outputs[i], to);
                }
              });
@@ -258,16 +250,15 @@ WorkPtr Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
                     sends[rank_] / elements.carriers, " elements and expects ",
                     receives[rank_] / elements.carriers, ": make them equal");
   return Run(OpType::ALLTOALL_BASE, {output}, {input}, options,
-             [=, even = input_splits.empty() && output_splits.empty()](const Group& group,
-                                                                       symm_stream_t stream) {
+             [=, even = input_splits.empty() && output_splits.empty()](const CallContext& call) {
                const at::Tensor to = RoomFor(output, elements.dtype);
                const at::Tensor from = Apart(Packed(input, elements.dtype), to, std::nullopt);
                if (even) {
-                 AllToAll(group, from.data_ptr(), to.data_ptr(), sends[0], elements.carrier,
-                          stream);
+                 AllToAll(call.group, from.data_ptr(), to.data_ptr(), sends[0], elements.carrier,
+                          call.stream);
                } else {
-                 AllToAllV(group, from.data_ptr(), to.data_ptr(), {sends}, {receives},
-                           elements.carrier, stream);
+                 AllToAllV(call.group, from.data_ptr(), to.data_ptr(), {sends}, {receives},
+                           elements.carrier, call.stream);
                }
                Unpack(output, to);
              });
@@ -280,10 +271,7 @@ WorkPtr Backend::allgather(std::vector<Tensors>& outputs, Tensors& inputs,
   const Tensors& list = OnlyList(outputs);
   CheckList("the output list", list, Only(inputs), rank_, size_, /*even=*/false);
   return Run(OpType::ALLGATHER, list, inputs, options,
-             [list, inputs, strategy = strategy_, how = HowToRun(options.asyncOp)](
-                 const Group& group, symm_stream_t stream) {
-               AllGatherInto(*strategy, group, stream, list, inputs[0], how);
-             });
+             [=](const CallContext& call) { AllGatherInto(call, list, inputs[0]); });
 }
 
 // outputs[rank][i] gets that rank's inputs[i].
@@ -301,49 +289,43 @@ WorkPtr Backend::allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inp
     CheckLike("an input", inputs[i], inputs[0]);
     CheckList("the output list", lists[i], inputs[i], rank_, size_, /*even=*/false);
   }
-  return Run(OpType::ALLGATHER_COALESCED, all, inputs, options,
-             [lists, inputs, strategy = strategy_, how = HowToRun(options.asyncOp)](
-                 const Group& group, symm_stream_t stream) {
-               for (size_t i = 0; i < inputs.size(); ++i)
-                 AllGatherInto(*strategy, group, stream, lists[i], inputs[i], how);
-             });
+  return Run(OpType::ALLGATHER_COALESCED, all, inputs, options, [=](const CallContext& call) {
+    for (size_t i = 0; i < inputs.size(); ++i) AllGatherInto(call, lists[i], inputs[i]);
+  });
 }
 
 WorkPtr Backend::gather(std::vector<Tensors>& outputs, Tensors& inputs,
                         const c10d::GatherOptions& options) {
-  CheckRank("the root", options.rootRank);
-  const int root = static_cast<int>(options.rootRank);
+  const int root = CheckRank("the root", options.rootRank);
   const at::Tensor& input = Only(inputs);
   const Tensors list = root == rank_ ? OnlyList(outputs) : Tensors();
   if (root == rank_) CheckList("the gather list", list, input, rank_, size_, /*even=*/true);
-  return Run(OpType::GATHER, list, inputs, options, [=](const Group& group, symm_stream_t stream) {
+  return Run(OpType::GATHER, list, inputs, options, [=](const CallContext& call) {
     const Elements elements = AsBytes(input.scalar_type());
     const at::Tensor from = Packed(input, elements.dtype);
     std::optional<FlatTensor> to;
     if (!list.empty()) to.emplace(list, elements, /*filled=*/false);
-    Gather(group, from.data_ptr(), to ? to->data() : Operand(nullptr), elements.Count(from),
-           elements.carrier, root, stream);
+    Gather(call.group, from.data_ptr(), to ? to->data() : Operand(nullptr), elements.Count(from),
+           elements.carrier, root, call.stream);
     if (to) to->CopyOut();
   });
 }
 
 WorkPtr Backend::scatter(Tensors& outputs, std::vector<Tensors>& inputs,
                          const c10d::ScatterOptions& options) {
-  CheckRank("the root", options.rootRank);
-  const int root = static_cast<int>(options.rootRank);
+  const int root = CheckRank("the root", options.rootRank);
   const at::Tensor& output = Only(outputs);
   const Tensors list = root == rank_ ? OnlyList(inputs) : Tensors();
   if (root == rank_) CheckList("the scatter list", list, output, rank_, size_, /*even=*/true);
-  return Run(OpType::SCATTER, outputs, list, options,
-             [=](const Group& group, symm_stream_t stream) {
-               const Elements elements = AsBytes(output.scalar_type());
-               const at::Tensor to = RoomFor(output, elements.dtype);
-               std::optional<FlatTensor> from;
-               if (!list.empty()) from.emplace(list, elements, /*filled=*/true);
-               Scatter(group, from ? from->data() : Operand(nullptr), to.data_ptr(),
-                       elements.Count(to), elements.carrier, root, stream);
-               Unpack(output, to);
-             });
+  return Run(OpType::SCATTER, outputs, list, options, [=](const CallContext& call) {
+    const Elements elements = AsBytes(output.scalar_type());
+    const at::Tensor to = RoomFor(output, elements.dtype);
+    std::optional<FlatTensor> from;
+    if (!list.empty()) from.emplace(list, elements, /*filled=*/true);
+    Scatter(call.group, from ? from->data() : Operand(nullptr), to.data_ptr(), elements.Count(to),
+            elements.carrier, root, call.stream);
+    Unpack(output, to);
+  });
 }
 
 WorkPtr Backend::reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
@@ -352,20 +334,18 @@ WorkPtr Backend::reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
   const Tensors& list = OnlyList(inputs);
   CheckList("the input list", list, output, rank_, size_, /*even=*/false);
   const Reducer reducer(options.reduceOp, output.scalar_type());
-  return Run(OpType::REDUCE_SCATTER, outputs, list, options,
-             [=, strategy = strategy_, how = HowToRun(options.asyncOp)](const Group& group,
-                                                                        symm_stream_t stream) {
-               const FlatTensor from(list, *reducer, /*filled=*/true);
-               reducer.Input(from.whole(), /*may_change=*/true);
-               const at::Tensor to = RoomFor(output, reducer->dtype);
-               if (from.even()) {
-                 strategy->ReduceScatter(group, stream, *reducer, from.whole(), to, how);
-               } else {
-                 ReduceScatterV(group, from.data(), to.data_ptr(), from.counts(), reducer->carrier,
-                                reducer->reduction, stream, how);
-               }
-               Unpack(output, to);
-             });
+  return Run(OpType::REDUCE_SCATTER, outputs, list, options, [=](const CallContext& call) {
+    const FlatTensor from(list, *reducer, /*filled=*/true);
+    reducer.Input(from.whole(), /*may_change=*/true);
+    const at::Tensor to = RoomFor(output, reducer->dtype);
+    if (from.even()) {
+      call.strategy.ReduceScatter(call, *reducer, from.whole(), to);
+    } else {
+      ReduceScatterV(call.group, from.data(), to.data_ptr(), from.counts(), reducer->carrier,
+                     reducer->reduction, call.stream, call.how);
+    }
+    Unpack(output, to);
+  });
 }
 
 // Always the uneven form: a rank whose own parts are equal cannot tell whether its peers' are.
@@ -374,15 +354,14 @@ WorkPtr Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAl
                     size_, " ranks");
   CheckList("the output list", outputs, inputs[rank_], rank_, size_, /*even=*/false);
   CheckList("the input list", inputs, outputs[rank_], rank_, size_, /*even=*/false);
-  return Run(OpType::ALLTOALL, outputs, inputs, options,
-             [=](const Group& group, symm_stream_t stream) {
-               const Elements elements = AsBytes(inputs[0].scalar_type());
-               const FlatTensor from(inputs, elements, /*filled=*/true);
-               const FlatTensor to(outputs, elements, /*filled=*/false);
-               AllToAllV(group, from.data(), to.data(), from.counts(), to.counts(),
-                         elements.carrier, stream);
-               to.CopyOut();
-             });
+  return Run(OpType::ALLTOALL, outputs, inputs, options, [=](const CallContext& call) {
+    const Elements elements = AsBytes(inputs[0].scalar_type());
+    const FlatTensor from(inputs, elements, /*filled=*/true);
+    const FlatTensor to(outputs, elements, /*filled=*/false);
+    AllToAllV(call.group, from.data(), to.data(), from.counts(), to.counts(), elements.carrier,
+              call.stream);
+    to.CopyOut();
+  });
 }
 
 // ---- Sends and receives: by gloo's rules on the CPU, and by NCCL's on a GPU. ----

@@ -85,24 +85,28 @@ class Backend : public c10d::Backend {
 
   // Counts the call, and adds it to the coalescing under way.
   WorkPtr Note(WorkPtr work);
-  void CheckRank(const char* role, int64_t rank) const;
+  int CheckRank(const char* role, int64_t rank) const;
   // Whether this thread is.
   bool coalescing() const { return coalescer_ == std::this_thread::get_id(); }
   const DomainPtr& domain() const { return options_.domain; }
 
  private:
-  using Launch = decltype(ProcessGroupCall::launch);
   struct Coalescing {
     std::vector<Transfer> transfers;
     std::vector<WorkPtr> works;
   };
 
-  template <typename CallOptions>
-  WorkPtr Run(c10d::OpType type, Tensors outputs, Tensors inputs, const CallOptions& options,
+  // `launch` takes a CallContext.
+  template <typename TorchOptions, typename Launch>
+  WorkPtr Run(c10d::OpType type, Tensors outputs, Tensors inputs, const TorchOptions& options,
               Launch launch) {
     const c10::Device device = (outputs.empty() ? inputs : outputs).at(0).device();
+    auto run = [launch = std::move(launch), strategy = strategy_, how = HowToRun(options.asyncOp)](
+                   const Group& group, symm_stream_t stream) {
+      launch(CallContext{group, stream, how, *strategy});
+    };
     return Note(communicator_->Run({type, device, std::move(outputs), std::move(inputs),
-                                    options.asyncOp, options.timeout, std::move(launch)}));
+                                    options.asyncOp, options.timeout, std::move(run)}));
   }
   WorkPtr Start(const Transfer& transfer, int tag);
   virtual WorkPtr LaunchTransfers(const std::vector<Transfer>& transfers, int only_peer);

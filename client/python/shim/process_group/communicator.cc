@@ -22,7 +22,7 @@ std::shared_ptr<Communicator> Communicator::Open(const DomainPtr& domain,
                                                  const Settings& settings, milliseconds timeout,
                                                  std::shared_ptr<Strategy> strategy) {
   const std::shared_ptr<Communicator> opened(new Communicator(domain, bootstrap, timeout));
-  GroupOptions options = settings.ForGroup(bootstrap.rank(), bootstrap.size(), kHost, timeout);
+  GroupOptions options = settings.ForGroup(bootstrap.rank, bootstrap.size, kHost, timeout);
   const auto host = domain->Run([&] { return bootstrap.Join(*domain, "cpu", options); });
   options.max_blocks = 1;
   const auto for_barriers =
@@ -35,7 +35,7 @@ std::shared_ptr<Communicator> Communicator::Open(const DomainPtr& domain,
   });
   const auto queue = [&](const std::shared_ptr<const Group>& group, RankProgress::Kind kind) {
     return std::make_shared<HostQueue>(domain, group, progress, kind, timeout,
-                                       bootstrap.spans_nodes());
+                                       bootstrap.spans_nodes);
   };
   opened->host_queue_ = queue(host, RankProgress::kCollective);
   opened->gpu_groups_ = std::make_shared<GpuGroups>(domain, bootstrap, settings, timeout);

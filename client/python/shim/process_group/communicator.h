@@ -38,8 +38,8 @@ class Communicator final : public Participant {
  private:
   Communicator(DomainPtr domain, const Bootstrap& bootstrap, milliseconds timeout)
       : domain_(std::move(domain)),
-        rank_(bootstrap.rank()),
-        size_(bootstrap.size()),
+        rank_(bootstrap.rank),
+        size_(bootstrap.size),
         timeout_(timeout) {}
 
   const DomainPtr domain_;

@@ -30,8 +30,8 @@ GpuGroup GpuGroups::Join(c10::Device device, int peer) {
   if (auto joined = find()) return *std::move(joined);
 
   DeclareSegments();
-  const int rank = bootstrap_.rank();
-  GroupOptions options = settings_.ForGroup(rank, bootstrap_.size(), OrdinalOf(device), timeout_);
+  const int rank = bootstrap_.rank;
+  GroupOptions options = settings_.ForGroup(rank, bootstrap_.size, OrdinalOf(device), timeout_);
   std::string purpose = "cuda";
   if (peer != kEveryRank) {
     purpose = c10::str("cuda-", std::min(rank, peer), "-", std::max(rank, peer));

@@ -1,6 +1,8 @@
 #include "client/python/shim/process_group/network.h"
 
 #include <ATen/ATen.h>
+#include <pybind11/chrono.h>
+#include <torch/csrc/utils/pybind.h>
 
 #include <future>
 #include <thread>
@@ -8,24 +10,17 @@
 namespace symm::shim {
 namespace {
 
-Network::Maker& TheMaker() {
-  static auto* const maker = new Network::Maker;
-  return *maker;
+// Python makes them, since NCCL's header needs CUDA's.
+BackendPtr MakeBackend(const Network::Config& config, c10::Device device) {
+  const py::gil_scoped_acquire acquired;
+  const py::object make = py::module_::import("symm.torch._networks").attr("make");
+  return make(device, config.store, config.rank, config.size, config.timeout, config.name)
+      .cast<BackendPtr>();
 }
 
 }  // namespace
 
-void Network::SetMaker(Maker maker) { TheMaker() = std::move(maker); }
-
-std::shared_ptr<Network> Network::Open(const Config& config) {
-  return {new Network(config), [](Network* network) {
-            if (Inert()) return;
-            network->Abort();
-            delete network;
-          }};
-}
-
-Network::Network(const Config& config) : config_(config), gloo_(TheMaker()(config, c10::kCPU)) {}
+Network::Network(const Config& config) : config_(config), gloo_(MakeBackend(config, c10::kCPU)) {}
 
 BackendPtr Network::For(c10::Device device) {
   RefuseIfInert();
@@ -34,7 +29,7 @@ BackendPtr Network::For(c10::Device device) {
   const MutexLock lock(mutex_);
   TORCH_CHECK_WITH(DistBackendError, gloo_ != nullptr,
                    "symm: this process group has failed, or has been destroyed or aborted");
-  if (cuda && nccl_ == nullptr) nccl_ = TheMaker()(config_, device);
+  if (cuda && nccl_ == nullptr) nccl_ = MakeBackend(config_, device);
   return cuda ? nccl_ : gloo_;
 }
 

@@ -21,13 +21,10 @@ class Network final : public Participant {
     int size;
     milliseconds timeout;
   };
-  // Python makes them, since NCCL's header needs CUDA's. It is called without the GIL.
-  using Maker = std::function<BackendPtr(const Config& config, c10::Device device)>;
 
-  static void SetMaker(Maker maker);
-  // Returns when every rank has opened its own.
-  static std::shared_ptr<Network> Open(const Config& config);
+  // Returns when every rank has made its own.
   explicit Network(const Config& config);
+  ~Network() override { Abort(); }
 
   BackendPtr For(c10::Device device);
   // Every rank calls it. NCCL lets some of them batch sends and receives only after a collective.

@@ -13,26 +13,36 @@ inline CallOptions HowToRun(bool async) {
   return {.overlaps = async && torch::autograd::get_current_graph_task_id() != -1};
 }
 
+class Strategy;
+
+// What a collective runs with.
+struct CallContext {
+  const Group& group;
+  symm_stream_t stream;
+  CallOptions how;
+  Strategy& strategy;
+};
+
 // How a process group makes the three collectives that may go in stages. This one's ranks are all
-// in `group`. The tensors are packed, and overlap only where symm's in-place forms do.
+// in the call's group. The tensors are packed, and overlap only where symm's in-place forms do.
 class Strategy {
  public:
   virtual ~Strategy() = default;
 
-  virtual void AllReduce(const Group& group, symm_stream_t stream, const Elements& elements,
-                         const at::Tensor& tensor, const CallOptions& how) {
-    group.AllReduce(tensor.data_ptr(), tensor.data_ptr(), elements.Count(tensor), elements.carrier,
-                    elements.reduction, stream, how);
+  virtual void AllReduce(const CallContext& call, const Elements& elements,
+                         const at::Tensor& tensor) {
+    call.group.AllReduce(tensor.data_ptr(), tensor.data_ptr(), elements.Count(tensor),
+                         elements.carrier, elements.reduction, call.stream, call.how);
   }
-  virtual void AllGather(const Group& group, symm_stream_t stream, const Elements& elements,
-                         const at::Tensor& from, const at::Tensor& to, const CallOptions& how) {
-    symm::AllGather(group, from.data_ptr(), to.data_ptr(), elements.Count(from), elements.carrier,
-                    stream, how);
+  virtual void AllGather(const CallContext& call, const Elements& elements, const at::Tensor& from,
+                         const at::Tensor& to) {
+    symm::AllGather(call.group, from.data_ptr(), to.data_ptr(), elements.Count(from),
+                    elements.carrier, call.stream, call.how);
   }
-  virtual void ReduceScatter(const Group& group, symm_stream_t stream, const Elements& elements,
-                             const at::Tensor& from, const at::Tensor& to, const CallOptions& how) {
-    symm::ReduceScatter(group, from.data_ptr(), to.data_ptr(), elements.Count(to), elements.carrier,
-                        elements.reduction, stream, how);
+  virtual void ReduceScatter(const CallContext& call, const Elements& elements,
+                             const at::Tensor& from, const at::Tensor& to) {
+    symm::ReduceScatter(call.group, from.data_ptr(), to.data_ptr(), elements.Count(to),
+                        elements.carrier, elements.reduction, call.stream, call.how);
   }
   // Follows a barrier of `group`, on the host.
   virtual void FinishBarrier(const Group& /*group*/) {}

@@ -119,15 +119,6 @@ bool GpuWork::isCompleted() {
   return passed && done_.query();
 }
 
-std::exception_ptr GpuWork::exception() const {
-  try {
-    domain_->Check();
-    return nullptr;
-  } catch (const c10::Error&) {
-    return std::current_exception();
-  }
-}
-
 // A future is complete once it knows the stream to wait for.
 c10::intrusive_ptr<c10::ivalue::Future> GpuWork::getFuture() {
   const std::scoped_lock lock(mutex_);

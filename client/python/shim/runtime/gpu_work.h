@@ -21,7 +21,9 @@ class GpuWork final : public c10d::Work {
   // Raises for a process group that has failed, whose calls never complete by themselves.
   bool isCompleted() override;
   bool isSuccess() const override { return !domain_->HasFailed(); }
-  std::exception_ptr exception() const override;
+  std::exception_ptr exception() const override {
+    return Caught([&] { domain_->Check(); });
+  }
   void abort() override { domain_->Abort(); }
   Tensors result() override { return outputs_; }
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;

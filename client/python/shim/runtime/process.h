@@ -49,6 +49,17 @@ milliseconds UsableTimeout(milliseconds timeout);
 
 [[noreturn]] void Rethrow(const Exception& error);
 
+// What `body` throws, or null.
+template <typename Body>
+std::exception_ptr Caught(Body&& body) {
+  try {
+    body();
+    return nullptr;
+  } catch (const std::exception&) {
+    return std::current_exception();
+  }
+}
+
 // Raises symm's errors as torch's. Calls on a group need FailureDomain::Run instead.
 template <typename Body>
 decltype(auto) Translated(Body&& body) {

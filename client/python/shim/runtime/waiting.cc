@@ -1,17 +1,10 @@
 #include "client/python/shim/runtime/waiting.h"
 
-#include <unistd.h>
-
-#include <future>
 #include <thread>
 
-#include "client/python/common/thread_pool.h"
 #include "client/python/shim/failure/registry.h"
 
 namespace symm::shim {
-namespace {
-
-constexpr milliseconds kSignalInterval(20);
 
 // The wait may have released a failed call. A program that catches the interrupt, say to save its
 // state, would then read that call's output, so the failure is raised from the interrupt.
@@ -26,24 +19,17 @@ void RunSignalHandlers() {
   throw Interruption();
 }
 
-void PollWith(c10::function_ref<bool()> done, const Rest& rest, bool heeds_signals) {
+void Poll(c10::function_ref<bool()> done, const Rest& rest, bool heeds_signals) {
   const WithoutGil released;
   Stopwatch watch;
   for (microseconds heeded(0); !done();) {
     const microseconds waited = watch.Elapsed();
-    if (heeds_signals && waited - heeded >= kSignalInterval) {
+    if (heeds_signals && OnMainThread() && waited - heeded >= python::kSignalInterval) {
       heeded = waited;
       RunSignalHandlers();
     }
     rest(waited);
   }
-}
-
-}  // namespace
-
-bool OnMainThread() {
-  thread_local const bool is_main = gettid() == getpid();
-  return is_main;
 }
 
 // A longer gap between two readings means that the process was suspended.
@@ -57,31 +43,6 @@ microseconds Stopwatch::Elapsed() {
 void BackOff(microseconds waited) {
   if (waited < milliseconds(2)) return std::this_thread::yield();
   std::this_thread::sleep_for(std::min<microseconds>(waited / 32, milliseconds(1)));
-}
-
-void Poll(c10::function_ref<bool()> done, const Rest& rest) {
-  PollWith(done, rest, OnMainThread());
-}
-
-void PollUninterrupted(c10::function_ref<bool()> done) {
-  PollWith(done, BackOff, /*heeds_signals=*/false);
-}
-
-void RunInterruptibly(c10::function_ref<void()> work, c10::function_ref<void()> cancel) {
-  const WithoutGil released;
-  if (!OnMainThread()) return work();
-  const auto task = std::make_shared<std::packaged_task<void()>>(work);
-  std::future<void> ended = task->get_future();
-  python::RunInPool([task] { (*task)(); });
-  try {
-    Poll([&] { return ended.wait_for(kSignalInterval) == std::future_status::ready; },
-         [](microseconds) {});
-  } catch (const Interruption&) {
-    cancel();
-    ended.wait();
-    throw;
-  }
-  ended.get();
 }
 
 }  // namespace symm::shim

@@ -5,6 +5,7 @@
 #include <c10/util/FunctionRef.h>
 #include <pybind11/pybind11.h>
 
+#include "client/python/common/thread_pool.h"
 #include "client/python/shim/runtime/process.h"
 
 namespace symm::shim {
@@ -12,7 +13,10 @@ namespace symm::shim {
 // What a signal handler has raised.
 using Interruption = pybind11::error_already_set;
 
-bool OnMainThread();
+using python::OnMainThread;
+
+// Takes the GIL, and may throw an Interruption.
+void RunSignalHandlers();
 
 // Counts the time in which the process runs. Read it several times a second.
 class Stopwatch {
@@ -29,12 +33,8 @@ using Rest = std::function<void(microseconds waited)>;
 // Spins at first, and later sleeps for up to a millisecond.
 void BackOff(microseconds waited);
 
-// Returns once `done` does so with true. Holds no GIL meanwhile, and may throw an Interruption.
-void Poll(c10::function_ref<bool()> done, const Rest& rest = BackOff);
-// For destructors.
-void PollUninterrupted(c10::function_ref<bool()> done);
-
-// Runs `work`, which blocks. Before it throws an Interruption, it has `cancel` end the work.
-void RunInterruptibly(c10::function_ref<void()> work, c10::function_ref<void()> cancel);
+// Returns once `done` does so with true. Holds no GIL meanwhile. It may throw an Interruption if it
+// `heeds_signals`, which a destructor must not.
+void Poll(c10::function_ref<bool()> done, const Rest& rest = BackOff, bool heeds_signals = true);
 
 }  // namespace symm::shim

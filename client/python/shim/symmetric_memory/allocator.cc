@@ -13,34 +13,15 @@ namespace {
 namespace torch_memory = c10d::symmetric_memory;
 
 struct Block {
-  Block(c10::Device place, size_t size, uint32_t flags, std::optional<std::string> group)
-      : device(place),
-        bytes(size),
-        group_name(std::move(group)),
-        buffer(detail::Make<symm_buffer_t>(symm_buffer_allocate, ProcessClient().get(),
-                                           OrdinalOf(place), std::max<size_t>(size, 1), flags)),
-        data(static_cast<std::byte*>(detail::GetInfo(symm_buffer_get_info, buffer).data)) {
-    if (device.is_cuda()) stream = CurrentStream(device);
-  }
-  Block(const Block&) = delete;
-  Block& operator=(const Block&) = delete;
-  // Behind the stream that it was allocated on, as torch's own memory is. Its windows go behind the
-  // current one, and the memory waits for them too.
-  ~Block() {
-    GiveUp(device, stream,
-           [freed = buffer](symm_stream_t on) { return symm_buffer_free(freed, on); });
-  }
-
   const c10::Device device;
   const size_t bytes;
   const std::optional<std::string> group_name;
-  symm_buffer_t* const buffer;
-  std::byte* const data;
-  std::optional<c10::Stream> stream;
+  const std::shared_ptr<Buffer> buffer;
+  std::byte* const data = static_cast<std::byte*>(buffer->data());
   // Guarded by the mutex of Blocks.
-  std::map<const MemoryGroup*, std::shared_ptr<SharedWindow>> windows;
-  std::map<std::pair<const MemoryGroup*, size_t>, c10::intrusive_ptr<Handle>>
-      handles;  // By offset.
+  std::map<const MemoryGroup*, std::shared_ptr<SharedWindow>> windows = {};
+  // By offset.
+  std::map<std::pair<const MemoryGroup*, size_t>, c10::intrusive_ptr<Handle>> handles = {};
 };
 
 class Blocks {
@@ -134,8 +115,7 @@ class Blocks {
     if (block.device.is_cuda() && !IsCapturing(CurrentStream(block.device)))
       AwaitStream(*group->domain(), block.device);
     group->get().SetPadBytes((torch_memory::get_signal_pad_size() + 7) / 8 * 8);
-    PendingWindow pending(detail::Make<symm_pending_window_t>(
-        symm_window_rendezvous_start, group->get().get(), block.buffer, "tensor"));
+    PendingWindow pending = group->get().StartRendezvous(*block.buffer, "tensor");
     return std::make_shared<SharedWindow>(group, group->domain()->Finish(std::move(pending)));
   }
 
@@ -155,8 +135,12 @@ class Allocator final : public torch_memory::SymmetricMemoryAllocator {
     const c10::Device device = DeviceAt(index);
     const uint32_t flags =
         SYMM_BUFFER_ZEROED | (has_multicast_support(index) ? SYMM_BUFFER_MULTICAST : 0);
-    return Blocks::Get().Add(
-        Translated([&] { return std::make_shared<Block>(device, size, flags, group_name); }));
+    // It is freed behind the stream that it was allocated on, as torch's own memory is. Its windows
+    // go behind the current one, and the memory waits for them too.
+    const auto stream = device.is_cuda() ? std::optional(CurrentStream(device)) : std::nullopt;
+    const auto buffer = Translated(
+        [&] { return AllocateBuffer(device, std::max<size_t>(size, 1), flags, stream); });
+    return Blocks::Get().Add(std::make_shared<Block>(Block{device, size, group_name, buffer}));
   }
 
   void free(void* address) override {

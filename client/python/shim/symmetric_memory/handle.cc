@@ -9,45 +9,58 @@ void** AsTable(const uint64_t* table) {
   return reinterpret_cast<void**>(const_cast<uint64_t*>(table));
 }
 
-}  // namespace
+// A `timeout_ms` of 0 follows the group's.
+Timeout LimitOf(size_t timeout_ms) {
+  return Timeout(std::min<uint64_t>(timeout_ms, UsableTimeout(milliseconds::max()).count()));
+}
 
-void GiveUp(c10::Device device, std::optional<c10::Stream> stream,
-            std::function<symm_result_t(symm_stream_t)> how) {
-  using Release = std::function<bool()>;
+// Memory cannot be given up during a graph capture, so that is done along with a later release.
+void ReleaseOrPostpone(std::function<void()> release) {
   struct Postponed {
     Mutex mutex;
-    std::vector<Release> releases SYMM_GUARDED_BY(mutex);
+    std::vector<std::function<void()>> releases SYMM_GUARDED_BY(mutex);
   };
   static auto* const postponed = new Postponed;
-  if (Inert()) return;
   MutexLock lock(postponed->mutex);
-  std::vector<Release> due = std::exchange(postponed->releases, {});
+  std::vector<std::function<void()>> due = std::exchange(postponed->releases, {});
   lock.Unlock();
-  due.emplace_back([=, how = std::move(how)] {
-    return how(stream.has_value() ? stream->native_handle() : CurrentHandle(device)) !=
-           SYMM_ERROR_INVALID_ARGUMENT;
+  due.push_back(std::move(release));
+  std::erase_if(due, [](const std::function<void()>& each) {
+    try {
+      each();
+      return true;
+    } catch (const Exception& error) {
+      return error.result() != SYMM_ERROR_INVALID_ARGUMENT;
+    }
   });
-  std::erase_if(due, [](const Release& release) { return release(); });
   lock.Lock();
   postponed->releases.insert(postponed->releases.end(), due.begin(), due.end());
 }
 
+// Its last owner calls `give_up` with `stream`, or else with the device's current one.
+template <typename Object>
+std::shared_ptr<Object> OwnOnStream(Object made, void (Object::*give_up)(symm_stream_t),
+                                    c10::Device device, std::optional<c10::Stream> stream) {
+  return {new Object(std::move(made)), [=](Object* last) {
+            if (Inert()) return;
+            ReleaseOrPostpone([=, object = std::shared_ptr<Object>(last)] {
+              std::invoke(give_up, *object,
+                          stream ? stream->native_handle() : CurrentHandle(device));
+            });
+          }};
+}
+
+}  // namespace
+
+std::shared_ptr<Buffer> AllocateBuffer(c10::Device device, size_t bytes, uint32_t flags,
+                                       std::optional<c10::Stream> stream) {
+  return OwnOnStream(ProcessClient().Allocate(OrdinalOf(device), bytes, flags), &Buffer::Free,
+                     device, stream);
+}
+
 SharedWindow::SharedWindow(std::shared_ptr<MemoryGroup> members, Window shared)
     : group(std::move(members)),
-      window(Own(new Window(std::move(shared)))),
-      handle(window->get()),
-      info(window->info()) {}
-
-SharedWindow::~SharedWindow() {
-  GiveUp(group->device(), std::nullopt, [released = window](symm_stream_t stream) -> symm_result_t {
-    try {
-      released->Release(stream);
-      return SYMM_OK;
-    } catch (const Exception& error) {
-      return error.result();
-    }
-  });
-}
+      window(OwnOnStream(std::move(shared), &Window::Release, group->device(), std::nullopt)) {}
 
 Handle::Handle(std::shared_ptr<SharedWindow> window, size_t offset, size_t bytes)
     : window_(std::move(window)), offset_(offset), bytes_(bytes) {
@@ -61,22 +74,17 @@ Handle::Handle(std::shared_ptr<SharedWindow> window, size_t offset, size_t bytes
 }
 
 // Not through torch, whose allocator and stream may belong to a memory pool or a capture just now.
-std::shared_ptr<void> Handle::CopyToDevice(const void* data, size_t bytes) {
+std::shared_ptr<Buffer> Handle::CopyToDevice(const void* data, size_t bytes) {
   const c10::Device device = window_->group->device();
-  auto* const buffer = detail::Make<symm_buffer_t>(symm_buffer_allocate, ProcessClient().get(),
-                                                   OrdinalOf(device), bytes, 0U);
-  std::shared_ptr<void> copy(detail::GetInfo(symm_buffer_get_info, buffer).data, [=](void*) {
-    GiveUp(device, std::nullopt,
-           [=](symm_stream_t stream) { return symm_buffer_free(buffer, stream); });
-  });
+  std::shared_ptr<Buffer> copy = AllocateBuffer(device, bytes, 0, std::nullopt);
   const Stream stream(OrdinalOf(device));
-  stream.Copy(copy.get(), data, bytes);
+  stream.Copy(copy->data(), data, bytes);
   stream.Synchronize();
   return copy;
 }
 
 void** Handle::get_buffer_ptrs_dev() {
-  return own_table_ != nullptr ? static_cast<void**>(own_table_.get())
+  return own_table_ != nullptr ? static_cast<void**>(own_table_->data())
                                : AsTable(window_->info.peers_on_device);
 }
 
@@ -87,28 +95,20 @@ void* Handle::get_multicast_ptr() {
                                  : nullptr;
 }
 
-// A `timeout_ms` of 0 follows the group's.
-void Handle::Signal(size_t timeout_ms,
-                    const std::function<symm_result_t(uint64_t, symm_stream_t)>& launch) {
-  const uint64_t limit = std::min<uint64_t>(timeout_ms, UsableTimeout(milliseconds::max()).count());
-  window_->group->Launch([&](symm_stream_t stream) { ThrowIfFailed(launch(limit, stream)); });
-}
-
 void Handle::barrier(int channel, size_t timeout_ms) {
-  Signal(timeout_ms, [&](uint64_t limit, symm_stream_t stream) {
-    return symm_signal_barrier(window_->handle, channel, limit, stream);
-  });
+  window_->group->Launch(
+      [&](symm_stream_t on) { SignalBarrier(*window_->window, channel, on, LimitOf(timeout_ms)); });
 }
 
 void Handle::put_signal(int peer, int channel, size_t timeout_ms) {
-  Signal(timeout_ms, [&](uint64_t limit, symm_stream_t stream) {
-    return symm_put_signal(window_->handle, peer, channel, limit, stream);
+  window_->group->Launch([&](symm_stream_t on) {
+    PutSignal(*window_->window, peer, channel, on, LimitOf(timeout_ms));
   });
 }
 
 void Handle::wait_signal(int source, int channel, size_t timeout_ms) {
-  Signal(timeout_ms, [&](uint64_t limit, symm_stream_t stream) {
-    return symm_wait_signal(window_->handle, source, channel, limit, stream);
+  window_->group->Launch([&](symm_stream_t on) {
+    WaitSignal(*window_->window, source, channel, on, LimitOf(timeout_ms));
   });
 }
 
@@ -123,7 +123,7 @@ const std::vector<int>& Handle::get_rank_to_global_rank() {
 
 int* Handle::get_rank_to_global_rank_dev() {
   get_rank_to_global_rank();
-  return static_cast<int*>(global_ranks_on_device_.get());
+  return static_cast<int*>(global_ranks_on_device_->data());
 }
 
 void KeepMapped(const at::Tensor& view, const Handle& handle) {

@@ -6,22 +6,17 @@
 
 namespace symm::shim {
 
-// Frees a buffer or releases a window, on a stream of `device`: `stream`, or else the current one.
-// During a graph capture that cannot be done, so it is done with a later one.
-void GiveUp(c10::Device device, std::optional<c10::Stream> stream,
-            std::function<symm_result_t(symm_stream_t)> how);
+// Its last owner frees it behind `stream`, or else the current one.
+std::shared_ptr<Buffer> AllocateBuffer(c10::Device device, size_t bytes, uint32_t flags,
+                                       std::optional<c10::Stream> stream);
 
 // One allocation's window in one group.
 struct SharedWindow {
   SharedWindow(std::shared_ptr<MemoryGroup> members, Window shared);
-  SharedWindow(const SharedWindow&) = delete;
-  SharedWindow& operator=(const SharedWindow&) = delete;
-  ~SharedWindow();
 
   const std::shared_ptr<MemoryGroup> group;
-  const std::shared_ptr<Window> window;
-  symm_window_t* const handle;
-  const symm_window_info_t info;
+  const std::shared_ptr<Window> window;  // It is released behind the current stream.
+  const symm_window_info_t info = window->info();
 };
 
 // What rendezvous returns. Its tables point at a tensor's storage, since torch's kernels ignore
@@ -53,19 +48,17 @@ class Handle final : public c10d::symmetric_memory::SymmetricMemory {
   std::string get_group_name() { return window_->group->name(); }  // NOLINT: newer torch only.
 
  private:
-  std::shared_ptr<void> CopyToDevice(const void* data, size_t bytes);
-  void Signal(size_t timeout_ms,
-              const std::function<symm_result_t(uint64_t, symm_stream_t)>& launch);
+  std::shared_ptr<Buffer> CopyToDevice(const void* data, size_t bytes);
 
   const std::shared_ptr<SharedWindow> window_;
   const size_t offset_;
   const size_t bytes_;
   std::vector<void*> buffers_;
   std::vector<void*> pads_;
-  std::shared_ptr<void> own_table_;  // Null if the window's serves.
+  std::shared_ptr<Buffer> own_table_;  // Null if the window's serves.
   std::once_flag has_global_ranks_;
   std::vector<int> global_ranks_;
-  std::shared_ptr<void> global_ranks_on_device_;
+  std::shared_ptr<Buffer> global_ranks_on_device_;
 };
 // NOLINTEND(readability-identifier-naming)
 

@@ -104,7 +104,7 @@ std::shared_ptr<MemoryGroup> MemoryGroup::Of(const std::string& name, c10::Devic
   const std::scoped_lock joining(all.joining);
   if (auto group = find()) return group;
 
-  for (const auto& orphan : Orphans()) DiscardUnlessHeld(orphan->domain());
+  for (const auto& orphan : Orphans()) Discard(orphan->domain(), /*keeps_holds=*/true);
   const auto info = InfoOf(name, origin);
   Options options = OptionsOf(origin, device.type());
   options.Validate();

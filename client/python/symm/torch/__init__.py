@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 import torch.distributed as dist
 
-from symm.torch import _fakes, _networks, _patches
+from symm.torch import _fakes, _patches
 from symm.torch._native import shim
 
 if TYPE_CHECKING:
@@ -153,5 +153,4 @@ def _create_backend(request: Any, options: object) -> Any:
 
 _fakes.register()
 _patches.install()
-shim.set_network_maker(_networks.make)
 dist.Backend.register_backend("symm", _create_backend, extended_api=True, devices=["cpu", "cuda"])

@@ -1,4 +1,4 @@
-"""torch's own backends, which carry a process group's calls between nodes."""
+"""torch's own backends, which carry a process group's calls between nodes, for the shim."""
 
 from datetime import timedelta
 from typing import Any

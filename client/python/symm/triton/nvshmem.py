@@ -67,10 +67,8 @@ def get(dest: tl.tensor, source: tl.tensor, nelems: tl.tensor, pe: tl.tensor) ->
         native.get(group(), table, dest, source, nelems, pe)
 
 
-@triton.jit
-def get_nbi(dest: tl.tensor, source: tl.tensor, nelems: tl.tensor, pe: tl.tensor) -> None:
-    """A get is the program's own loads, so it has finished by the time it returns."""
-    get(dest, source, nelems, pe)
+# A get is the program's own loads, so it has finished by the time it returns.
+get_nbi = get
 
 
 @triton.jit
@@ -111,14 +109,7 @@ def signal_wait_until(signal: tl.tensor, cmp: tl.tensor, cmp_val: tl.tensor) -> 
     return native.wait_until(group(), signal.to(tl.pointer_type(tl.uint64)), cmp, cmp_val)
 
 
-@triton.jit
-def fence() -> None:
-    native.fence()
-
-
-@triton.jit
-def quiet() -> None:
-    native.fence()
+fence = quiet = native.fence
 
 
 @triton.jit
@@ -126,9 +117,7 @@ def barrier_all() -> tl.tensor:
     return native.barrier(group())
 
 
-@triton.jit
-def sync_all() -> tl.tensor:
-    return native.barrier(group())
+sync_all = barrier_all
 
 
 @triton.jit
