@@ -301,5 +301,5 @@ def test_failures_on_the_device(me):
 
 @on_ranks
 def test_the_example(me):
-    example = runpy.run_path(Path(__file__).parents[2] / "examples/parallel_layers.py")
+    example = runpy.run_path(Path(__file__).parents[3] / "examples/parallel_layers.py")
     assert max(example["compare"](me.device).values()) < 1e-4

@@ -3,6 +3,7 @@
 On a GPU these end contexts, so they must not run under MPS. `pytest -s` shows the times.
 """
 
+import os
 import re
 import subprocess
 import sys
@@ -58,7 +59,8 @@ def play_and_check(api, device, tmp_path):
     command = [sys.executable, script, api, device, tmp_path, *filter(None, batches)]
     if api == "nccl":
         command[:0] = [Path(symm.__file__).parent / "bin/symmctl", "run", "--nccl", "--"]
-    subprocess.run(command, check=True, timeout=600)
+    path = os.pathsep.join([str(script.parents[1] / "kernels"), os.environ.get("PYTHONPATH", "")])
+    subprocess.run(command, check=True, timeout=600, env={**os.environ, "PYTHONPATH": path})
 
     def read(job, rank, kind):
         return (tmp_path / f"{job}.{rank}.{kind}").read_text()

@@ -14,7 +14,7 @@ from ranks import PATIENCE, finish, running_daemon
 
 import symm
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 TUTORIAL = (ROOT / "docs/tutorial.md").read_text()
 BUILD = (Path(symm.__file__).parent / "bin").resolve().parent
