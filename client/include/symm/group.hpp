@@ -61,6 +61,16 @@ inline void LeaveOrTerminate(symm_group_t* group) {
   std::terminate();
 }
 
+inline symm_result_t LeaveWithin(symm_group_t* group, std::chrono::nanoseconds grace) {
+  std::promise<void> left;
+  [[maybe_unused]] const auto timer = std::async(std::launch::async, [=, done = left.get_future()] {
+    if (done.wait_for(grace) == std::future_status::timeout) symm_group_abort(group);
+  });
+  const symm_result_t result = symm_group_leave(group);
+  left.set_value();
+  return IsCallFailure(result) ? result : SYMM_OK;
+}
+
 }  // namespace detail
 
 // The destructor leaves the group. It cannot throw, so if a call has failed and the program knows
@@ -129,16 +139,8 @@ class Group {
 
   void Check() const { ThrowIfFailed(symm_group_check(get(), nullptr)); }
   void CheckRanks() const { ThrowIfFailed(symm_group_check_ranks(get(), nullptr)); }
-  bool HasFailed() const {
-    int32_t failed = 0;
-    ThrowIfFailed(symm_group_has_failed(get(), &failed));
-    return failed != 0;
-  }
-  bool Idle() const {
-    int32_t idle = 0;
-    ThrowIfFailed(symm_group_is_idle(get(), &idle));
-    return idle != 0;
-  }
+  bool HasFailed() const { return detail::Query<int32_t>(symm_group_has_failed, get()) != 0; }
+  bool Idle() const { return detail::Query<int32_t>(symm_group_is_idle, get()) != 0; }
   void OrderStreams(symm_stream_t leader, symm_stream_t follower) const {
     ThrowIfFailed(symm_group_order_streams(get(), leader, follower));
   }
@@ -156,14 +158,7 @@ class Group {
   // For a process that is ending: aborts the group if this rank's work outlasts `grace`. Gives the
   // failure of a call that the program has not heard of, as symm_group_leave does.
   symm_result_t LeaveWithin(std::chrono::milliseconds grace) const {
-    std::promise<void> left;
-    [[maybe_unused]] const auto timer =
-        std::async(std::launch::async, [&, done = left.get_future()] {
-          if (done.wait_for(grace) == std::future_status::timeout) symm_group_abort(get());
-        });
-    const symm_result_t result = symm_group_leave(get());
-    left.set_value();
-    return detail::IsCallFailure(result) ? result : SYMM_OK;
+    return detail::LeaveWithin(get(), grace);
   }
 
  private:
@@ -194,9 +189,7 @@ class Client {
   }
 
   symm_client_t* get() const { return handle_.get(); }
-  symm_client_info_t info() const {
-    return detail::Query<symm_client_info_t>(symm_client_get_info, get());
-  }
+  symm_client_info_t info() const { return detail::GetInfo(symm_client_get_info, get()); }
 
   Group Join(const GroupOptions& options) const {
     return Group(detail::MakeWith<symm_group_t>(symm_group_join, options, get()));

@@ -8,7 +8,6 @@
 #include "client/python/shim/ops/operation.h"
 #include "client/python/shim/process_group/backend.h"
 #include "client/python/shim/process_group/destruction.h"
-#include "client/python/shim/process_group/network.h"
 
 namespace symm::shim {
 namespace {
@@ -19,11 +18,13 @@ c10::intrusive_ptr<Options> MakeOptions(uint32_t max_blocks, const py::kwargs& k
   uint32_t flags = 0;
   for (const auto& [key, value] : keywords) {
     const auto keyword = key.cast<std::string>();
-    const FlagOption* option = std::ranges::find(kFlagOptions, keyword, &FlagOption::keyword);
-    TORCH_CHECK_TYPE(option != std::end(kFlagOptions), "symm: Options has no option ", keyword);
+    const GroupFlag* flag = std::ranges::find_if(kGroupFlags, [&](const GroupFlag& each) {
+      return each.torch_keyword != nullptr && each.torch_keyword == keyword;
+    });
+    TORCH_CHECK_TYPE(flag != std::end(kGroupFlags), "symm: Options has no option ", keyword);
     py::detail::make_caster<bool> set;
     TORCH_CHECK_TYPE(set.load(value, /*convert=*/true), "symm: ", keyword, " takes True or False");
-    if (set) flags |= option->flag;
+    if (set) flags |= flag->bit;
   }
   auto options = c10::make_intrusive<Options>();
   options->max_blocks = max_blocks;
@@ -41,10 +42,11 @@ void BindBackend(py::module_& module) {
       .def_readwrite("max_blocks", &Options::max_blocks)
       .def("__copy__", copy)
       .def("__deepcopy__", copy);
-  for (const FlagOption& option : kFlagOptions) {
-    const uint32_t flag = option.flag;
+  for (const GroupFlag& option : kGroupFlags) {
+    if (option.torch_keyword == nullptr) continue;
+    const uint32_t flag = option.bit;
     type.def_property(
-        option.keyword, [flag](const Options& self) { return (self.flags & flag) != 0; },
+        option.torch_keyword, [flag](const Options& self) { return (self.flags & flag) != 0; },
         [flag](Options& self, bool set) {
           self.flags = set ? self.flags | flag : self.flags & ~flag;
         });
@@ -63,15 +65,6 @@ void BindBackend(py::module_& module) {
       },
       Released());
   module.def("parts_of", PartsOf);
-  module.def("set_network_maker", [](const py::function& maker) {
-    // Never dropped, since it would be without the GIL.
-    Network::SetMaker([function = maker.inc_ref()](const Network::Config& config,
-                                                   c10::Device device) {
-      const py::gil_scoped_acquire acquired;
-      return function(device, config.store, config.rank, config.size, config.timeout, config.name)
-          .cast<BackendPtr>();
-    });
-  });
 }
 
 // For symm.triton: the group's rank, size, boards and status page, and a row for each buffer and
@@ -82,8 +75,7 @@ std::pair<std::vector<int64_t>, std::vector<std::array<int64_t, 3>>> KernelView(
   std::vector<int64_t> words;
   std::vector<std::array<int64_t, 3>> rows;
   for (const auto& window : WindowsOf(group)) {
-    symm_device_window_t view{};
-    Translated([&] { ThrowIfFailed(symm_window_get_device_handle(window->handle, &view)); });
+    const auto view = Translated([&] { return DeviceHandle(*window->window); });
     words = {view.group.rank, view.group.size, word(view.group.boards), word(view.group.status)};
     rows.push_back({word(view.data), static_cast<int64_t>(view.bytes), word(view.peers)});
     rows.push_back({word(view.pad), static_cast<int64_t>(view.pad_bytes), word(view.pads)});
