@@ -1,6 +1,7 @@
 symm_library(symm_kernels
-  SOURCES catalog.cc host/grid.cc host/multicast.cc layout.cc planner.cc planner_engines.cc
-          planner_fused.cc planner_pairs.cc tuning.cc
+  SOURCES catalog.cc host/grid.cc host/multicast.cc layout.cc
+          planning/collectives.cc planning/copy_engines.cc planning/fused.cc planning/pairs.cc
+          planning/planner.cc planning/tuning.cc
   USES symm_abi symm_platform Threads::Threads)
 symm_publish_folder(symm_kernels PUBLIC device)
 symm_embed_kernels(symm_kernels symm_kernel_image cuda/kernels.cu)

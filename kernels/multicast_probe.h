@@ -1,7 +1,7 @@
 // The known-answer check that a group's multicast must pass before any collective uses it.
 //
 // Each rank writes its Seed at kOffset in its scratch. Once all have, each runs
-// Planner::ProbeMulticast, which has the switch sum the seeds and store the sum in that rank's
+// PlanMulticastProbe, which has the switch sum the seeds and store the sum in that rank's
 // place on every rank. Once all have, each reads kBytes back and asks whether it Passed.
 #pragma once
 

@@ -115,7 +115,7 @@ TEST(CollectiveKernelsOnHost, GoThroughAnEmulatedSwitch) {
     }
     for (int i = 0; i < 150; ++i) {
       for (int rank = 0; i % 10 == 0 && rank < ranks; ++rank)
-        rig.Launch(rank, rig.planner(rank).Barrier());
+        rig.Launch(rank, kernels::PlanBarrier(rig.planner(rank)));
       ASSERT_EQ(rig.Run(Case::Random((ranks * 1000) + i, 128 << 10, 2, /*multimem=*/true)), "");
     }
   }

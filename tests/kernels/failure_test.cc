@@ -84,14 +84,14 @@ TEST_P(FailingKernels, TheDeadlineEndsEveryWaitAndTheLateRankHearsWhy) {
     ExpectFailure(rig, {0, 1}, Cause::kLate, 2);
     EXPECT_EQ(rig.page(1).failure.missing.words[0], 1U << 2);
     EXPECT_EQ(rig.page(1).failure.reporter, 0U);
-    rig.Launch(2, rig.planner(2).Barrier());
+    rig.Launch(2, kernels::PlanBarrier(rig.planner(2)));
     ExpectFailure(rig, {2}, Cause::kLate, 2);
   });
 }
 
 TEST_P(FailingKernels, ALostRankIsNoticedWhileAnotherIsMerelySlow) {
   const Rig rig(device(), 3, 0);
-  rig.Launch(0, rig.planner(0).Barrier());
+  rig.Launch(0, kernels::PlanBarrier(rig.planner(0)));
   abi::StoreWord(rig.page(0).lost.words[0], 1 << 2);
   ExpectFailure(rig, {0}, Cause::kLost, 2);
   EXPECT_LT(rig.page(0).failure.waited_ns, rig.page(0).timeout_ns);
@@ -136,8 +136,8 @@ TEST_P(FailingKernels, EveryKindOfDisagreementShowsBothSidesOnEveryRank) {
       const Rig rig(device(), 3, 16 << 10);
       Request odd = rig.Request(1, call);
       changes[change](odd);
-      const kernels::Launch launches[] = {rig.Plan(0, call), rig.planner(1).Collective(odd),
-                                          rig.Plan(2, call)};
+      const kernels::Launch launches[] = {
+          rig.Plan(0, call), kernels::PlanCollective(rig.planner(1), odd), rig.Plan(2, call)};
       const auto call_of = [&](uint64_t rank) {
         return abi::Unpack(
             static_cast<const kernels::CallArguments*>(launches[rank].parameter())->fingerprint);
@@ -160,7 +160,7 @@ TEST_P(FailingKernels, NoPeerWindowIsTouchedOnDisagreement) {
   const Case call{.count = 4000, .algorithm = Algorithm::kTwoShot, .blocks = 3};
   rig.Load(call);
   rig.Launch(0, rig.Plan(0, call));
-  rig.Launch(1, rig.planner(1).Barrier());
+  rig.Launch(1, kernels::PlanBarrier(rig.planner(1)));
   rig.Synchronize();
   EXPECT_EQ(rig.page(0).failure.cause, Cause::kMismatch);
   const auto output = reinterpret_cast<uint64_t>(rig.Request(1, call).output.address);
@@ -170,7 +170,7 @@ TEST_P(FailingKernels, NoPeerWindowIsTouchedOnDisagreement) {
 TEST_P(FailingKernels, TheFirstFailureSticks) {
   const Rig rig(device(), 2, 4096);
   abi::StoreWord(rig.page(0).timeout_ns, 1'000'000);
-  rig.Launch(0, rig.planner(0).Barrier());
+  rig.Launch(0, kernels::PlanBarrier(rig.planner(0)));
   rig.Synchronize();
   abi::StoreWord(rig.page(0).abort, 1);
   abi::StoreWord(rig.page(0).timeout_ns, ~uint64_t{0});

@@ -4,7 +4,7 @@
 
 #include "kernels/arithmetic/float8.h"
 #include "kernels/host/float16.h"
-#include "kernels/planner.h"
+#include "kernels/planning/plans.h"
 #include "tests/support/matchers.h"
 #include "tests/support/reference.h"
 
@@ -77,9 +77,10 @@ TEST(Planner, GivesALargeCallAKernelWithSeveralLoadsInFlight) {
   const std::vector<uint64_t> table(8, 4096);
   const kernels::Planner planner(
       {.shape = ShapeFor(Topology::kGpuPerRank, 8, 132, 1, 0), .scratch = table});
-  const kernels::Launch launch = planner.Collective({.operation = abi::Operation::kAllGather,
-                                                     .input = {.peers = table, .place = {1}},
-                                                     .count = 1 << 19});
+  const kernels::Launch launch =
+      kernels::PlanCollective(planner, {.operation = abi::Operation::kAllGather,
+                                        .input = {.peers = table, .place = {1}},
+                                        .count = 1 << 19});
   EXPECT_FALSE(std::get<kernels::CallArguments>(launch.arguments).one_chunk);
 }
 
@@ -112,15 +113,15 @@ TEST(Planner, GivesEveryBlockWorkAndNeverOverfillsASlot) {
     const std::span peers(table.data(), ranks);
     const kernels::Operand operand{.peers = i % 2 == 0 ? peers : peers.first(0),
                                    .place = {i % 2 == 0 ? 1U : 0U}};
-    const kernels::Launch launch =
-        kernels::Planner({.shape = shape, .scratch = peers})
-            .Collective({
-                .input = operand,
-                .output = operand,
-                .count = 1 + (random() >> (23 + (random() % 41))),
-                .algorithm = static_cast<abi::Algorithm>(random() % 5),
-                .blocks = static_cast<uint32_t>(random() % (shape.max_blocks + 1)),
-            });
+    const kernels::Launch launch = kernels::PlanCollective(
+        kernels::Planner({.shape = shape, .scratch = peers}),
+        {
+            .input = operand,
+            .output = operand,
+            .count = 1 + (random() >> (23 + (random() % 41))),
+            .algorithm = static_cast<abi::Algorithm>(random() % 5),
+            .blocks = static_cast<uint32_t>(random() % (shape.max_blocks + 1)),
+        });
     const auto& args = *static_cast<const kernels::CallArguments*>(launch.parameter());
     ASSERT_NO_FATAL_FAILURE(ExpectChunksToFit(launch, shape));
     ASSERT_EQ(abi::Unpack(args.fingerprint).count * 4, args.bytes);
@@ -145,7 +146,7 @@ TEST(Planner, CutsTheNormsRowsToFitThreadsAndSlotsByWhatTheFingerprintShows) {
     request.type = request.normed_type = abi::DataType::kBfloat16;
     request.algorithm = static_cast<abi::Algorithm>(random() % 5);
     request.blocks = 1 + static_cast<uint32_t>(random() % shape.max_blocks);
-    const kernels::Launch launch = planner.Norm(request);
+    const kernels::Launch launch = kernels::PlanNorm(planner, request);
     const auto& args = std::get<kernels::NormArguments>(launch.arguments);
     ASSERT_NO_FATAL_FAILURE(ExpectChunksToFit(launch, shape));
     ASSERT_LE(launch.blocks, request.blocks);
@@ -163,8 +164,9 @@ TEST(Planner, CutsTheNormsRowsToFitThreadsAndSlotsByWhatTheFingerprintShows) {
                   ::testing::AllOf(::testing::Ge(32U), ::testing::Le(launch.threads)));
     }
     request.blocks = launch.blocks;
-    ASSERT_EQ(std::get<kernels::NormArguments>(planner.Norm(request).arguments).chunk_bytes,
-              args.chunk_bytes);
+    ASSERT_EQ(
+        std::get<kernels::NormArguments>(kernels::PlanNorm(planner, request).arguments).chunk_bytes,
+        args.chunk_bytes);
   }
   EXPECT_GT(held, 5000);
 }

@@ -136,8 +136,9 @@ kernels::Request Rig::Request(int rank, const Case& call) const {
 
 std::vector<kernels::Step> Rig::Steps(int rank, const Case& call) const {
   if (call.algorithm == Algorithm::kCopyEngine)
-    return planner(rank).OnCopyEngines(Request(rank, call));
-  if (call.overlapping_rank == rank) return planner(rank).InTurns(Request(rank, call));
+    return kernels::PlanOnCopyEngines(planner(rank), Request(rank, call));
+  if (call.overlapping_rank == rank)
+    return kernels::PlanInTurns(planner(rank), Request(rank, call));
   return {Plan(rank, call)};
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "client/src/device/device.h"
-#include "kernels/planner.h"
+#include "kernels/planning/plans.h"
 #include "kernels/protocol/scratch.h"
 #include "tests/support/cases.h"
 #include "tests/support/matchers.h"
@@ -35,7 +35,7 @@ class Rig {
   kernels::Request Request(int rank, const Case& call) const;
   const kernels::Planner& planner(int rank) const { return ranks_[rank].planner; }
   kernels::Launch Plan(int rank, const Case& call) const {
-    return planner(rank).Collective(Request(rank, call));
+    return kernels::PlanCollective(planner(rank), Request(rank, call));
   }
   // For any algorithm.
   std::vector<kernels::Step> Steps(int rank, const Case& call) const;

@@ -273,7 +273,7 @@ TEST(Skew, ChangingCallsWithInjectedDelaysStayCorrectAndPollOnlyTheirOwnMemory) 
       for (int i = 0; i < 500; ++i) {
         const Case call = Case::Random((ranks * 1000) + i, kBytes, rig.max_blocks(), multicast);
         rig.Load(rank, call);
-        if (i % 50 == 0) grid.Run(rig.planner(rank).Barrier());
+        if (i % 50 == 0) grid.Run(kernels::PlanBarrier(rig.planner(rank)));
         for (const kernels::Step& step : rig.Steps(rank, call)) {
           if (const auto* copy = std::get_if<kernels::EngineCopy>(&step)) {
             std::memcpy(copy->to, copy->from, copy->bytes);

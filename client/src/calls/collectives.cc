@@ -2,6 +2,7 @@
 
 #include "client/src/calls/checks.h"
 #include "client/src/calls/request.h"
+#include "kernels/planning/plans.h"
 #include "proto/abi/names.h"
 
 namespace symm::client {
@@ -32,7 +33,7 @@ SYMM_API symm_result_t symm_barrier(symm_group_t* group, symm_stream_t stream) {
   return Enter([&] {
     SYMM_ASSIGN_OR_RETURN(const auto member, AllHandles().groups.Find(group));
     return member->Submit(
-        [&](Queue& queue) { return queue.Launch(member->planner().Barrier(), stream); },
+        [&](Queue& queue) { return queue.Launch(kernels::PlanBarrier(member->planner()), stream); },
         Operation::kBarrier);
   });
 }
@@ -50,7 +51,8 @@ SYMM_API symm_result_t symm_share_weight(symm_group_t* group, const void* weight
     } else {
       std::memcpy(&bits, weight, ElementBytes(type));
     }
-    const auto steps = member->planner().ShareWeight(type, on_device != 0 ? weight : nullptr, bits);
+    const auto steps =
+        kernels::PlanWeights(member->planner(), type, on_device != 0 ? weight : nullptr, bits);
     SYMM_RETURN_IF_ERROR(
         member->Submit([&](Queue& queue) { return queue.Run(steps, Order::kInGroup, stream); },
                        Operation::kAllGather));

@@ -4,6 +4,7 @@
 
 #include "client/src/calls/checks.h"
 #include "client/src/calls/request.h"
+#include "kernels/planning/plans.h"
 #include "proto/abi/names.h"
 
 namespace symm::client {
@@ -61,7 +62,7 @@ struct Given {
     request.type = choices.type;
     request.capacity = call.capacity;
     request.blocks = choices.blocks;
-    return Launch(request.operation, member.planner().Routed(request));
+    return Launch(request.operation, kernels::PlanRouted(member.planner(), request));
   }
 };
 
@@ -118,7 +119,8 @@ absl::Status Run(const Given<symm_rms_norm_t>& given) {
     return Invalid("%s cannot norm: use auto, push, one_shot, two_shot or push_two_shot",
                    NameOf(request.algorithm));
   }
-  return given.Launch(Operation::kAllReduceRmsNorm, given.member.planner().Norm(request));
+  return given.Launch(Operation::kAllReduceRmsNorm,
+                      kernels::PlanNorm(given.member.planner(), request));
 }
 
 absl::Status Run(const Given<symm_counted_all_to_all_t>& given) {

@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "kernels/planning/plans.h"
+
 namespace symm::client {
 namespace {
 
@@ -66,7 +68,8 @@ class Schedule {
     std::vector<const std::byte*> parts(layout_.ranks);
     for (int rank = 0; rank < layout_.ranks; ++rank)
       parts[rank] = call_.workspace.address + layout_.Slot(rank);
-    return Between(queue, {}, {member_.planner().ReduceAlone(call_.request, parts)}, [&] {
+    const Step sum = kernels::PlanLocalReduction(member_.planner(), call_.request, parts);
+    return Between(queue, {}, {sum}, [&] {
       for (int step = 0; step < layout_.ranks - 1; ++step) {
         const int target = (rank_ + 1 + step) % layout_.ranks;
         std::byte* const part = call_.workspace.address + layout_.Slot(layout_.ranks + step);
@@ -168,8 +171,8 @@ class Schedule {
   // The side streams rejoin after an error too: otherwise a capture could not end.
   absl::Status Between(Queue& queue, std::vector<Step> opening, std::vector<Step> closing,
                        absl::FunctionRef<absl::Status()> stages) {
-    opening.emplace_back(member_.planner().Open(Described()));
-    closing.insert(closing.begin(), member_.planner().Close(Described()));
+    opening.emplace_back(kernels::PlanOpening(member_.planner(), Described()));
+    closing.insert(closing.begin(), kernels::PlanClosing(member_.planner(), Described()));
     SYMM_RETURN_IF_ERROR(queue.Run(opening, Order::kInGroup, call_.stream));
     half_done_ = true;
     std::vector<StreamHandle> sides = lanes_;

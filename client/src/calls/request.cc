@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "client/src/calls/checks.h"
+#include "kernels/planning/plans.h"
 #include "platform/text.h"
 #include "proto/abi/names.h"
 
@@ -335,13 +336,13 @@ absl::Status LaunchCollective(Member& member, const CollectiveCall& given,
         const kernels::Planner& planner = member.planner();
         std::vector<kernels::Step> steps;
         if (request.algorithm == Algorithm::kCopyEngine) {
-          steps = planner.OnCopyEngines(request);
+          steps = kernels::PlanOnCopyEngines(planner, request);
         } else if (request.overlaps) {
-          steps = planner.InTurns(request);
+          steps = kernels::PlanInTurns(planner, request);
         } else if (copy != nullptr) {
-          steps.emplace_back(planner.Collective(request));
+          steps.emplace_back(kernels::PlanCollective(planner, request));
         } else {
-          return queue.Launch(planner.Collective(request), given.stream);
+          return queue.Launch(kernels::PlanCollective(planner, request), given.stream);
         }
         if (copy != nullptr)
           steps.emplace(steps.begin(), kernels::EngineCopy{copy.get(), original, lengths.input});

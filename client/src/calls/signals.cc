@@ -3,6 +3,7 @@
 #include <array>
 
 #include "client/src/calls/checks.h"
+#include "kernels/planning/plans.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
@@ -51,7 +52,8 @@ absl::Status OnChannel(symm_window_t* handle, Kind kind, int32_t peer, int32_t c
   SYMM_ASSIGN_OR_RETURN(const symm_device_window_t view, HandleOf(*window, timeout_ms));
   return Run(
       member,
-      member.planner().Signal(
+      kernels::PlanSignal(
+          member.planner(),
           {.window = view, .kind = kind, .peer = peer, .channel = static_cast<uint32_t>(channel)}),
       stream);
 }
@@ -68,7 +70,7 @@ struct Located {
   absl::StatusOr<Step> Plan(SignalArguments arguments, uint64_t timeout_ms = 0) const {
     SYMM_ASSIGN_OR_RETURN(arguments.window, HandleOf(*window, timeout_ms));
     arguments.place = here;
-    return member().planner().Signal(arguments);
+    return kernels::PlanSignal(member().planner(), arguments);
   }
 };
 
@@ -113,8 +115,8 @@ absl::StatusOr<Step> PlanCopy(const Located& remote, const void* own, uint64_t b
   if (Overlap(remote.there, bytes, own, bytes))
     return Invalid("source and destination overlap: keep them apart");
   auto* local = static_cast<std::byte*>(const_cast<void*>(own));
-  return remote.member().planner().Copy(puts ? remote.there : local, puts ? local : remote.there,
-                                        bytes);
+  return kernels::PlanCopy(remote.member().planner(), puts ? remote.there : local,
+                           puts ? local : remote.there, bytes);
 }
 
 absl::Status Copy(const symm_location_t& location, const void* own, uint64_t bytes, bool puts,

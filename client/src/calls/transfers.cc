@@ -5,6 +5,7 @@
 #include <map>
 
 #include "client/src/calls/checks.h"
+#include "kernels/planning/plans.h"
 
 namespace symm::client {
 namespace {
@@ -96,10 +97,10 @@ void PlanInRounds(std::span<const kernels::TransferRequest> requests,
   std::vector<kernels::TransferRequest> together;
   for (const auto& round : rounds) {
     if (together.size() + round.size() > kernels::kMaxTransfers)
-      steps.emplace_back(planner.Transfers(std::exchange(together, {})));
+      steps.emplace_back(kernels::PlanTransfers(planner, std::exchange(together, {})));
     together.insert(together.end(), round.begin(), round.end());
   }
-  steps.emplace_back(planner.Transfers(together));
+  steps.emplace_back(kernels::PlanTransfers(planner, together));
 }
 
 absl::Status LaunchBatch(symm_group_t* group, const symm_transfer_t* transfers, size_t count,
@@ -122,7 +123,7 @@ absl::Status LaunchBatch(symm_group_t* group, const symm_transfer_t* transfers, 
   SYMM_RETURN_IF_ERROR(Annotate(copies.status(), "copy a send that a receive overlaps"));
   return member->Submit([&](Queue& queue) {
     if (steps.empty() && count <= kernels::kMaxTransfers)
-      return queue.Launch(member->planner().Transfers(requests), stream);
+      return queue.Launch(kernels::PlanTransfers(member->planner(), requests), stream);
     PlanInRounds(requests, member->planner(), steps);
     return queue.Run(steps, Order::kInGroup, stream);
   });

@@ -10,7 +10,7 @@
 
 #include "client/src/device/device.h"
 #include "kernels/exports.h"
-#include "kernels/planner.h"
+#include "kernels/planning/planner.h"
 #include "platform/mutex.h"
 
 namespace symm::client {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/tuning.h"
+#include "kernels/planning/tuning.h"
 #include "tools/symmctl/bench/workload.h"
 
 namespace symm::ctl {

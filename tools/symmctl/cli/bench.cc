@@ -1,7 +1,7 @@
 #include <random>
 #include <symm/symm.hpp>
 
-#include "kernels/tuning.h"
+#include "kernels/planning/tuning.h"
 #include "platform/process.h"
 #include "tools/symmctl/bench/rank.h"
 #include "tools/symmctl/bench/tune.h"

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "client/src/device/device.h"
-#include "kernels/tuning.h"
+#include "kernels/planning/tuning.h"
 #include "symm/v1/messages.pb.h"
 
 namespace symm::client {

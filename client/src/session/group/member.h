@@ -13,7 +13,7 @@
 #include "client/src/session/group/rendezvous.h"
 #include "client/src/session/group/tuning_file.h"
 #include "client/src/sharing/memory_sharing.h"
-#include "kernels/planner.h"
+#include "kernels/planning/planner.h"
 #include "platform/mutex.h"
 
 namespace symm::client {

@@ -5,7 +5,7 @@
 #include <array>
 
 #include "kernels/multicast_probe.h"
-#include "kernels/planner.h"
+#include "kernels/planning/plans.h"
 
 namespace symm::client {
 namespace {
@@ -24,7 +24,7 @@ absl::Status Probe(const LocalRank& self, Queue& queue, const kernels::PlannerSe
   Executor& executor = *self.device->executor;
   SYMM_ASSIGN_OR_RETURN(const StreamHandle stream, executor.CreateStream());
   const absl::Cleanup destroy = [&] { executor.DestroyStream(stream).IgnoreError(); };
-  SYMM_RETURN_IF_ERROR(queue.Launch(kernels::Planner(setup).ProbeMulticast(), stream));
+  SYMM_RETURN_IF_ERROR(queue.Launch(kernels::PlanMulticastProbe(kernels::Planner(setup)), stream));
   return executor.Synchronize(stream);
 }
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "client/src/session/group/multicast.h"
-#include "kernels/planner_setup.h"
+#include "kernels/planning/planner.h"
 
 namespace symm::client {
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/tuning.h"
+#include "kernels/planning/tuning.h"
 #include "platform/status.h"
 
 namespace symm::client {

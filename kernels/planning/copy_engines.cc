@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/planner.h"
-#include "kernels/shaping.h"
+#include "kernels/planning/shaping.h"
 
 namespace symm::kernels {
 namespace {
@@ -21,10 +20,10 @@ void ForRanks(const CallArguments& args, F f) {
 
 }  // namespace
 
-Launch Planner::Copy(std::byte* to, const std::byte* from, uint64_t bytes) const {
+Launch PlanCopy(const Planner& planner, std::byte* to, const std::byte* from, uint64_t bytes) {
   const uint32_t blocks =
-      ChooseBlocks(shape_, {Operation::kSend, bytes, true}, Algorithm::kOneShot);
-  Launch launch(kIndexOf<LocalCopy>, blocks, kMaxThreads, kWith<CallArguments>, common_);
+      ChooseBlocks(planner.shape(), {Operation::kSend, bytes, true}, Algorithm::kOneShot);
+  Launch launch(kIndexOf<LocalCopy>, blocks, kMaxThreads, kWith<CallArguments>, planner.common());
   auto& args = std::get<CallArguments>(launch.arguments);
   args.input = from;
   args.output = to;
@@ -34,11 +33,13 @@ Launch Planner::Copy(std::byte* to, const std::byte* from, uint64_t bytes) const
   return launch;
 }
 
-Launch Planner::ReduceAlone(const Request& request, std::span<const std::byte* const> parts) const {
+Launch PlanLocalReduction(const Planner& planner, const Request& request,
+                          std::span<const std::byte* const> parts) {
   const Situation situation{Operation::kReduceScatter, request.bytes() * parts.size(), true};
-  const uint32_t blocks =
-      request.blocks != 0 ? request.blocks : ChooseBlocks(shape_, situation, Algorithm::kOneShot);
-  Launch launch(0, blocks, kMaxThreads, kWith<LocalArguments>, common_);
+  const uint32_t blocks = request.blocks != 0
+                              ? request.blocks
+                              : ChooseBlocks(planner.shape(), situation, Algorithm::kOneShot);
+  Launch launch(0, blocks, kMaxThreads, kWith<LocalArguments>, planner.common());
   auto& args = std::get<LocalArguments>(launch.arguments);
   Describe(request, args);
   launch.kernel = ChooseKernel(Catalog(), args).kernel;
@@ -51,10 +52,11 @@ Launch Planner::ReduceAlone(const Request& request, std::span<const std::byte* c
 }
 
 // The engines cannot look at the greetings' verdict, so they only ever read the peers' windows.
-std::vector<Step> Planner::OnCopyEngines(const Request& request) const {
-  const abi::Call call = Decide(request);
+std::vector<Step> PlanOnCopyEngines(const Planner& planner, const Request& request) {
+  const abi::Call call = planner.Decide(request);
   const uint64_t bytes = request.bytes();
-  const int own = common_.rank;
+  const CallArguments& common = planner.common();
+  const int own = common.rank;
   std::vector<Step> steps;
   const auto copy = [&](std::byte* to, const std::byte* from, uint64_t length) {
     if (to != from && length != 0) steps.emplace_back(EngineCopy{to, from, length});
@@ -62,32 +64,31 @@ std::vector<Step> Planner::OnCopyEngines(const Request& request) const {
 
   const bool from_outputs = request.sharing() == Sharing::kOutput;
   if (from_outputs) copy(request.output.address + own * bytes, request.input.address, bytes);
-  steps.emplace_back(Open(call));
+  steps.emplace_back(PlanOpening(planner, call));
   if (call.operation == Operation::kAllGather) {
-    ForRanks(common_, [&](int rank) {
+    ForRanks(common, [&](int rank) {
       copy(request.output.address + rank * bytes,
            from_outputs ? request.output.On(rank) + rank * bytes : request.input.On(rank), bytes);
     });
   }
   // Between the two barriers no peer writes to our staging, so all of it can take their parts.
-  std::byte* staging =
-      reinterpret_cast<std::byte*>(common_.control) + common_.layout.staging_offset;
+  std::byte* staging = reinterpret_cast<std::byte*>(common.control) + common.layout.staging_offset;
   const uint64_t room =
-      (common_.layout.mailbox_offset - common_.layout.staging_offset) / shape_.size / 512 * 512;
+      (common.layout.mailbox_offset - common.layout.staging_offset) / common.size / 512 * 512;
   for (uint64_t at = 0; call.operation == Operation::kReduceScatter && at < bytes; at += room) {
     Request piece = request;
     piece.output.address += at;
     piece.count = std::min(room, bytes - at) / abi::ElementBytes(request.type);
     piece.blocks = call.blocks;
     std::array<const std::byte*, abi::kMaxRanks> parts{};
-    ForRanks(common_, [&](int rank) {
+    ForRanks(common, [&](int rank) {
       const std::byte* part = request.input.On(rank) + own * bytes + at;
       if (rank != own) copy(staging + rank * room, part, piece.bytes());
       parts[rank] = rank == own ? part : staging + rank * room;
     });
-    steps.emplace_back(ReduceAlone(piece, std::span(parts).first(shape_.size)));
+    steps.emplace_back(PlanLocalReduction(planner, piece, std::span(parts).first(common.size)));
   }
-  steps.emplace_back(Close(call));
+  steps.emplace_back(PlanClosing(planner, call));
   return steps;
 }
 

@@ -4,15 +4,14 @@
 #include <array>
 #include <numeric>
 
-#include "kernels/catalog.h"
-#include "kernels/planner.h"
+#include "kernels/planning/shaping.h"
 
 namespace symm::kernels {
 
-Launch Planner::Transfers(std::span<const TransferRequest> transfers) const {
-  Launch launch(kIndexOf<Transfer>, 1, kMaxThreads, kWith<TransferArguments>, common_);
+Launch PlanTransfers(const Planner& planner, std::span<const TransferRequest> transfers) {
+  Launch launch(kIndexOf<Transfer>, 1, kMaxThreads, kWith<TransferArguments>, planner.common());
   auto& args = std::get<TransferArguments>(launch.arguments);
-  args.lanes = std::min(shape_.preferred_blocks, kMaxLanes);
+  args.lanes = std::min(planner.shape().preferred_blocks, kMaxLanes);
 
   // Sends come first, each rank's starting with its neighbour's; a queue keeps the batch's order.
   const auto queue_of = [&](size_t i) {
@@ -37,20 +36,17 @@ Launch Planner::Transfers(std::span<const TransferRequest> transfers) const {
   return launch;
 }
 
-Launch Planner::Signal(const SignalArguments& arguments) const {
-  Launch launch(kIndexOf<kernels::Signal>, 1, 1, kWith<SignalArguments>, arguments);
+Launch PlanSignal(const Planner& planner, const SignalArguments& arguments) {
+  Launch launch(kIndexOf<Signal>, 1, 1, kWith<SignalArguments>, arguments);
   if (arguments.kind == SignalArguments::Kind::kBarrier) {
-    launch.threads = static_cast<uint32_t>(RoundUp(shape_.size, 32));
+    launch.threads = static_cast<uint32_t>(RoundUp(planner.shape().size, 32));
   } else if (arguments.kind == SignalArguments::Kind::kFill) {
     launch.threads = static_cast<uint32_t>(std::clamp<uint64_t>(arguments.count, 1, kMaxThreads));
-    launch.blocks = ChooseBlocks(shape_, {abi::Operation::kSend, arguments.count * 4, true},
-                                 abi::Algorithm::kOneShot);
+    launch.blocks =
+        ChooseBlocks(planner.shape(), {abi::Operation::kSend, arguments.count * 4, true},
+                     abi::Algorithm::kOneShot);
   }
   return launch;
-}
-
-symm_device_group_t Planner::DeviceHandle() const {
-  return {common_.rank, common_.size, 0, common_.scratch_on_device, common_.status};
 }
 
 }  // namespace symm::kernels

@@ -1,4 +1,4 @@
-#include "kernels/tuning.h"
+#include "kernels/planning/tuning.h"
 
 #include <algorithm>
 #include <bit>

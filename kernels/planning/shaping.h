@@ -2,10 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 
 #include "kernels/catalog.h"
-#include "kernels/planner.h"
+#include "kernels/planning/plans.h"
 
 namespace symm::kernels {
 
@@ -15,6 +16,69 @@ inline constexpr uint32_t kSweptBytes = 128 << 10;
 constexpr bool IsSliced(abi::Algorithm algorithm) {
   return algorithm == abi::Algorithm::kTwoShot || algorithm == abi::Algorithm::kPushTwoShot ||
          algorithm == abi::Algorithm::kMultimemTwoShot;
+}
+
+// What the tables go by. A rank of an uneven all-to-all knows only its own parts.
+inline uint64_t MessageBytes(const Request& request, int ranks) {
+  if (request.operation == abi::Operation::kAllToAllV) return abi::kMaxBytes;
+  if (abi::IsUneven(request.operation)) {
+    const auto parts =
+        request.operation == abi::Operation::kAllGatherV ? request.receives : request.sends;
+    return std::ranges::max(parts, {}, &Part::bytes).bytes * ranks;
+  }
+  return request.bytes() *
+         (DividesInput(request.operation) || DividesOutput(request.operation) ? ranks : 1);
+}
+
+// Fills in what the request alone decides.
+inline void Describe(const Request& request, CallArguments& args) {
+  args.input = request.input.address;
+  args.output = request.output.address;
+  args.bytes = request.bytes();
+  args.routes = request.routes();
+  const auto size = static_cast<uint32_t>(args.size);
+  args.arithmetic = {request.type,
+                     request.reduction,
+                     args.size,
+                     request.scale,
+                     args.control->weights,
+                     std::has_single_bit(size) ? 1 / static_cast<float>(size) : 0};
+  args.alignment = AlignmentOf(BitsOf(args.input) | BitsOf(args.output) | args.routes.send_stride |
+                               args.routes.receive_stride);
+}
+
+// Says how the peers reach `input_bytes` of the input and `output_bytes` of the output.
+inline void Share(const Planner& planner, const Request& request, uint64_t input_bytes,
+                  uint64_t output_bytes, CallArguments& args) {
+  if (args.access == Access::kWindows) {
+    uint64_t bits = args.alignment;
+    const auto locate = [&](const Operand& operand) {
+      for (const uint64_t start : operand.peers) bits |= start;
+      return Locator{reinterpret_cast<const void*>(operand.peers_on_device), operand.place.offset,
+                     0};
+    };
+    if (request.sharing() != Sharing::kOutput) args.shared_input = locate(request.input);
+    if (args.writes_peers) args.shared_output = locate(request.output);
+    args.alignment = AlignmentOf(bits | args.shared_input.offset | args.shared_output.offset);
+    return;
+  }
+  if (args.access == Access::kNone || request.exporter == nullptr) return;
+
+  // Peers count on what they are offered being aligned.
+  const auto offer = [&](const std::byte* address, uint64_t bytes, Locator& locator) {
+    if (BitsOf(address) % 16 != 0) return false;
+    const Export found = request.exporter->Find(address, bytes);
+    locator = {reinterpret_cast<const void*>(planner.ExportRow(found.slot)), found.offset,
+               found.id};
+    return found.id != 0;
+  };
+  // A rank that the peers need nothing of still takes part only while a row of its own is filled:
+  // zeroing its rows is what keeps it away from mappings that its process is about to close.
+  const bool needs_output = output_bytes != 0 && (args.writes_peers || input_bytes == 0);
+  if ((input_bytes == 0 || offer(args.input, input_bytes, args.shared_input)) &&
+      (!needs_output || offer(args.output, output_bytes, args.shared_output))) {
+    args.access = Access::kOffered;
+  }
 }
 
 inline void Sign(const abi::Call& call, CallArguments& args) {

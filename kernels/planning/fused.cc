@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "kernels/planner.h"
-#include "kernels/shaping.h"
+#include "kernels/planning/shaping.h"
 
 namespace symm::kernels {
 namespace {
@@ -58,7 +57,7 @@ size_t CombineFor(abi::DataType type) {
 
 }  // namespace
 
-Launch Planner::Norm(const NormRequest& request) const {
+Launch PlanNorm(const Planner& planner, const NormRequest& request) {
   abi::Call call{.operation = Operation::kAllReduceRmsNorm,
                  .type = request.type,
                  .algorithm = request.algorithm,
@@ -71,7 +70,7 @@ Launch Planner::Norm(const NormRequest& request) const {
   call.in_place = on_windows && overwrites;
   if (call.count == 0) {
     call.blocks = 1;
-    return Open(call);
+    return PlanOpening(planner, call);
   }
   const Request sum{.input = request.input,
                     .output = {request.normed},
@@ -81,11 +80,12 @@ Launch Planner::Norm(const NormRequest& request) const {
                     .exporter = request.exporter};
   // The inbox pays only while each block has one segment.
   const uint64_t segments = request.rows * DivideUp(request.row_bytes(), kSegmentBytes);
-  const bool few = segments <= (request.blocks != 0 ? request.blocks : shape_.preferred_blocks);
-  Choose({call.operation, sum.bytes(), on_windows, false, call.in_place, few}, true, call);
+  const bool few =
+      segments <= (request.blocks != 0 ? request.blocks : planner.shape().preferred_blocks);
+  planner.Choose({call.operation, sum.bytes(), on_windows, false, call.in_place, few}, true, call);
   if (few) call.blocks = std::max(call.blocks, static_cast<uint32_t>(segments));
 
-  Launch launch(0, 0, 0, kWith<NormArguments>, common_);
+  Launch launch(0, 0, 0, kWith<NormArguments>, planner.common());
   auto& args = std::get<NormArguments>(launch.arguments);
   Describe(sum, args);
   args.residual = request.residual;
@@ -100,21 +100,21 @@ Launch Planner::Norm(const NormRequest& request) const {
   args.alignment = AlignmentOf(args.alignment | args.row_bytes | BitsOf(args.residual) |
                                BitsOf(args.weight) | BitsOf(args.new_residual));
   SetAlgorithms(call, on_windows, overwrites, args);
-  if (!overwrites || args.direct != Algorithm::kOneShot) Share(sum, args.bytes, 0, args);
+  if (!overwrites || args.direct != Algorithm::kOneShot) Share(planner, sum, args.bytes, 0, args);
 
   call.blocks = SettleBlocks(call.blocks, [&](uint32_t blocks) {
     uint32_t limit = 2 * kSweptBytes;
     for (const Algorithm algorithm : {args.direct, args.indirect}) {
       if (algorithm == args.indirect ? algorithm != Algorithm::kAuto : IsSliced(algorithm))
-        limit = std::min(limit, ScratchLimit(shape_, args.layout, blocks, algorithm, 1));
+        limit = std::min(limit, ScratchLimit(planner.shape(), args.layout, blocks, algorithm, 1));
     }
     const bool in_tiles =
         args.direct == Algorithm::kPushTwoShot || args.indirect == Algorithm::kPushTwoShot;
-    return CutRows(
-        blocks, limit,
-        kTileBytes * (in_tiles ? std::bit_floor<uint32_t>(std::min(shape_.size, 16)) : 1), args);
+    return CutRows(blocks, limit,
+                   kTileBytes * (in_tiles ? std::bit_floor<uint32_t>(std::min(args.size, 16)) : 1),
+                   args);
   });
-  args.slot_bytes = static_cast<uint32_t>(RoundUp(DivideUp(args.chunk_bytes, shape_.size), 16));
+  args.slot_bytes = static_cast<uint32_t>(RoundUp(DivideUp(args.chunk_bytes, args.size), 16));
   args.one_chunk =
       args.spread || (args.segments == 1 && uint64_t{call.blocks} * args.chunk_bytes >= args.bytes);
   const Choice choice = ChooseKernel(Catalog(), args);
@@ -130,13 +130,13 @@ Launch Planner::Norm(const NormRequest& request) const {
 }
 
 // Ranks differ in their tokens, so the grid cannot depend on those.
-Launch Planner::Routed(const RoutedRequest& request) const {
+Launch PlanRouted(const Planner& planner, const RoutedRequest& request) {
   const bool combines = request.operation == Operation::kMoeCombine;
   const Operand& shared = combines ? request.input : request.output;
   abi::Call call{.operation = request.operation,
                  .type = request.type,
                  .count = request.columns,
-                 .blocks = request.blocks != 0 ? request.blocks : shape_.preferred_blocks,
+                 .blocks = request.blocks != 0 ? request.blocks : planner.shape().preferred_blocks,
                  .capacity = request.capacity,
                  .experts = request.experts};
   if (shared.in_window()) (combines ? call.input : call.output) = shared.place;
@@ -144,7 +144,7 @@ Launch Planner::Routed(const RoutedRequest& request) const {
   if (request.operation != Operation::kAllToAllCounted)
     kernel = combines ? CombineFor(request.type) : kIndexOf<MoeDispatch>;
 
-  Launch launch(kernel, call.blocks, kMaxThreads, kWith<RoutedArguments>, common_);
+  Launch launch(kernel, call.blocks, kMaxThreads, kWith<RoutedArguments>, planner.common());
   auto& args = std::get<RoutedArguments>(launch.arguments);
   Sign(call, args);
   if (combines) args.access = Access::kWindows;
@@ -163,10 +163,10 @@ Launch Planner::Routed(const RoutedRequest& request) const {
   args.chunk_bytes = args.slot_bytes =
       args.on_windows
           ? kSweptBytes / 2
-          : ScratchLimit(shape_, args.layout, call.blocks, Algorithm::kOneShot, shape_.size);
+          : ScratchLimit(planner.shape(), args.layout, call.blocks, Algorithm::kOneShot, args.size);
   args.windows.at[args.rank] = shared.address;
   uint64_t bits = args.bytes | BitsOf(args.input) | BitsOf(args.output);
-  for (int rank = 0; args.on_windows && rank < shape_.size; ++rank)
+  for (int rank = 0; args.on_windows && rank < args.size; ++rank)
     bits |= BitsOf(args.windows.at[rank] = shared.On(rank));
   args.alignment = AlignmentOf(bits);
   return launch;
