@@ -1,5 +1,5 @@
 symm_library(symm_kernels
-  SOURCES catalog.cc host/grid.cc host/multicast.cc layout.cc
+  SOURCES catalog.cc host/grid.cc layout.cc
           planning/collectives.cc planning/copy_engines.cc planning/fused.cc planning/pairs.cc
           planning/planner.cc planning/tuning.cc
   USES symm_abi symm_platform Threads::Threads)

@@ -1,6 +1,7 @@
 // The primitives of kernels/block/block.h on one CPU thread. Orderings are those that the GPU
 // gets, so that ThreadSanitizer checks the same protocol. The exceptions are the flags that say "I
 // have finished reading", a packet's mark among them: C++ has no weaker order that would do.
+// There are no multimem primitives, since no host group has a multicast address.
 #pragma once
 
 #include <cmath>
@@ -10,7 +11,6 @@
 #include "kernels/arguments.h"
 #include "kernels/block/block.h"
 #include "kernels/host/float16.h"
-#include "kernels/host/multicast.h"
 #include "proto/abi/fingerprint.h"
 
 namespace symm::kernels {
@@ -112,13 +112,6 @@ class HostBlock : public device::detail::Primitives {
   static void StoreLine(Line* line, Line value) {
     StoreRelaxed(&line->first, value.first);
     StoreRelaxed(&line->second, value.second);
-  }
-
-  static Vector MultimemSum(abi::DataType type, const void* multicast) {
-    return EmulatedSum(type, multicast);
-  }
-  static void MultimemStore(void* multicast, const Vector& value) {
-    for (std::byte* bound : BoundTo(multicast)) Store(bound, value);
   }
 
   template <abi::DataType kType>

@@ -15,6 +15,10 @@ constexpr auto WhichAreChosen(KernelList<Kernels...> /*list*/) {
 }
 
 template <typename Block, typename Kernel>
+concept LacksPrimitives = std::is_same_v<typename Kernel::Arguments, MulticastArguments> &&
+                          !requires { Block::MultimemSum; };
+
+template <typename Block, typename Kernel>
 __attribute__((noinline)) bool RunIfItServes(const Launch& launch, uint32_t index) {
   static constexpr auto kChosen = WhichAreChosen(Catalog());
   const auto* arguments = std::get_if<typename Kernel::Arguments>(&launch.arguments);
@@ -23,8 +27,9 @@ __attribute__((noinline)) bool RunIfItServes(const Launch& launch, uint32_t inde
   } else if (launch.kernel != kIndexOf<Kernel>) {
     return false;
   }
-  Kernel::Run(BlockOf<Block>(arguments->turn, index, launch.blocks), *arguments);
-  return true;
+  if constexpr (!LacksPrimitives<Block, Kernel>)
+    Kernel::Run(BlockOf<Block>(arguments->turn, index, launch.blocks), *arguments);
+  return !LacksPrimitives<Block, Kernel>;
 }
 
 }  // namespace internal

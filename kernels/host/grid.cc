@@ -5,10 +5,9 @@
 
 namespace symm::kernels {
 
-HostGrid::HostGrid(uint32_t max_blocks)
-    : HostGrid(max_blocks, [](const Launch& launch, uint32_t index) {
-        RunBlock<HostBlock>(HostCatalog(), launch, index);
-      }) {}
+void RunHostBlock(const Launch& launch, uint32_t index) {
+  RunBlock<HostBlock>(HostCatalog(), launch, index);
+}
 
 HostGrid::HostGrid(uint32_t max_blocks, BlockFunction run_block) : run_block_(run_block) {
   for (uint32_t index = 1; index < max_blocks; ++index) {

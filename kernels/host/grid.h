@@ -11,14 +11,15 @@
 
 namespace symm::kernels {
 
+void RunHostBlock(const Launch& launch, uint32_t index);
+
 // Runs launches on the CPU, one thread a block. The caller's thread runs block 0; the others are
 // started up front, so that a launch only launches.
 class HostGrid {
  public:
   using BlockFunction = void (*)(const Launch& launch, uint32_t index);
 
-  explicit HostGrid(uint32_t max_blocks);
-  HostGrid(uint32_t max_blocks, BlockFunction run_block);
+  explicit HostGrid(uint32_t max_blocks, BlockFunction run_block = RunHostBlock);
   HostGrid(const HostGrid&) = delete;
   HostGrid& operator=(const HostGrid&) = delete;
   ~HostGrid() = default;

@@ -1,7 +1,10 @@
 #include "tests/kernels/rig.h"
 
-#include "kernels/host/multicast.h"
+#include <thread>
+
+#include "kernels/host/grid.h"
 #include "tests/support/matchers.h"
+#include "tests/support/simulated/switch.h"
 
 namespace symm::test {
 
@@ -13,15 +16,6 @@ namespace {
 constexpr uint64_t kMulticastBit = uint64_t{1} << 62;
 const Rig* switched = nullptr;
 
-int Resolve(const void* address, std::byte** bound) {
-  const uint64_t offset =
-      (reinterpret_cast<uint64_t>(address) ^ kMulticastBit) - switched->scratch(0);
-  for (int rank = 0; rank < switched->size(); ++rank) {
-    bound[rank] = reinterpret_cast<std::byte*>(switched->scratch(rank) + offset);
-  }
-  return switched->size();
-}
-
 }  // namespace
 
 Rig::Rig(int device, int ranks, size_t max_bytes, uint32_t max_blocks, With with)
@@ -32,10 +26,7 @@ Rig::Rig(int device, int ranks, size_t max_bytes, uint32_t max_blocks, With with
       multicast_(with == With::kMulticast) {
   shape_.shares_memory = with == With::kSharing;
   shape_.remote_atomics = with != With::kNoAtomics;
-  if (multicast_) {
-    switched = this;
-    kernels::multicast_resolver = Resolve;
-  }
+  if (multicast_) switched = this;
   const kernels::ScratchLayout layout = kernels::Planner::LayoutFor(shape_);
   const uint64_t room = (Case::Room(max_bytes) + 511) / 512 * 512;
   stride_ = layout.bytes + (2 * room);
@@ -181,9 +172,22 @@ std::string Rig::Verify(const Case& call) const {
 
 std::string Rig::Run(const Case& call) const {
   Load(call);
+  std::vector<std::jthread> on_switch;
   for (int rank = 0; rank < size(); ++rank) {
-    Must(ranks_[rank].queue->Run(Steps(rank, call), client::Order::kInGroup, ranks_[rank].stream));
+    const std::vector<kernels::Step> steps = Steps(rank, call);
+    const auto* launch = std::get_if<kernels::Launch>(&steps.front());
+    if (launch == nullptr ||
+        !std::holds_alternative<kernels::MulticastArguments>(launch->arguments)) {
+      Must(ranks_[rank].queue->Run(steps, client::Order::kInGroup, ranks_[rank].stream));
+      continue;
+    }
+    // The host's queues have no switch.
+    on_switch.emplace_back([this, rank, launch = *launch] {
+      Must(device_.executor->Synchronize(ranks_[rank].stream));
+      kernels::HostGrid(launch.blocks, simulated::RunSwitchedBlock).Run(launch);
+    });
   }
+  on_switch.clear();
   return Verify(call);
 }
 
@@ -209,3 +213,13 @@ void Rig::SetCounters(uint64_t count) const {
 }
 
 }  // namespace symm::test
+
+int symm::simulated::ResolveMulticast(const void* address, std::byte** bound) {
+  using test::kMulticastBit, test::switched;
+  const uint64_t offset =
+      (reinterpret_cast<uint64_t>(address) ^ kMulticastBit) - switched->scratch(0);
+  for (int rank = 0; rank < switched->size(); ++rank) {
+    bound[rank] = reinterpret_cast<std::byte*>(switched->scratch(rank) + offset);
+  }
+  return switched->size();
+}

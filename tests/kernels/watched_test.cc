@@ -9,6 +9,7 @@
 #include "kernels/host/grid.h"
 #include "tests/kernels/rig.h"
 #include "tests/support/matchers.h"
+#include "tests/support/simulated/switch.h"
 
 namespace symm::test {
 namespace {
@@ -61,11 +62,11 @@ __attribute__((noinline)) void CountPoll(const void* address) {
   if (IsRemote(address)) ++watch->traffic[this_rank].remote_polls;
 }
 
-class WatchedBlock : public HostBlock {
+class WatchedBlock : public simulated::SwitchedBlock {
  public:
-  using HostBlock::HostBlock;
   using HostBlock::LoadAcquire;
   using HostBlock::LoadRelaxed;
+  using SwitchedBlock::SwitchedBlock;
 
   template <typename T>
   static T Load(const void* from) {

@@ -1,11 +1,10 @@
 // Multicast objects, and the switch behind their addresses.
 
-#include "kernels/host/multicast.h"
-
 #include <cstdio>
 #include <cstdlib>
 
 #include "tests/support/simulated/address_space.h"
+#include "tests/support/simulated/switch.h"
 
 namespace symm::simulated {
 namespace {
@@ -33,7 +32,14 @@ struct Bindings {
   std::abort();
 }
 
-int Resolve(const void* pointer, std::byte** bound) {
+std::shared_ptr<Object> FindMulticast(CUmemGenericAllocationHandle handle) {
+  std::shared_ptr<Object> object = AddressSpace::Get().Find(handle);
+  return object != nullptr && object->is_multicast() ? object : nullptr;
+}
+
+}  // namespace
+
+int ResolveMulticast(const void* pointer, std::byte** bound) {
   AddressSpace& space = AddressSpace::Get();
   const auto address = reinterpret_cast<CUdeviceptr>(pointer);
   const std::shared_lock lock(space.mutex);
@@ -54,13 +60,6 @@ int Resolve(const void* pointer, std::byte** bound) {
   if (TheNode().state().wrong_sums) bound[count - 1] = bound[0];
   return count;
 }
-
-std::shared_ptr<Object> FindMulticast(CUmemGenericAllocationHandle handle) {
-  std::shared_ptr<Object> object = AddressSpace::Get().Find(handle);
-  return object != nullptr && object->is_multicast() ? object : nullptr;
-}
-
-}  // namespace
 
 extern "C" {
 
@@ -93,8 +92,6 @@ CUresult cuMulticastCreate(CUmemGenericAllocationHandle* handle,
 
 CUresult cuMulticastAddDevice(CUmemGenericAllocationHandle handle, CUdevice device) {
   SYMM_ENTER();
-  static std::once_flag once;
-  std::call_once(once, [] { kernels::multicast_resolver = Resolve; });
   const std::shared_ptr<Object> object = FindMulticast(handle);
   const std::optional<int> gpu = GpuOf(device);
   if (object == nullptr) return CUDA_ERROR_INVALID_VALUE;

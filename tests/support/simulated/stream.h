@@ -8,6 +8,7 @@
 #include "client/src/device/host_stream.h"
 #include "kernels/host/grid.h"
 #include "tests/support/simulated/driver.h"
+#include "tests/support/simulated/switch.h"
 
 namespace symm::simulated {
 
@@ -17,7 +18,7 @@ class Processors {
   // False if the kernel traps.
   bool Run(const kernels::Launch& launch) {
     if (launch.blocks > blocks_)
-      grid_ = std::make_unique<kernels::HostGrid>(blocks_ = launch.blocks);
+      grid_ = std::make_unique<kernels::HostGrid>(blocks_ = launch.blocks, RunSwitchedBlock);
     return grid_->Run(launch);
   }
 

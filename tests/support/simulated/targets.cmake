@@ -5,11 +5,15 @@ add_library(symm_simulated_node STATIC ${here}/node.cc)
 symm_expose_folder(symm_simulated_node PUBLIC support/simulated)
 target_link_libraries(symm_simulated_node PUBLIC symm_platform PRIVATE symm_warnings)
 
+add_library(symm_simulated_switch STATIC ${here}/switch.cc)
+symm_expose_folder(symm_simulated_switch PUBLIC support/simulated)
+target_link_libraries(symm_simulated_switch PUBLIC symm_kernels PRIVATE symm_warnings)
+
 add_library(simulated_driver MODULE
   ${here}/allocations.cc ${here}/devices.cc ${here}/multicast.cc ${here}/nvml.cc ${here}/object.cc
   ${here}/stream.cc ${here}/vmm.cc ${here}/work.cc)
 target_link_libraries(simulated_driver PRIVATE
-  symm_simulated_node symm_devices symm_nvml_header symm_warnings)
+  symm_simulated_node symm_simulated_switch symm_devices symm_nvml_header symm_warnings)
 target_compile_options(simulated_driver PRIVATE -Og)
 target_link_options(simulated_driver PRIVATE
   LINKER:--version-script=${here}/exports.map LINKER:-z,nodelete LINKER:-z,defs)
