@@ -38,6 +38,7 @@ add_executable(isolation_tests
   isolation/quota_test.cc isolation/reclaim_test.cc)
 target_link_libraries(isolation_tests PRIVATE
   symm_daemon_rpc symm_fuzz symm_isolation_rig nlohmann_json::nlohmann_json symm_warnings)
+target_link_options(isolation_tests PRIVATE LINKER:--wrap=close)  # For reclaim_test.cc.
 add_dependencies(isolation_tests
   asserting_program member_program rank_program simulated_driver symmctl symmd)
 gtest_discover_tests(isolation_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)

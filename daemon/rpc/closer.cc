@@ -53,11 +53,10 @@ struct Closer::Queues {
     while (std::optional<Batch> batch = Next(key)) {
       std::optional<InterruptTimer> interrupts;
       if (key.has_value()) interrupts.emplace();
-      for (UniqueFd& descriptor : batch->descriptors) close(std::move(descriptor));
+      batch->descriptors.clear();
     }
   }
 
-  Close close;
   Mutex mutex;
   std::condition_variable finished;
   bool stopping SYMM_GUARDED_BY(mutex) = false;
@@ -65,9 +64,7 @@ struct Closer::Queues {
   std::map<std::optional<uid_t>, Queue> busy SYMM_GUARDED_BY(mutex);
 };
 
-Closer::Closer(Close close) : queues_(std::make_shared<Queues>()) {
-  queues_->close = std::move(close);
-}
+Closer::Closer() : queues_(std::make_shared<Queues>()) {}
 
 Closer::~Closer() {
   MutexLock lock(queues_->mutex);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -13,9 +12,7 @@ namespace symm::daemon {
 // Closes descriptors on threads of its own, which end when there is no more work. Thread-safe.
 class Closer {
  public:
-  using Close = std::function<void(UniqueFd)>;
-
-  explicit Closer(Close close = [](UniqueFd fd) { fd.Reset(); });
+  Closer();
   Closer(const Closer&) = delete;
   Closer& operator=(const Closer&) = delete;
   // Waits a moment for work under way, and leaves behind what is stuck.

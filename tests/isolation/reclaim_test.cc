@@ -1,27 +1,48 @@
 // Descriptors that are slow to close, or that stay in flight. The channel's server runs on the
-// test's own thread, so a request that waited for a close would hang the test.
+// test's own thread, and only what other threads close counts as closed.
 
 #include <sys/stat.h>
 
 #include <latch>
+#include <thread>
 
 #include "daemon/core/inspect/listing.h"
 #include "daemon/rpc/channel_server.h"
 #include "platform/process.h"
 #include "tests/isolation/rig.h"
 
+namespace {
+
+// Sees each descriptor that this program's own code is about to close.
+std::atomic<std::function<void(int)>*> before_close = nullptr;
+
+}  // namespace
+
+// The linker's --wrap gives these their names.
+// NOLINTBEGIN(bugprone-reserved-identifier)
+extern "C" int __real_close(int fd);
+extern "C" int __wrap_close(int fd) {
+  if (const auto* observe = before_close.load()) (*observe)(fd);
+  return __real_close(fd);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
 namespace symm::test {
 namespace {
 
-ino_t InodeOf(const UniqueFd& fd) {
+ino_t InodeOf(int fd) {
   struct stat file{};
-  fstat(fd.get(), &file);
+  fstat(fd, &file);
   return file.st_ino;
 }
 
 class Reclaiming : public ::testing::Test {
  protected:
-  void TearDown() override { release_.count_down(); }
+  void SetUp() override { before_close = &observer_; }
+  void TearDown() override {
+    before_close = nullptr;
+    release_.count_down();
+  }
 
   RawChannel Dial(uid_t uid = geteuid()) {
     const ScopedUid as(uid);
@@ -48,7 +69,7 @@ class Reclaiming : public ::testing::Test {
   // Whether what a client leaves on deposit is closed once it has gone.
   bool Reclaims(uid_t uid = geteuid()) {
     const UniqueFd page = NewPage();
-    watched_ = InodeOf(page);
+    watched_ = InodeOf(page.get());
     {
       const RawChannel channel = Dial(uid);
       Must(Ask(channel, RawChannel::Hello()));
@@ -58,7 +79,8 @@ class Reclaiming : public ::testing::Test {
     return Eventually([&] { return watched_ == 0; });
   }
 
-  void Close(UniqueFd fd) {
+  void BeforeClose(int fd) {
+    if (std::this_thread::get_id() == test_thread_) return;
     ino_t inode = InodeOf(fd);
     if (inode == slow_) {
       stuck_ = true;
@@ -71,13 +93,15 @@ class Reclaiming : public ::testing::Test {
   std::atomic<ino_t> watched_ = 0;
   std::atomic<bool> stuck_ = false;
   std::latch release_{1};
+  const std::thread::id test_thread_ = std::this_thread::get_id();
+  std::function<void(int)> observer_ = [this](int fd) { BeforeClose(fd); };
 
   absl::Time now_ = absl::UnixEpoch();
   const TempDir dir_;
   const daemon::Quotas quotas_{.connections = 3};
   std::unique_ptr<daemon::EventLoop> loop_ = Must(daemon::EventLoop::Create());
   std::unique_ptr<daemon::StateFile> state_file_ = Must(daemon::StateFile::Open(dir_.path()));
-  daemon::Closer closer_{[this](UniqueFd fd) { Close(std::move(fd)); }};
+  daemon::Closer closer_;
   daemon::Gate gate_{quotas_, std::nullopt};
   daemon::Registry registry_{
       {.dispose = [this](std::vector<UniqueFd> fds) { closer_.Add(std::move(fds)); }}, quotas_};
@@ -86,7 +110,7 @@ class Reclaiming : public ::testing::Test {
 
 TEST_F(Reclaiming, ADeadClientsMemoryHoldsUpNoRequestAndNobodyElsesMemory) {
   const UniqueFd memory = NewPage();
-  slow_ = InodeOf(memory);
+  slow_ = InodeOf(memory.get());
   {
     const RawChannel dying = Dial();
     Must(Ask(dying, RawChannel::Hello()));
@@ -101,7 +125,7 @@ TEST_F(Reclaiming, ADeadClientsMemoryHoldsUpNoRequestAndNobodyElsesMemory) {
 TEST_F(Reclaiming, ADescriptorThatNeverClosesUsesUpOnlyItsSendersConnections) {
   SYMM_REQUIRE_OTHER_USERS();
   const Pipe pipe = Must(OpenPipe());
-  slow_ = InodeOf(pipe.read_end);
+  slow_ = InodeOf(pipe.read_end.get());
   for (int i = 0; i < 3; ++i) {
     EXPECT_THAT(Ask(Dial(kAlice), RawChannel::Deposit(), {pipe.read_end.get()}),
                 Fails(kInvalidArgument, "neither a memfd"));
