@@ -12,6 +12,9 @@ namespace symm::daemon {
 template <typename Message>
 using Reply = std::function<void(absl::StatusOr<Message>)>;
 
+// When it goes, its descriptor is left to Hooks::dispose, since closing one can take long.
+using HeldFd = std::unique_ptr<UniqueFd, std::function<void(UniqueFd*)>>;
+
 struct ScopedEvent {
   Namespace space;  // Whose clients may see it.
   v1::Event event;
@@ -28,13 +31,12 @@ class Outbox {
         [reply = std::exchange(reply, nullptr), result = std::move(result)] { reply(result); });
   }
 
-  // Empties `descriptors`.
-  void Discard(std::vector<UniqueFd>& descriptors) {
-    for (UniqueFd& each : std::exchange(descriptors, {})) Discard(std::move(each));
-  }
-
-  void Discard(UniqueFd descriptor) {
-    if (descriptor.valid()) discarded_.push_back(std::move(descriptor));
+  // For a descriptor of a client's. The result must go under the registry's lock.
+  HeldFd Hold(UniqueFd descriptor) {
+    return {new UniqueFd(std::move(descriptor)), [this](UniqueFd* held) {
+              discarded_.push_back(std::move(*held));
+              delete held;
+            }};
   }
 
   void Order(const MulticastOrder& order) { orders_.push_back(order); }

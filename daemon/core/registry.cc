@@ -138,10 +138,11 @@ absl::StatusOr<Registry::Caller> Registry::Authenticate(const std::string& token
 absl::StatusOr<std::vector<uint64_t>> Registry::Deposit(ClientId client,
                                                         std::vector<UniqueFd> descriptors) {
   const Transaction transaction(*this);
+  std::vector<HeldFd> held;
+  held.reserve(descriptors.size());
+  for (UniqueFd& each : descriptors) held.push_back(state_.outbox.Hold(std::move(each)));
   Client* caller = state_.clients.Find(client);
-  auto tickets = caller != nullptr ? state_.clients.Deposit(*caller, descriptors) : NoSuchClient();
-  state_.outbox.Discard(descriptors);
-  return tickets;
+  return caller != nullptr ? state_.clients.Deposit(*caller, std::move(held)) : NoSuchClient();
 }
 
 void Registry::Join(ClientId client, const v1::JoinRequest& request, absl::Time now,

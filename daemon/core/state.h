@@ -14,7 +14,7 @@ struct State {
   State(Hooks given_hooks, const Quotas& limits, Counters& counters, uint64_t state_id)
       : hooks(std::move(given_hooks)),
         quotas(limits, *this),
-        clients(quotas, outbox, counters),
+        clients(quotas, counters),
         groups(clients, outbox, counters),
         formations(clients, groups, outbox, state_id),
         retained(hooks, quotas, outbox, counters, state_id) {}

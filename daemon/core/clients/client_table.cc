@@ -6,6 +6,23 @@
 
 namespace symm::daemon {
 
+absl::StatusOr<HeldFd> Client::TakeDescriptor(uint64_t ticket) {
+  auto deposit = deposits.extract(ticket);
+  if (deposit.empty()) return Invalid("no descriptor is on deposit under ticket %d", ticket);
+  return std::move(deposit.mapped());
+}
+
+absl::StatusOr<std::unique_ptr<SharedMapping>> Client::TakeStatusPage(uint64_t ticket) {
+  SYMM_ASSIGN_OR_RETURN(const HeldFd descriptor, TakeDescriptor(ticket));
+  const int fd = descriptor->get();
+  // That size also rules out huge pages, whose owner could make the daemon's next access fault.
+  if (SealedSize(fd) != abi::kStatusPageBytes) {
+    return Invalid("the status page is not a sealed memfd of %d bytes", abi::kStatusPageBytes);
+  }
+  SYMM_ASSIGN_OR_RETURN(SharedMapping mapping, SharedMapping::Map(fd, abi::kStatusPageBytes));
+  return std::make_unique<SharedMapping>(std::move(mapping));
+}
+
 absl::StatusOr<ClientId> ClientTable::Add(Client client) {
   SYMM_RETURN_IF_ERROR(CheckJobKey(client.space.job_key));
   if (client.instance == 0) return Invalid("the client's instance is 0: use a random number");
@@ -23,7 +40,6 @@ absl::StatusOr<ClientId> ClientTable::Add(Client client) {
 
 void ClientTable::Remove(ClientId id) {
   const auto entry = clients_.extract(id);
-  for (auto& [ticket, descriptor] : entry.mapped().deposits) outbox_.Discard(std::move(descriptor));
   by_token_.erase(entry.mapped().token);
   by_process_.erase(entry.mapped().process());
 }
@@ -42,7 +58,7 @@ const Client* ClientTable::FindByProcess(const Process& process) const {
 }
 
 absl::StatusOr<std::vector<uint64_t>> ClientTable::Deposit(Client& client,
-                                                           std::vector<UniqueFd>& descriptors) {
+                                                           std::vector<HeldFd> descriptors) {
   if (client.deposits.size() + descriptors.size() > kMaxDeposits) {
     return Error(absl::StatusCode::kResourceExhausted,
                  "a client may have at most %d descriptors on deposit", kMaxDeposits);
@@ -50,30 +66,11 @@ absl::StatusOr<std::vector<uint64_t>> ClientTable::Deposit(Client& client,
   SYMM_RETURN_IF_ERROR(
       quotas_.CheckRoom(client.space.uid, Resource::kDescriptors, descriptors.size()));
   std::vector<uint64_t> tickets;
-  for (UniqueFd& descriptor : std::exchange(descriptors, {})) {
+  for (HeldFd& descriptor : descriptors) {
     tickets.push_back(next_ticket_++);
     client.deposits.emplace(tickets.back(), std::move(descriptor));
   }
   return tickets;
-}
-
-absl::StatusOr<UniqueFd> ClientTable::TakeDescriptor(Client& client, uint64_t ticket) {
-  auto deposit = client.deposits.extract(ticket);
-  if (deposit.empty()) return Invalid("no descriptor is on deposit under ticket %d", ticket);
-  return std::move(deposit.mapped());
-}
-
-absl::StatusOr<std::unique_ptr<SharedMapping>> ClientTable::TakeStatusPage(Client& client,
-                                                                           uint64_t ticket) {
-  SYMM_ASSIGN_OR_RETURN(UniqueFd descriptor, TakeDescriptor(client, ticket));
-  const int fd = descriptor.get();
-  outbox_.Discard(std::move(descriptor));
-  // That size also rules out huge pages, whose owner could make the daemon's next access fault.
-  if (SealedSize(fd) != abi::kStatusPageBytes) {
-    return Invalid("the status page is not a sealed memfd of %d bytes", abi::kStatusPageBytes);
-  }
-  SYMM_ASSIGN_OR_RETURN(SharedMapping mapping, SharedMapping::Map(fd, abi::kStatusPageBytes));
-  return std::make_unique<SharedMapping>(std::move(mapping));
 }
 
 bool ClientTable::TimesOut(const Member& member) const {

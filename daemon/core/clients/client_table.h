@@ -25,8 +25,12 @@ struct Client {
   bool admin = false;
   bool keeps_time = false;  // Whether only it can say that its calls are overdue.
   ClientId id = 0;
-  std::map<uint64_t, UniqueFd> deposits = {};  // By ticket.
-  RecentKeys set_ups = {};                     // Whose request, or withdrawal, has been taken.
+  std::map<uint64_t, HeldFd> deposits = {};  // By ticket.
+  RecentKeys set_ups = {};                   // Whose request, or withdrawal, has been taken.
+
+  // Both spend the ticket.
+  absl::StatusOr<HeldFd> TakeDescriptor(uint64_t ticket);
+  absl::StatusOr<std::unique_ptr<SharedMapping>> TakeStatusPage(uint64_t ticket);
 
   Process process() const { return {space.uid, instance}; }
   bool Sees(const Namespace& other) const { return admin || space == other; }
@@ -43,8 +47,8 @@ class ClientTable {
  public:
   static constexpr size_t kMaxDeposits = 1024;
 
-  ClientTable(const QuotaMeter& quotas, Outbox& outbox, Counters& counters)
-      : quotas_(quotas), outbox_(outbox), last_id_(counters.client) {}
+  ClientTable(const QuotaMeter& quotas, Counters& counters)
+      : quotas_(quotas), last_id_(counters.client) {}
 
   absl::StatusOr<ClientId> Add(Client client);
   // Closes its deposits.
@@ -56,11 +60,8 @@ class ClientTable {
   const Client* FindByToken(const std::string& token) const;
   const Client* FindByProcess(const Process& process) const;
 
-  // Empties `descriptors` if it takes them, and returns a ticket for each.
-  absl::StatusOr<std::vector<uint64_t>> Deposit(Client& client, std::vector<UniqueFd>& descriptors);
-  // Both spend the ticket.
-  static absl::StatusOr<UniqueFd> TakeDescriptor(Client& client, uint64_t ticket);
-  absl::StatusOr<std::unique_ptr<SharedMapping>> TakeStatusPage(Client& client, uint64_t ticket);
+  // Returns a ticket for each.
+  absl::StatusOr<std::vector<uint64_t>> Deposit(Client& client, std::vector<HeldFd> descriptors);
 
   // Whether the daemon's clock alone may end that rank's waits.
   bool TimesOut(const Member& member) const;
@@ -75,7 +76,6 @@ class ClientTable {
 
  private:
   const QuotaMeter& quotas_;
-  Outbox& outbox_;
   uint64_t& last_id_;
   std::map<ClientId, Client> clients_;
   std::map<std::string, ClientId> by_token_;

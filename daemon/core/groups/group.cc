@@ -70,7 +70,7 @@ void Group::Depart(int rank, MemberState how, bool lingers) {
       gone.Label() + (lost ? " died, or exited without leaving the group" : " has left the group"));
   shrink_.Dismiss(rank, cause);
   Break(cause);
-  exports_.Forget(rank, context_.outbox);
+  exports_.Forget(rank);
 }
 
 void Group::Leave(int rank, bool keeps_windows) {

@@ -22,7 +22,7 @@ QualifiedName NameAskedFor(const State& state, const Client& caller,
 }
 
 absl::StatusOr<Member> NewMember(State& state, Client& caller, const v1::JoinRequest& request) {
-  auto page = state.clients.TakeStatusPage(caller, request.status_page_ticket());
+  auto page = caller.TakeStatusPage(request.status_page_ticket());
   SYMM_RETURN_IF_ERROR(caller.set_ups.CheckNew(request.key()));
   SYMM_RETURN_IF_ERROR(page.status());
   SYMM_RETURN_IF_ERROR(state.quotas.CheckRoom(caller.space.uid, Resource::kRanks));

@@ -68,8 +68,7 @@ absl::Status Recovery::AnnounceRank(Client& caller,
                                     absl::Time now) {
   std::unique_ptr<SharedMapping> page;  // Null if the rank has left.
   if (membership.status_page_ticket() != 0) {
-    SYMM_ASSIGN_OR_RETURN(page,
-                          state_.clients.TakeStatusPage(caller, membership.status_page_ticket()));
+    SYMM_ASSIGN_OR_RETURN(page, caller.TakeStatusPage(membership.status_page_ticket()));
   }
   SYMM_RETURN_IF_ERROR(Validate(membership));
   Announcement& announcement = announcements_[caller.id];

@@ -77,7 +77,7 @@ void RetainedBuffers::Assign(Retained& buffer, const Client& owner) const {
   buffer.record.set_owner(owner.instance);
   buffer.record.set_pid(owner.pid);
   buffer.record.set_state_id(state_id_);
-  hooks_.keep(buffer.record, buffer.descriptor.get());
+  hooks_.keep(buffer.record, buffer.descriptor->get());
 }
 
 absl::StatusOr<v1::ClaimReply> RetainedBuffers::Claim(const Client& caller,
@@ -111,14 +111,8 @@ absl::StatusOr<v1::ClaimReply> RetainedBuffers::Claim(const Client& caller,
 }
 
 absl::Status RetainedBuffers::Keep(Client& caller, const v1::KeepRequest& request) {
-  SYMM_ASSIGN_OR_RETURN(UniqueFd descriptor, ClientTable::TakeDescriptor(caller, request.ticket()));
-  absl::Status status = Add(caller, request.buffer(), descriptor);
-  outbox_.Discard(std::move(descriptor));
-  return status;
-}
-
-absl::Status RetainedBuffers::Add(const Client& caller, const v1::RetainedBuffer& buffer,
-                                  UniqueFd& descriptor) {
+  SYMM_ASSIGN_OR_RETURN(HeldFd descriptor, caller.TakeDescriptor(request.ticket()));
+  const v1::RetainedBuffer& buffer = request.buffer();
   SYMM_RETURN_IF_ERROR(Validate(buffer));
   const QualifiedName name{caller.space, buffer.name()};
   if (const auto entry = buffers_.find(name); entry != buffers_.end()) {
@@ -131,7 +125,7 @@ absl::Status RetainedBuffers::Add(const Client& caller, const v1::RetainedBuffer
   }
   const uid_t uid = caller.space.uid;
   SYMM_RETURN_IF_ERROR(CheckLifetime(buffer));
-  SYMM_RETURN_IF_ERROR(CheckMemory(buffer, descriptor));
+  SYMM_RETURN_IF_ERROR(CheckMemory(buffer, *descriptor));
   SYMM_RETURN_IF_ERROR(quotas_.CheckRoom(uid, Resource::kRetainedBuffers));
   SYMM_RETURN_IF_ERROR(quotas_.CheckRoom(uid, Resource::kRetainedBytes, buffer.segment_bytes()));
   const auto entry = buffers_.try_emplace(name).first;
@@ -141,7 +135,7 @@ absl::Status RetainedBuffers::Add(const Client& caller, const v1::RetainedBuffer
   kept.record.set_uid(uid);
   kept.record.set_job_key(caller.space.job_key);
   *kept.record.mutable_buffer() = buffer;
-  kept.descriptor = std::exchange(descriptor, {});
+  kept.descriptor = std::move(descriptor);
   Assign(kept, caller);
   Log("retained", entry, absl::StrFormat("is owned by pid %d", caller.pid));
   return absl::OkStatus();
@@ -159,8 +153,8 @@ absl::Status RetainedBuffers::Insert(const v1::RetainedRecord& record, UniqueFd 
   const QualifiedName name{{record.uid(), record.job_key()}, record.buffer().name()};
   if (buffers_.contains(name))
     return absl::AlreadyExistsError("two retained buffers are stored under one name");
-  buffers_[name] = {
-      .record = record, .descriptor = std::move(descriptor), .presumed_gone = presumed_gone};
+  buffers_[name] = {record, outbox_.Hold(std::move(descriptor))};
+  buffers_[name].presumed_gone = presumed_gone;
   last_id_ = std::max(last_id_, record.id());
   return absl::OkStatus();
 }
@@ -172,7 +166,7 @@ absl::StatusOr<UniqueFd> RetainedBuffers::Fetch(const Client& caller,
     return Error(absl::StatusCode::kNotFound, "this client owns no retained buffer %s",
                  Quote(name));
   }
-  return CopyDescriptor(entry->second.descriptor.get());
+  return CopyDescriptor(entry->second.descriptor->get());
 }
 
 absl::Status RetainedBuffers::Drop(const Client& caller, const v1::Selector& selector) {
@@ -192,7 +186,6 @@ absl::Status RetainedBuffers::Drop(const Client& caller, const v1::Selector& sel
 
 void RetainedBuffers::Erase(Entry entry) {
   hooks_.forget(entry->second.record.id());
-  outbox_.Discard(std::move(entry->second.descriptor));
   buffers_.erase(entry);
 }
 
@@ -218,7 +211,7 @@ void RetainedBuffers::Orphan(Entry entry, absl::Time now) const {
   buffer.presumed_gone = absl::InfiniteFuture();
   buffer.record.set_owner(0);
   buffer.record.set_orphaned_at_ms(absl::ToUnixMillis(now));
-  hooks_.keep(buffer.record, buffer.descriptor.get());
+  hooks_.keep(buffer.record, buffer.descriptor->get());
   Log("orphaned", entry, "waits " + HumanDuration(LifetimeOf(buffer)) + " for a new owner");
 }
 

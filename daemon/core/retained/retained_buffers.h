@@ -12,7 +12,7 @@ namespace symm::daemon {
 
 struct Retained {
   v1::RetainedRecord record;
-  UniqueFd descriptor;
+  HeldFd descriptor;
   ClientId client = 0;  // 0 unless its owner is connected.
   std::set<uint64_t> earlier_groups = {};
   // For an owner whose exit the daemon would not see: when to stop waiting for it.
@@ -57,8 +57,6 @@ class RetainedBuffers {
  private:
   using Entry = std::map<QualifiedName, Retained>::iterator;
 
-  // Takes the descriptor, unless it fails or already has that memory.
-  absl::Status Add(const Client& caller, const v1::RetainedBuffer& buffer, UniqueFd& descriptor);
   absl::Status CheckLifetime(const v1::RetainedBuffer& buffer) const;
   void Assign(Retained& buffer, const Client& owner) const;
   void Orphan(Entry entry, absl::Time now) const;

@@ -17,7 +17,7 @@ size_t WeightOf(const v1::ExportState& state) {
 
 }  // namespace
 
-void Exports::Exchange(const v1::ExportsRequest& request, Descriptors& descriptors,
+void Exports::Exchange(const v1::ExportsRequest& request, Descriptors descriptors,
                        Reply<v1::ExportsReply> reply, Outbox& outbox) {
   const int rank = request.member().rank();
   Rank& caller = ranks_[rank];
@@ -35,8 +35,7 @@ void Exports::Exchange(const v1::ExportsRequest& request, Descriptors& descripto
     caller.weight = WeightOf(caller.state);
     caller.changed_in = ++version_;
     descriptors.merge(caller.descriptors);
-    for (auto& [id, replaced] : std::exchange(caller.descriptors, {}))
-      outbox.Discard(std::move(replaced));
+    caller.descriptors.clear();
     for (const v1::ExportState::Offer& offer : caller.state.offers()) {
       if (IsDescriptor(offer.kind())) caller.descriptors.insert(descriptors.extract(offer.id()));
     }
@@ -74,13 +73,7 @@ absl::StatusOr<UniqueFd> Exports::Fetch(int owner, uint64_t id) const {
   const auto found = ranks_.find(owner);
   if (found == ranks_.end() || !found->second.descriptors.contains(id))
     return Invalid("rank %d has no descriptor on offer for export %d", owner, id);
-  return CopyDescriptor(found->second.descriptors.at(id).get());
-}
-
-void Exports::Forget(int rank, Outbox& outbox) {
-  auto entry = ranks_.extract(rank);
-  if (entry.empty()) return;
-  for (auto& [id, descriptor] : entry.mapped().descriptors) outbox.Discard(std::move(descriptor));
+  return CopyDescriptor(found->second.descriptors.at(id)->get());
 }
 
 size_t Exports::CountDescriptors() const {

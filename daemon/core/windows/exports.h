@@ -12,17 +12,17 @@ namespace symm::daemon {
 // been validated.
 class Exports {
  public:
-  using Descriptors = std::map<uint64_t, UniqueFd>;  // By ID.
+  using Descriptors = std::map<uint64_t, HeldFd>;  // By ID.
 
-  // Keeps the reply until there is news for that rank. Takes those descriptors that it has use for.
-  void Exchange(const v1::ExportsRequest& request, Descriptors& descriptors,
+  // Keeps the reply until there is news for that rank.
+  void Exchange(const v1::ExportsRequest& request, Descriptors descriptors,
                 Reply<v1::ExportsReply> reply, Outbox& outbox);
   // A copy.
   absl::StatusOr<UniqueFd> Fetch(int owner, uint64_t id) const;
   // Answers every rank that waits, so that it looks at its status page.
   void Interrupt(Outbox& outbox);
   // For a rank that has gone, and has been answered.
-  void Forget(int rank, Outbox& outbox);
+  void Forget(int rank) { ranks_.erase(rank); }
 
   // In windows, for the quota: what it holds, and how much more it would after that request.
   size_t Weight() const;

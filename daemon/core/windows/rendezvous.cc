@@ -162,17 +162,17 @@ void Rendezvous::PublishIfConfirmed() {
   phase_ = Phase::kPublished;
   for (Party& each : parties_) {
     group_.outbox.Send(each.confirm_reply, v1::Empty());
-    group_.outbox.Discard(each.descriptors);
+    each.descriptors.clear();
   }
 }
 
 absl::StatusOr<UniqueFd> Rendezvous::Fetch(uint32_t rank, uint32_t region) const {
   if (failed()) return failure_;
   if (phase_ != Phase::kMapping || rank >= parties_.size() || region >= kRegionsPerOffer ||
-      !parties_[rank].descriptors[region].valid()) {
+      parties_[rank].descriptors[region] == nullptr) {
     return Invalid("no descriptor is on offer for region %d of rank %d", region, rank);
   }
-  return CopyDescriptor(parties_[rank].descriptors[region].get());
+  return CopyDescriptor(parties_[rank].descriptors[region]->get());
 }
 
 void Rendezvous::Fail(const absl::Status& cause) {
@@ -180,7 +180,7 @@ void Rendezvous::Fail(const absl::Status& cause) {
   phase_ = Phase::kFailed;
   deadline_ = absl::InfiniteFuture();
   for (Party& party : parties_) {
-    group_.outbox.Discard(party.descriptors);
+    party.descriptors.clear();
     party.told = party.told || party.offer_reply || party.confirm_reply;
     group_.outbox.Send(party.offer_reply, failure_);
     group_.outbox.Send(party.confirm_reply, failure_);
@@ -234,7 +234,7 @@ Stall Rendezvous::stall() const {
 size_t Rendezvous::descriptors() const {
   size_t count = 0;
   for (const Party& party : parties_)
-    count += std::ranges::count_if(party.descriptors, &UniqueFd::valid);
+    count += std::ranges::count_if(party.descriptors, [](const HeldFd& fd) { return !!fd; });
   return count;
 }
 

@@ -16,7 +16,7 @@ Window OutlineOf(uint64_t id, const v1::RendezvousRequest& request);
 // An offer that waits for its turn.
 struct PendingOffer {
   v1::RendezvousRequest request;
-  std::vector<UniqueFd> descriptors;
+  std::vector<HeldFd> descriptors;
   Reply<v1::RendezvousReply> reply;
   absl::Time since;
   std::string blocker = {};  // Why it is held back, if it is.
@@ -35,7 +35,7 @@ class Rendezvous {
     bool told = false;  // Of the failure.
     v1::Offer offer;
     uint64_t timeout_ms = 0;
-    std::vector<UniqueFd> descriptors;  // By region; invalid where the handle is a value.
+    std::vector<HeldFd> descriptors;  // By region; null where the handle is a value.
     Reply<v1::RendezvousReply> offer_reply;
     Reply<v1::Empty> confirm_reply;
   };

@@ -45,7 +45,6 @@ void RendezvousTable::Make(PendingOffer& offer, absl::Time now) {
     Open(number).Offer(offer, now);
     ForgetFailures();
   }
-  group_.outbox.Discard(offer.descriptors);
 }
 
 std::optional<absl::Status> RendezvousTable::KnownOutcome(uint64_t number) const {
@@ -139,10 +138,8 @@ absl::Status RendezvousTable::Withdraw(const Withdrawal& withdrawal, absl::Time 
 }
 
 void RendezvousTable::Fail() {
-  for (PendingOffer& offer : std::exchange(held_back_, {})) {
+  for (PendingOffer& offer : std::exchange(held_back_, {}))
     group_.outbox.Send(offer.reply, group_.broken);
-    group_.outbox.Discard(offer.descriptors);
-  }
   for (auto& [number, open] : open_) open.Fail(group_.broken);
   ForgetFailures();
 }

@@ -18,7 +18,7 @@ absl::Status CheckHostMemory(const PendingOffer& pending) {
   for (int region = 0, next = 0; region < kRegionsPerOffer; ++region) {
     const v1::HandleKind kind = KindOf(offer, region);
     if (!IsDescriptor(kind)) continue;
-    const int fd = pending.descriptors[next++].get();
+    const int fd = pending.descriptors[next++]->get();
     const uint64_t bytes = offer.regions(region).segment_bytes();
     if (kind == v1::HANDLE_KIND_MEMFD && SealedSize(fd) < bytes) {
       return Invalid("the descriptor is not a sealed memfd of at least %d bytes", bytes);
@@ -57,12 +57,14 @@ void FindBlocker(const GroupTable& groups, const Group& group, PendingOffer& off
   }
 }
 
-// Spends the offer's tickets, even if it fails.
-absl::StatusOr<Group*> AdmitOffer(State& state, Client& caller, PendingOffer& offer) {
-  const v1::RendezvousRequest& request = offer.request;
+}  // namespace
+
+absl::Status HandleOffer(State& state, Client& caller, const v1::RendezvousRequest& request,
+                         absl::Time now, Reply<v1::RendezvousReply>& reply) {
+  PendingOffer offer{request, {}, nullptr, now};
   absl::Status tickets;
   for (const uint64_t ticket : request.tickets()) {
-    absl::StatusOr<UniqueFd> descriptor = ClientTable::TakeDescriptor(caller, ticket);
+    absl::StatusOr<HeldFd> descriptor = caller.TakeDescriptor(ticket);
     tickets.Update(descriptor.status());
     if (descriptor.ok()) offer.descriptors.push_back(*std::move(descriptor));
   }
@@ -76,42 +78,14 @@ absl::StatusOr<Group*> AdmitOffer(State& state, Client& caller, PendingOffer& of
     SYMM_RETURN_IF_ERROR(
         state.quotas.CheckRoom(caller.space.uid, Resource::kWindows, group->members().size()));
   }
-  return group;
-}
-
-// Takes the descriptors that it has use for.
-absl::Status PassExports(State& state, const Client& caller, const v1::ExportsRequest& request,
-                         Exports::Descriptors& descriptors, Reply<v1::ExportsReply>& reply) {
-  SYMM_ASSIGN_OR_RETURN(Group* const group, state.groups.FindHeld(caller, request.member()));
-  if (group->spans_nodes()) return Invalid("a group that spans nodes has no exports");
-  SYMM_RETURN_IF_ERROR(Validate(request, group->size()));
-  // A program can do without exports, so they leave half of the quota to windows.
-  if (const size_t growth = group->exports().Growth(request); growth > 0) {
-    SYMM_RETURN_IF_ERROR(state.quotas.CheckRoom(caller.space.uid, Resource::kWindows,
-                                                growth + (state.quotas.limits().windows / 2)));
-  }
-  group->exports().Exchange(request, descriptors, std::move(reply), state.outbox);
-  return absl::OkStatus();
-}
-
-}  // namespace
-
-absl::Status HandleOffer(State& state, Client& caller, const v1::RendezvousRequest& request,
-                         absl::Time now, Reply<v1::RendezvousReply>& reply) {
-  PendingOffer offer{request, {}, nullptr, now};
-  const absl::StatusOr<Group*> group = AdmitOffer(state, caller, offer);
-  if (!group.ok()) {
-    state.outbox.Discard(offer.descriptors);
-    return group.status();
-  }
-  if ((*group)->spans_nodes() && !request.has_error()) {
+  if (group->spans_nodes() && !request.has_error()) {
     if (const absl::Status crosses = CheckCrossesNodes(request.offer()); !crosses.ok())
       ToProto(crosses, offer.request.mutable_error());
   }
   caller.set_ups.Add(request.key());
   offer.reply = std::move(reply);
-  FindBlocker(state.groups, **group, offer);
-  (*group)->rendezvous().Offer(std::move(offer), now);
+  FindBlocker(state.groups, *group, offer);
+  group->rendezvous().Offer(std::move(offer), now);
   return absl::OkStatus();
 }
 
@@ -141,13 +115,21 @@ absl::Status HandleExports(State& state, Client& caller, const v1::ExportsReques
   Exports::Descriptors descriptors;
   absl::Status status;
   for (const auto& [id, ticket] : request.tickets()) {
-    absl::StatusOr<UniqueFd> descriptor = ClientTable::TakeDescriptor(caller, ticket);
+    absl::StatusOr<HeldFd> descriptor = caller.TakeDescriptor(ticket);
     status.Update(descriptor.status());
     if (descriptor.ok()) descriptors.emplace(id, *std::move(descriptor));
   }
-  if (status.ok()) status = PassExports(state, caller, request, descriptors, reply);
-  for (auto& [id, unused] : descriptors) state.outbox.Discard(std::move(unused));
-  return status;
+  SYMM_RETURN_IF_ERROR(status);
+  SYMM_ASSIGN_OR_RETURN(Group* const group, state.groups.FindHeld(caller, request.member()));
+  if (group->spans_nodes()) return Invalid("a group that spans nodes has no exports");
+  SYMM_RETURN_IF_ERROR(Validate(request, group->size()));
+  // A program can do without exports, so they leave half of the quota to windows.
+  if (const size_t growth = group->exports().Growth(request); growth > 0) {
+    SYMM_RETURN_IF_ERROR(state.quotas.CheckRoom(caller.space.uid, Resource::kWindows,
+                                                growth + (state.quotas.limits().windows / 2)));
+  }
+  group->exports().Exchange(request, std::move(descriptors), std::move(reply), state.outbox);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<UniqueFd>> HandleFetch(State& state, const Client& caller,
