@@ -203,6 +203,19 @@ TEST_F(Restarted, ARankIsGivenUpIfTheRepeatOfItsJoinFailsBeforeTheGroupIsKnown) 
   EXPECT_EQ(StateOf(1), "left");
 }
 
+TEST_F(Restarted, ARankThatWithdrewItsRepeatIsGivenUpHoweverManySetUpsFollow) {
+  Crash(2);
+  Finish(actors_[1], {51});
+  v1::ChannelRequest::Withdraw withdrawal;
+  withdrawal.set_kind(v1::ChannelRequest::Withdraw::REPLACE);
+  for (uint64_t later = 0; later <= RecentKeys::kRemembered; ++later) {
+    withdrawal.set_key(51 + later);
+    next_->Withdraw(actors_[1].id(), withdrawal, At(0));
+  }
+  Announce(actors_[0]);
+  EXPECT_EQ(StateOf(1), "left");
+}
+
 TEST_F(Restarted, AClientMayAnnounceOnlyItsOwnRanksWithTheSecret) {
   Crash(3);
   Announce(actors_[0]);

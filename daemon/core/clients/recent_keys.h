@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <deque>
+#include <set>
 
 #include "platform/status.h"
 
@@ -22,7 +23,15 @@ class RecentKeys {
     return absl::UnavailableError("the call was withdrawn, or its connection was closed under it");
   }
 
+  // For a set-up that the client is about to repeat. It is expected until it is added, and never
+  // again, however many keys come after it.
+  void Expect(uint64_t key) {
+    if (!Contains(key)) expected_.insert(key);
+  }
+  bool IsExpected(uint64_t key) const { return expected_.contains(key); }
+
   void Add(uint64_t key) {
+    expected_.erase(key);
     if (key == 0 || Contains(key)) return;
     keys_.push_back(key);
     if (keys_.size() > kRemembered) keys_.pop_front();
@@ -30,6 +39,7 @@ class RecentKeys {
 
  private:
   std::deque<uint64_t> keys_;
+  std::set<uint64_t> expected_;
 };
 
 }  // namespace symm::daemon

@@ -72,7 +72,7 @@ absl::Status Recovery::AnnounceRank(Client& caller,
   }
   SYMM_RETURN_IF_ERROR(Validate(membership));
   Announcement& announcement = announcements_[caller.id];
-  if (announcement.joining.has_value()) return Invalid("this client has finished announcing");
+  if (announcement.done) return Invalid("this client has finished announcing");
   const v1::JoinReply& told = membership.group();
   const int rank = told.rank();
   Group* group = state_.groups.Find({told.group_id(), caller.space});
@@ -170,13 +170,14 @@ absl::Status Recovery::AnnounceWindows(const Client& caller,
   return absl::OkStatus();
 }
 
-absl::Status Recovery::Finish(const Client& caller, const v1::AnnounceRequest::Done& done,
+absl::Status Recovery::Finish(Client& caller, const v1::AnnounceRequest::Done& done,
                               absl::Time now) {
   if (done.joining_size() > kMaxListed)
     return Invalid("a request may list at most %d joins", kMaxListed);
   Announcement& announcement = announcements_[caller.id];
-  if (!announcement.joining.has_value())  // Done may be repeated.
-    announcement.joining.emplace(done.joining().begin(), done.joining().end());
+  if (!std::exchange(announcement.done, true)) {  // Done may be repeated.
+    for (const uint64_t key : done.joining()) caller.set_ups.Expect(key);
+  }
   absent_.erase(caller.process());
   // A group stays while the client of one of its unknown ranks is connected.
   for (const auto& [which, announced] : std::exchange(announcement.ranks, {}))
@@ -244,7 +245,7 @@ void Recovery::Reconcile(Group& group, const Member& member) {
     return;
   }
   const Announcement* announcement = FindOrNull(announcements_, client->id);
-  if (announcement == nullptr || !announcement->joining.has_value()) return;
+  if (announcement == nullptr || !announcement->done) return;
   // The client has not announced this rank, so the reply to its join never reached it.
   if (client->space == group.space()) {
     if (std::optional<Arrival> repeat = TakeRepeatedJoin(group, member)) {
@@ -253,8 +254,7 @@ void Recovery::Reconcile(Group& group, const Member& member) {
       state_.outbox.Send(repeat->reply, group.ReplyTo(member.rank));
       return;
     }
-    const uint64_t key = member.info.key();
-    if (announcement->joining->contains(key) && !client->set_ups.Contains(key)) return;
+    if (client->set_ups.IsExpected(member.info.key())) return;
   }
   group.Depart(member.rank, MemberState::kLeft, /*lingers=*/false);
 }

@@ -48,15 +48,14 @@ class Recovery {
   struct Announcement {
     // By group ID and rank. They count only when it is done.
     std::map<std::pair<uint64_t, int>, AnnouncedRank> ranks;
-    // Once it is done: the keys of the joins that it was about to repeat.
-    std::optional<std::set<uint64_t>> joining;
+    bool done = false;
   };
 
   absl::Status AnnounceRank(Client& caller, const v1::AnnounceRequest::Membership& membership,
                             absl::Time now);
   absl::StatusOr<Group*> AddGroup(const Client& caller, const v1::JoinReply& told, absl::Time now);
   absl::Status AnnounceWindows(const Client& caller, const v1::AnnounceRequest::Windows& windows);
-  absl::Status Finish(const Client& caller, const v1::AnnounceRequest::Done& done, absl::Time now);
+  absl::Status Finish(Client& caller, const v1::AnnounceRequest::Done& done, absl::Time now);
   static void Resume(Group& group, int rank, const AnnouncedRank& announced);
   void Reconcile(Group& group, const Member& member);
   std::optional<Arrival> TakeRepeatedJoin(const Group& group, const Member& member);
