@@ -1,6 +1,5 @@
 #pragma once
 
-#include <absl/functional/function_ref.h>
 #include <absl/time/time.h>
 
 #include <mutex>
@@ -11,8 +10,8 @@
 
 #include "daemon/core/inspect/watchers.h"
 #include "daemon/core/replication/replicator.h"
+#include "daemon/core/requests.h"
 #include "daemon/core/restart/recovery.h"
-#include "daemon/core/state.h"
 #include "platform/mutex.h"
 
 namespace symm::daemon {
@@ -27,7 +26,7 @@ struct SavedState {
 };
 
 // The way into the daemon's state machine. It takes the lock, finds the caller, and passes the call
-// to the part that owns the state. daemon.proto describes the requests and their errors.
+// to the part that owns the state.
 //
 // It has no socket, thread or clock of its own, and never blocks: a request that must wait for
 // other ranks leaves its Reply here.
@@ -63,40 +62,26 @@ class Registry {
   // A request spends the tickets that it names, even if it fails.
   absl::StatusOr<std::vector<uint64_t>> Deposit(ClientId client, std::vector<UniqueFd> descriptors);
 
-  // ---- groups/ ----
+  // ---- groups/, windows/ and retained/ ----
 
-  void Join(ClientId client, const v1::JoinRequest& request, absl::Time now,
-            Reply<v1::JoinReply> reply);
-  void Shrink(ClientId client, const v1::JoinRequest& request, absl::Time now,
-              Reply<v1::JoinReply> reply);
-  void Split(ClientId client, const v1::SplitRequest& request, absl::Time now,
-             Reply<v1::JoinReply> reply);
-  absl::Status Leave(ClientId client, const v1::MemberId& member, absl::Time now,
-                     bool keeps_windows = false);
-  absl::Status Abort(ClientId client, const v1::MemberId& member, absl::Time now);
-  absl::Status AbortGroup(ClientId client, const v1::Selector& selector, absl::Time now);
-  void Withdraw(ClientId client, const v1::ChannelRequest::Withdraw& request, absl::Time now);
-  void NoteOverdue(ClientId client, const v1::ChannelRequest::Overdue& request, absl::Time now);
-
-  // ---- windows/ ----
-
-  void Offer(ClientId client, const v1::RendezvousRequest& request, absl::Time now,
-             Reply<v1::RendezvousReply> reply);
-  absl::StatusOr<std::vector<UniqueFd>> Fetch(ClientId client,
-                                              const v1::ChannelRequest::Fetch& request);
-  void Confirm(ClientId client, const v1::ConfirmRequest& request, Reply<v1::Empty> reply);
-  void Multicast(ClientId client, const v1::MulticastRequest& request, absl::Time now,
-                 Reply<v1::MulticastReply> reply);
+  // Returns what `handle`, which is one of requests.h, makes of that client's request.
+  template <typename Handle, typename Request>
+  auto Serve(Handle handle, ClientId client, const Request& request, absl::Time now) {
+    const Transaction transaction(*this, SettleAfter<Request>(now));
+    Client* caller = state_.clients.Find(client);
+    return caller != nullptr ? handle(state_, *caller, request, now) : NoSuchClient();
+  }
+  // For a request that may wait. If the handler returns an error, that is the reply.
+  template <typename Handle, typename Request, typename Message>
+  void Serve(Handle handle, ClientId client, const Request& request, absl::Time now,
+             Reply<Message> reply) {
+    const Transaction transaction(*this, SettleAfter<Request>(now));
+    Client* caller = state_.clients.Find(client);
+    const absl::Status refusal =
+        caller != nullptr ? handle(state_, *caller, request, now, reply) : NoSuchClient();
+    if (!refusal.ok()) state_.outbox.Send(reply, refusal);
+  }
   void DeliverMulticast(const MulticastOrder& order, const MulticastResult& result);
-  absl::StatusOr<v1::ReleaseReply> Release(ClientId client, const v1::ReleaseRequest& request);
-  void ExchangeExports(ClientId client, const v1::ExportsRequest& request,
-                       Reply<v1::ExportsReply> reply);
-
-  // ---- retained/ ----
-
-  absl::StatusOr<v1::ClaimReply> ClaimRetained(ClientId client, const v1::RetainedBuffer& wanted);
-  absl::Status KeepRetained(ClientId client, const v1::KeepRequest& request);
-  absl::Status DropRetained(ClientId client, const v1::Selector& selector);
 
   // ---- restart/ ----
 
@@ -109,8 +94,12 @@ class Registry {
   void SetCluster(v1::NodesReply cluster);
   bool Spans(const Namespace& space) const;
   Snapshot TakeSnapshot(absl::Time now);
-  // Runs `input` under the lock, for what other nodes have said.
-  void Replicate(absl::Time now, absl::FunctionRef<void(Replicator&)> input);
+  // Calls a method of the Replicator under the lock, for what other nodes have said.
+  template <typename Method, typename... Arguments>
+  auto Replicate(absl::Time now, Method method, const Arguments&... arguments) {
+    const Transaction transaction(*this, now);
+    return std::invoke(method, replicator_, arguments...);
+  }
 
   // ---- inspect/ ----
 
@@ -127,14 +116,31 @@ class Registry {
              Reply<v1::WatchReply> reply);
 
  private:
-  class Transaction;
+  // Holds the lock, then delivers what has gathered in the outbox. Given a time, it first settles.
+  class SYMM_LOCK_ATTRIBUTE(scoped_lockable) Transaction {
+   public:
+    explicit Transaction(Registry& registry, std::optional<absl::Time> settle_at = {})
+        SYMM_ACQUIRES(registry.mutex_)
+        : registry_(registry), lock_(registry.mutex_), settle_at_(settle_at) {}
+    Transaction(const Transaction&) = delete;
+    Transaction& operator=(const Transaction&) = delete;
+    ~Transaction() SYMM_RELEASES();
 
+   private:
+    Registry& registry_;
+    std::unique_lock<std::mutex> lock_;
+    const std::optional<absl::Time> settle_at_;
+  };
+
+  // Settle looks at every group, so it follows only the requests that can add or remove ranks.
+  template <typename Request>
+  static std::optional<absl::Time> SettleAfter(absl::Time now) {
+    constexpr bool kChangesMembership =
+        std::same_as<Request, v1::JoinRequest> || std::same_as<Request, v1::ChannelRequest::Rank> ||
+        std::same_as<Request, v1::ChannelRequest::Withdraw> || std::same_as<Request, v1::Selector>;
+    return kChangesMembership ? std::optional(now) : std::nullopt;
+  }
   absl::Status NoSuchClient() const SYMM_REQUIRES(mutex_);
-  absl::StatusOr<Client*> FindCaller(ClientId client) SYMM_REQUIRES(mutex_);
-  // Calls handle(state, caller, arguments..., reply), and replies with its error if it has one.
-  template <typename Handle, typename Message, typename... Arguments>
-  void Dispatch(Handle handle, ClientId client, Reply<Message>& reply,
-                const Arguments&... arguments) SYMM_REQUIRES(mutex_);
   // Does whatever has become possible since a rank came or went.
   void Settle(absl::Time now) SYMM_REQUIRES(mutex_);
 

@@ -99,9 +99,9 @@ void ChannelServer::OnExit(int socket) {
 bool ChannelServer::TakeNotice(const Connection& connection, const v1::ChannelRequest& request) {
   if (!connection.client.has_value()) return false;
   if (request.has_withdraw()) {
-    registry_.Withdraw(*connection.client, request.withdraw(), Now());
+    registry_.Serve(HandleWithdraw, *connection.client, request.withdraw(), Now()).IgnoreError();
   } else if (request.has_overdue()) {
-    registry_.NoteOverdue(*connection.client, request.overdue(), Now());
+    registry_.Serve(HandleOverdue, *connection.client, request.overdue(), Now()).IgnoreError();
   } else if (request.id() == 0 && (request.has_leave() || request.has_abort())) {
     LeaveOrAbort(*connection.client, request).IgnoreError();
   } else {
@@ -111,12 +111,8 @@ bool ChannelServer::TakeNotice(const Connection& connection, const v1::ChannelRe
 }
 
 absl::Status ChannelServer::LeaveOrAbort(ClientId client, const v1::ChannelRequest& request) {
-  const v1::ChannelRequest::Rank& rank = request.has_leave() ? request.leave() : request.abort();
-  v1::MemberId member;
-  member.set_group_id(rank.group_id());
-  member.set_rank(rank.rank());
-  return request.has_leave() ? registry_.Leave(client, member, Now(), rank.keeps_windows())
-                             : registry_.Abort(client, member, Now());
+  return request.has_leave() ? registry_.Serve(HandleLeave, client, request.leave(), Now())
+                             : registry_.Serve(HandleAbort, client, request.abort(), Now());
 }
 
 void ChannelServer::Answer(Connection& connection, const v1::ChannelRequest& request,
@@ -177,7 +173,7 @@ absl::StatusOr<std::vector<UniqueFd>> ChannelServer::Handle(Connection& connecti
   if (connection.sent_descriptors) {
     return absl::ResourceExhaustedError("the descriptors of the last Fetch have not been read");
   }
-  return registry_.Fetch(*connection.client, request.fetch());
+  return registry_.Serve(HandleFetch, *connection.client, request.fetch(), Now());
 }
 
 absl::Status ChannelServer::Greet(Connection& connection, const v1::ChannelRequest::Hello& hello,

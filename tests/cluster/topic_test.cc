@@ -43,7 +43,7 @@ class Rank {
   Rank(Registry& registry, int rank, int size, const absl::Time& now)
       : registry_(registry), actor_(registry, rank, {7, "key"}), now_(now) {
     script_.emplace_back(
-        [this, size] { registry_.Join(actor_.id(), Request(size), now_, Joined()); });
+        [this, size] { registry_.Serve(HandleJoin, actor_.id(), Request(size), now_, Joined()); });
     for (const uint64_t number : {0, 1, 2}) AddWindow(number, /*multicast=*/number < 2);
     script_.emplace_back([this, rank, size] {
       v1::SplitRequest request;
@@ -51,7 +51,7 @@ class Rank {
       request.set_number(1);
       request.set_color(rank % 2);
       *request.mutable_join() = Request(size);
-      registry_.Split(actor_.id(), request, now_, Joined());
+      registry_.Serve(HandleSplit, actor_.id(), request, now_, Joined());
     });
     AddWindow(0, /*multicast=*/false);
   }
@@ -62,7 +62,7 @@ class Rank {
     done_ = script_.empty() || !outcome_.ok();
     if (done_) {
       for (const v1::MemberId& member : members_)
-        EXPECT_TRUE(registry_.Leave(actor_.id(), member, now_).ok());
+        EXPECT_TRUE(registry_.Serve(HandleLeave, actor_.id(), AsRank(member), now_).ok());
       return;
     }
     waiting_ = true;
@@ -114,7 +114,7 @@ class Rank {
     request.mutable_offer()->set_multicast(multicast);
     for (v1::Region& region : *request.mutable_offer()->mutable_regions())
       region.set_handle(HandleOf(members_.back().rank(), number));
-    registry_.Offer(actor_.id(), request, now_,
+    registry_.Serve(HandleOffer, actor_.id(), request, now_,
                     Then<v1::RendezvousReply>([number](const auto& reply) {
                       EXPECT_FALSE(reply.published());
                       for (int rank = 0; rank < reply.offers_size(); ++rank)
@@ -128,7 +128,7 @@ class Rank {
       v1::ConfirmRequest request;
       *request.mutable_member() = members_.back();
       request.set_number(number);
-      registry_.Confirm(actor_.id(), request, Then<v1::Empty>());
+      registry_.Serve(HandleConfirm, actor_.id(), request, now_, Then<v1::Empty>());
     });
     const int last = number == kScratchNumber ? v1::MULTICAST_STEP_VERIFY : v1::MULTICAST_STEP_MAP;
     for (int step = 0; multicast && step <= last; ++step) {
@@ -138,10 +138,10 @@ class Rank {
         request.set_number(number);
         request.set_step(static_cast<v1::MulticastStep>(step));
         request.set_timeout_ms(10'000);
-        registry_.Multicast(actor_.id(), request, now_,
-                            Then<v1::MulticastReply>([this](const auto& reply) {
-                              objects_ += reply.handle() + reply.no_multicast();
-                            }));
+        registry_.Serve(HandleMulticast, actor_.id(), request, now_,
+                        Then<v1::MulticastReply>([this](const auto& reply) {
+                          objects_ += reply.handle() + reply.no_multicast();
+                        }));
       });
     }
   }

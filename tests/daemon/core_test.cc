@@ -80,11 +80,11 @@ TEST_F(Core, ANameIsFreeAtOnceWhenEveryoneWaitingHasDied) {
 
 TEST_F(Core, ARankMayRejoinWhileTheOldGenerationIsStillLeaving) {
   const std::vector<Actor> actors = Form(2);
-  Must(registry_.Leave(actors[0].id(), actors[0].member(), {}));
+  Must(registry_.Serve(HandleLeave, actors[0].id(), AsRank(actors[0].member()), {}));
   const auto again = actors[0].Join(actors[0].JoinRequest(2));
   EXPECT_THAT(actors[1].Join(actors[1].JoinRequest(2)).get(),
               Fails(StatusCode::kAlreadyExists, "generation 1"));
-  Must(registry_.Leave(actors[1].id(), actors[1].member(), {}));
+  Must(registry_.Serve(HandleLeave, actors[1].id(), AsRank(actors[1].member()), {}));
   actors[1].Join(actors[1].JoinRequest(2));
   EXPECT_EQ(Must(again.get()).generation(), 2U);
 }
@@ -92,9 +92,9 @@ TEST_F(Core, ARankMayRejoinWhileTheOldGenerationIsStillLeaving) {
 TEST_F(Core, DeparturesAndAbortsReachEveryStatusPage) {
   const std::vector<Actor> actors = Form(abi::kMaxRanks);
   registry_.Disconnect(actors[70].id(), At(0));
-  Must(registry_.Leave(actors[3].id(), actors[3].member(), {}));
-  Must(registry_.Abort(actors[5].id(), actors[5].member(), {}));
-  Must(registry_.Abort(actors[6].id(), actors[6].member(), {}));
+  Must(registry_.Serve(HandleLeave, actors[3].id(), AsRank(actors[3].member()), {}));
+  Must(registry_.Serve(HandleAbort, actors[5].id(), AsRank(actors[5].member()), {}));
+  Must(registry_.Serve(HandleAbort, actors[6].id(), AsRank(actors[6].member()), {}));
   for (const int rank : {0, 71}) {
     const abi::StatusPage& page = actors[rank].page();
     EXPECT_THAT(page.lost.words, ::testing::ElementsAre(0, 1 << 6));
@@ -153,7 +153,7 @@ TEST_F(Core, ARankThatStallsWhileMappingIsNamed) {
 TEST_F(Core, AWindowRetiresWhenEveryRankHasReleasedItOrGone) {
   const std::vector<Actor> actors = Form(3);
   Publish(actors, 1);
-  Must(registry_.Leave(actors[0].id(), actors[0].member(), {}));
+  Must(registry_.Serve(HandleLeave, actors[0].id(), AsRank(actors[0].member()), {}));
   EXPECT_FALSE(actors[1].Release(1));
   EXPECT_FALSE(actors[0].Release(1));
   registry_.Disconnect(actors[2].id(), At(0));
@@ -172,8 +172,10 @@ TEST_F(Core, AnotherUidOrKeyCanNeitherSeeNorReachAGroup) {
     const auto unknown = Fails(StatusCode::kNotFound, "does not hold rank 0");
     EXPECT_THAT(stranger.Fetch(1, 1), unknown);
     EXPECT_THAT(stranger.Confirm(1).get(), unknown);
-    EXPECT_THAT(registry_.Abort(stranger.id(), stranger.member(), {}), unknown);
-    EXPECT_THAT(registry_.Leave(stranger.id(), stranger.member(), {}), unknown);
+    EXPECT_THAT(registry_.Serve(HandleAbort, stranger.id(), AsRank(stranger.member()), {}),
+                unknown);
+    EXPECT_THAT(registry_.Serve(HandleLeave, stranger.id(), AsRank(stranger.member()), {}),
+                unknown);
     EXPECT_TRUE(stranger.Join(stranger.JoinRequest(1)).get().ok());
   }
   EXPECT_EQ(actors[0].See(ListGroups).groups(0).state(), "active");
@@ -219,8 +221,10 @@ TEST_F(Core, InAnyOrderEveryRequestIsAnsweredOnceAndNothingIsLeft) {
         confirmations.push_back(actor.Confirm(number, action == 22 ? "no" : nullptr));
       if (action >= 44 && action < 47) actor.Release(number);
       if (action == 47) registry_.Expire(At(step));
-      if (action == 48) registry_.Leave(actor.id(), actor.member(), {}).IgnoreError();
-      if (action == 49) registry_.Abort(actor.id(), actor.member(), {}).IgnoreError();
+      if (action == 48)
+        registry_.Serve(HandleLeave, actor.id(), AsRank(actor.member()), {}).IgnoreError();
+      if (action == 49)
+        registry_.Serve(HandleAbort, actor.id(), AsRank(actor.member()), {}).IgnoreError();
     }
     ASSERT_EQ(registry_.Expire(At(100)), absl::InfiniteFuture());
     ASSERT_EQ(std::ranges::count_if(offers, &Answer<v1::RendezvousReply>::pending), 0) << seed;

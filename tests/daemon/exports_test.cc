@@ -38,7 +38,7 @@ class Exporting : public Core {
 
   Answer<v1::ExportsReply> Send(const Actor& actor, const v1::ExportsRequest& request) {
     const Answer<v1::ExportsReply> answer;
-    registry_.ExchangeExports(actor.id(), request, answer.reply());
+    registry_.Serve(HandleExports, actor.id(), request, {}, answer.reply());
     return answer;
   }
 
@@ -107,10 +107,11 @@ TEST_F(Exporting, ADescriptorIsKeptForAsLongAsItsOffer) {
   fetch.set_group_id(ranks[1].member().group_id());
   fetch.set_rank(1);
   fetch.mutable_exported()->set_id(1);
-  EXPECT_TRUE(registry_.Fetch(ranks[1].id(), fetch).ok());
-  EXPECT_TRUE(absl::IsNotFound(registry_.Fetch(Actor(registry_, 1).id(), fetch).status()));
+  EXPECT_TRUE(registry_.Serve(HandleFetch, ranks[1].id(), fetch, {}).ok());
+  EXPECT_TRUE(
+      absl::IsNotFound(registry_.Serve(HandleFetch, Actor(registry_, 1).id(), fetch, {}).status()));
   Send(ranks[0], Offering(ranks[0], 0));
-  EXPECT_FALSE(registry_.Fetch(ranks[1].id(), fetch).ok());
+  EXPECT_FALSE(registry_.Serve(HandleFetch, ranks[1].id(), fetch, {}).ok());
   EXPECT_EQ(ranks[0].See(Summarise).descriptors(), 0);
 }
 

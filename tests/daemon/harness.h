@@ -30,6 +30,14 @@ class Answer {
       std::make_shared<std::optional<absl::StatusOr<Message>>>();
 };
 
+inline v1::ChannelRequest::Rank AsRank(const v1::MemberId& member, bool keeps_windows = false) {
+  v1::ChannelRequest::Rank rank;
+  rank.set_group_id(member.group_id());
+  rank.set_rank(member.rank());
+  rank.set_keeps_windows(keeps_windows);
+  return rank;
+}
+
 // A client that holds one rank.
 class Actor {
  public:
@@ -75,7 +83,7 @@ class Actor {
   }
   Answer<v1::JoinReply> Join(const v1::JoinRequest& request, absl::Time now = {}) const {
     const Answer<v1::JoinReply> answer;
-    registry_->Join(id_, request, now, answer.reply());
+    registry_->Serve(HandleJoin, id_, request, now, answer.reply());
     return answer;
   }
 
@@ -97,7 +105,7 @@ class Actor {
   Answer<v1::RendezvousReply> Offer(const v1::RendezvousRequest& request,
                                     absl::Time now = {}) const {
     const Answer<v1::RendezvousReply> answer;
-    registry_->Offer(id_, request, now, answer.reply());
+    registry_->Serve(HandleOffer, id_, request, now, answer.reply());
     return answer;
   }
 
@@ -110,7 +118,7 @@ class Actor {
       request.mutable_error()->set_message(error);
     }
     const Answer<v1::Empty> answer;
-    registry_->Confirm(id_, request, answer.reply());
+    registry_->Serve(HandleConfirm, id_, request, {}, answer.reply());
     return answer;
   }
 
@@ -120,7 +128,7 @@ class Actor {
     fetch.set_rank(member_.rank());
     fetch.set_number(number);
     fetch.add_items()->set_rank(from);
-    return registry_->Fetch(id_, fetch).status();
+    return registry_->Serve(HandleFetch, id_, fetch, {}).status();
   }
 
   // Whether the window is now retired.
@@ -128,7 +136,7 @@ class Actor {
     v1::ReleaseRequest request;
     *request.add_items()->mutable_member() = member_;
     request.mutable_items(0)->set_number(number);
-    return test::Must(registry_->Release(id_, request)).retired(0);
+    return test::Must(registry_->Serve(HandleRelease, id_, request, {})).retired(0);
   }
 
   template <typename Message>

@@ -50,7 +50,7 @@ TEST_F(Launches, UseOneNameSideBySideAndAreAllListed) {
   }
   v1::Selector selector;
   selector.set_name("tp");
-  EXPECT_THAT(registry_.AbortGroup(actors[0].id(), selector, At(0)),
+  EXPECT_THAT(registry_.Serve(HandleAbortGroup, actors[0].id(), selector, At(0)),
               Fails(absl::StatusCode::kInvalidArgument, "give its ID"));
 }
 

@@ -33,7 +33,7 @@ class CoreMulticast : public Core {
     request.set_timeout_ms(60'000);
     if (error != nullptr) ToProto(absl::InternalError(error), request.mutable_error());
     const Answer<v1::MulticastReply> answer;
-    registry_.Multicast(actors_[rank].id(), request, At(0), answer.reply());
+    registry_.Serve(HandleMulticast, actors_[rank].id(), request, At(0), answer.reply());
     return answer;
   }
 
@@ -138,7 +138,7 @@ TEST_F(Core, FailsASplitOnEveryRankIfOneReportsAnErrorAndRefusesABadOne) {
     request.set_color(color);
     if (error != nullptr) ToProto(absl::ResourceExhaustedError(error), request.mutable_error());
     const Answer<v1::JoinReply> answer;
-    registry_.Split(actors[rank].id(), request, At(0), answer.reply());
+    registry_.Serve(HandleSplit, actors[rank].id(), request, At(0), answer.reply());
     return answer;
   };
   EXPECT_THAT(split(0, -5).get(), Fails(StatusCode::kInvalidArgument, "color -5"));

@@ -12,14 +12,13 @@ using enum absl::StatusCode;
 
 class Succession : public Core {
  protected:
-  Answer<v1::JoinReply> Ask(void (Registry::*how)(ClientId, const v1::JoinRequest&, absl::Time,
-                                                  Reply<v1::JoinReply>),
-                            const Actor& actor, int size, const std::vector<int>& exclude = {}) {
+  Answer<v1::JoinReply> Ask(decltype(&HandleJoin) how, const Actor& actor, int size,
+                            const std::vector<int>& exclude = {}) {
     v1::JoinRequest request = actor.JoinRequest(size);
     *request.mutable_succession()->mutable_member() = actor.member();
     request.mutable_succession()->mutable_exclude()->Add(exclude.begin(), exclude.end());
     const Answer<v1::JoinReply> answer;
-    (registry_.*how)(actor.id(), request, At(0), answer.reply());
+    registry_.Serve(how, actor.id(), request, At(0), answer.reply());
     return answer;
   }
 };
@@ -27,11 +26,11 @@ class Succession : public Core {
 TEST_F(Succession, AShrinkLeavesOutRanksThatDieOrAreExcludedMeanwhile) {
   const std::vector<Actor> actors = Form(5);
   registry_.Disconnect(actors[1].id(), At(0));
-  const auto last = Ask(&Registry::Shrink, actors[4], 5);
+  const auto last = Ask(&HandleShrink, actors[4], 5);
   EXPECT_THAT(ExplainAbort(actors[3].page().abort).status,
               Fails(kAborted, "rank 1 died, and rank 4 is regrouping"));
-  const auto excluded = Ask(&Registry::Shrink, actors[2], 5);
-  const auto first = Ask(&Registry::Shrink, actors[0], 5, {2});
+  const auto excluded = Ask(&HandleShrink, actors[2], 5);
+  const auto first = Ask(&HandleShrink, actors[0], 5, {2});
   EXPECT_THAT(excluded.get(), Fails(kCancelled, "rank 2 has been excluded"));
   EXPECT_TRUE(first.pending());
   registry_.Disconnect(actors[3].id(), At(0));
@@ -47,7 +46,7 @@ TEST_F(Succession, ANewcomerTakesAnExcludedRankButNoOther) {
   const Actor newcomer(registry_, 1);
   EXPECT_THAT(newcomer.Join(newcomer.JoinRequest(2)).get(),
               Fails(kAlreadyExists, "rank 1 is held"));
-  const auto survivor = Ask(&Registry::Join, actors[0], 2, {1});
+  const auto survivor = Ask(&HandleJoin, actors[0], 2, {1});
   EXPECT_EQ(Must(newcomer.Join(newcomer.JoinRequest(2)).get()).ranks(1).previous_rank(), -1);
   EXPECT_EQ(Must(survivor.get()).generation(), 2U);
 }
@@ -55,8 +54,8 @@ TEST_F(Succession, ANewcomerTakesAnExcludedRankButNoOther) {
 TEST_F(Succession, RanksThatDisagreeOnHowAreBothTold) {
   for (const bool shrink_first : {true, false}) {
     const std::vector<Actor> actors = Form(2, "tp", {.job_key = shrink_first ? "a" : "b"});
-    const auto first = Ask(shrink_first ? &Registry::Shrink : &Registry::Join, actors[0], 2);
-    const auto second = Ask(shrink_first ? &Registry::Join : &Registry::Shrink, actors[1], 2);
+    const auto first = Ask(shrink_first ? &HandleShrink : &HandleJoin, actors[0], 2);
+    const auto second = Ask(shrink_first ? &HandleJoin : &HandleShrink, actors[1], 2);
     registry_.Expire(At(0) + Formation::kGrace);
     for (const auto& answer : {first, second})
       EXPECT_THAT(answer.get(), Fails(kFailedPrecondition, "all must ask the same"));
@@ -64,11 +63,10 @@ TEST_F(Succession, RanksThatDisagreeOnHowAreBothTold) {
 }
 
 TEST_F(Succession, AnAbortEndsIt) {
-  for (const auto how : {&Registry::Shrink, &Registry::Join}) {
-    const std::vector<Actor> actors =
-        Form(2, "tp", {.job_key = how == &Registry::Join ? "a" : "b"});
+  for (const auto how : {&HandleShrink, &HandleJoin}) {
+    const std::vector<Actor> actors = Form(2, "tp", {.job_key = how == &HandleJoin ? "a" : "b"});
     const auto waiting = Ask(how, actors[0], 2);
-    Must(registry_.Abort(actors[0].id(), actors[0].member(), At(0)));
+    Must(registry_.Serve(HandleAbort, actors[0].id(), AsRank(actors[0].member()), At(0)));
     EXPECT_THAT(waiting.get(), Fails(kCancelled, "rank 0 aborted"));
   }
 }
@@ -81,7 +79,7 @@ TEST_F(Succession, ALostRanksMemoryIsReusedOnlyOnceItsProcessHasExited) {
   EXPECT_FALSE(actors[0].Release(1));
 
   const uint64_t old = actors[0].member().group_id();
-  actors[0].set_group(Must(Ask(&Registry::Shrink, actors[0], 2).get()).group_id());
+  actors[0].set_group(Must(Ask(&HandleShrink, actors[0], 2).get()).group_id());
   const auto offer_old_buffer = [&](uint64_t number, double at) {
     v1::RendezvousRequest request = actors[0].OfferRequest(number);
     request.add_earlier_groups(old);
@@ -210,7 +208,7 @@ TEST_F(Restarted, ARankThatWithdrewItsRepeatIsGivenUpHoweverManySetUpsFollow) {
   withdrawal.set_kind(v1::ChannelRequest::Withdraw::REPLACE);
   for (uint64_t later = 0; later <= RecentKeys::kRemembered; ++later) {
     withdrawal.set_key(51 + later);
-    next_->Withdraw(actors_[1].id(), withdrawal, At(0));
+    Must(next_->Serve(HandleWithdraw, actors_[1].id(), withdrawal, At(0)));
   }
   Announce(actors_[0]);
   EXPECT_EQ(StateOf(1), "left");
@@ -245,7 +243,7 @@ TEST_F(Restarted, AClientMayAnnounceOnlyItsOwnRanksWithTheSecret) {
 TEST_F(Restarted, ARepeatedJoinDoesNotCompleteTheNextGeneration) {
   Crash(2);
   Announce(actors_[1]);
-  Must(next_->Leave(actors_[1].id(), actors_[1].member(), At(0)));
+  Must(next_->Serve(HandleLeave, actors_[1].id(), AsRank(actors_[1].member()), At(0)));
   const auto rejoining = actors_[1].Join(actors_[1].JoinRequest(2));
   Finish(actors_[0], {50});
   v1::JoinRequest repeat = actors_[0].JoinRequest(2);
@@ -253,7 +251,7 @@ TEST_F(Restarted, ARepeatedJoinDoesNotCompleteTheNextGeneration) {
   EXPECT_EQ(Must(actors_[0].Join(repeat).get()).generation(), 1U);
   ASSERT_TRUE(rejoining.pending());
 
-  Must(next_->Leave(actors_[0].id(), actors_[0].member(), At(0)));
+  Must(next_->Serve(HandleLeave, actors_[0].id(), AsRank(actors_[0].member()), At(0)));
   actors_[0].Join(actors_[0].JoinRequest(2));
   EXPECT_EQ(Must(rejoining.get()).generation(), 2U);
 }
@@ -263,7 +261,7 @@ TEST_F(Restarted, NothingIsRetiredWhileARankIsUnknown) {
   Crash(2);
   Announce(actors_[0]);
   EXPECT_FALSE(actors_[0].Release(1));
-  Must(next_->Leave(actors_[0].id(), actors_[0].member(), At(0)));
+  Must(next_->Serve(HandleLeave, actors_[0].id(), AsRank(actors_[0].member()), At(0)));
   EXPECT_FALSE(actors_[0].Release(1));
   next_->Exited(actors_[1].process(), At(1));
   EXPECT_TRUE(actors_[0].Release(1));
@@ -350,7 +348,7 @@ class Retention : public ::testing::Test {
     v1::KeepRequest request;
     *request.mutable_buffer() = buffer;
     request.set_ticket(actor.Deposit());
-    return registry_.KeepRetained(actor.id(), request);
+    return registry_.Serve(HandleKeep, actor.id(), request, {});
   }
   static absl::Time At(double seconds) { return absl::UnixEpoch() + absl::Seconds(seconds); }
 
@@ -365,16 +363,16 @@ TEST_F(Retention, HasOneOwnerAndALifetimeThatStartsWhenThatHasExited) {
   const Actor owner(registry_, 0);
   const Actor heir(registry_, 1);
   Must(Keep(owner));
-  EXPECT_THAT(registry_.ClaimRetained(heir.id(), Buffer()),
+  EXPECT_THAT(registry_.Serve(HandleClaim, heir.id(), Buffer(), {}),
               Fails(kAlreadyExists, "pid 100 owns it"));
-  EXPECT_FALSE(
-      Must(registry_.ClaimRetained(Actor(registry_, 2, {7, ""}).id(), Buffer())).has_buffer());
+  EXPECT_FALSE(Must(registry_.Serve(HandleClaim, Actor(registry_, 2, {7, ""}).id(), Buffer(), {}))
+                   .has_buffer());
   EXPECT_EQ(registry_.Expire(At(1000)), absl::InfiniteFuture());
   EXPECT_TRUE(registry_.Disconnect(owner.id(), At(1000), /*may_linger=*/true));
-  EXPECT_NE(Must(registry_.ClaimRetained(heir.id(), Buffer())).wait(), "");
+  EXPECT_NE(Must(registry_.Serve(HandleClaim, heir.id(), Buffer(), {})).wait(), "");
   registry_.Exited(owner.process(), At(1001));
   EXPECT_EQ(registry_.Expire(At(1060)), At(1061));
-  EXPECT_TRUE(Must(registry_.ClaimRetained(heir.id(), Buffer())).has_buffer());
+  EXPECT_TRUE(Must(registry_.Serve(HandleClaim, heir.id(), Buffer(), {})).has_buffer());
   registry_.Disconnect(heir.id(), At(2000));
   EXPECT_EQ(stored_.size(), 1U);
   registry_.Expire(At(2060));
@@ -409,9 +407,9 @@ TEST_F(Retention, IsRestoredWithItsOwnerOrItsRemainingLifetime) {
   for (const auto& [id, record] : stored_) Must(next.Restore(record, memory(), At(30)));
   EXPECT_EQ(next.Expire(At(30)), At(70));
   const Actor heir(next, 2);
-  EXPECT_NE(Must(next.ClaimRetained(heir.id(), Buffer("a"))).wait(), "");
+  EXPECT_NE(Must(next.Serve(HandleClaim, heir.id(), Buffer("a"), {})).wait(), "");
   next.Exited(alive.process(), At(31));
-  EXPECT_TRUE(Must(next.ClaimRetained(heir.id(), Buffer("a"))).has_buffer());
+  EXPECT_TRUE(Must(next.Serve(HandleClaim, heir.id(), Buffer("a"), {})).has_buffer());
 
   stored_.begin()->second.set_format(2);
   EXPECT_THAT(next.Restore(stored_.begin()->second, memory(), At(31)),

@@ -26,7 +26,7 @@ class Withdrawals : public Core {
     withdrawal.set_name("tp");
     withdrawal.set_size(3);
     ToProto(absl::CancelledError("Ctrl-C"), withdrawal.mutable_cause());
-    registry_.Withdraw(actor.id(), withdrawal, At(0));
+    Must(registry_.Serve(HandleWithdraw, actor.id(), withdrawal, At(0)));
   }
 
   std::vector<Actor> Three(bool keep_time = false) {
@@ -48,7 +48,7 @@ class Withdrawals : public Core {
     request.set_key(key);
     *request.mutable_succession()->mutable_member() = actor.member();
     const Answer<v1::JoinReply> answer;
-    registry_.Shrink(actor.id(), request, At(0), answer.reply());
+    registry_.Serve(HandleShrink, actor.id(), request, At(0), answer.reply());
     return answer;
   }
 
@@ -59,7 +59,7 @@ class Withdrawals : public Core {
     *request.mutable_join() = actor.JoinRequest(3);
     request.mutable_join()->set_key(number);
     const Answer<v1::JoinReply> answer;
-    registry_.Split(actor.id(), request, At(0), answer.reply());
+    registry_.Serve(HandleSplit, actor.id(), request, At(0), answer.reply());
     return answer;
   }
 
@@ -161,7 +161,7 @@ TEST_F(Withdrawals, FromAShrinkReachAllAndTheyMayAskAgainWithOrWithoutThatRank) 
 
   GiveUp(actors[0], Withdraw::SHRINK, 2);
   EXPECT_THAT(Shrink(actors[1], 2).get(), Interrupted());
-  Must(registry_.Leave(actors[0].id(), actors[0].member(), At(0)));
+  Must(registry_.Serve(HandleLeave, actors[0].id(), AsRank(actors[0].member()), At(0)));
   const auto without = Shrink(actors[2], 3);
   EXPECT_TRUE(without.pending());
   Shrink(actors[1], 3);
@@ -180,10 +180,10 @@ TEST_F(Withdrawals, AreNotForcedOnRanksThatAreSuspended) {
   EXPECT_TRUE(offered.pending());
   v1::ChannelRequest::Overdue overdue;
   overdue.set_group_id(actors[0].member().group_id());
-  registry_.NoteOverdue(Actor(registry_, 0).id(), overdue, At(2000));
+  Must(registry_.Serve(HandleOverdue, Actor(registry_, 0).id(), overdue, At(2000)));
   registry_.Expire(At(2000));
   EXPECT_TRUE(offered.pending()) << "only a member's word counts";
-  registry_.NoteOverdue(actors[0].id(), overdue, At(2000));
+  Must(registry_.Serve(HandleOverdue, actors[0].id(), overdue, At(2000)));
   registry_.Expire(At(2000));
   EXPECT_THAT(offered.get(), Fails(absl::StatusCode::kDeadlineExceeded, "did not arrive"));
 }
@@ -192,7 +192,8 @@ TEST_F(Core, ARankThatHasLeftHoldsItsWindowsUntilItReleasesThemOrEnds) {
   const std::vector<Actor> actors = Form(3);
   for (const uint64_t number : {0, 1, 2}) Publish(actors, number);
   for (const Actor& actor : actors)
-    Must(registry_.Leave(actor.id(), actor.member(), At(0), /*keeps_windows=*/true));
+    Must(registry_.Serve(HandleLeave, actor.id(), AsRank(actor.member(), /*keeps_windows=*/true),
+                         At(0)));
   EXPECT_TRUE(actors[0].Release(kScratchNumber));
   for (const uint64_t number : {1, 2}) {
     EXPECT_FALSE(actors[0].Release(number));

@@ -215,12 +215,12 @@ class Node {
     buffer.set_device("host");
     buffer.set_bytes(kBytes);
     buffer.set_lifetime_ms(1000);
-    const auto claim = registry_.ClaimRetained(actor.client, buffer);
+    const auto claim = registry_.Serve(daemon::HandleClaim, actor.client, buffer, {});
     if (claim.ok() && claim->has_buffer()) return true;
     buffer.set_kind(v1::HANDLE_KIND_MEMFD);
     buffer.set_segment_bytes(kBytes);
     buffer.set_key(++last_key_);
-    return registry_.KeepRetained(actor.client, request).ok();
+    return registry_.Serve(daemon::HandleKeep, actor.client, request, {}).ok();
   }
 
   void Connect(Actor& actor, daemon::Listener door) {

@@ -303,8 +303,9 @@ class World {
   void SendJoin(Actor& actor, v1::JoinRequest request, bool shrink = false) {
     const auto reply = PrepareJoin(actor, actor.client, request);
     input_.MaybeSpoil(request);
-    (DaemonOf(actor.client).*(shrink ? &Registry::Shrink : &Registry::Join))(actor.client, request,
-                                                                             now_, reply);
+    DaemonOf(actor.client)
+        .Serve(shrink ? daemon::HandleShrink : daemon::HandleJoin, actor.client, request, now_,
+               reply);
   }
 
   void Join() {
@@ -344,7 +345,7 @@ class World {
       const ClientId caller = Caller(*rank);
       const auto reply = PrepareJoin(*rank->actor, caller, *request.mutable_join());
       input_.MaybeSpoil(request);
-      DaemonOf(caller).Split(caller, request, now_, reply);
+      DaemonOf(caller).Serve(daemon::HandleSplit, caller, request, now_, reply);
     }
   }
 
@@ -378,7 +379,7 @@ class World {
       input_.MaybeSpoil(request);
       const ClientId caller = Caller(*rank);
       const daemon::Namespace space = ActorOf(caller).space;
-      DaemonOf(caller).Offer(caller, request, now_,
+      DaemonOf(caller).Serve(daemon::HandleOffer, caller, request, now_,
                              Expect<v1::RendezvousReply>(caller, [this, space](const auto& reply) {
                                if (!reply.ok() || !honest_) return;
                                for (const v1::Offer& offer : reply->offers()) {
@@ -396,13 +397,13 @@ class World {
       request.set_number(rank->offers - 1);
       input_.MaybeSpoil(request);
       const ClientId caller = Caller(*rank);
-      DaemonOf(caller).Confirm(caller, request,
-                               Expect<v1::Empty>(caller, [this, rank, request](const auto& reply) {
-                                 if (!reply.ok()) return;
-                                 rank->windows.insert(request.number());
-                                 ++reach_.windows;
-                                 reach_.windows_across_nodes += rank->spans_nodes() ? 1 : 0;
-                               }));
+      DaemonOf(caller).Serve(daemon::HandleConfirm, caller, request, now_,
+                             Expect<v1::Empty>(caller, [this, rank, request](const auto& reply) {
+                               if (!reply.ok()) return;
+                               rank->windows.insert(request.number());
+                               ++reach_.windows;
+                               reach_.windows_across_nodes += rank->spans_nodes() ? 1 : 0;
+                             }));
     }
   }
 
@@ -426,7 +427,8 @@ class World {
       if (input_.OneIn(8)) request.mutable_exported()->set_id(2);
       input_.MaybeSpoil(request);
       const ClientId caller = Caller(*rank);
-      reach_.fetches += DaemonOf(caller).Fetch(caller, request).ok() ? 1 : 0;
+      reach_.fetches +=
+          DaemonOf(caller).Serve(daemon::HandleFetch, caller, request, now_).ok() ? 1 : 0;
     }
   }
 
@@ -441,7 +443,8 @@ class World {
         request.set_timeout_ms(kTimeoutMs);
         input_.MaybeSpoil(request);
         const ClientId caller = Caller(*rank);
-        DaemonOf(caller).Multicast(caller, request, now_, Expect<v1::MulticastReply>(caller));
+        DaemonOf(caller).Serve(daemon::HandleMulticast, caller, request, now_,
+                               Expect<v1::MulticastReply>(caller));
       }
       Exchange();
       if (input_.OneIn(8)) continue;
@@ -465,7 +468,7 @@ class World {
       rank->windows.erase(request.items(0).number());
       input_.MaybeSpoil(request);
       const ClientId caller = Caller(*rank);
-      DaemonOf(caller).Release(caller, request).IgnoreError();
+      DaemonOf(caller).Serve(daemon::HandleRelease, caller, request, now_).IgnoreError();
     }
   }
 
@@ -494,23 +497,27 @@ class World {
       const daemon::Namespace space = ActorOf(caller).space;
       // A revision names the namespace that it came from.
       if (request.has_state()) request.mutable_state()->set_revision(ActorOf(caller).instance);
-      DaemonOf(caller).ExchangeExports(
-          caller, request, Expect<v1::ExportsReply>(caller, [this, space](const auto& reply) {
-            if (!reply.ok()) return;
-            for (const auto& [peer, state] : reply->peers())
-              Require(spaces_.at(state.revision()) == space, "exports stay within their namespace");
-          }));
+      DaemonOf(caller).Serve(daemon::HandleExports, caller, request, now_,
+                             Expect<v1::ExportsReply>(caller, [this, space](const auto& reply) {
+                               if (!reply.ok()) return;
+                               for (const auto& [peer, state] : reply->peers())
+                                 Require(spaces_.at(state.revision()) == space,
+                                         "exports stay within their namespace");
+                             }));
     }
   }
 
   void Depart() {
     const bool abort = input_.OneIn(3);
     for (const auto& rank : SomeRanks()) {
-      v1::MemberId member = rank->id();
-      input_.MaybeSpoil(member);
+      v1::ChannelRequest::Rank request;
+      request.set_group_id(rank->group.group_id());
+      request.set_rank(rank->group.rank());
+      request.set_keeps_windows(!abort && input_.OneIn(2));
+      input_.MaybeSpoil(request);
       const ClientId caller = Caller(*rank);
-      (abort ? DaemonOf(caller).Abort(caller, member, now_)
-             : DaemonOf(caller).Leave(caller, member, now_, input_.OneIn(2)))
+      DaemonOf(caller)
+          .Serve(abort ? daemon::HandleAbort : daemon::HandleLeave, caller, request, now_)
           .IgnoreError();
       if (input_.OneIn(2)) std::erase(ranks_, rank);
     }
@@ -536,7 +543,9 @@ class World {
     const bool is_new = actor->joining.empty() || input_.OneIn(2);
     withdrawal.set_key(is_new ? ++last_key_ : actor->joining.rbegin()->first);
     input_.MaybeSpoil(withdrawal);
-    DaemonOf(actor->client).Withdraw(actor->client, withdrawal, now_);
+    DaemonOf(actor->client)
+        .Serve(daemon::HandleWithdraw, actor->client, withdrawal, now_)
+        .IgnoreError();
   }
 
   void Die() {
@@ -558,11 +567,12 @@ class World {
     buffer.set_bytes(kBytes);
     buffer.set_lifetime_ms(2 * kTimeoutMs);
     input_.MaybeSpoil(buffer);
-    const auto claim = DaemonOf(actor.client).ClaimRetained(actor.client, buffer);
+    const auto claim =
+        DaemonOf(actor.client).Serve(daemon::HandleClaim, actor.client, buffer, now_);
     if (claim.ok() && claim->has_buffer()) {
       v1::ChannelRequest::Fetch fetch;
       fetch.set_retained(buffer.name());
-      Require(DaemonOf(actor.client).Fetch(actor.client, fetch).ok(),
+      Require(DaemonOf(actor.client).Serve(daemon::HandleFetch, actor.client, fetch, now_).ok(),
               "an owner can fetch its buffer");
       actor.retained.push_back(claim->buffer());
       return;
@@ -572,7 +582,7 @@ class World {
     buffer.set_key(++last_key_);
     request.set_ticket(Deposit(actor.client, Page()));
     input_.MaybeSpoil(request);
-    if (!DaemonOf(actor.client).KeepRetained(actor.client, request).ok()) return;
+    if (!DaemonOf(actor.client).Serve(daemon::HandleKeep, actor.client, request, now_).ok()) return;
     actor.retained.push_back(request.buffer());
     ++reach_.retained;
   }
@@ -582,8 +592,8 @@ class World {
     selector.set_name(AnyName());
     input_.MaybeSpoil(selector);
     const ClientId client = AnyActor().client;
-    (input_.OneIn(2) ? DaemonOf(client).DropRetained(client, selector)
-                     : DaemonOf(client).AbortGroup(client, selector, now_))
+    (input_.OneIn(2) ? DaemonOf(client).Serve(daemon::HandleDrop, client, selector, now_)
+                     : DaemonOf(client).Serve(daemon::HandleAbortGroup, client, selector, now_))
         .IgnoreError();
   }
 

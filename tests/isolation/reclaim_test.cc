@@ -142,7 +142,7 @@ TEST_F(Reclaiming, DescriptorsLeftUnreadAreLimitedAndCountAsAConnection) {
   std::optional<RawChannel> hoarder = Dial();
   const daemon::ClientId client = Must(Ask(*hoarder, RawChannel::Hello())).client_id();
   const uint64_t ticket = Must(Ask(*hoarder, RawChannel::Deposit(), {page.get()})).tickets(0);
-  Must(registry_.KeepRetained(client, KeepRequest(ticket, "weights")));
+  Must(registry_.Serve(daemon::HandleKeep, client, KeepRequest(ticket, "weights"), now_));
   v1::ChannelRequest request;
   request.mutable_fetch()->set_retained("weights");
   EXPECT_TRUE(Ask(*hoarder, request).ok());

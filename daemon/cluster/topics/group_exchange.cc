@@ -9,7 +9,7 @@ namespace symm::daemon {
 void GroupExchange::Update(std::vector<Snapshot::Group> groups, absl::Time now) {
   std::map<std::string, Entry> before = std::exchange(groups_, {});
   for (Snapshot::Group& local : groups) {
-    const auto same = [&](const auto& entry) { return entry.second.local.id == local.id; };
+    const auto same = [&](const auto& entry) { return entry.second.local.key == local.key; };
     const auto known = std::ranges::find_if(before, same);
     Entry& group = known != before.end() ? groups_.insert(before.extract(known)).position->second
                                          : groups_[keys_.TagOf(local.secret)];
@@ -54,9 +54,7 @@ bool GroupExchange::ApplyStates(const std::string& tag, Entry& group, const Fold
   if (by_age.empty()) return false;
   GroupStates states;
   for (auto& [revision, state] : by_age) states.push_back(std::move(state));
-  registry_.Replicate(now, [&](Replicator& replicator) {
-    replicator.ApplyStates({group.local.id, keys_.name().space}, states, now);
-  });
+  registry_.Replicate(now, &Replicator::ApplyStates, group.local.key, states, now);
   return true;
 }
 
@@ -99,9 +97,7 @@ bool GroupExchange::ApplyAbsences(const std::string& tag, Entry& group, const Fo
     }
     all_there &= peer.given_up;
     if (const std::optional<Absence> absence = Explain(node, group, leases, now)) {
-      registry_.Replicate(now, [&](Replicator& replicator) {
-        replicator.ApplyAbsence({group.local.id, keys_.name().space}, node, *absence);
-      });
+      registry_.Replicate(now, &Replicator::ApplyAbsence, group.local.key, node, *absence);
       news = true;
     }
   }

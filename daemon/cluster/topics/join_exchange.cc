@@ -87,11 +87,8 @@ bool JoinExchange::ApplyRosters(absl::Time now) {
       const std::optional<std::string> secret =
           agreed.has_value() ? Open(*agreed, tag, sealed.secret()) : std::nullopt;
       if (!secret.has_value() || secret->size() != kSecretBytes) continue;
-      bool formed = false;
-      registry_.Replicate(now, [&](Replicator& replicator) {
-        formed = replicator.ApplyRoster(keys_.name(), roster, *secret, now);
-      });
-      if (formed) return true;
+      if (registry_.Replicate(now, &Replicator::ApplyRoster, keys_.name(), roster, *secret, now))
+        return true;
     }
   }
   return false;
@@ -111,9 +108,7 @@ bool JoinExchange::ApplyRefusals(const LeaseView& leases, absl::Time now) {
       cause.Update(absl::AbortedError("node " + node + " was lost while its ranks waited to join"));
   }
   if (cause.ok()) return false;
-  registry_.Replicate(now, [&](Replicator& replicator) {
-    replicator.RefuseJoin(keys_.name(), posted_.attempt(), cause);
-  });
+  registry_.Replicate(now, &Replicator::RefuseJoin, keys_.name(), posted_.attempt(), cause);
   return true;
 }
 
@@ -134,10 +129,8 @@ bool JoinExchange::ApplyJoins(absl::Time now) {
   }
   if (std::exchange(last_applied_, summary) == summary) return false;
 
-  std::optional<v1::Roster> roster;
-  registry_.Replicate(now, [&](Replicator& replicator) {
-    roster = replicator.ApplyJoins(keys_.name(), posted_.attempt(), others, now);
-  });
+  const std::optional<v1::Roster> roster = registry_.Replicate(
+      now, &Replicator::ApplyJoins, keys_.name(), posted_.attempt(), others, now);
   if (!roster.has_value()) return true;
   std::set<std::string> public_keys = {pair_.public_key()};
   for (const auto& [node, join] : others) public_keys.insert(join.public_key());

@@ -30,8 +30,8 @@ class GroupTable {
   const Group* Find(const GroupKey& key) const;
   // kNotFound unless the client holds that rank.
   absl::StatusOr<Group*> FindHeld(const Client& client, uint64_t id, int rank);
-  absl::StatusOr<Group*> FindHeld(const Client& client, const v1::MemberId& member) {
-    return FindHeld(client, member.group_id(), member.rank());
+  absl::StatusOr<Group*> FindHeld(const Client& client, const auto& message) {
+    return FindHeld(client, message.group_id(), message.rank());
   }
   // The ranks on this node that the process holds, or has held.
   std::vector<std::pair<Group*, const Member*>> RanksOf(const Process& process);

@@ -1,4 +1,4 @@
-#include "daemon/core/groups/requests.h"
+#include "daemon/core/requests.h"
 
 #include <algorithm>
 #include <set>
@@ -114,13 +114,23 @@ absl::Status HandleSplit(State& state, Client& caller, const v1::SplitRequest& r
   return absl::OkStatus();
 }
 
-absl::Status HandleAbort(State& state, const Client& caller, const v1::MemberId& member) {
-  SYMM_ASSIGN_OR_RETURN(Group* const group, state.groups.FindHeld(caller, member));
-  group->Abort(member.rank() + 1);
+absl::Status HandleLeave(State& state, const Client& caller,
+                         const v1::ChannelRequest::Rank& request, absl::Time /*now*/) {
+  SYMM_ASSIGN_OR_RETURN(Group* const group, state.groups.FindHeld(caller, request));
+  group->Leave(request.rank(), request.keeps_windows());
+  return absl::OkStatus();
+}
+
+absl::Status HandleAbort(State& state, const Client& caller,
+                         const v1::ChannelRequest::Rank& request, absl::Time /*now*/) {
+  SYMM_ASSIGN_OR_RETURN(Group* const group, state.groups.FindHeld(caller, request));
+  group->Abort(request.rank() + 1);
   // Unlike the abort that began it, this one also ends a regrouping.
-  const absl::Status cause = ExplainAbort(member.rank() + 1).status;
+  const absl::Status cause = ExplainAbort(request.rank() + 1).status;
   group->shrink().Fail(cause);
-  const auto succeeds = [&](const Arrival& arrival) { return arrival.Succeeds(member.group_id()); };
+  const auto succeeds = [&](const Arrival& arrival) {
+    return arrival.Succeeds(request.group_id());
+  };
   for (auto& [name, formation] : state.formations) {
     if (name.Unscoped() == group->name() && std::ranges::any_of(formation.arrivals(), succeeds))
       formation.Cancel(cause);
@@ -128,7 +138,8 @@ absl::Status HandleAbort(State& state, const Client& caller, const v1::MemberId&
   return absl::OkStatus();
 }
 
-absl::Status HandleAbortGroup(State& state, const Client& caller, const v1::Selector& selector) {
+absl::Status HandleAbortGroup(State& state, const Client& caller, const v1::Selector& selector,
+                              absl::Time /*now*/) {
   std::set<QualifiedName> names;
   std::vector<Group*> groups;
   std::vector<Formation*> formations;

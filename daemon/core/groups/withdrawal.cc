@@ -1,7 +1,8 @@
-#include "daemon/core/groups/withdrawal.h"
+// Set-ups that a rank gives up, or has waited for long enough.
 
 #include <algorithm>
 
+#include "daemon/core/requests.h"
 #include "daemon/core/validation.h"
 #include "proto/rules.h"
 
@@ -91,23 +92,24 @@ void WithdrawInAdvance(State& state, const Client& caller, const Withdraw& reque
 
 }  // namespace
 
-void HandleWithdraw(State& state, Client& caller, const Withdraw& request, absl::Time now) {
-  if (!Validate(request).ok()) return;
+absl::Status HandleWithdraw(State& state, Client& caller, const Withdraw& request, absl::Time now) {
+  SYMM_RETURN_IF_ERROR(Validate(request));
   const bool requested = caller.set_ups.Contains(request.key());
   caller.set_ups.Add(request.key());
-  Group* const group =
-      state.groups.FindHeld(caller, request.group_id(), request.rank()).value_or(nullptr);
+  Group* const group = state.groups.FindHeld(caller, request).value_or(nullptr);
   const Withdraw::Kind kind = request.kind();
-  if (kind != Withdraw::RENDEZVOUS && WithdrawFromNewGroup(state, caller.id, request, now)) return;
+  if (kind != Withdraw::RENDEZVOUS && WithdrawFromNewGroup(state, caller.id, request, now))
+    return absl::OkStatus();
   if (kind == Withdraw::RENDEZVOUS || kind == Withdraw::SPLIT) {
     if (group != nullptr) WithdrawFromNumbered(state, *group, request, requested, now);
   } else if (!requested) {
     WithdrawInAdvance(state, caller, request, group, now);
   }
+  return absl::OkStatus();
 }
 
-void HandleOverdue(State& state, const Client& caller, const v1::ChannelRequest::Overdue& request,
-                   absl::Time now) {
+absl::Status HandleOverdue(State& state, const Client& caller,
+                           const v1::ChannelRequest::Overdue& request, absl::Time now) {
   const auto waits = [&](const Arrival& each) { return each.Waits(caller.id, request.key()); };
   for (auto& [name, formation] : state.formations) {
     if (std::ranges::any_of(formation.arrivals(), waits)) formation.NoteOverdue(now);
@@ -115,6 +117,7 @@ void HandleOverdue(State& state, const Client& caller, const v1::ChannelRequest:
   Group* group = state.groups.Find({request.group_id(), caller.space});
   if (group != nullptr && std::ranges::count(group->members(), caller.id, &Member::client) > 0)
     group->NoteOverdue(now);
+  return absl::OkStatus();
 }
 
 }  // namespace symm::daemon

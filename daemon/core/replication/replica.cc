@@ -77,7 +77,7 @@ Snapshot::Group Replica::TakeSnapshot(absl::Time now, absl::Time& due) {
 
   const GroupIdentity& identity = group_.identity();
   Snapshot::Group snapshot{
-      .id = identity.id, .secret = identity.secret, .recovered = identity.recovered};
+      .key = identity.key(), .secret = identity.secret, .recovered = identity.recovered};
   snapshot.roster.set_generation(identity.generation);
   for (const Member& member : group_.members()) {
     *snapshot.roster.add_ranks() = member.info;

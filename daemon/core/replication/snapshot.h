@@ -29,7 +29,7 @@ struct Snapshot {
     bool given_up;
   };
   struct Group {
-    uint64_t id;
+    GroupKey key;
     std::string secret;
     v1::Roster roster;  // With no key and no secrets.
     v1::GroupState state;

@@ -1,4 +1,4 @@
-#include "daemon/core/windows/requests.h"
+#include "daemon/core/requests.h"
 
 #include <set>
 
@@ -96,7 +96,7 @@ void ResumeOffers(const GroupTable& groups, Group& group, absl::Time now) {
 }
 
 absl::Status HandleConfirm(State& state, Client& caller, const v1::ConfirmRequest& request,
-                           Reply<v1::Empty>& reply) {
+                           absl::Time /*now*/, Reply<v1::Empty>& reply) {
   SYMM_ASSIGN_OR_RETURN(Group* const group, state.groups.FindHeld(caller, request.member()));
   group->rendezvous().Confirm(request, std::move(reply));
   return absl::OkStatus();
@@ -111,7 +111,7 @@ absl::Status HandleMulticast(State& state, Client& caller, const v1::MulticastRe
 }
 
 absl::Status HandleExports(State& state, Client& caller, const v1::ExportsRequest& request,
-                           Reply<v1::ExportsReply>& reply) {
+                           absl::Time /*now*/, Reply<v1::ExportsReply>& reply) {
   Exports::Descriptors descriptors;
   absl::Status status;
   for (const auto& [id, ticket] : request.tickets()) {
@@ -133,15 +133,15 @@ absl::Status HandleExports(State& state, Client& caller, const v1::ExportsReques
 }
 
 absl::StatusOr<std::vector<UniqueFd>> HandleFetch(State& state, const Client& caller,
-                                                  const v1::ChannelRequest::Fetch& request) {
+                                                  const v1::ChannelRequest::Fetch& request,
+                                                  absl::Time /*now*/) {
   std::vector<UniqueFd> descriptors;
   if (!request.retained().empty()) {
     SYMM_ASSIGN_OR_RETURN(descriptors.emplace_back(),
                           state.retained.Fetch(caller, request.retained()));
     return descriptors;
   }
-  SYMM_ASSIGN_OR_RETURN(Group* const group,
-                        state.groups.FindHeld(caller, request.group_id(), request.rank()));
+  SYMM_ASSIGN_OR_RETURN(Group* const group, state.groups.FindHeld(caller, request));
   if (request.has_exported()) {
     SYMM_ASSIGN_OR_RETURN(
         descriptors.emplace_back(),
@@ -159,7 +159,8 @@ absl::StatusOr<std::vector<UniqueFd>> HandleFetch(State& state, const Client& ca
 }
 
 absl::StatusOr<v1::ReleaseReply> HandleRelease(State& state, const Client& caller,
-                                               const v1::ReleaseRequest& request) {
+                                               const v1::ReleaseRequest& request,
+                                               absl::Time /*now*/) {
   if (request.items_size() > kMaxReleaseItems) {
     return Invalid("one call may release at most %d windows", kMaxReleaseItems);
   }

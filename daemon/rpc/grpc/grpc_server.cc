@@ -127,16 +127,15 @@ class RunningServer final : public GrpcServer {
   void AcceptAll() {
     health_.Accept(*queue_);
     // For requests that wait for other ranks, with a deadline or without.
-    const auto timed = [this](auto method) {
-      return [this, method](ClientId client, const auto& request, const auto& reply) {
-        (registry_.*method)(client, request, Now(), reply);
-        deadlines_changed_();
+    const auto waiting = [this](auto handle, bool has_deadline) {
+      return [=, this](ClientId client, const auto& request, const auto& reply) {
+        registry_.Serve(handle, client, request, Now(), reply);
+        if (has_deadline) deadlines_changed_();
       };
     };
-    const auto untimed = [this](auto method) { return std::bind_front(method, &registry_); };
-    const auto immediate = [this](auto method) {
-      return [this, method](ClientId client, const auto& request, const auto& reply) {
-        reply(AsReply((registry_.*method)(client, request)));
+    const auto immediate = [this](auto handle) {
+      return [=, this](ClientId client, const auto& request, const auto& reply) {
+        reply(AsReply(registry_.Serve(handle, client, request, Now())));
       };
     };
     const auto listing = [this](auto list) {
@@ -144,27 +143,27 @@ class RunningServer final : public GrpcServer {
         reply(registry_.List(client, Now(), list));
       };
     };
-    Accept(&Service::RequestJoin, timed(&Registry::Join));
-    Accept(&Service::RequestShrink, timed(&Registry::Shrink));
-    Accept(&Service::RequestSplit, timed(&Registry::Split));
-    Accept(&Service::RequestRendezvous, timed(&Registry::Offer));
-    Accept(&Service::RequestMulticast, timed(&Registry::Multicast));
-    Accept(&Service::RequestWatch, timed(&Registry::Watch));
-    Accept(&Service::RequestConfirm, untimed(&Registry::Confirm));
-    Accept(&Service::RequestExchangeExports, untimed(&Registry::ExchangeExports));
-    Accept(&Service::RequestRelease, immediate(&Registry::Release));
-    Accept(&Service::RequestClaimRetained, immediate(&Registry::ClaimRetained));
-    Accept(&Service::RequestKeepRetained, immediate(&Registry::KeepRetained));
-    Accept(&Service::RequestDropRetained, immediate(&Registry::DropRetained));
+    Accept(&Service::RequestJoin, waiting(HandleJoin, /*has_deadline=*/true));
+    Accept(&Service::RequestShrink, waiting(HandleShrink, /*has_deadline=*/true));
+    Accept(&Service::RequestSplit, waiting(HandleSplit, /*has_deadline=*/true));
+    Accept(&Service::RequestRendezvous, waiting(HandleOffer, /*has_deadline=*/true));
+    Accept(&Service::RequestMulticast, waiting(HandleMulticast, /*has_deadline=*/true));
+    Accept(&Service::RequestConfirm, waiting(HandleConfirm, /*has_deadline=*/false));
+    Accept(&Service::RequestExchangeExports, waiting(HandleExports, /*has_deadline=*/false));
+    Accept(&Service::RequestRelease, immediate(HandleRelease));
+    Accept(&Service::RequestClaimRetained, immediate(HandleClaim));
+    Accept(&Service::RequestKeepRetained, immediate(HandleKeep));
+    Accept(&Service::RequestDropRetained, immediate(HandleDrop));
+    Accept(&Service::RequestAbortGroup, immediate(HandleAbortGroup));
     Accept(&Service::RequestAnnounce,
            [this](ClientId client, const auto& request, const auto& reply) {
              reply(AsReply(registry_.Announce(client, request, Now())));
              deadlines_changed_();
            });
-    Accept(&Service::RequestAbortGroup,
-           [this](ClientId client, const auto& request, const auto& reply) {
-             reply(AsReply(registry_.AbortGroup(client, request, Now())));
-           });
+    Accept(&Service::RequestWatch, [this](ClientId client, const auto& request, const auto& reply) {
+      registry_.Watch(client, request, Now(), reply);
+      deadlines_changed_();
+    });
     Accept(&Service::RequestListGroups,
            [this](ClientId client, const auto& request, const auto& reply) {
              reply(registry_.List(client, Now(), ListGroupsNamed, request.name()));
