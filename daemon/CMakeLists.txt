@@ -31,9 +31,9 @@ symm_library(symm_daemon_channel
 
 symm_library(symm_daemon_rpc
   SOURCES rpc/grpc/grpc_relay.cc rpc/grpc/grpc_server.cc rpc/grpc/health_service.cc
-          rpc/grpc/stream_meter.cc rpc/transport.cc
+          rpc/grpc/stream_meter.cc
   FOLDERS rpc
-  USES symm_daemon_channel symm_daemon_multicast symm_service ${SYMM_GRPC_REFLECTION})
+  USES symm_daemon_channel symm_service ${SYMM_GRPC_REFLECTION})
 
 include(cluster/targets.cmake)
 include(service/targets.cmake)

@@ -4,8 +4,6 @@
 #include <poll.h>
 #include <spdlog/spdlog.h>
 
-#include <algorithm>
-
 #include "daemon/rpc/clock.h"
 #include "daemon/rpc/descriptor_kinds.h"
 #include "daemon/rpc/interrupt_timer.h"
@@ -44,6 +42,11 @@ ChannelServer::~ChannelServer() {
     Close(std::move(connection.peer));
   }
   for (Peer& peer : undelivered_) Close(std::move(peer));
+}
+
+void ChannelServer::Listen(int socket, Listener listener) {
+  acceptors_.emplace_back(loop_, socket,
+                          [=, this](UniqueFd peer) { Adopt(std::move(peer), listener); });
 }
 
 void ChannelServer::Adopt(UniqueFd socket, Listener listener) {
@@ -260,7 +263,7 @@ void ChannelServer::Close(Peer peer) {
   closer_.AddSuspect(peer.credentials.uid, std::move(descriptors), std::move(peer.charge));
 }
 
-absl::Time ChannelServer::Sweep(absl::Time now) {
+absl::Time ChannelServer::Tend(absl::Time now) {
   if (!undelivered_.empty() && now >= next_sweep_) {
     for (Peer& peer : std::exchange(undelivered_, {})) {
       if (HasUnreadPackets(peer.socket.get())) {
@@ -271,7 +274,9 @@ absl::Time ChannelServer::Sweep(absl::Time now) {
     }
     next_sweep_ = now + kSweepInterval;
   }
-  return undelivered_.empty() ? absl::InfiniteFuture() : next_sweep_;
+  absl::Time soonest = undelivered_.empty() ? absl::InfiniteFuture() : next_sweep_;
+  for (Acceptor& acceptor : acceptors_) soonest = std::min(soonest, acceptor.Resume(now));
+  return soonest;
 }
 
 }  // namespace symm::daemon

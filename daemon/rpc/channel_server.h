@@ -1,10 +1,13 @@
 #pragma once
 
+#include <algorithm>
+#include <list>
 #include <map>
 #include <optional>
 #include <vector>
 
 #include "daemon/core/registry.h"
+#include "daemon/rpc/acceptor.h"
 #include "daemon/rpc/closer.h"
 #include "daemon/rpc/exit_watch.h"
 #include "daemon/rpc/gate.h"
@@ -31,9 +34,12 @@ class ChannelServer {
   // The state file keeps its clients, for the next daemon.
   ~ChannelServer();
 
+  void Listen(int socket, Listener listener);
+  // For when the listeners' numbers have come to mean other sockets.
+  void ResetListeners() { std::ranges::for_each(acceptors_, &Acceptor::Reset); }
   void Adopt(UniqueFd socket, Listener listener);
   // Call it before each poll. Returns when to call again.
-  absl::Time Sweep(absl::Time now);
+  absl::Time Tend(absl::Time now);
   bool idle() const { return connections_.empty(); }
 
  private:
@@ -72,6 +78,7 @@ class ChannelServer {
   Closer& closer_;
   Gate& gate_;
   ExitWatch exits_;
+  std::list<Acceptor> acceptors_;
   std::map<int, Connection> connections_;  // By socket.
   std::vector<Peer> undelivered_;          // Dropped, with descriptors that they have not read.
   absl::Time next_sweep_ = absl::InfinitePast();

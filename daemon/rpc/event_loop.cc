@@ -9,16 +9,12 @@
 
 namespace symm::daemon {
 
-absl::StatusOr<std::unique_ptr<EventLoop>> EventLoop::Create() {
-  std::unique_ptr<EventLoop> loop(new EventLoop);
-  loop->epoll_.Reset(epoll_create1(EPOLL_CLOEXEC));
-  loop->wakeup_.Reset(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  const int wakeup = loop->wakeup_.get();
-  SYMM_RETURN_IF_ERROR(loop->Watch(wakeup, [wakeup] {
+EventLoop::EventLoop()
+    : epoll_(epoll_create1(EPOLL_CLOEXEC)), wakeup_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  status_ = Watch(wakeup_.get(), [wakeup = wakeup_.get()] {
     eventfd_t count = 0;
     eventfd_read(wakeup, &count);
-  }));
-  return loop;
+  });
 }
 
 absl::Status EventLoop::Watch(int fd, std::function<void()> handler) {

@@ -4,7 +4,6 @@
 
 #include <functional>
 #include <map>
-#include <memory>
 
 #include "platform/status.h"
 #include "platform/unique_fd.h"
@@ -14,7 +13,10 @@ namespace symm::daemon {
 // Calls handlers when descriptors become readable. Only Wake may be used from another thread.
 class EventLoop {
  public:
-  static absl::StatusOr<std::unique_ptr<EventLoop>> Create();
+  EventLoop();
+
+  // Not OK if it could not be made, and is of no use.
+  const absl::Status& status() const { return status_; }
 
   // A handler may be called spuriously, and may unwatch any descriptor, its own too.
   absl::Status Watch(int fd, std::function<void()> handler);
@@ -28,11 +30,10 @@ class EventLoop {
   void Wake() const;
 
  private:
-  EventLoop() = default;
-
   UniqueFd epoll_;
   UniqueFd wakeup_;
   std::map<int, std::function<void()>> handlers_;
+  absl::Status status_;
 };
 
 }  // namespace symm::daemon

@@ -19,7 +19,7 @@ absl::StatusOr<absl::Time> FileRestorer::Poll(absl::Time now,
   if (on_demand_ && is_idle()) return absl::NotFoundError("its files have been removed");
 
   absl::Status restored = Restore();
-  transport_.ResetListeners();
+  reset_listeners_();
   if (absl::IsAlreadyExists(restored)) return restored;
   if (restored.ok()) {
     was_missing_ = false;

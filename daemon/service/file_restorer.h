@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/rpc/transport.h"
+#include "daemon/rpc/state_file.h"
 #include "daemon/service/sockets.h"
 
 namespace symm::daemon {
@@ -11,11 +11,11 @@ class FileRestorer {
  public:
   // All must outlive it. With `on_demand`, a client starts another daemon whenever there is none.
   FileRestorer(const Sockets& sockets, StateFile& state_file, const Registry& registry,
-               Transport& transport, bool on_demand)
+               std::function<void()> reset_listeners, bool on_demand)
       : sockets_(sockets),
         state_file_(state_file),
         registry_(registry),
-        transport_(transport),
+        reset_listeners_(std::move(reset_listeners)),
         on_demand_(on_demand) {}
 
   // Returns when to call again, or why the daemon should stop. Its clients then go to the one that
@@ -28,7 +28,7 @@ class FileRestorer {
   const Sockets& sockets_;
   StateFile& state_file_;
   const Registry& registry_;
-  Transport& transport_;
+  const std::function<void()> reset_listeners_;  // Their numbers have come to mean other sockets.
   const bool on_demand_;
   absl::Time due_ = absl::InfinitePast();
   bool was_missing_ = false;

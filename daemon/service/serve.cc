@@ -2,14 +2,18 @@
 
 #include <spdlog/spdlog.h>
 
+#include <fstream>
+
 #include "daemon/cluster/cluster.h"
 #include "daemon/core/inspect/listing.h"
-#include "daemon/rpc/clock.h"
-#include "daemon/rpc/transport.h"
+#include "daemon/multicast/allocator.h"
+#include "daemon/rpc/channel_server.h"
+#include "daemon/rpc/grpc/grpc_relay.h"
+#include "daemon/rpc/grpc/grpc_server.h"
 #include "daemon/service/buffer_store.h"
 #include "daemon/service/file_restorer.h"
-#include "daemon/service/metrics.h"
-#include "daemon/service/metrics_server.h"
+#include "daemon/service/metrics/metrics.h"
+#include "daemon/service/metrics/metrics_server.h"
 #include "daemon/service/process_setup.h"
 #include "daemon/service/sockets.h"
 #include "platform/environment.h"
@@ -19,17 +23,28 @@
 namespace symm::daemon {
 namespace {
 
+uint64_t ResidentBytes() {
+  uint64_t size = 0;
+  uint64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> size >> pages;
+  return pages * sysconf(_SC_PAGESIZE);
+}
+
 // The parts of a running daemon, wired together. It starts threads, so it comes after Detach.
 class Daemon {
  public:
-  Daemon(const Settings& settings, Systemd& systemd, StateFile& state_file, EventLoop& loop)
+  // With `only_uid`, it refuses every other.
+  Daemon(const Settings& settings, const Sockets& sockets, Systemd& systemd, StateFile& state_file,
+         std::optional<uid_t> only_uid)
       : settings_(settings),
+        sockets_(sockets),
         systemd_(systemd),
-        state_file_(state_file),
-        loop_(loop),
-        store_(systemd),
-        multicast_(static_cast<uint32_t>(settings.multicast_slots)),
-        registry_(MakeHooks(), settings.quotas, state_file.saved()) {}
+        registry_(MakeHooks(), settings.quotas, state_file.saved()),
+        gate_(settings.quotas, only_uid),
+        channel_(registry_, loop_, state_file, closer_, gate_),
+        restorer_(
+            sockets, state_file, registry_, [this] { ResetListeners(); },
+            /*on_demand=*/only_uid.has_value()) {}
   Daemon(const Daemon&) = delete;
   Daemon& operator=(const Daemon&) = delete;
   ~Daemon() {
@@ -38,28 +53,37 @@ class Daemon {
     registry_.Close();
   }
 
-  absl::Status Start(const Sockets& sockets, std::optional<uid_t> only_uid);
-  absl::Status RunUntil(const bool& signalled);
+  absl::Status Start();
+  absl::Status Run();
 
  private:
   Hooks MakeHooks();
+  void ResetListeners();
+  absl::StatusOr<v1::StatusReply> StatusFor(ClientId viewer) const;
   std::string RenderMetrics() const;
   bool Idle(absl::Time now) const;
   void NotifySystemd(const std::string& state) const;
 
   const Settings& settings_;
+  const Sockets& sockets_;
   Systemd& systemd_;
-  StateFile& state_file_;
-  EventLoop& loop_;
-  BufferStore store_;
+  const std::string& directory_ = sockets_.runtime_dir->path();
+  const absl::Time started_ = Now();
+  const UniqueFd signals_ = CatchStopSignals();
+  bool signalled_ = false;
+  EventLoop loop_;
+  BufferStore store_{systemd_};
   Metrics metrics_;
   Closer closer_;
-  MulticastAllocator multicast_;
+  MulticastAllocator multicast_{static_cast<uint32_t>(settings_.multicast_slots)};
   Notifier notifier_;
   Registry registry_;
-  std::unique_ptr<Transport> transport_;
-  std::unique_ptr<FileRestorer> restorer_;
-  std::unique_ptr<MetricsServer> metrics_server_;
+  Gate gate_;
+  std::unique_ptr<GrpcServer> grpc_;
+  GrpcRelay relay_{gate_, CallLimits(settings_.quotas)};
+  ChannelServer channel_;
+  FileRestorer restorer_;
+  MetricsServer metrics_server_{[this] { return RenderMetrics(); }};
   std::unique_ptr<Cluster> cluster_;
 };
 
@@ -84,45 +108,42 @@ Hooks Daemon::MakeHooks() {
   return hooks;
 }
 
-absl::Status Daemon::Start(const Sockets& sockets, std::optional<uid_t> only_uid) {
-  const std::string& directory = sockets.runtime_dir->path();
+absl::Status Daemon::Start() {
+  SYMM_RETURN_IF_ERROR(loop_.status());
+  SYMM_RETURN_IF_ERROR(loop_.Watch(signals_.get(), [this] { signalled_ = true; }));
   registry_.SetCluster(Cluster::Initially(settings_.cluster));
   SYMM_RETURN_IF_ERROR(store_.Restore(registry_, Now()));
-  SYMM_ASSIGN_OR_RETURN(transport_,
-                        Transport::Start({registry_, loop_, state_file_, closer_, multicast_},
-                                         {.runtime_dir = directory,
-                                          .channel_listener = sockets.channel,
-                                          .grpc_listener = sockets.grpc,
-                                          .admin_listener = sockets.admin,
-                                          .quotas = settings_.quotas,
-                                          .only_uid = only_uid}));
-  restorer_ = std::make_unique<FileRestorer>(sockets, state_file_, registry_, *transport_,
-                                             /*on_demand=*/only_uid.has_value());
-  if (sockets.admin_dir)
-    spdlog::info("the admin socket is in {}", Quote(sockets.admin_dir->path()));
-  if (sockets.metrics.has_value()) {
-    SYMM_ASSIGN_OR_RETURN(
-        metrics_server_,
-        MetricsServer::Start(sockets.metrics->socket.get(), [this] { return RenderMetrics(); }));
-    spdlog::info("metrics are at http://{}/metrics", sockets.metrics->address.Text());
+  const auto wake = [this] { loop_.Wake(); };
+  SYMM_ASSIGN_OR_RETURN(grpc_,
+                        GrpcServer::Start(registry_, CallLimits(settings_.quotas),
+                                          {wake, std::bind_front(&Daemon::StatusFor, this)}));
+  SYMM_RETURN_IF_ERROR(
+      relay_.Start(sockets_.grpc, std::bind_front(&GrpcServer::Adopt, grpc_.get())));
+  channel_.Listen(sockets_.channel, Listener::kChannel);
+  if (sockets_.admin_dir) {
+    channel_.Listen(sockets_.admin, Listener::kAdmin);
+    spdlog::info("the admin socket is in {}", Quote(sockets_.admin_dir->path()));
   }
-  cluster_ =
-      Cluster::Start(settings_.cluster, directory, registry_, notifier_, [this] { loop_.Wake(); });
-  NotifySystemd("READY=1\nSTATUS=Serving " + Printable(directory));
-  spdlog::info("symmd {} is serving {}", SYMM_VERSION_STRING, Quote(directory));
+  if (sockets_.metrics.has_value()) {
+    SYMM_RETURN_IF_ERROR(metrics_server_.Start(sockets_.metrics->socket.get()));
+    spdlog::info("metrics are at http://{}/metrics", sockets_.metrics->address.Text());
+  }
+  cluster_ = Cluster::Start(settings_.cluster, directory_, registry_, notifier_, wake);
+  NotifySystemd("READY=1\nSTATUS=Serving " + Printable(directory_));
+  spdlog::info("symmd {} is serving {}", SYMM_VERSION_STRING, Quote(directory_));
   return absl::OkStatus();
 }
 
-absl::Status Daemon::RunUntil(const bool& signalled) {
+absl::Status Daemon::Run() {
   absl::Status displaced;
   absl::Time last_busy = Now();
   absl::Time next_ping = last_busy + systemd_.watchdog() / 3;
-  while (!signalled) {
+  while (!signalled_) {
     const absl::Time now = Now();
-    const absl::StatusOr<absl::Time> restore_due = restorer_->Poll(now, [&] { return Idle(now); });
+    const absl::StatusOr<absl::Time> restore_due = restorer_.Poll(now, [&] { return Idle(now); });
     displaced = restore_due.status();
     if (!displaced.ok()) break;
-    const absl::Time due = std::min({registry_.Expire(now), transport_->Tend(now), *restore_due});
+    const absl::Time due = std::min({registry_.Expire(now), channel_.Tend(now), *restore_due});
     // Expire has just taken the registry's lock, so a ping vouches for more than this loop.
     if (now >= next_ping) {
       NotifySystemd("WATCHDOG=1");
@@ -135,40 +156,43 @@ absl::Status Daemon::RunUntil(const bool& signalled) {
     if (!idle) last_busy = Now();
   }
   NotifySystemd("STOPPING=1\nSTATUS=Stopping");
-  const std::string why = signalled ? "asked to by a signal" : "no clients";
+  const std::string why = signalled_ ? "asked to by a signal" : "no clients";
   spdlog::info("stopping: {}", displaced.ok() ? why : std::string(displaced.message()));
   return absl::IsAlreadyExists(displaced) ? displaced : absl::OkStatus();
 }
 
 bool Daemon::Idle(absl::Time now) const {
-  return transport_->idle() && registry_.List(kDaemon, now, ListRetained)->buffers().empty();
+  return channel_.idle() && registry_.List(kDaemon, now, ListRetained)->buffers().empty();
+}
+
+void Daemon::ResetListeners() {
+  relay_.ResetListener();
+  channel_.ResetListeners();
+}
+
+absl::StatusOr<v1::StatusReply> Daemon::StatusFor(ClientId viewer) const {
+  SYMM_ASSIGN_OR_RETURN(v1::StatusReply status, registry_.List(viewer, Now(), Summarise));
+  status.set_version(SYMM_VERSION_STRING);
+  status.set_protocol_version(kProtocolVersion);
+  status.set_pid(getpid());
+  status.set_runtime_dir(Printable(directory_));
+  status.set_uptime_seconds(absl::ToInt64Seconds(Now() - started_));
+  status.set_resident_bytes(ResidentBytes());
+  status.set_multicast_slots(multicast_.slots());
+  status.set_multicast_slots_used(multicast_.slots_used());
+  return status;
 }
 
 std::string Daemon::RenderMetrics() const {
-  const absl::Time now = Now();
-  Metrics::Snapshot snapshot{
-      *registry_.List(kDaemon, now, Summarise), *registry_.List(kDaemon, now, ListGroups),
-      *registry_.List(kDaemon, now, ListRetained), *registry_.List(kDaemon, now, ListNodes)};
-  snapshot.status.set_multicast_slots(multicast_.slots());
-  snapshot.status.set_multicast_slots_used(multicast_.slots_used());
-  return metrics_.Render(snapshot);
+  const auto list = [&](auto listing) { return *registry_.List(kDaemon, Now(), listing); };
+  return metrics_.Render(
+      {*StatusFor(kDaemon), list(ListGroups), list(ListRetained), list(ListNodes)});
 }
 
 void Daemon::NotifySystemd(const std::string& state) const {
   if (const absl::Status status = systemd_.Notify(state); !status.ok()) {
     spdlog::warn("{}", std::string(status.message()));
   }
-}
-
-absl::Status Run(const Settings& settings, Systemd& systemd, StateFile& state_file,
-                 const Sockets& sockets, std::optional<uid_t> only_uid) {
-  const UniqueFd signals = CatchStopSignals();
-  SYMM_ASSIGN_OR_RETURN(const std::unique_ptr<EventLoop> loop, EventLoop::Create());
-  bool signalled = false;
-  SYMM_RETURN_IF_ERROR(loop->Watch(signals.get(), [&] { signalled = true; }));
-  Daemon daemon(settings, systemd, state_file, *loop);
-  SYMM_RETURN_IF_ERROR(daemon.Start(sockets, only_uid));
-  return daemon.RunUntil(signalled);
 }
 
 }  // namespace
@@ -194,8 +218,10 @@ absl::Status Serve(const Settings& settings, Mode mode) {
   // A private daemon inherits these from one rank, but makes multicast objects for any.
   for (const char* name : {env::kVisibleDevices, env::kMpsPipeDir}) unsetenv(name);
 
-  absl::Status status = Run(settings, systemd, *state_file, sockets,
-                            mode.is_private ? std::optional(geteuid()) : std::nullopt);
+  Daemon daemon(settings, sockets, systemd, *state_file,
+                mode.is_private ? std::optional(geteuid()) : std::nullopt);
+  absl::Status status = daemon.Start();
+  if (status.ok()) status = daemon.Run();
   // Standard error has gone.
   if (mode.detach && !status.ok()) spdlog::error("{}", std::string(status.message()));
   return status;

@@ -10,7 +10,7 @@
 
 #include "daemon/cluster/options.h"
 #include "daemon/core/clients/quotas.h"
-#include "daemon/service/tcp_address.h"
+#include "daemon/service/metrics/tcp_address.h"
 #include "proto/rules.h"
 
 namespace symm::daemon {

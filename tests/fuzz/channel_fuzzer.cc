@@ -148,7 +148,7 @@ class Node {
     witness_ = {};
     for (int turn = 0; turn < 10'000 && !server_.idle(); ++turn) Serve();
     Require(server_.idle(), "every connection is dropped once its client has closed it");
-    Require(server_.Sweep(absl::InfiniteFuture()) == absl::InfiniteFuture(),
+    Require(server_.Tend(absl::InfiniteFuture()) == absl::InfiniteFuture(),
             "an empty server sleeps");
     const v1::StatusReply status = *registry_.List(daemon::kDaemon, {}, daemon::Summarise);
     Require(status.clients() + status.descriptors() == 0, "a client's deposits go with it");
@@ -238,8 +238,8 @@ class Node {
   }
 
   void Serve() {
-    server_.Sweep(now_ += absl::Milliseconds(300));
-    loop_->Poll(absl::ZeroDuration());
+    server_.Tend(now_ += absl::Milliseconds(300));
+    loop_.Poll(absl::ZeroDuration());
   }
 
   void Read(Actor& actor) {
@@ -280,11 +280,11 @@ class Node {
   Input& input_;
   Reach& reach_;
   const daemon::Quotas quotas_{.connections = input_.OneIn(8) ? 3U : 64U, .descriptors = 48};
-  std::unique_ptr<daemon::EventLoop> loop_ = *daemon::EventLoop::Create();
+  daemon::EventLoop loop_;
   daemon::Closer closer_;
   daemon::Gate gate_{quotas_, std::nullopt};
   daemon::Registry registry_{{}, quotas_};
-  daemon::ChannelServer server_{registry_, *loop_, *fixtures_.state_file, closer_, gate_};
+  daemon::ChannelServer server_{registry_, loop_, *fixtures_.state_file, closer_, gate_};
   absl::Time now_ = absl::UnixEpoch();
   uint64_t last_key_ = 0;
   std::array<Actor, 4> actors_;

@@ -53,8 +53,8 @@ class Reclaiming : public ::testing::Test {
   }
 
   void Serve() {
-    server_.Sweep(now_ += absl::Seconds(1));
-    loop_->Poll(absl::ZeroDuration());
+    server_.Tend(now_ += absl::Seconds(1));
+    loop_.Poll(absl::ZeroDuration());
   }
 
   absl::StatusOr<v1::ChannelReply> Ask(const RawChannel& channel, const v1::ChannelRequest& request,
@@ -99,13 +99,13 @@ class Reclaiming : public ::testing::Test {
   absl::Time now_ = absl::UnixEpoch();
   const TempDir dir_;
   const daemon::Quotas quotas_{.connections = 3};
-  std::unique_ptr<daemon::EventLoop> loop_ = Must(daemon::EventLoop::Create());
+  daemon::EventLoop loop_;
   std::unique_ptr<daemon::StateFile> state_file_ = Must(daemon::StateFile::Open(dir_.path()));
   daemon::Closer closer_;
   daemon::Gate gate_{quotas_, std::nullopt};
   daemon::Registry registry_{
       {.dispose = [this](std::vector<UniqueFd> fds) { closer_.Add(std::move(fds)); }}, quotas_};
-  daemon::ChannelServer server_{registry_, *loop_, *state_file_, closer_, gate_};
+  daemon::ChannelServer server_{registry_, loop_, *state_file_, closer_, gate_};
 };
 
 TEST_F(Reclaiming, ADeadClientsMemoryHoldsUpNoRequestAndNobodyElsesMemory) {

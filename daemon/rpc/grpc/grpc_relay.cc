@@ -2,58 +2,27 @@
 
 #include <cerrno>
 
-#include "daemon/rpc/clock.h"
 #include "daemon/rpc/interrupt_timer.h"
 #include "platform/unix_socket.h"
 
 namespace symm::daemon {
 namespace {
 
-constexpr size_t kBufferBytes = 16 << 10;
-
 bool IsPassing(int error) { return error == EAGAIN || error == EINTR; }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<GrpcRelay>> GrpcRelay::Start(int listener, Gate& gate,
-                                                            const CallLimits& limits,
-                                                            std::function<void(UniqueFd)> serve) {
-  SYMM_ASSIGN_OR_RETURN(std::unique_ptr<EventLoop> loop, EventLoop::Create());
-  return std::unique_ptr<GrpcRelay>(
-      new GrpcRelay(std::move(loop), listener, gate, limits, std::move(serve)));
+absl::Status GrpcRelay::Start(int listener, const std::function<void(UniqueFd)>& serve) {
+  const auto adopt = [this, serve](UniqueFd socket) { Adopt(std::move(socket), serve); };
+  return thread_.Start(listener, adopt, [](absl::Time) { return absl::InfiniteFuture(); });
 }
-
-GrpcRelay::GrpcRelay(std::unique_ptr<EventLoop> loop, int listener, Gate& gate,
-                     const CallLimits& limits, std::function<void(UniqueFd)> serve)
-    : loop_(std::move(loop)),
-      gate_(gate),
-      budget_(limits),
-      serve_(std::move(serve)),
-      acceptor_(*loop_, listener, [this](UniqueFd socket) { Adopt(std::move(socket)); }),
-      buffer_(kBufferBytes),
-      thread_([this] { Work(); }) {}
 
 GrpcRelay::~GrpcRelay() {
-  stopping_ = true;
-  loop_->Wake();
-  thread_.join();
-}
-
-void GrpcRelay::ResetListener() {
-  listener_is_new_ = true;
-  loop_->Wake();
-}
-
-void GrpcRelay::Work() {
-  while (!stopping_) {
-    if (listener_is_new_.exchange(false)) acceptor_.Reset();
-    const absl::Time now = Now();
-    loop_->Poll(acceptor_.Resume(now) - now);
-  }
+  thread_.Stop();
   while (!connections_.empty()) Drop(connections_.begin());
 }
 
-void GrpcRelay::Adopt(UniqueFd socket) {
+void GrpcRelay::Adopt(UniqueFd socket, const std::function<void(UniqueFd)>& serve) {
   std::optional<Peer> peer = gate_.Admit(std::move(socket), Listener::kGrpc);
   if (!peer.has_value()) return;
   int pair[2] = {-1, -1};
@@ -66,11 +35,11 @@ void GrpcRelay::Adopt(UniqueFd socket) {
   const auto it = connections_.insert(
       connections_.end(), {*std::move(peer), UniqueFd(pair[0]), StreamMeter(budget_, uid)});
   status.Update(
-      loop_->Watch(it->client.socket, [this, it] { OnReady(it, it->client, it->server); }));
+      loop_.Watch(it->client.socket, [this, it] { OnReady(it, it->client, it->server); }));
   status.Update(
-      loop_->Watch(it->server.socket, [this, it] { OnReady(it, it->server, it->client); }));
+      loop_.Watch(it->server.socket, [this, it] { OnReady(it, it->server, it->client); }));
   if (status.ok()) {
-    serve_(std::move(served));
+    serve(std::move(served));
   } else {
     gate_.Complain(it->peer.credentials, status);
     Drop(it);
@@ -87,8 +56,8 @@ void GrpcRelay::OnReady(Handle connection, End& ready, End& other) {
   if (!open) {
     Drop(connection);
   } else if (flowing() != before) {
-    loop_->Await(ready.socket, /*input=*/other.unsent.empty(), /*room=*/!ready.unsent.empty());
-    loop_->Await(other.socket, /*input=*/ready.unsent.empty(), /*room=*/!other.unsent.empty());
+    loop_.Await(ready.socket, /*input=*/other.unsent.empty(), /*room=*/!ready.unsent.empty());
+    loop_.Await(other.socket, /*input=*/ready.unsent.empty(), /*room=*/!other.unsent.empty());
   }
 }
 
@@ -128,8 +97,8 @@ bool GrpcRelay::Flush(End& end) {
 }
 
 void GrpcRelay::Drop(Handle connection) {
-  loop_->Unwatch(connection->client.socket);
-  loop_->Unwatch(connection->server.socket);
+  loop_.Unwatch(connection->client.socket);
+  loop_.Unwatch(connection->server.socket);
   const InterruptTimer interrupts;
   connections_.erase(connection);
 }

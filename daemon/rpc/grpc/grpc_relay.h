@@ -1,16 +1,13 @@
 #pragma once
 
-#include <atomic>
+#include <array>
 #include <functional>
 #include <list>
-#include <memory>
 #include <string>
-#include <thread>
-#include <vector>
 
-#include "daemon/rpc/acceptor.h"
 #include "daemon/rpc/gate.h"
 #include "daemon/rpc/grpc/stream_meter.h"
+#include "daemon/rpc/listener_thread.h"
 
 namespace symm::daemon {
 
@@ -20,16 +17,14 @@ namespace symm::daemon {
 // holding, and a descriptor sent there could stop its thread for good (see InterruptTimer).
 class GrpcRelay {
  public:
-  // `serve` gets gRPC's end of each connection.
-  static absl::StatusOr<std::unique_ptr<GrpcRelay>> Start(int listener, Gate& gate,
-                                                          const CallLimits& limits,
-                                                          std::function<void(UniqueFd)> serve);
+  GrpcRelay(Gate& gate, const CallLimits& limits) : gate_(gate), budget_(limits) {}
   GrpcRelay(const GrpcRelay&) = delete;
   GrpcRelay& operator=(const GrpcRelay&) = delete;
   ~GrpcRelay();
 
-  // As Acceptor::Reset, from any thread.
-  void ResetListener();
+  // `serve` gets gRPC's end of each connection.
+  absl::Status Start(int listener, const std::function<void(UniqueFd)>& serve);
+  void ResetListener() { thread_.ResetListener(); }
 
  private:
   struct End {
@@ -46,27 +41,19 @@ class GrpcRelay {
   };
   using Handle = std::list<Connection>::iterator;
 
-  GrpcRelay(std::unique_ptr<EventLoop> loop, int listener, Gate& gate, const CallLimits& limits,
-            std::function<void(UniqueFd)> serve);
-
-  void Work();
-  void Adopt(UniqueFd socket);
+  void Adopt(UniqueFd socket, const std::function<void(UniqueFd)>& serve);
   void OnReady(Handle connection, End& ready, End& other);
   // Both return false once the connection is over.
   bool Read(Connection& connection, const End& from, End& to);
   static bool Flush(End& end);
   void Drop(Handle connection);
 
-  std::unique_ptr<EventLoop> loop_;
   Gate& gate_;
   const StreamMeter::Budget budget_;
-  const std::function<void(UniqueFd)> serve_;
-  Acceptor acceptor_;
   std::list<Connection> connections_;
-  std::vector<char> buffer_;
-  std::atomic<bool> stopping_{false};
-  std::atomic<bool> listener_is_new_{false};
-  std::thread thread_;
+  std::array<char, 16 << 10> buffer_{};
+  ListenerThread thread_;
+  EventLoop& loop_ = thread_.loop();
 };
 
 }  // namespace symm::daemon

@@ -10,7 +10,6 @@
 #include <grpcpp/server_posix.h>
 #include <spdlog/spdlog.h>
 
-#include <fstream>
 #include <thread>
 
 #include "daemon/core/inspect/listing.h"
@@ -49,13 +48,6 @@ void LimitInput(grpc::ServerBuilder& builder) {
   builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kReflectionThreads));
 }
 
-uint64_t ResidentBytes() {
-  uint64_t size = 0;
-  uint64_t pages = 0;
-  std::ifstream("/proc/self/statm") >> size >> pages;
-  return pages * sysconf(_SC_PAGESIZE);
-}
-
 absl::StatusOr<v1::Empty> AsReply(const absl::Status& status) {
   if (!status.ok()) return status;
   return v1::Empty();
@@ -83,14 +75,11 @@ struct Call {
 
 class RunningServer final : public GrpcServer {
  public:
-  RunningServer(Registry& registry, const MulticastAllocator& multicast, std::string runtime_dir,
-                const CallLimits& limits, std::function<void()> deadlines_changed)
+  RunningServer(Registry& registry, const CallLimits& limits, Callbacks callbacks)
       : registry_(registry),
-        multicast_(multicast),
-        runtime_dir_(std::move(runtime_dir)),
         calls_(limits.calls, "calls under way", CallLimits::kRemedy),
         call_bytes_(limits.bytes, "bytes of requests and unread replies", CallLimits::kRemedy),
-        deadlines_changed_(std::move(deadlines_changed)) {
+        callbacks_(std::move(callbacks)) {
     // Never undone: once a write has had to wait, gRPC's own shutdown can take 10 s.
     grpc_init();
     MuffleLibraries();
@@ -130,7 +119,7 @@ class RunningServer final : public GrpcServer {
     const auto waiting = [this](auto handle, bool has_deadline) {
       return [=, this](ClientId client, const auto& request, const auto& reply) {
         registry_.Serve(handle, client, request, Now(), reply);
-        if (has_deadline) deadlines_changed_();
+        if (has_deadline) callbacks_.deadlines_changed();
       };
     };
     const auto immediate = [this](auto handle) {
@@ -158,18 +147,19 @@ class RunningServer final : public GrpcServer {
     Accept(&Service::RequestAnnounce,
            [this](ClientId client, const auto& request, const auto& reply) {
              reply(AsReply(registry_.Announce(client, request, Now())));
-             deadlines_changed_();
+             callbacks_.deadlines_changed();
            });
     Accept(&Service::RequestWatch, [this](ClientId client, const auto& request, const auto& reply) {
       registry_.Watch(client, request, Now(), reply);
-      deadlines_changed_();
+      callbacks_.deadlines_changed();
     });
     Accept(&Service::RequestListGroups,
            [this](ClientId client, const auto& request, const auto& reply) {
              reply(registry_.List(client, Now(), ListGroupsNamed, request.name()));
            });
-    Accept(&Service::RequestGetStatus,
-           [this](ClientId client, const auto&, const auto& reply) { reply(GetStatus(client)); });
+    Accept(&Service::RequestGetStatus, [this](ClientId client, const auto&, const auto& reply) {
+      reply(callbacks_.status(client));
+    });
     Accept(&Service::RequestListRetained, listing(ListRetained));
     Accept(&Service::RequestListAllocations, listing(ListAllocations));
     Accept(&Service::RequestListClients, listing(ListClients));
@@ -246,26 +236,10 @@ class RunningServer final : public GrpcServer {
     }
   }
 
-  absl::StatusOr<v1::StatusReply> GetStatus(ClientId client) const {
-    SYMM_ASSIGN_OR_RETURN(v1::StatusReply status, registry_.List(client, Now(), Summarise));
-    status.set_version(SYMM_VERSION_STRING);
-    status.set_protocol_version(kProtocolVersion);
-    status.set_pid(getpid());
-    status.set_runtime_dir(Printable(runtime_dir_));
-    status.set_uptime_seconds(absl::ToInt64Seconds(Now() - started_));
-    status.set_resident_bytes(ResidentBytes());
-    status.set_multicast_slots(multicast_.slots());
-    status.set_multicast_slots_used(multicast_.slots_used());
-    return status;
-  }
-
   Registry& registry_;
-  const MulticastAllocator& multicast_;
-  const std::string runtime_dir_;
   const Allowance calls_;
   const Allowance call_bytes_;
-  const std::function<void()> deadlines_changed_;
-  const absl::Time started_ = Now();
+  const Callbacks callbacks_;
   Service service_;
   HealthService health_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
@@ -278,11 +252,10 @@ class RunningServer final : public GrpcServer {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(
-    Registry& registry, const MulticastAllocator& multicast, const std::string& runtime_dir,
-    const CallLimits& limits, std::function<void()> deadlines_changed) {
-  auto server = std::make_unique<RunningServer>(registry, multicast, runtime_dir, limits,
-                                                std::move(deadlines_changed));
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(Registry& registry,
+                                                              const CallLimits& limits,
+                                                              Callbacks callbacks) {
+  auto server = std::make_unique<RunningServer>(registry, limits, std::move(callbacks));
   if (!server->started()) return absl::InternalError("the gRPC server did not start");
   return server;
 }

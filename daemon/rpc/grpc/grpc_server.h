@@ -2,10 +2,8 @@
 
 #include <functional>
 #include <memory>
-#include <string>
 
 #include "daemon/core/registry.h"
-#include "daemon/multicast/allocator.h"
 #include "daemon/rpc/grpc/call_limits.h"
 
 namespace symm::daemon {
@@ -14,12 +12,14 @@ namespace symm::daemon {
 // CallLimits and lets uids take turns; the registry decides everything else.
 class GrpcServer {
  public:
-  // `deadlines_changed` is called after each request that may have set a deadline.
+  struct Callbacks {
+    std::function<void()> deadlines_changed;  // After each request that may have set a deadline.
+    std::function<absl::StatusOr<v1::StatusReply>(ClientId viewer)> status;
+  };
+
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(Registry& registry,
-                                                           const MulticastAllocator& multicast,
-                                                           const std::string& runtime_dir,
                                                            const CallLimits& limits,
-                                                           std::function<void()> deadlines_changed);
+                                                           Callbacks callbacks);
 
   // The registry must be closed first, so that no request is left waiting.
   virtual ~GrpcServer() = default;

@@ -6,10 +6,8 @@
 #include <list>
 #include <memory>
 #include <string>
-#include <thread>
 
-#include "platform/status.h"
-#include "platform/unique_fd.h"
+#include "daemon/rpc/listener_thread.h"
 
 namespace symm::daemon {
 
@@ -21,12 +19,10 @@ namespace symm::daemon {
 // ones shut scrapers out. Nor can it take a socket that was bound before the daemon detached.
 class MetricsServer {
  public:
+  explicit MetricsServer(std::function<std::string()> render) : render_(std::move(render)) {}
+
   // `listener` is non-blocking, and must outlive the server.
-  static absl::StatusOr<std::unique_ptr<MetricsServer>> Start(int listener,
-                                                              std::function<std::string()> render);
-  MetricsServer(const MetricsServer&) = delete;
-  MetricsServer& operator=(const MetricsServer&) = delete;
-  ~MetricsServer();
+  absl::Status Start(int listener);
 
  private:
   using Response = std::shared_ptr<const std::string>;
@@ -38,24 +34,22 @@ class MetricsServer {
     Response response = nullptr;  // Null until the request is whole.
     size_t sent = 0;
   };
+  using Handle = std::list<Scraper>::iterator;
 
-  MetricsServer(int listener, std::function<std::string()> render, UniqueFd stop);
-
+  void Adopt(UniqueFd socket);
+  void Drop(Handle scraper);
+  // Returns when to call again.
+  absl::Time Expire(absl::Time now);
   // Each returns false when there is no more to do.
-  bool Poll();
   bool Receive(Scraper& scraper);
   static bool Send(Scraper& scraper);
-
-  void Accept();
   Response Answer(const std::string& request);
 
-  const int listener_;
   const std::function<std::string()> render_;
-  const UniqueFd stop_;
   std::list<Scraper> scrapers_;  // Oldest first.
   Response page_;
   absl::Time page_expiry_ = absl::InfinitePast();
-  std::jthread thread_;
+  ListenerThread thread_;
 };
 
 }  // namespace symm::daemon

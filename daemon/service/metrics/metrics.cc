@@ -1,4 +1,4 @@
-#include "daemon/service/metrics.h"
+#include "daemon/service/metrics/metrics.h"
 
 #include <prometheus/text_serializer.h>
 

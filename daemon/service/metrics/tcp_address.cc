@@ -1,4 +1,4 @@
-#include "daemon/service/tcp_address.h"
+#include "daemon/service/metrics/tcp_address.h"
 
 #include <absl/strings/numbers.h>
 #include <arpa/inet.h>
