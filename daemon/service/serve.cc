@@ -49,7 +49,7 @@ class Daemon {
   Daemon& operator=(const Daemon&) = delete;
   ~Daemon() {
     cluster_.reset();
-    multicast_.Close();
+    multicast_->Close();
     registry_.Close();
   }
 
@@ -75,7 +75,8 @@ class Daemon {
   BufferStore store_{systemd_};
   Metrics metrics_;
   Closer closer_;
-  MulticastAllocator multicast_{static_cast<uint32_t>(settings_.multicast_slots)};
+  const std::shared_ptr<MulticastAllocator> multicast_ =
+      std::make_shared<MulticastAllocator>(settings_.multicast_slots);
   Notifier notifier_;
   Registry registry_;
   Gate gate_;
@@ -91,9 +92,9 @@ Hooks Daemon::MakeHooks() {
   Hooks hooks;
   hooks.dispose = [this](std::vector<UniqueFd> fds) { closer_.Add(std::move(fds)); };
   hooks.make_multicast = [this](const MulticastOrder& order) {
-    multicast_.Make(order, [this, order](const MulticastResult& result) {
-      registry_.DeliverMulticast(order, result);
-    });
+    const auto deliver = std::bind_front(&Registry::DeliverMulticast, &registry_, order);
+    if (const absl::Status refusal = multicast_->Make(order, deliver); !refusal.ok())
+      deliver(refusal);
   };
   hooks.journal = [this](const v1::Event& event) {
     spdlog::info("{}", event.text());
@@ -102,7 +103,7 @@ Hooks Daemon::MakeHooks() {
   hooks.changed = [this] { notifier_.Notify(); };
   hooks.is_stopped = IsStopped;
   hooks.is_exiting = IsExiting;
-  hooks.count_multicast = [this] { return multicast_.Count(); };
+  hooks.count_multicast = [this] { return multicast_->Count(); };
   hooks.keep = [this](const v1::RetainedRecord& record, int fd) { store_.Keep(record, fd); };
   hooks.forget = [this](uint64_t id) { store_.Forget(id); };
   return hooks;
@@ -178,8 +179,8 @@ absl::StatusOr<v1::StatusReply> Daemon::StatusFor(ClientId viewer) const {
   status.set_runtime_dir(Printable(directory_));
   status.set_uptime_seconds(absl::ToInt64Seconds(Now() - started_));
   status.set_resident_bytes(ResidentBytes());
-  status.set_multicast_slots(multicast_.slots());
-  status.set_multicast_slots_used(multicast_.slots_used());
+  status.set_multicast_slots(multicast_->slots());
+  status.set_multicast_slots_used(multicast_->slots_used());
   return status;
 }
 
