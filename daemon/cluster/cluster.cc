@@ -22,12 +22,12 @@ constexpr size_t kMostWarnings = 256;
 class RunningCluster final : public Cluster {
  public:
   RunningCluster(ClusterOptions options, const std::string& runtime_dir, Registry& registry,
-                 Notifier& notifier, std::function<void()> deadlines_changed)
+                 EventLoop& wakeups, std::function<void()> deadlines_changed)
       : options_(std::move(options)),
         registry_(registry),
-        notifier_(notifier),
+        wakeups_(wakeups),
         deadlines_changed_(std::move(deadlines_changed)),
-        etcd_(options_, [&notifier] { notifier.Notify(); }),
+        etcd_(options_, [&wakeups] { wakeups.Wake(); }),
         lease_(nodes_folder_, node_, DeriveName(IdentifyDirectory(runtime_dir), "owner"),
                options_.lease),
         thread_([this](const std::stop_token& stop) { Run(stop); }) {}
@@ -35,6 +35,7 @@ class RunningCluster final : public Cluster {
  private:
   void Run(const std::stop_token& stop) {
     etcd_.Limit(std::clamp(options_.lease / 4, absl::Seconds(1), absl::Seconds(5)), stop);
+    const std::stop_callback wake(stop, [this] { wakeups_.Wake(); });
     absl::Duration rest = kShortestRest;
     while (true) {
       const absl::Status status = Guarded([&] { return Step(); });
@@ -42,11 +43,12 @@ class RunningCluster final : public Cluster {
       if (status.ok() && mirror_.Find(nodes_folder_) != nullptr) rest = kShortestRest;
       Report(status);
       if (status.ok()) {
-        notifier_.Wait(Due() - Now(), stop);
+        wakeups_.Poll(Due() - Now());
         continue;
       }
       StartOver();
-      Notifier().Wait(rest, stop);
+      for (const absl::Time end = Now() + rest; Now() < end && !stop.stop_requested();)
+        wakeups_.Poll(end - Now());
       rest = std::min(2 * rest, kLongestRest);
     }
     Guarded([&] { return Leave(); }).IgnoreError();
@@ -124,8 +126,7 @@ class RunningCluster final : public Cluster {
 
   // While a folder is not current, its listing is what wakes the thread.
   absl::Time Due() const {
-    absl::Time due = std::min(due_, lease_.renew_at());
-    due = std::min(due, SweepDue());
+    absl::Time due = std::min({due_, lease_.renew_at(), SweepDue()});
     for (const auto& [name, topic] : topics_) {
       due = std::min(due, topic.update_due());
       if (mirror_.Find(nodes_folder_) != nullptr && mirror_.Find(topic.keys().prefix()) != nullptr)
@@ -196,7 +197,7 @@ class RunningCluster final : public Cluster {
   const std::string node_ = options_.NodeName();
   const std::string nodes_folder_ = options_.prefix + "/nodes/";
   Registry& registry_;
-  Notifier& notifier_;
+  EventLoop& wakeups_;
   const std::function<void()> deadlines_changed_;
 
   Etcd etcd_;
@@ -227,10 +228,10 @@ v1::NodesReply Cluster::Initially(const ClusterOptions& options) {
 
 std::unique_ptr<Cluster> Cluster::Start(const ClusterOptions& options,
                                         const std::string& runtime_dir, Registry& registry,
-                                        Notifier& notifier,
+                                        EventLoop& wakeups,
                                         std::function<void()> deadlines_changed) {
   if (options.endpoints.empty()) return nullptr;
-  return std::make_unique<RunningCluster>(options, runtime_dir, registry, notifier,
+  return std::make_unique<RunningCluster>(options, runtime_dir, registry, wakeups,
                                           std::move(deadlines_changed));
 }
 

@@ -4,9 +4,9 @@
 #include <memory>
 #include <string>
 
-#include "daemon/cluster/notifier.h"
 #include "daemon/cluster/options.h"
 #include "daemon/core/registry.h"
+#include "daemon/rpc/event_loop.h"
 
 namespace symm::daemon {
 
@@ -18,11 +18,11 @@ class Cluster {
   // What to give Registry::SetCluster before any client connects.
   static v1::NodesReply Initially(const ClusterOptions& options);
 
-  // `notifier` is notified when the registry changes. `deadlines_changed` is called when this has
-  // changed it.
+  // The thread sleeps in `wakeups`, which must be woken when the registry changes.
+  // `deadlines_changed` is called when this has changed it.
   static std::unique_ptr<Cluster> Start(const ClusterOptions& options,
                                         const std::string& runtime_dir, Registry& registry,
-                                        Notifier& notifier,
+                                        EventLoop& wakeups,
                                         std::function<void()> deadlines_changed);
 
   // Comes before Registry::Close. If groups span nodes, it leaves the lease to the next daemon.

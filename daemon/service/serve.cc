@@ -77,7 +77,7 @@ class Daemon {
   Closer closer_;
   const std::shared_ptr<MulticastAllocator> multicast_ =
       std::make_shared<MulticastAllocator>(settings_.multicast_slots);
-  Notifier notifier_;
+  EventLoop cluster_wakeups_;
   Registry registry_;
   Gate gate_;
   std::unique_ptr<GrpcServer> grpc_;
@@ -100,7 +100,7 @@ Hooks Daemon::MakeHooks() {
     spdlog::info("{}", event.text());
     metrics_.Count(event);
   };
-  hooks.changed = [this] { notifier_.Notify(); };
+  if (!settings_.cluster.endpoints.empty()) hooks.changed = [this] { cluster_wakeups_.Wake(); };
   hooks.is_stopped = IsStopped;
   hooks.is_exiting = IsExiting;
   hooks.count_multicast = [this] { return multicast_->Count(); };
@@ -110,7 +110,7 @@ Hooks Daemon::MakeHooks() {
 }
 
 absl::Status Daemon::Start() {
-  SYMM_RETURN_IF_ERROR(loop_.status());
+  for (const EventLoop* loop : {&loop_, &cluster_wakeups_}) SYMM_RETURN_IF_ERROR(loop->status());
   SYMM_RETURN_IF_ERROR(loop_.Watch(signals_.get(), [this] { signalled_ = true; }));
   registry_.SetCluster(Cluster::Initially(settings_.cluster));
   SYMM_RETURN_IF_ERROR(store_.Restore(registry_, Now()));
@@ -129,7 +129,7 @@ absl::Status Daemon::Start() {
     SYMM_RETURN_IF_ERROR(metrics_server_.Start(sockets_.metrics->socket.get()));
     spdlog::info("metrics are at http://{}/metrics", sockets_.metrics->address.Text());
   }
-  cluster_ = Cluster::Start(settings_.cluster, directory_, registry_, notifier_, wake);
+  cluster_ = Cluster::Start(settings_.cluster, directory_, registry_, cluster_wakeups_, wake);
   NotifySystemd("READY=1\nSTATUS=Serving " + Printable(directory_));
   spdlog::info("symmd {} is serving {}", SYMM_VERSION_STRING, Quote(directory_));
   return absl::OkStatus();
