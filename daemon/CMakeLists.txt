@@ -2,7 +2,7 @@ symm_library(symm_daemon_core
   SOURCES core/number_set.cc core/registry.cc core/validation.cc
           core/clients/client_table.cc core/clients/quotas.cc
           core/groups/formation.cc core/groups/formation_table.cc core/groups/group.cc
-          core/groups/group_table.cc core/groups/launches.cc core/groups/requests.cc
+          core/groups/group_table.cc core/groups/requests.cc
           core/groups/shrink.cc core/groups/splits.cc core/groups/withdrawal.cc
           core/inspect/activity.cc core/inspect/diagnosis.cc core/inspect/listing.cc
           core/inspect/watchers.cc

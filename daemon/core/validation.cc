@@ -30,11 +30,6 @@ absl::Status CheckSettings(const google::protobuf::Map<std::string, std::string>
   return absl::OkStatus();
 }
 
-absl::Status CheckDeviceAndSettings(const v1::JoinRequest& request) {
-  SYMM_RETURN_IF_ERROR(CheckDevice(request.device()));
-  return CheckSettings(request.settings());
-}
-
 absl::Status CheckKind(v1::HandleKind kind) {
   if (kind != v1::HANDLE_KIND_UNSPECIFIED && v1::HandleKind_IsValid(kind)) return absl::OkStatus();
   return Invalid("handle kind %d is not known: use 1 to %d", kind, v1::HandleKind_MAX);
@@ -115,7 +110,8 @@ absl::Status Validate(const v1::JoinRequest& request) {
   SYMM_RETURN_IF_ERROR(CheckRank(request.rank(), request.size()));
   SYMM_RETURN_IF_ERROR(CheckTimeout(request.timeout_ms()));
   SYMM_RETURN_IF_ERROR(CheckLaunch(request.launch()));
-  return CheckDeviceAndSettings(request);
+  SYMM_RETURN_IF_ERROR(CheckDevice(request.device()));
+  return CheckSettings(request.settings());
 }
 
 absl::Status Validate(const v1::ChannelRequest::Withdraw& withdrawal) {
@@ -224,7 +220,8 @@ absl::Status Validate(const v1::SplitRequest& request) {
   SYMM_RETURN_IF_ERROR(CheckColor(request.color()));
   SYMM_RETURN_IF_ERROR(CheckTimeout(request.join().timeout_ms()));
   if (request.has_error() || request.color() == kNoColor) return absl::OkStatus();
-  return CheckDeviceAndSettings(request.join());
+  SYMM_RETURN_IF_ERROR(CheckDevice(request.join().device()));
+  return CheckSettings(request.join().settings());
 }
 
 absl::Status CheckCrossesNodes(const v1::Offer& offer) {

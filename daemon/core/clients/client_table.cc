@@ -1,6 +1,5 @@
 #include "daemon/core/clients/client_table.h"
 
-#include "daemon/core/find_or_null.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
@@ -27,7 +26,7 @@ absl::StatusOr<ClientId> ClientTable::Add(Client client) {
   SYMM_RETURN_IF_ERROR(CheckJobKey(client.space.job_key));
   if (client.instance == 0) return Invalid("the client's instance is 0: use a random number");
   if (!client.admin)
-    SYMM_RETURN_IF_ERROR(quotas_.CheckRoom(client.space.uid, Resource::kConnections));
+    SYMM_RETURN_IF_ERROR(quotas_.CheckRoom(client.space.uid, &Quotas::connections));
   if (by_process_.contains(client.process()))
     return absl::AlreadyExistsError("this client is already connected");
   const ClientId id = client.id = ++last_id_;
@@ -44,19 +43,6 @@ void ClientTable::Remove(ClientId id) {
   by_process_.erase(entry.mapped().process());
 }
 
-Client* ClientTable::Find(ClientId id) { return FindOrNull(clients_, id); }
-const Client* ClientTable::Find(ClientId id) const { return FindOrNull(clients_, id); }
-
-const Client* ClientTable::FindByToken(const std::string& token) const {
-  const ClientId* id = FindOrNull(by_token_, token);
-  return id != nullptr ? Find(*id) : nullptr;
-}
-
-const Client* ClientTable::FindByProcess(const Process& process) const {
-  const ClientId* id = FindOrNull(by_process_, process);
-  return id != nullptr ? Find(*id) : nullptr;
-}
-
 absl::StatusOr<std::vector<uint64_t>> ClientTable::Deposit(Client& client,
                                                            std::vector<HeldFd> descriptors) {
   if (client.deposits.size() + descriptors.size() > kMaxDeposits) {
@@ -64,7 +50,7 @@ absl::StatusOr<std::vector<uint64_t>> ClientTable::Deposit(Client& client,
                  "a client may have at most %d descriptors on deposit", kMaxDeposits);
   }
   SYMM_RETURN_IF_ERROR(
-      quotas_.CheckRoom(client.space.uid, Resource::kDescriptors, descriptors.size()));
+      quotas_.CheckRoom(client.space.uid, &Quotas::descriptors, descriptors.size()));
   std::vector<uint64_t> tickets;
   for (HeldFd& descriptor : descriptors) {
     tickets.push_back(next_ticket_++);

@@ -9,6 +9,7 @@
 
 #include "daemon/core/clients/quotas.h"
 #include "daemon/core/clients/recent_keys.h"
+#include "daemon/core/find_or_null.h"
 #include "daemon/core/member.h"
 #include "daemon/core/outbox.h"
 
@@ -55,10 +56,10 @@ class ClientTable {
   void Remove(ClientId id);
 
   // Each is null if there is none.
-  Client* Find(ClientId id);
-  const Client* Find(ClientId id) const;
-  const Client* FindByToken(const std::string& token) const;
-  const Client* FindByProcess(const Process& process) const;
+  Client* Find(ClientId id) { return FindOrNull(clients_, id); }
+  const Client* Find(ClientId id) const { return FindOrNull(clients_, id); }
+  const Client* FindByToken(const std::string& token) const { return FindIn(by_token_, token); }
+  const Client* FindByProcess(const Process& process) const { return FindIn(by_process_, process); }
 
   // Returns a ticket for each.
   absl::StatusOr<std::vector<uint64_t>> Deposit(Client& client, std::vector<HeldFd> descriptors);
@@ -75,6 +76,11 @@ class ClientTable {
   auto end() const { return clients_.end(); }
 
  private:
+  const Client* FindIn(const auto& index, const auto& key) const {
+    const ClientId* id = FindOrNull(index, key);
+    return id != nullptr ? Find(*id) : nullptr;
+  }
+
   const QuotaMeter& quotas_;
   uint64_t& last_id_;
   std::map<ClientId, Client> clients_;

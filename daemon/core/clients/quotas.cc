@@ -1,5 +1,6 @@
 #include "daemon/core/clients/quotas.h"
 
+#include <algorithm>
 #include <array>
 
 #include "daemon/core/state.h"
@@ -11,11 +12,10 @@ namespace {
 struct Kind {
   const char* noun;
   const char* setting;
-  uint64_t Quotas::* quota;
+  Resource quota;
   void (v1::Usage::*set)(uint64_t);
 };
 
-// By Resource.
 constexpr std::array<Kind, 7> kKinds = {{
     {"connections", "max-connections", &Quotas::connections, &v1::Usage::set_connections},
     {"groups", "max-groups", &Quotas::groups, &v1::Usage::set_groups},
@@ -41,36 +41,30 @@ uint64_t Used(const State& state, uid_t uid, Resource resource) {
   };
   const auto one = [](const auto&) { return 1; };
   const auto& retained = state.retained.all();
-  switch (resource) {
-    case Resource::kConnections:
-      return over_clients(one);
-    case Resource::kGroups:
-      return over(state.groups, one) + over(state.formations, one);
-    case Resource::kRanks:
-      return over(state.groups, std::mem_fn(&Group::CountRanks)) +
-             over(state.formations, [](const Formation& each) { return each.arrivals().size(); });
-    case Resource::kWindows:
-      return over(state.groups, std::mem_fn(&Group::CountWindows));
-    case Resource::kDescriptors:
-      return over_clients([](const Client& client) { return client.deposits.size(); }) +
-             over(state.groups, std::mem_fn(&Group::CountDescriptors)) + over(retained, one);
-    case Resource::kRetainedBuffers:
-      return over(retained, one);
-    default:
-      return over(retained,
-                  [](const Retained& each) { return each.record.buffer().segment_bytes(); });
+  if (resource == &Quotas::connections) return over_clients(one);
+  if (resource == &Quotas::groups) return over(state.groups, one) + over(state.formations, one);
+  if (resource == &Quotas::ranks) {
+    return over(state.groups, std::mem_fn(&Group::CountRanks)) +
+           over(state.formations, [](const Formation& each) { return each.arrivals().size(); });
   }
+  if (resource == &Quotas::windows) return over(state.groups, std::mem_fn(&Group::CountWindows));
+  if (resource == &Quotas::descriptors) {
+    return over_clients([](const Client& client) { return client.deposits.size(); }) +
+           over(state.groups, std::mem_fn(&Group::CountDescriptors)) + over(retained, one);
+  }
+  if (resource == &Quotas::retained_buffers) return over(retained, one);
+  return over(retained, [](const Retained& each) { return each.record.buffer().segment_bytes(); });
 }
 
 }  // namespace
 
 absl::Status QuotaMeter::CheckRoom(uid_t uid, Resource resource, uint64_t more) const {
-  const Kind& kind = kKinds.at(static_cast<size_t>(resource));
+  const Kind& kind = *std::ranges::find(kKinds, resource, &Kind::quota);
   const uint64_t quota = limits_.*kind.quota;
   const uint64_t used = Used(state_, uid, resource);
   if (used <= quota && more <= quota - used) return absl::OkStatus();
   const auto amount = [&](uint64_t value) {
-    return resource == Resource::kRetainedBytes ? HumanBytes(value) : std::to_string(value);
+    return resource == &Quotas::retained_bytes ? HumanBytes(value) : std::to_string(value);
   };
   return Error(absl::StatusCode::kResourceExhausted,
                "uid %d has %s %s, and %s more would pass its quota of %s; give some up, or raise "
@@ -81,9 +75,7 @@ absl::Status QuotaMeter::CheckRoom(uid_t uid, Resource resource, uint64_t more) 
 v1::Usage QuotaMeter::UsageOf(uid_t uid) const {
   v1::Usage usage;
   usage.set_uid(uid);
-  for (size_t i = 0; i < kKinds.size(); ++i) {
-    (usage.*kKinds[i].set)(Used(state_, uid, static_cast<Resource>(i)));
-  }
+  for (const Kind& kind : kKinds) (usage.*kind.set)(Used(state_, uid, kind.quota));
   return usage;
 }
 

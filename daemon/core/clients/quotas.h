@@ -24,15 +24,8 @@ struct Quotas {
   absl::Duration retained_lifetime = absl::Hours(24);
 };
 
-enum class Resource : uint8_t {
-  kConnections,
-  kGroups,
-  kRanks,
-  kWindows,
-  kDescriptors,
-  kRetainedBuffers,
-  kRetainedBytes,
-};
+// Names what one of them limits.
+using Resource = uint64_t Quotas::*;
 
 // Holds each uid to the quotas. It counts afresh each time, which no path through the state machine
 // can get wrong.

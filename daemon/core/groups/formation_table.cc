@@ -3,12 +3,36 @@
 #include <algorithm>
 
 #include "daemon/core/find_or_null.h"
-#include "daemon/core/groups/launches.h"
 #include "platform/random.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
 namespace symm::daemon {
+namespace {
+
+bool IsOpen(const Formation& formation) { return !formation.settled() && formation.verdict().ok(); }
+
+// The group in which the formation replaces ranks, if it does.
+const Group* Predecessor(const GroupTable& groups, const Namespace& space,
+                         const Formation& formation) {
+  for (const Arrival& arrival : formation.arrivals()) {
+    if (!arrival.request.has_succession()) continue;
+    const Group* old = groups.Find({arrival.request.succession().member().group_id(), space});
+    if (old != nullptr) return old;
+  }
+  return nullptr;
+}
+
+bool FillsVacancies(const Formation& newcomers, const Formation& survivors, const Group& old) {
+  return std::ranges::all_of(newcomers.arrivals(), [&](const Arrival& arrival) {
+    const v1::JoinRequest& request = arrival.request;
+    if (!request.may_replace() || request.size() != old.size()) return false;
+    const Member& holder = old.members()[request.rank()];
+    return (holder.gone() || holder.excluded) && !survivors.Has(request.rank());
+  });
+}
+
+}  // namespace
 
 Formation* FormationTable::Find(const QualifiedName& name) { return FindOrNull(formations_, name); }
 
@@ -59,13 +83,33 @@ void FormationTable::Expire(absl::Time now) {
 }
 
 void FormationTable::Settle(absl::Time now) {
-  PlaceReplacements(formations_, groups_, now);
+  PlaceReplacements(now);
   for (auto& [name, formation] : formations_) {
     CheckOrigin(name.space, formation);
     formation.AnswerIfWithdrawn(outbox_);
     if (formation.settled()) Conclude(name, formation, now);
   }
   std::erase_if(formations_, [](const auto& entry) { return entry.second.settled(); });
+}
+
+void FormationTable::PlaceReplacements(absl::Time now) {
+  for (auto& [name, formation] : formations_) {
+    if (!name.space.job_key.empty() || !IsOpen(formation)) continue;
+    const Group* old = Predecessor(groups_, name.space, formation);
+    for (auto next = formations_.lower_bound(name.InAnyLaunch());
+         next != formations_.end() && next->first.name == name.name &&
+         next->first.space == name.space;) {
+      const auto other = next++;
+      if (&other->second == &formation || !IsOpen(other->second)) continue;
+      if (old != nullptr && FillsVacancies(other->second, formation, *old)) {
+        for (Arrival& arrival : other->second.arrivals()) formation.Add(std::move(arrival), now);
+        formations_.erase(other);
+      } else {
+        formation.NoteOtherLaunch();
+        if (old == nullptr) break;
+      }
+    }
+  }
 }
 
 void FormationTable::CheckOrigin(const Namespace& space, Formation& formation) const {

@@ -47,6 +47,9 @@ class FormationTable {
   void Conclude(const QualifiedName& name, Formation& formation, absl::Time now);
   void MakeGroup(GroupIdentity identity, std::vector<Member> members, Formation& formation,
                  absl::Time now);
+  // Moves ranks that wait under a name into another launch's replacement of exactly those ranks.
+  // Otherwise launches never meet.
+  void PlaceReplacements(absl::Time now);
   // Fails it if a rank that it waits for can no longer come.
   void CheckOrigin(const Namespace& space, Formation& formation) const;
 

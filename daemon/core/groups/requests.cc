@@ -25,9 +25,9 @@ absl::StatusOr<Member> NewMember(State& state, Client& caller, const v1::JoinReq
   auto page = caller.TakeStatusPage(request.status_page_ticket());
   SYMM_RETURN_IF_ERROR(caller.set_ups.CheckNew(request.key()));
   SYMM_RETURN_IF_ERROR(page.status());
-  SYMM_RETURN_IF_ERROR(state.quotas.CheckRoom(caller.space.uid, Resource::kRanks));
+  SYMM_RETURN_IF_ERROR(state.quotas.CheckRoom(caller.space.uid, &Quotas::ranks));
   if (state.formations.Find(NameAskedFor(state, caller, request)) == nullptr) {
-    SYMM_RETURN_IF_ERROR(state.quotas.CheckRoom(caller.space.uid, Resource::kGroups));
+    SYMM_RETURN_IF_ERROR(state.quotas.CheckRoom(caller.space.uid, &Quotas::groups));
   }
   Member member{.rank = request.rank(),
                 .client = caller.id,
@@ -99,7 +99,7 @@ absl::Status HandleSplit(State& state, Client& caller, const v1::SplitRequest& r
   SYMM_RETURN_IF_ERROR(Validate(request));
   SYMM_RETURN_IF_ERROR(caller.set_ups.CheckNew(request.join().key()));
   SYMM_RETURN_IF_ERROR(group->splits().CheckRoom(request.number()));
-  SYMM_RETURN_IF_ERROR(state.quotas.CheckRoom(caller.space.uid, Resource::kWindows));
+  SYMM_RETURN_IF_ERROR(state.quotas.CheckRoom(caller.space.uid, &Quotas::windows));
   PendingSplit pending{request};
   if (!request.has_error() && request.color() != kNoColor) {
     if (absl::IsResourceExhausted(member.status())) {

@@ -41,7 +41,7 @@ bool WithdrawFromNewGroup(State& state, ClientId client, const Withdraw& request
 void WithdrawFromNumbered(State& state, Group& group, const Withdraw& request, bool requested,
                           absl::Time now) {
   const bool has_room =
-      state.quotas.CheckRoom(group.space().uid, Resource::kWindows, group.size()).ok();
+      state.quotas.CheckRoom(group.space().uid, &Quotas::windows, group.size()).ok();
   Withdrawal withdrawal{request.rank(), request.number(), {}, requested, has_room};
   ToProto(FromProto(request.cause()), &withdrawal.cause);
   const absl::Status missed = request.kind() == Withdraw::SPLIT
@@ -84,7 +84,7 @@ void WithdrawInAdvance(State& state, const Client& caller, const Withdraw& reque
     return;
   }
   const Formation* open = state.formations.Find(name);
-  if (open == nullptr ? state.quotas.CheckRoom(caller.space.uid, Resource::kGroups).ok()
+  if (open == nullptr ? state.quotas.CheckRoom(caller.space.uid, &Quotas::groups).ok()
                       : open->withdrawn() || !open->Has(request.rank())) {
     state.formations.Add(name, std::move(arrival), now);
   }

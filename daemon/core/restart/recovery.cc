@@ -111,8 +111,8 @@ absl::Status Recovery::AnnounceRank(Client& caller,
 absl::StatusOr<Group*> Recovery::AddGroup(const Client& caller, const v1::JoinReply& told,
                                           absl::Time now) {
   const uid_t uid = caller.space.uid;
-  SYMM_RETURN_IF_ERROR(state_.quotas.CheckRoom(uid, Resource::kGroups));
-  SYMM_RETURN_IF_ERROR(state_.quotas.CheckRoom(uid, Resource::kRanks, told.ranks_size()));
+  SYMM_RETURN_IF_ERROR(state_.quotas.CheckRoom(uid, &Quotas::groups));
+  SYMM_RETURN_IF_ERROR(state_.quotas.CheckRoom(uid, &Quotas::ranks, told.ranks_size()));
   const v1::RankInfo& own = told.ranks(told.rank());
   if (own.instance() != caller.instance) return NotThisClients(told);
   std::vector<Member> members;
@@ -156,7 +156,7 @@ absl::Status Recovery::AnnounceWindows(const Client& caller,
   const auto is_new = [&](const auto& told) {
     return !group->windows().all().contains(told.number());
   };
-  SYMM_RETURN_IF_ERROR(state_.quotas.CheckRoom(caller.space.uid, Resource::kWindows,
+  SYMM_RETURN_IF_ERROR(state_.quotas.CheckRoom(caller.space.uid, &Quotas::windows,
                                                std::ranges::count_if(windows.windows(), is_new)));
   for (const auto& told : windows.windows()) {
     Window outline{told.id(), told.name(), told.kind(), told.bytes()};

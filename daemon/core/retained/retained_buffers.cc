@@ -126,8 +126,8 @@ absl::Status RetainedBuffers::Keep(Client& caller, const v1::KeepRequest& reques
   const uid_t uid = caller.space.uid;
   SYMM_RETURN_IF_ERROR(CheckLifetime(buffer));
   SYMM_RETURN_IF_ERROR(CheckMemory(buffer, *descriptor));
-  SYMM_RETURN_IF_ERROR(quotas_.CheckRoom(uid, Resource::kRetainedBuffers));
-  SYMM_RETURN_IF_ERROR(quotas_.CheckRoom(uid, Resource::kRetainedBytes, buffer.segment_bytes()));
+  SYMM_RETURN_IF_ERROR(quotas_.CheckRoom(uid, &Quotas::retained_buffers));
+  SYMM_RETURN_IF_ERROR(quotas_.CheckRoom(uid, &Quotas::retained_bytes, buffer.segment_bytes()));
   const auto entry = buffers_.try_emplace(name).first;
   Retained& kept = entry->second;
   kept.record.set_format(kFormat);

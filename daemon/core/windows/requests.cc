@@ -76,7 +76,7 @@ absl::Status HandleOffer(State& state, Client& caller, const v1::RendezvousReque
   SYMM_RETURN_IF_ERROR(group->rendezvous().CheckRoom(request.number()));
   if (!group->rendezvous().all().contains(request.number())) {
     SYMM_RETURN_IF_ERROR(
-        state.quotas.CheckRoom(caller.space.uid, Resource::kWindows, group->members().size()));
+        state.quotas.CheckRoom(caller.space.uid, &Quotas::windows, group->members().size()));
   }
   if (group->spans_nodes() && !request.has_error()) {
     if (const absl::Status crosses = CheckCrossesNodes(request.offer()); !crosses.ok())
@@ -125,7 +125,7 @@ absl::Status HandleExports(State& state, Client& caller, const v1::ExportsReques
   SYMM_RETURN_IF_ERROR(Validate(request, group->size()));
   // A program can do without exports, so they leave half of the quota to windows.
   if (const size_t growth = group->exports().Growth(request); growth > 0) {
-    SYMM_RETURN_IF_ERROR(state.quotas.CheckRoom(caller.space.uid, Resource::kWindows,
+    SYMM_RETURN_IF_ERROR(state.quotas.CheckRoom(caller.space.uid, &Quotas::windows,
                                                 growth + (state.quotas.limits().windows / 2)));
   }
   group->exports().Exchange(request, std::move(descriptors), std::move(reply), state.outbox);
