@@ -2,9 +2,11 @@
 
 #include <sys/types.h>
 
+#include <map>
 #include <memory>
 #include <string>
 
+#include "platform/mutex.h"
 #include "platform/status.h"
 
 namespace symm::daemon {
@@ -16,22 +18,22 @@ using Charge = std::shared_ptr<const void>;
 class Allowance {
  public:
   // `noun` is a plural, and `remedy` ends the error.
-  Allowance(uint64_t limit, std::string noun, std::string remedy);
+  Allowance(uint64_t limit, std::string noun, std::string remedy)
+      : limit_(limit), noun_(std::move(noun)), remedy_(std::move(remedy)) {}
 
-  // kResourceExhausted unless the uid has room.
-  absl::StatusOr<Charge> Take(uid_t uid, uint64_t amount = 1) const;
-  // For what cannot be refused any more.
-  Charge Overdraw(uid_t uid, uint64_t amount) const;
+  // kResourceExhausted unless the uid has room, or `may_overdraw`.
+  absl::StatusOr<Charge> Take(uid_t uid, uint64_t amount = 1, bool may_overdraw = false) const;
 
  private:
-  struct Usage;
-
-  Charge Receipt(uid_t uid, uint64_t amount) const;
+  struct Usage {
+    Mutex mutex;
+    std::map<uid_t, uint64_t> held SYMM_GUARDED_BY(mutex);
+  };
 
   uint64_t limit_;
   std::string noun_;
   std::string remedy_;
-  std::shared_ptr<Usage> usage_;
+  std::shared_ptr<Usage> usage_ = std::make_shared<Usage>();
 };
 
 }  // namespace symm::daemon

@@ -26,13 +26,6 @@ absl::Status CheckKinds(const v1::ChannelRequest& request, const std::vector<Uni
   return Invalid("a descriptor is neither a memfd nor a handle of NVIDIA's driver");
 }
 
-absl::Status SendError(int socket, uint64_t id, const absl::Status& error) {
-  v1::ChannelReply reply;
-  reply.set_id(id);
-  ToProto(error, reply.mutable_error());
-  return SendPacket(socket, reply.SerializeAsString(), {});
-}
-
 }  // namespace
 
 ChannelServer::~ChannelServer() {

@@ -17,6 +17,13 @@ constexpr const char* kRemedy = "give some up, or raise symmd's max-connections"
 
 }  // namespace
 
+absl::Status SendError(int socket, uint64_t id, const absl::Status& error) {
+  v1::ChannelReply reply;
+  reply.set_id(id);
+  ToProto(error, reply.mutable_error());
+  return SendPacket(socket, reply.SerializeAsString(), {});
+}
+
 Gate::Gate(const Quotas& quotas, std::optional<uid_t> only_uid)
     : only_uid_(only_uid),
       channels_(quotas.connections, "connections", kRemedy),
@@ -41,11 +48,7 @@ std::optional<Peer> Gate::Admit(UniqueFd socket, Listener listener) {
   if (charge.ok()) return Peer{std::move(socket), *peer, *std::move(charge)};
 
   if (peer.ok()) Complain(*peer, charge.status());
-  if (listener != Listener::kGrpc) {
-    v1::ChannelReply reply;
-    ToProto(charge.status(), reply.mutable_error());
-    SendPacket(socket.get(), reply.SerializeAsString(), {}).IgnoreError();
-  }
+  if (listener != Listener::kGrpc) SendError(socket.get(), 0, charge.status()).IgnoreError();
   const InterruptTimer interrupts;
   socket.Reset();
   return std::nullopt;

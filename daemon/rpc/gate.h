@@ -20,6 +20,9 @@ struct Peer {
   Charge charge;  // Against the uid's quota.
 };
 
+// Answers request `id` on the handle channel.
+absl::Status SendError(int socket, uint64_t id, const absl::Status& error);
+
 // Decides who may connect, before anything is read from them. Thread-safe.
 class Gate {
  public:

@@ -39,60 +39,54 @@ std::string Unquoted(const std::string& value) {
   return quoted ? value.substr(1, value.size() - 2) : value;
 }
 
+absl::StatusOr<const Setting*> FindSetting(const std::vector<Setting>& settings,
+                                           const std::string& key) {
+  const std::string name = absl::StrReplaceAll(absl::AsciiStrToLower(key), {{"_", "-"}});
+  std::vector<const char*> names;
+  for (const Setting& setting : settings) {
+    if (name == setting.name) return &setting;
+    names.push_back(setting.name);
+  }
+  return Invalid("unknown key %s; the keys are %s", Quote(key), absl::StrJoin(names, ", "));
+}
+
 // Not CLI11's, under which a stored file would change its meaning: 2.1 ends a value at any #, and
 // later releases read escapes between quotes.
-class Parser {
- public:
-  explicit Parser(Settings& settings) : settings_(Describe(settings)) {}
-
-  absl::Status Take(const std::string& line, int number) {
-    const std::string content = Trimmed(WithoutComment(line));
-    if (content.empty()) return absl::OkStatus();
-    const size_t equals = content.find('=');
-    if (equals == std::string::npos) {
-      return Invalid("expected \"key = value\", not %s", Quote(content));
-    }
-    SYMM_ASSIGN_OR_RETURN(const Setting* setting, Find(Trimmed(content.substr(0, equals))));
-    if (const auto [first, is_new] = lines_.emplace(setting, number); !is_new) {
-      return Invalid("%s is already set on line %d", setting->name, first->second);
-    }
-    const std::string value = Unquoted(Trimmed(content.substr(equals + 1)));
-    if (value.empty())
-      return Invalid("%s has no value; give one, or remove the line", setting->name);
-    SYMM_RETURN_IF_ERROR(setting->parse(setting->name, value));
-    const bool is_path = setting->kind == "DIR" || setting->kind == "FILE";
-    if (is_path && !value.starts_with('/') && setting->show() != "off") {
-      return Invalid("%s %s must be an absolute path", setting->name, Quote(value));
-    }
-    return absl::OkStatus();
+// `lines` says where each setting has been given.
+absl::Status TakeLine(const std::string& line, int number, const std::vector<Setting>& settings,
+                      std::map<const Setting*, int>& lines) {
+  const std::string content = Trimmed(WithoutComment(line));
+  if (content.empty()) return absl::OkStatus();
+  const size_t equals = content.find('=');
+  if (equals == std::string::npos) {
+    return Invalid("expected \"key = value\", not %s", Quote(content));
   }
-
- private:
-  absl::StatusOr<const Setting*> Find(const std::string& key) const {
-    const std::string name = absl::StrReplaceAll(absl::AsciiStrToLower(key), {{"_", "-"}});
-    std::vector<const char*> names;
-    for (const Setting& setting : settings_) {
-      if (name == setting.name) return &setting;
-      names.push_back(setting.name);
-    }
-    return Invalid("unknown key %s; the keys are %s", Quote(key), absl::StrJoin(names, ", "));
+  SYMM_ASSIGN_OR_RETURN(const Setting* setting,
+                        FindSetting(settings, Trimmed(content.substr(0, equals))));
+  if (const auto [first, is_new] = lines.emplace(setting, number); !is_new) {
+    return Invalid("%s is already set on line %d", setting->name, first->second);
   }
-
-  std::vector<Setting> settings_;
-  std::map<const Setting*, int> lines_;
-};
+  const std::string value = Unquoted(Trimmed(content.substr(equals + 1)));
+  if (value.empty()) return Invalid("%s has no value; give one, or remove the line", setting->name);
+  SYMM_RETURN_IF_ERROR(setting->parse(setting->name, value));
+  const bool is_path = setting->kind == "DIR" || setting->kind == "FILE";
+  if (is_path && !value.starts_with('/') && setting->show() != "off") {
+    return Invalid("%s %s must be an absolute path", setting->name, Quote(value));
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
 absl::Status ReadConfigFile(const std::string& path, Settings& settings) {
   const std::string label = "config file " + Quote(path);
   SYMM_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path, label, kMaxBytes));
-  Parser parser(settings);
+  const std::vector<Setting> described = Describe(settings);
+  std::map<const Setting*, int> lines;
   int number = 0;
   for (const absl::string_view line : absl::StrSplit(text, '\n')) {
-    if (const absl::Status status = parser.Take(std::string(line), ++number); !status.ok()) {
-      return Annotate(status, absl::StrFormat("%s: line %d", label, number));
-    }
+    const absl::Status status = TakeLine(std::string(line), ++number, described, lines);
+    if (!status.ok()) return Annotate(status, absl::StrFormat("%s: line %d", label, number));
   }
   return absl::OkStatus();
 }

@@ -186,8 +186,8 @@ absl::StatusOr<v1::StatusReply> Daemon::StatusFor(ClientId viewer) const {
 
 std::string Daemon::RenderMetrics() const {
   const auto list = [&](auto listing) { return *registry_.List(kDaemon, Now(), listing); };
-  return metrics_.Render(
-      {*StatusFor(kDaemon), list(ListGroups), list(ListRetained), list(ListNodes)});
+  return metrics_.Render(*StatusFor(kDaemon), list(ListGroups), list(ListRetained),
+                         list(ListNodes));
 }
 
 void Daemon::NotifySystemd(const std::string& state) const {

@@ -31,21 +31,17 @@ Setting OrOff(Setting setting, Value& value, const Value& off) {
   return setting;
 }
 
-Setting Directory(const char* name, const char* help, std::string& value) {
-  const auto parse = [&value](Text label, Text text) {
-    if (text.empty()) return Invalid("%s is empty: give a directory", label);
+Setting Path(const char* name, const std::string& kind, const char* help, std::string& value) {
+  const auto parse = [&value, kind](Text label, Text text) {
     value = text;
-    return absl::OkStatus();
+    if (!text.empty()) return absl::OkStatus();
+    return Invalid("%s is empty: give a %s", label, kind == "DIR" ? "directory" : "file");
   };
-  return {name, "DIR", help, parse, [&value] { return Printable(value); }};
+  return {name, kind, help, parse, [&value] { return Printable(value); }};
 }
 
-Setting File(const char* name, const char* help, std::string& value) {
-  const auto parse = [&value](Text label, Text text) {
-    value = text;
-    return text.empty() ? Invalid("%s is empty: give a file", label) : absl::OkStatus();
-  };
-  return OrOff({name, "FILE", help, parse, [&value] { return Printable(value); }}, value, {});
+Setting OptionalPath(const char* name, const char* kind, const char* help, std::string& value) {
+  return OrOff(Path(name, kind, help, value), value, {});
 }
 
 Setting Endpoints(const char* name, const char* help, std::vector<Endpoint>& value) {
@@ -128,7 +124,8 @@ Setting Address(const char* name, const char* help, std::optional<TcpAddress>& v
         "0.0.0.0:9477",
         label, Quote(text));
   };
-  return {name, "IP:PORT", help, parse, [&value] { return value ? value->Text() : ""; }};
+  return OrOff({name, "IP:PORT", help, parse, [&value] { return value ? value->Text() : ""; }},
+               value, {});
 }
 
 }  // namespace
@@ -137,26 +134,24 @@ std::vector<Setting> Describe(Settings& settings) {
   Quotas& quotas = settings.quotas;
   ClusterOptions& cluster = settings.cluster;
   return {
-      Directory("runtime-dir", "Where to put the sockets", settings.runtime_dir),
-      OrOff(Directory("admin-dir", "Where to put the admin socket", settings.admin_dir),
-            settings.admin_dir, {}),
+      Path("runtime-dir", "DIR", "Where to put the sockets", settings.runtime_dir),
+      OptionalPath("admin-dir", "DIR", "Where to put the admin socket", settings.admin_dir),
       Level("log-level", "debug, info, warn, error or off", settings.log_level),
       Count("multicast-slots", "How many multicast objects may exist at once",
             settings.multicast_slots, 0, 4096),
       OrOff(Time("idle-exit", "Exit after this long with no client and no retained buffer",
                  settings.idle_exit),
             settings.idle_exit, absl::InfiniteDuration()),
-      OrOff(
-          Address("metrics-address", "Where to serve Prometheus metrics", settings.metrics_address),
-          settings.metrics_address, {}),
+      Address("metrics-address", "Where to serve Prometheus metrics", settings.metrics_address),
       Endpoints("etcd", "Join other nodes through this etcd, given as URLs with commas between",
                 cluster.endpoints),
       NodeName("node-name", "This node's name among them; auto is the host's", cluster.node),
       Prefix("etcd-prefix", "Where the keys go", cluster.prefix),
       Time("etcd-lease", "How long a silent node has before the others give it up", cluster.lease),
-      File("etcd-ca", "The authority behind etcd's certificate, if not the system's", cluster.ca),
-      File("etcd-cert", "The certificate to show to etcd", cluster.certificate),
-      File("etcd-key", "Its private key", cluster.key),
+      OptionalPath("etcd-ca", "FILE",
+                   "The authority behind etcd's certificate, if not the system's", cluster.ca),
+      OptionalPath("etcd-cert", "FILE", "The certificate to show to etcd", cluster.certificate),
+      OptionalPath("etcd-key", "FILE", "Its private key", cluster.key),
       Count("max-connections", "Clients of one uid", quotas.connections, 1),
       Count("max-groups", "Groups of one uid", quotas.groups, 1),
       Count("max-ranks", "Ranks in one uid's groups", quotas.ranks, 1),

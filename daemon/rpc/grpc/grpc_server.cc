@@ -89,7 +89,7 @@ class RunningServer final : public GrpcServer {
     // Measuring a local link's bandwidth would only cost pings.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     builder.RegisterService(&service_);
-    health_.Register(builder);
+    builder.RegisterAsyncGenericService(&others_);
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
     if (started()) AcceptAll();
@@ -114,7 +114,7 @@ class RunningServer final : public GrpcServer {
 
  private:
   void AcceptAll() {
-    health_.Accept(*queue_);
+    ServeHealthChecks(others_, *queue_);
     // For requests that wait for other ranks, with a deadline or without.
     const auto waiting = [this](auto handle, bool has_deadline) {
       return [=, this](ClientId client, const auto& request, const auto& reply) {
@@ -210,9 +210,9 @@ class RunningServer final : public GrpcServer {
     const grpc::Status status(static_cast<grpc::StatusCode>(result.status().code()),
                               std::string(result.status().message()),
                               verdict ? kVerdictDetails : "");
-    if (result.ok()) {
-      call->charges.push_back(call_bytes_.Overdraw(call->uid, result->ByteSizeLong()));
-    }
+    if (result.ok())  // It cannot be refused any more.
+      call->charges.push_back(
+          *call_bytes_.Take(call->uid, result->ByteSizeLong(), /*may_overdraw=*/true));
     call->writer.Finish(std::move(result).value_or(Message()), status, new Step([call] {}));
   }
 
@@ -241,7 +241,7 @@ class RunningServer final : public GrpcServer {
   const Allowance call_bytes_;
   const Callbacks callbacks_;
   Service service_;
-  HealthService health_;
+  grpc::AsyncGenericService others_;  // Gets the methods that no service has.
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
   Mutex step_mutex_;  // Nothing may be added to the queue once it is shut down.

@@ -12,10 +12,10 @@ struct Probe {
 
 }  // namespace
 
-void HealthService::Accept(grpc::ServerCompletionQueue& queue) {
+void ServeHealthChecks(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& queue) {
   const auto call = std::make_shared<Probe>();
-  auto* arrived = new Step([this, call, &queue] {
-    Accept(queue);
+  auto* arrived = new Step([call, &service, &queue] {
+    ServeHealthChecks(service, queue);
     auto* finished = new Step([call] {});
     if (call->context.method() != "/grpc.health.v1.Health/Check") {
       return call->stream.Finish({grpc::StatusCode::UNIMPLEMENTED, ""}, finished);
@@ -23,7 +23,7 @@ void HealthService::Accept(grpc::ServerCompletionQueue& queue) {
     const grpc::Slice serving("\x08\x01", 2);  // HealthCheckResponse{status: SERVING}
     call->stream.WriteAndFinish(grpc::ByteBuffer(&serving, 1), {}, grpc::Status::OK, finished);
   });
-  service_.RequestCall(&call->context, &call->stream, &queue, &queue, arrived);
+  service.RequestCall(&call->context, &call->stream, &queue, &queue, arrived);
 }
 
 }  // namespace symm::daemon

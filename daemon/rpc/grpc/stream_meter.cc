@@ -89,7 +89,7 @@ absl::Status StreamMeter::Count(const Frame& frame) {
 absl::Status StreamMeter::Take(const Allowance& allowance, uint64_t amount, Stream& stream) const {
   const bool modest = open_.size() <= kModestStreams && stream.bytes <= kModestStreamBytes;
   SYMM_ASSIGN_OR_RETURN(stream.charges.emplace_back(),
-                        modest ? allowance.Overdraw(uid_, amount) : allowance.Take(uid_, amount));
+                        allowance.Take(uid_, amount, /*may_overdraw=*/modest));
   return absl::OkStatus();
 }
 

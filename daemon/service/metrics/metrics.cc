@@ -3,7 +3,6 @@
 #include <prometheus/text_serializer.h>
 
 #include <algorithm>
-#include <array>
 #include <ctime>
 #include <map>
 #include <vector>
@@ -16,15 +15,15 @@ namespace {
 
 using Counts = std::map<std::string, uint64_t>;
 
-constexpr std::array<std::pair<const char*, uint64_t (v1::Usage::*)() const>, 7> kResources = {{
-    {"connections", &v1::Usage::connections},
-    {"groups", &v1::Usage::groups},
-    {"ranks", &v1::Usage::ranks},
-    {"windows", &v1::Usage::windows},
-    {"descriptors", &v1::Usage::descriptors},
-    {"retained_buffers", &v1::Usage::retained_buffers},
-    {"retained_bytes", &v1::Usage::retained_bytes},
-}};
+Counts ByResource(const v1::Usage& usage) {
+  return {{"connections", usage.connections()},
+          {"groups", usage.groups()},
+          {"ranks", usage.ranks()},
+          {"windows", usage.windows()},
+          {"descriptors", usage.descriptors()},
+          {"retained_buffers", usage.retained_buffers()},
+          {"retained_bytes", usage.retained_bytes()}};
+}
 
 // A series that starts at 0 lets an alert see its first rise.
 Counts Zeros(std::initializer_list<const char*> keys) {
@@ -89,15 +88,11 @@ void AddWaits(const v1::GroupsReply& reply, Page& page) {
 }
 
 void AddQuotas(const v1::StatusReply& status, Page& page) {
-  page.Family("quota", "What each uid may hold.");
-  for (const auto& [name, get] : kResources) {
-    page.Add((status.quota().*get)(), {{"resource", name}});
-  }
+  page.Family("quota", "What each uid may hold.").AddEach("resource", ByResource(status.quota()));
   page.Family("usage", "What a uid holds.");
   for (const v1::Usage& usage : status.usage()) {
-    for (const auto& [name, get] : kResources) {
-      page.Add((usage.*get)(), {{"uid", std::to_string(usage.uid())}, {"resource", name}});
-    }
+    for (const auto& [name, amount] : ByResource(usage))
+      page.Add(amount, {{"uid", std::to_string(usage.uid())}, {"resource", name}});
   }
 }
 
@@ -140,8 +135,8 @@ void Metrics::Count(const v1::Event& event) {
   if (events_.Has(labels)) events_.Add(labels).Increment();
 }
 
-std::string Metrics::Render(const Snapshot& snapshot) const {
-  const v1::StatusReply& status = snapshot.status;
+std::string Metrics::Render(const v1::StatusReply& status, const v1::GroupsReply& groups,
+                            const v1::RetainedReply& retained, const v1::NodesReply& nodes) const {
   Page page;
   page.Family("build_info", "The daemon's release and protocol.")
       .Add(1, {{"version", SYMM_VERSION_STRING}, {"protocol", std::to_string(kProtocolVersion)}});
@@ -152,11 +147,11 @@ std::string Metrics::Render(const Snapshot& snapshot) const {
   page.Family("multicast_slots", "Multicast objects that may exist.").Add(status.multicast_slots());
   page.Family("multicast_slots_used", "Multicast objects that exist.")
       .Add(status.multicast_slots_used());
-  AddGroups(snapshot.groups, page);
-  AddWaits(snapshot.groups, page);
+  AddGroups(groups, page);
+  AddWaits(groups, page);
   AddQuotas(status, page);
-  AddRetained(snapshot.retained, page);
-  AddNodes(snapshot.nodes, page);
+  AddRetained(retained, page);
+  AddNodes(nodes, page);
   const prometheus::TextSerializer serializer;
   return serializer.Serialize(page.families()) + serializer.Serialize(events_.Collect());
 }

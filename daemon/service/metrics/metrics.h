@@ -17,17 +17,11 @@ class Metrics {
   static constexpr size_t kMaxLabelBytes = 64;
   static constexpr size_t kMaxGroupsPerUid = 32;
 
-  struct Snapshot {
-    v1::StatusReply status;
-    v1::GroupsReply groups;
-    v1::RetainedReply retained;
-    v1::NodesReply nodes = {};
-  };
-
   Metrics();
 
   void Count(const v1::Event& event);
-  std::string Render(const Snapshot& snapshot) const;
+  std::string Render(const v1::StatusReply& status, const v1::GroupsReply& groups,
+                     const v1::RetainedReply& retained, const v1::NodesReply& nodes) const;
 
  private:
   const int64_t started_;
