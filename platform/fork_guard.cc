@@ -1,12 +1,12 @@
 #include "platform/fork_guard.h"
 
 #include <pthread.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <map>
 
+#include "platform/file_id.h"
 #include "platform/mutex.h"
 
 namespace symm {
@@ -14,8 +14,7 @@ namespace {
 
 struct Guarded {
   int fd;
-  dev_t device;
-  ino_t inode;
+  FileId file;
 };
 
 struct Guards {
@@ -35,10 +34,7 @@ void UnlockAfterFork() SYMM_UNCHECKED_LOCKING { AllGuards().mutex.Unlock(); }
 void CloseInChild() SYMM_UNCHECKED_LOCKING {
   in_forked_child = true;
   for (const auto& [key, entry] : AllGuards().entries) {
-    struct stat now{};
-    if (fstat(entry.fd, &now) == 0 && now.st_dev == entry.device && now.st_ino == entry.inode) {
-      close(entry.fd);
-    }
+    if (FileId::Of(entry.fd) == entry.file) close(entry.fd);
   }
   UnlockAfterFork();
 }
@@ -54,12 +50,10 @@ Guards& AllGuards() {
 }  // namespace
 
 ForkGuard::ForkGuard(int fd) {
-  struct stat file{};
-  fstat(fd, &file);
   Guards& guards = AllGuards();
   const MutexLock lock(guards.mutex);
   key_ = guards.next_key++;
-  guards.entries.emplace(key_, Guarded{fd, file.st_dev, file.st_ino});
+  guards.entries.emplace(key_, Guarded{fd, FileId::Of(fd)});
 }
 
 ForkGuard::~ForkGuard() {

@@ -9,7 +9,6 @@
 #include <sys/wait.h>
 
 #include <cerrno>
-#include <cinttypes>
 #include <csignal>
 #include <fstream>
 #include <optional>
@@ -43,6 +42,7 @@ std::vector<std::string> EnvironmentWith(const std::map<std::string, std::string
 // From /proc/PID/stat, as proc(5) lays it out.
 struct ProcessFacts {
   std::string name;
+  char state = 0;
   pid_t parent = 0;
   uint64_t flags = 0;
 };
@@ -55,7 +55,7 @@ std::optional<ProcessFacts> ReadFacts(pid_t pid) {
   if (open == std::string::npos || close == std::string::npos) return std::nullopt;
   ProcessFacts facts{line.substr(open + 1, close - open - 1)};
   std::string unused;
-  std::istringstream(line.substr(close + 1)) >> unused >> facts.parent >> unused >> unused >>
+  std::istringstream(line.substr(close + 1)) >> facts.state >> facts.parent >> unused >> unused >>
       unused >> unused >> facts.flags;
   return facts;
 }
@@ -105,11 +105,8 @@ UniqueFd OpenPidFd(pid_t pid) {
 }
 
 bool IsStopped(pid_t pid) {
-  std::ifstream status(absl::StrFormat("/proc/%d/status", pid));
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with("State:\t")) return line[7] == 'T' || line[7] == 't';
-  }
-  return false;
+  const char state = ReadFacts(pid).value_or(ProcessFacts()).state;
+  return state == 'T' || state == 't';
 }
 
 // SIGKILL stays pending for the process as a whole until it has gone.
@@ -146,7 +143,6 @@ int ExitCode(int wait_status) {
   return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
-// dladdr would give the path as the loader was told it, which may be relative to an old directory.
 std::string IdentifyDirectory(const std::string& path) {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
@@ -155,6 +151,7 @@ std::string IdentifyDirectory(const std::string& path) {
   return absl::StrFormat("%s-%x-%x", boot, directory.st_dev, directory.st_ino);
 }
 
+// dladdr would give the path as the loader was told it, which may be relative to an old directory.
 std::string PathOfThisBinary() {
   const auto here = reinterpret_cast<uintptr_t>(&PathOfThisBinary);
   std::ifstream maps("/proc/self/maps");

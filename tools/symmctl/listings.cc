@@ -24,8 +24,8 @@ absl::StatusOr<client::FoundDaemon> Connect(const ListingOptions& options) {
 }
 
 template <typename Reply>
-absl::Status Show(absl::StatusOr<Reply> (DaemonStub::*ask)(), Table (*tabulate)(const Reply&, bool),
-                  const ListingOptions& options) {
+absl::StatusOr<Reply> Show(absl::StatusOr<Reply> (DaemonStub::*ask)(),
+                           Table (*tabulate)(const Reply&, bool), const ListingOptions& options) {
   SYMM_ASSIGN_OR_RETURN(const client::FoundDaemon found, Connect(options));
   SYMM_ASSIGN_OR_RETURN(const Reply reply, (*found.stub.*ask)());
   if (options.json) {
@@ -33,7 +33,7 @@ absl::Status Show(absl::StatusOr<Reply> (DaemonStub::*ask)(), Table (*tabulate)(
   } else {
     tabulate(reply, options.admin).Print(std::cout);
   }
-  return absl::OkStatus();
+  return reply;
 }
 
 std::string Describe(const v1::Usage& usage) {
@@ -119,7 +119,7 @@ Table Tabulate(const v1::RetainedReply& reply, bool admin) {
   return table;
 }
 
-Table Tabulate(const v1::NodesReply& reply) {
+Table Tabulate(const v1::NodesReply& reply, bool /*admin*/) {
   Table table({"NAME", "STATE", ">FOR", "VERSION", ">LEASE"});
   const int64_t now = time(nullptr);
   for (const v1::NodeInfo& info : reply.nodes()) {
@@ -137,26 +137,21 @@ Table Tabulate(const v1::NodesReply& reply) {
 }  // namespace
 
 absl::Status ShowStatus(const ListingOptions& options) {
-  return Show(&DaemonStub::GetStatus, Tabulate, options);
+  return Show(&DaemonStub::GetStatus, Tabulate, options).status();
 }
 absl::Status ShowAllocations(const ListingOptions& options) {
-  return Show(&DaemonStub::ListAllocations, Tabulate, options);
+  return Show(&DaemonStub::ListAllocations, Tabulate, options).status();
 }
 absl::Status ShowClients(const ListingOptions& options) {
-  return Show(&DaemonStub::ListClients, Tabulate, options);
+  return Show(&DaemonStub::ListClients, Tabulate, options).status();
 }
 absl::Status ShowRetained(const ListingOptions& options) {
-  return Show(&DaemonStub::ListRetained, Tabulate, options);
+  return Show(&DaemonStub::ListRetained, Tabulate, options).status();
 }
 
 absl::Status ShowNodes(const ListingOptions& options) {
-  SYMM_ASSIGN_OR_RETURN(const client::FoundDaemon found, Connect(options));
-  SYMM_ASSIGN_OR_RETURN(const v1::NodesReply reply, found.stub->ListNodes());
-  if (options.json) {
-    std::cout << ToJson(reply) << '\n';
-  } else {
-    Tabulate(reply).Print(std::cout);
-  }
+  SYMM_ASSIGN_OR_RETURN(const v1::NodesReply reply,
+                        Show(&DaemonStub::ListNodes, Tabulate, options));
   if (reply.etcd_error().empty()) return absl::OkStatus();
   return absl::UnavailableError(Printable(reply.etcd_error()));
 }
