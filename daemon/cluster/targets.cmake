@@ -2,15 +2,10 @@
 
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
-add_custom_command(
-  OUTPUT ${generated}/etcd.pb.cc ${generated}/etcd.pb.h
-         ${generated}/etcd.grpc.pb.cc ${generated}/etcd.grpc.pb.h
-  COMMAND protobuf::protoc --plugin=protoc-gen-grpc=${SYMM_GRPC_PLUGIN} --cpp_out=${generated}
-          --grpc_out=${generated} etcd.proto
-  DEPENDS cluster/etcd/etcd.proto
-  WORKING_DIRECTORY ${CMAKE_CURRENT_LIST_DIR}/etcd
-  VERBATIM)
-add_library(symm_etcd_api STATIC ${generated}/etcd.pb.cc ${generated}/etcd.grpc.pb.cc)
+add_library(symm_etcd_api STATIC cluster/etcd/etcd.proto)
+protobuf_generate(TARGET symm_etcd_api PROTOC_OUT_DIR ${generated} APPEND_PATH)
+protobuf_generate(TARGET symm_etcd_api PROTOC_OUT_DIR ${generated} APPEND_PATH LANGUAGE grpc
+  PLUGIN protoc-gen-grpc=${SYMM_GRPC_PLUGIN} GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc)
 target_include_directories(symm_etcd_api SYSTEM PUBLIC ${generated})
 target_link_libraries(symm_etcd_api PUBLIC protobuf::libprotobuf PkgConfig::GRPC)
 

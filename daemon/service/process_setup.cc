@@ -1,6 +1,6 @@
 #include "daemon/service/process_setup.h"
 
-#include <fcntl.h>
+#include <absl/strings/str_format.h>
 #include <sched.h>
 #include <spdlog/sinks/rotating_file_sink.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
@@ -9,7 +9,6 @@
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 
-#include <cerrno>
 #include <csignal>
 #include <cstring>
 
@@ -35,16 +34,6 @@ void StartLogging(const std::string& level, const std::string& file) {
   if (file.empty() && LogsToJournal()) spdlog::set_pattern("%l: %v");
   spdlog::set_level(spdlog::level::from_str(level));
   spdlog::flush_on(spdlog::level::trace);
-}
-
-absl::Status Detach() {
-  const pid_t child = fork();
-  if (child < 0) return SystemError(errno, "detach");
-  if (child > 0) _exit(0);
-  const UniqueFd null(open("/dev/null", O_RDWR | O_CLOEXEC));
-  if (setsid() < 0 || chdir("/") != 0 || !null.valid()) return SystemError(errno, "detach");
-  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(null.get(), stream);
-  return absl::OkStatus();
 }
 
 UniqueFd CatchStopSignals() {

@@ -3,16 +3,12 @@
 
 #include <string>
 
-#include "platform/status.h"
 #include "platform/unique_fd.h"
 
 namespace symm::daemon {
 
 // To standard error if `file` is empty.
 void StartLogging(const std::string& level, const std::string& file);
-
-// The original process exits 0 here.
-absl::Status Detach();
 
 // Returns a descriptor that becomes readable on SIGTERM or SIGINT.
 UniqueFd CatchStopSignals();

@@ -30,7 +30,7 @@ uint64_t ResidentBytes() {
   return pages * sysconf(_SC_PAGESIZE);
 }
 
-// The parts of a running daemon, wired together. It starts threads, so it comes after Detach.
+// The parts of a running daemon, wired together. It starts threads, so it comes after detaching.
 class Daemon {
  public:
   // With `only_uid`, it refuses every other.
@@ -213,7 +213,7 @@ absl::Status Serve(const Settings& settings, Mode mode) {
   if (mode.is_private) state_file->AvoidEarlierIds();
   StartLogging(settings.log_level, mode.detach ? directory + "/symmd.log" : "");
   if (mode.detach) {
-    SYMM_RETURN_IF_ERROR(Detach());
+    if (::daemon(/*nochdir=*/0, /*noclose=*/0) != 0) return SystemError(errno, "detach");
     sockets.runtime_dir->OwnListeners();
   }
   // A private daemon inherits these from one rank, but makes multicast objects for any.

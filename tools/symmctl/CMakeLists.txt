@@ -1,12 +1,7 @@
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
-add_custom_command(
-  OUTPUT ${generated}/output.pb.cc ${generated}/output.pb.h
-  COMMAND protobuf::protoc --cpp_out=${generated} output.proto
-  DEPENDS output.proto
-  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
-  VERBATIM)
-add_library(symm_ctl_output STATIC ${generated}/output.pb.cc)
+add_library(symm_ctl_output STATIC output.proto)
+protobuf_generate(TARGET symm_ctl_output PROTOC_OUT_DIR ${generated} APPEND_PATH)
 target_include_directories(symm_ctl_output SYSTEM PUBLIC ${generated})
 target_link_libraries(symm_ctl_output PUBLIC protobuf::libprotobuf)
 

@@ -31,19 +31,19 @@ absl::StatusOr<Certificate> FirstCertificate(const std::string& text, const std:
   return first;
 }
 
-absl::Status ReadIdentity(const ClusterOptions& options, Certificates& read) {
+absl::Status ReadIdentity(const ClusterOptions& options, grpc::SslCredentialsOptions& read) {
   const std::string label = "etcd-cert " + Quote(options.certificate);
   const std::string key_label = "etcd-key " + Quote(options.key);
-  SYMM_ASSIGN_OR_RETURN(read.certificate, ReadTextFile(options.certificate, label, kMaxBytes));
-  SYMM_ASSIGN_OR_RETURN(const Certificate own, FirstCertificate(read.certificate, label));
+  SYMM_ASSIGN_OR_RETURN(read.pem_cert_chain, ReadTextFile(options.certificate, label, kMaxBytes));
+  SYMM_ASSIGN_OR_RETURN(const Certificate own, FirstCertificate(read.pem_cert_chain, label));
   if (X509_cmp_current_time(X509_get0_notAfter(own.get())) < 0)
     return Invalid("%s has expired", label);
   if (X509_cmp_current_time(X509_get0_notBefore(own.get())) > 0)
     return Invalid("%s is not valid yet, by this node's clock", label);
 
-  SYMM_ASSIGN_OR_RETURN(read.key, ReadTextFile(options.key, key_label, kMaxBytes));
+  SYMM_ASSIGN_OR_RETURN(read.pem_private_key, ReadTextFile(options.key, key_label, kMaxBytes));
   const std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)> key(
-      PEM_read_bio_PrivateKey(Reader(read.key).get(), nullptr, NoPassphrase, nullptr),
+      PEM_read_bio_PrivateKey(Reader(read.pem_private_key).get(), nullptr, NoPassphrase, nullptr),
       EVP_PKEY_free);
   if (key == nullptr)
     return Invalid("%s has no private key in PEM, or only one with a passphrase", key_label);
@@ -54,14 +54,14 @@ absl::Status ReadIdentity(const ClusterOptions& options, Certificates& read) {
 
 }  // namespace
 
-absl::StatusOr<Certificates> ReadCertificates(const ClusterOptions& options) {
+absl::StatusOr<grpc::SslCredentialsOptions> ReadCertificates(const ClusterOptions& options) {
   // gRPC would take what is left in this thread's queue for its own errors.
   const absl::Cleanup clear = ERR_clear_error;
-  Certificates read;
+  grpc::SslCredentialsOptions read;
   if (!options.ca.empty()) {
     const std::string label = "etcd-ca " + Quote(options.ca);
-    SYMM_ASSIGN_OR_RETURN(read.ca, ReadTextFile(options.ca, label, kMaxBytes));
-    SYMM_RETURN_IF_ERROR(FirstCertificate(read.ca, label).status());
+    SYMM_ASSIGN_OR_RETURN(read.pem_root_certs, ReadTextFile(options.ca, label, kMaxBytes));
+    SYMM_RETURN_IF_ERROR(FirstCertificate(read.pem_root_certs, label).status());
   }
   if (!options.certificate.empty()) SYMM_RETURN_IF_ERROR(ReadIdentity(options, read));
   return read;

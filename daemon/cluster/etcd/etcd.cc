@@ -96,8 +96,8 @@ absl::Status Etcd::Connect() {
   if (connection_ != nullptr) return absl::OkStatus();
   std::shared_ptr<grpc::ChannelCredentials> credentials = grpc::InsecureChannelCredentials();
   if (options_.UsesTls(endpoint())) {
-    SYMM_ASSIGN_OR_RETURN(const Certificates read, ReadCertificates(options_));
-    credentials = grpc::SslCredentials({read.ca, read.key, read.certificate});
+    SYMM_ASSIGN_OR_RETURN(const auto certificates, ReadCertificates(options_));
+    credentials = grpc::SslCredentials(certificates);
   }
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
