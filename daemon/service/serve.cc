@@ -80,8 +80,9 @@ class Daemon {
   EventLoop cluster_wakeups_;
   Registry registry_;
   Gate gate_;
+  const CallLimits call_limits_{settings_.quotas};
   std::unique_ptr<GrpcServer> grpc_;
-  GrpcRelay relay_{gate_, CallLimits(settings_.quotas)};
+  GrpcRelay relay_{gate_, call_limits_};
   ChannelServer channel_;
   FileRestorer restorer_;
   MetricsServer metrics_server_{[this] { return RenderMetrics(); }};
@@ -116,7 +117,7 @@ absl::Status Daemon::Start() {
   SYMM_RETURN_IF_ERROR(store_.Restore(registry_, Now()));
   const auto wake = [this] { loop_.Wake(); };
   SYMM_ASSIGN_OR_RETURN(grpc_,
-                        GrpcServer::Start(registry_, CallLimits(settings_.quotas),
+                        GrpcServer::Start(registry_, call_limits_,
                                           {wake, std::bind_front(&Daemon::StatusFor, this)}));
   SYMM_RETURN_IF_ERROR(
       relay_.Start(sockets_.grpc, std::bind_front(&GrpcServer::Adopt, grpc_.get())));

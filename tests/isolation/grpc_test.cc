@@ -165,7 +165,7 @@ TEST_F(BadGrpc, OpenReflectionCallsHoldOnlyAFewThreads) {
 }
 
 TEST(StreamMeter, CountsStreamsHoweverTheBytesAreCutUntilEitherSideEndsThem) {
-  const daemon::StreamMeter::Budget budget(daemon::CallLimits({.connections = 1, .ranks = 1}));
+  const daemon::CallLimits budget(daemon::Quotas{.connections = 1, .ranks = 1});
   daemon::StreamMeter meter(budget, kAlice);
   uint32_t stream = 1;
   const auto open = [&] { return meter.FromClient(http2::Open(stream += 2, kJoin)); };
@@ -186,7 +186,7 @@ TEST(StreamMeter, CountsStreamsHoweverTheBytesAreCutUntilEitherSideEndsThem) {
 }
 
 TEST(StreamMeter, BoundsMetadataAndTheBytesOfAllStreams) {
-  const daemon::StreamMeter::Budget budget(daemon::CallLimits({.connections = 1, .ranks = 1}));
+  const daemon::CallLimits budget(daemon::Quotas{.connections = 1, .ranks = 1});
   const auto after = [&](int times, const std::function<std::string(int)>& frames) {
     daemon::StreamMeter meter(budget, kAlice);
     absl::Status status = meter.FromClient(http2::Preface());

@@ -33,7 +33,7 @@ void GrpcRelay::Adopt(UniqueFd socket, const std::function<void(UniqueFd)>& serv
   UniqueFd served(pair[1]);
   const uid_t uid = peer->credentials.uid;
   const auto it = connections_.insert(
-      connections_.end(), {*std::move(peer), UniqueFd(pair[0]), StreamMeter(budget_, uid)});
+      connections_.end(), {*std::move(peer), UniqueFd(pair[0]), StreamMeter(limits_, uid)});
   status.Update(
       loop_.Watch(it->client.socket, [this, it] { OnReady(it, it->client, it->server); }));
   status.Update(

@@ -17,7 +17,7 @@ namespace symm::daemon {
 // holding, and a descriptor sent there could stop its thread for good (see InterruptTimer).
 class GrpcRelay {
  public:
-  GrpcRelay(Gate& gate, const CallLimits& limits) : gate_(gate), budget_(limits) {}
+  GrpcRelay(Gate& gate, const CallLimits& limits) : gate_(gate), limits_(limits) {}
   GrpcRelay(const GrpcRelay&) = delete;
   GrpcRelay& operator=(const GrpcRelay&) = delete;
   ~GrpcRelay();
@@ -49,7 +49,7 @@ class GrpcRelay {
   void Drop(Handle connection);
 
   Gate& gate_;
-  const StreamMeter::Budget budget_;
+  const CallLimits& limits_;
   std::list<Connection> connections_;
   std::array<char, 16 << 10> buffer_{};
   ListenerThread thread_;

@@ -13,7 +13,6 @@
 #include <thread>
 
 #include "daemon/core/inspect/listing.h"
-#include "daemon/rpc/allowance.h"
 #include "daemon/rpc/clock.h"
 #include "daemon/rpc/grpc/fair_queue.h"
 #include "daemon/rpc/grpc/health_service.h"
@@ -76,10 +75,7 @@ struct Call {
 class RunningServer final : public GrpcServer {
  public:
   RunningServer(Registry& registry, const CallLimits& limits, Callbacks callbacks)
-      : registry_(registry),
-        calls_(limits.calls, "calls under way", CallLimits::kRemedy),
-        call_bytes_(limits.bytes, "bytes of requests and unread replies", CallLimits::kRemedy),
-        callbacks_(std::move(callbacks)) {
+      : registry_(registry), limits_(limits), callbacks_(std::move(callbacks)) {
     // Never undone: once a write has had to wait, gRPC's own shutdown can take 10 s.
     grpc_init();
     MuffleLibraries();
@@ -183,7 +179,7 @@ class RunningServer final : public GrpcServer {
       if (!caller.ok()) return reply(caller.status());
       waiting_.Add(caller->uid, [this, call, handle, reply, caller = *caller] {
         // The replies to the calls ahead of this one may have used up the room.
-        const absl::Status room = call_bytes_.Take(caller.uid, 1).status();
+        const absl::Status room = limits_.bytes.Take(caller.uid, 1).status();
         room.ok() ? handle(caller.client, call->request, reply) : reply(room);
       });
     });
@@ -196,9 +192,9 @@ class RunningServer final : public GrpcServer {
     SYMM_ASSIGN_OR_RETURN(const Registry::Caller caller, registry_.Authenticate(call.Token()));
     call.uid = caller.uid;
     call.request.DiscardUnknownFields();  // The registry keeps parts of some requests.
-    SYMM_ASSIGN_OR_RETURN(call.charges.emplace_back(), calls_.Take(caller.uid));
+    SYMM_ASSIGN_OR_RETURN(call.charges.emplace_back(), limits_.calls.Take(caller.uid));
     SYMM_ASSIGN_OR_RETURN(call.charges.emplace_back(),
-                          call_bytes_.Take(caller.uid, call.request.SpaceUsedLong()));
+                          limits_.bytes.Take(caller.uid, call.request.SpaceUsedLong()));
     return caller;
   }
 
@@ -212,7 +208,7 @@ class RunningServer final : public GrpcServer {
                               verdict ? kVerdictDetails : "");
     if (result.ok())  // It cannot be refused any more.
       call->charges.push_back(
-          *call_bytes_.Take(call->uid, result->ByteSizeLong(), /*may_overdraw=*/true));
+          *limits_.bytes.Take(call->uid, result->ByteSizeLong(), /*may_overdraw=*/true));
     call->writer.Finish(std::move(result).value_or(Message()), status, new Step([call] {}));
   }
 
@@ -237,8 +233,7 @@ class RunningServer final : public GrpcServer {
   }
 
   Registry& registry_;
-  const Allowance calls_;
-  const Allowance call_bytes_;
+  const CallLimits& limits_;
   const Callbacks callbacks_;
   Service service_;
   grpc::AsyncGenericService others_;  // Gets the methods that no service has.

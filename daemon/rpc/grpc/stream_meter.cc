@@ -22,10 +22,6 @@ constexpr uint64_t kModestStreamBytes = 16 << 10;
 
 }  // namespace
 
-StreamMeter::Budget::Budget(const CallLimits& limits)
-    : streams(2 * limits.calls, "HTTP/2 streams", CallLimits::kRemedy),
-      bytes(2 * limits.bytes, "bytes in HTTP/2 streams", CallLimits::kRemedy) {}
-
 std::optional<StreamMeter::Frame> StreamMeter::Scanner::Next(std::string_view& bytes) {
   const size_t skipped = std::min(skip_, bytes.size());
   bytes.remove_prefix(skipped);
@@ -68,7 +64,7 @@ absl::Status StreamMeter::Count(const Frame& frame) {
   }
   if (frame.type == kHeaders && frame.stream > last_stream_) {
     last_stream_ = frame.stream;
-    SYMM_RETURN_IF_ERROR(Take(budget_.streams, 1, open_[frame.stream]));
+    SYMM_RETURN_IF_ERROR(Take(limits_.streams, 1, open_[frame.stream]));
   }
   if (frame.type == kReset) open_.erase(frame.stream);
   const auto found = open_.find(frame.stream);
@@ -83,7 +79,7 @@ absl::Status StreamMeter::Count(const Frame& frame) {
   if (stream.bytes <= stream.charged_bytes) return absl::OkStatus();
   const uint64_t more = std::max(stream.bytes - stream.charged_bytes, kLeastCharge);
   stream.charged_bytes += more;
-  return Take(budget_.bytes, more, stream);
+  return Take(limits_.stream_bytes, more, stream);
 }
 
 absl::Status StreamMeter::Take(const Allowance& allowance, uint64_t amount, Stream& stream) const {

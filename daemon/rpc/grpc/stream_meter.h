@@ -6,25 +6,15 @@
 #include <string_view>
 #include <vector>
 
-#include "daemon/rpc/allowance.h"
 #include "daemon/rpc/grpc/call_limits.h"
 
 namespace symm::daemon {
 
 // Follows the HTTP/2 frame headers of one connection (RFC 9113, 4.1), to bound what gRPC holds for
-// calls that it has not yet shown to the daemon: those whose request never ends, above all. The
-// bounds are twice CallLimits, so that a well-formed client meets the clearer refusal first.
+// calls that it has not yet shown to the daemon: those whose request never ends, above all.
 class StreamMeter {
  public:
-  // Shared by all connections.
-  struct Budget {
-    explicit Budget(const CallLimits& limits);
-
-    Allowance streams;
-    Allowance bytes;
-  };
-
-  StreamMeter(const Budget& budget, uid_t uid) : budget_(budget), uid_(uid) {}
+  StreamMeter(const CallLimits& limits, uid_t uid) : limits_(limits), uid_(uid) {}
 
   // The bytes may be cut anywhere. After an error, the connection must be closed.
   absl::Status FromClient(std::string_view bytes);
@@ -59,7 +49,7 @@ class StreamMeter {
   absl::Status Count(const Frame& frame);
   absl::Status Take(const Allowance& allowance, uint64_t amount, Stream& stream) const;
 
-  const Budget& budget_;
+  const CallLimits& limits_;
   uid_t uid_;
   Scanner client_{std::string_view("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").size()};
   Scanner server_{0};
