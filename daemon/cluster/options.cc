@@ -5,7 +5,6 @@
 #include <absl/strings/str_split.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 
 #include "platform/text.h"

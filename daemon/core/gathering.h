@@ -3,7 +3,6 @@
 #include <absl/time/time.h>
 
 #include <map>
-#include <vector>
 
 #include "daemon/core/outbox.h"
 #include "daemon/core/set_up.h"

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "platform/text.h"
 #include "proto/abi/names.h"
 
 namespace symm::daemon {

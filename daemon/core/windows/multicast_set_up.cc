@@ -1,6 +1,5 @@
 #include "daemon/core/windows/multicast_set_up.h"
 
-#include <algorithm>
 #include <array>
 
 #include "proto/rules.h"

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <vector>
 
 #include "daemon/core/windows/multicast_set_up.h"
 #include "daemon/core/windows/window_table.h"
