@@ -41,7 +41,7 @@ void Registry::Settle(absl::Time now) {
 
 absl::Time Registry::Expire(absl::Time now) {
   const Transaction transaction(*this);
-  state_.formations.Expire(now);
+  for (auto& [name, formation] : state_.formations) formation.Expire(now);
   Settle(now);
   absl::Time next = std::min(state_.retained.Expire(now), watchers_.Expire(now));
   // A deadline that has passed already waits for a client's word.
@@ -50,7 +50,7 @@ absl::Time Registry::Expire(absl::Time now) {
   };
   for (const auto& [name, formation] : state_.formations) note(formation.deadline());
   for (auto& [key, group] : state_.groups) {
-    group.Expire(now, state_.groups.WaitedUntil(group, now));
+    group.Expire(now);
     note(group.deadline());
   }
   return next;

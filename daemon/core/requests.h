@@ -25,7 +25,7 @@ absl::Status HandleAbortGroup(State& state, const Client& caller, const v1::Sele
 
 absl::Status HandleWithdraw(State& state, Client& caller,
                             const v1::ChannelRequest::Withdraw& request, absl::Time now);
-// Lets the next Expire fail that set-up, if the client keeps time.
+// Lets the next Expire fail that set-up.
 absl::Status HandleOverdue(State& state, const Client& caller,
                            const v1::ChannelRequest::Overdue& request, absl::Time now);
 

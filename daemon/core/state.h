@@ -16,7 +16,7 @@ struct State {
         quotas(limits, *this),
         clients(quotas, counters),
         groups(clients, outbox, counters),
-        formations(clients, groups, outbox, state_id),
+        formations(groups, outbox, state_id),
         retained(hooks, quotas, outbox, counters, state_id) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;

@@ -189,8 +189,7 @@ absl::Status ChannelServer::Greet(Connection& connection, const v1::ChannelReque
                                            .token = token,
                                            .connected = Now(),
                                            .instance = hello.instance(),
-                                           .admin = connection.admin,
-                                           .keeps_time = hello.keeps_time()}));
+                                           .admin = connection.admin}));
   connection.client = client;
   connection.identity = {peer.uid, hello.instance()};
   if (hello.image() != 0) NoteExec(peer, hello.image());

@@ -28,8 +28,10 @@ TEST_F(Core, AJoinEndsAtTheEarliestDeadline) {
   const Actor second(registry_, 2);
   const auto answers = {first.Join(first.JoinRequest(3), At(0)),
                         second.Join(second.JoinRequest(3), At(5))};
+  second.SayOverdue(At(9.9));
   EXPECT_EQ(registry_.Expire(At(9.9)), At(10));
   EXPECT_TRUE(answers.begin()->pending());
+  first.SayOverdue(At(10));
   registry_.Expire(At(10));
   for (const auto& answer : answers) {
     EXPECT_THAT(answer.get(),
@@ -146,6 +148,7 @@ TEST_F(Core, ARankThatStallsWhileMappingIsNamed) {
   actors[1].Offer(actors[1].OfferRequest(1), At(9));
   const auto waiting = actors[0].Confirm(1);
   EXPECT_EQ(registry_.Expire(At(11)), At(19));
+  actors[0].SayOverdue(At(19));
   registry_.Expire(At(19));
   EXPECT_THAT(waiting.get(), Fails(StatusCode::kDeadlineExceeded, "rank 1 did not finish mapping"));
 }
@@ -220,12 +223,14 @@ TEST_F(Core, InAnyOrderEveryRequestIsAnsweredOnceAndNothingIsLeft) {
       if (action >= 22 && action < 44)
         confirmations.push_back(actor.Confirm(number, action == 22 ? "no" : nullptr));
       if (action >= 44 && action < 47) actor.Release(number);
+      if (action == 47) actor.SayOverdue(At(step));
       if (action == 47) registry_.Expire(At(step));
       if (action == 48)
         registry_.Serve(HandleLeave, actor.id(), AsRank(actor.member()), {}).IgnoreError();
       if (action == 49)
         registry_.Serve(HandleAbort, actor.id(), AsRank(actor.member()), {}).IgnoreError();
     }
+    actors[0].SayOverdue(At(100));
     ASSERT_EQ(registry_.Expire(At(100)), absl::InfiniteFuture());
     ASSERT_EQ(std::ranges::count_if(offers, &Answer<v1::RendezvousReply>::pending), 0) << seed;
     ASSERT_EQ(std::ranges::count_if(confirmations, &Answer<v1::Empty>::pending), 0) << seed;

@@ -43,9 +43,8 @@ class Actor {
  public:
   static constexpr absl::Duration kTimeout = absl::Seconds(10);
 
-  Actor(Registry& registry, int rank, Namespace space = {}, bool keeps_time = false)
+  Actor(Registry& registry, int rank, Namespace space = {})
       : client_{std::move(space), RandomKey()},
-        keeps_time_(keeps_time),
         page_fd_(test::Must(CreateSealedMemory("page", abi::kStatusPageBytes))),
         page_(test::Must(SharedMapping::Map(page_fd_.get(), abi::kStatusPageBytes))) {
     member_.set_rank(rank);
@@ -55,8 +54,8 @@ class Actor {
   // Also to the daemon that follows the first.
   void Connect(Registry& registry) {
     registry_ = &registry;
-    id_ = test::Must(registry.Connect(
-        {client_.first, 100 + member_.rank(), "test", "", {}, client_.second, false, keeps_time_}));
+    id_ = test::Must(
+        registry.Connect({client_.first, 100 + member_.rank(), "test", "", {}, client_.second}));
   }
   Process process() const { return {client_.first.uid, client_.second}; }
 
@@ -122,6 +121,14 @@ class Actor {
     return answer;
   }
 
+  // Says that its join with that key, or its call in its group, has waited for its whole timeout.
+  void SayOverdue(absl::Time now, uint64_t key = 0) const {
+    v1::ChannelRequest::Overdue overdue;
+    overdue.set_key(key);
+    overdue.set_group_id(member_.group_id());
+    registry_->Serve(HandleOverdue, id_, overdue, now).IgnoreError();
+  }
+
   absl::Status Fetch(uint64_t number, int from) const {
     v1::ChannelRequest::Fetch fetch;
     fetch.set_group_id(member_.group_id());
@@ -146,7 +153,6 @@ class Actor {
 
  private:
   std::pair<Namespace, uint64_t> client_;  // With its instance.
-  bool keeps_time_;
   Registry* registry_ = nullptr;
   ClientId id_ = 0;
   v1::MemberId member_;

@@ -58,6 +58,7 @@ TEST_F(Launches, ThatMissEachOtherAreToldWhy) {
   const Actor first(registry_, 0);
   const Actor second(registry_, 1);
   const std::array answers = {JoinFrom("a", first), JoinFrom("b", second, true)};
+  for (const Actor* actor : {&first, &second}) actor->SayOverdue(At(10));
   registry_.Expire(At(10));
   for (const auto& answer : answers)
     EXPECT_THAT(answer.get(), Fails(absl::StatusCode::kDeadlineExceeded, "another launch"));

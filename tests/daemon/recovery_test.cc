@@ -87,6 +87,7 @@ TEST_F(Succession, ALostRanksMemoryIsReusedOnlyOnceItsProcessHasExited) {
   };
   const auto impatient = offer_old_buffer(1, 0);
   EXPECT_EQ(registry_.Expire(At(1)), At(10));
+  actors[0].SayOverdue(At(10));
   registry_.Expire(At(10));
   EXPECT_THAT(impatient.get(), Fails(kDeadlineExceeded,
                                      "rank 1 (pid 101) of generation 1 of \"tp\" has not exited"));
@@ -195,6 +196,7 @@ TEST_F(Restarted, ARankIsGivenUpIfTheRepeatOfItsJoinFailsBeforeTheGroupIsKnown) 
   v1::JoinRequest repeat = actors_[1].JoinRequest(2);
   repeat.set_key(51);
   const auto joining = actors_[1].Join(repeat, At(0));
+  actors_[1].SayOverdue(At(10), 51);
   next_->Expire(At(10));
   EXPECT_THAT(joining.get(), Fails(kDeadlineExceeded, "did not arrive"));
   Announce(actors_[0]);

@@ -29,11 +29,10 @@ class Withdrawals : public Core {
     Must(registry_.Serve(HandleWithdraw, actor.id(), withdrawal, At(0)));
   }
 
-  std::vector<Actor> Three(bool keep_time = false) {
+  std::vector<Actor> Three() {
     std::vector<Actor> actors;
     actors.reserve(3);
-    for (int rank = 0; rank < 3; ++rank)
-      actors.emplace_back(registry_, rank, Namespace(), keep_time);
+    for (int rank = 0; rank < 3; ++rank) actors.emplace_back(registry_, rank);
     return actors;
   }
 
@@ -130,6 +129,7 @@ TEST_F(Withdrawals, FromASplitOrARendezvousFailThatOneAlone) {
     EXPECT_THAT(Split(actors[2], number).get(), Interrupted());
     GiveUp(actors[0], Withdraw::SPLIT, number, number);
   }
+  actors[0].SayOverdue(At(1000));
   registry_.Expire(At(1000));
   Publish(actors, 5);
   for (const int rank : {0, 1}) Split(actors[rank], 6);
@@ -169,7 +169,7 @@ TEST_F(Withdrawals, FromAShrinkReachAllAndTheyMayAskAgainWithOrWithoutThatRank) 
 }
 
 TEST_F(Withdrawals, AreNotForcedOnRanksThatAreSuspended) {
-  std::vector<Actor> actors = Three(/*keep_time=*/true);
+  std::vector<Actor> actors = Three();
   const auto joining = Join(actors[0], 1);
   EXPECT_EQ(registry_.Expire(At(1000)), absl::InfiniteFuture());
   for (const int rank : {1, 2}) Join(actors[rank], 1);

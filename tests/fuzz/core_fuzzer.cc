@@ -660,6 +660,21 @@ class World {
                }));
   }
 
+  void SayOverdue() {
+    const auto say = [&](const Actor& actor, uint64_t key, uint64_t group_id) {
+      v1::ChannelRequest::Overdue overdue;
+      overdue.set_key(key);
+      overdue.set_group_id(group_id);
+      DaemonOf(actor.client)
+          .Serve(daemon::HandleOverdue, actor.client, overdue, now_)
+          .IgnoreError();
+    };
+    for (const Actor& actor : actors_) {
+      for (const auto& [key, join] : actor.joining) say(actor, key, 0);
+    }
+    for (const auto& rank : ranks_) say(*rank->actor, 0, rank->group.group_id());
+  }
+
   void PassTime() {
     if (input_.OneIn(2)) {
       for (const auto& process : std::exchange(lingering_, {})) {
@@ -667,6 +682,7 @@ class World {
       }
     }
     now_ += absl::Milliseconds(100) * input_.Byte();
+    if (!input_.OneIn(8)) SayOverdue();
     for (Node& node : nodes_) {
       // What one call fails can settle something else, which the next then clears away.
       absl::Time next = now_;

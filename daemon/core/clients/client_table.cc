@@ -59,9 +59,4 @@ absl::StatusOr<std::vector<uint64_t>> ClientTable::Deposit(Client& client,
   return tickets;
 }
 
-bool ClientTable::TimesOut(const Member& member) const {
-  const Client* client = Find(member.client);
-  return member.present() && client != nullptr && !client->keeps_time;
-}
-
 }  // namespace symm::daemon

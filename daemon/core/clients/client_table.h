@@ -24,7 +24,6 @@ struct Client {
   absl::Time connected;
   uint64_t instance = 0;
   bool admin = false;
-  bool keeps_time = false;  // Whether only it can say that its calls are overdue.
   ClientId id = 0;
   std::map<uint64_t, HeldFd> deposits = {};  // By ticket.
   RecentKeys set_ups = {};                   // Whose request, or withdrawal, has been taken.
@@ -64,8 +63,6 @@ class ClientTable {
   // Returns a ticket for each.
   absl::StatusOr<std::vector<uint64_t>> Deposit(Client& client, std::vector<HeldFd> descriptors);
 
-  // Whether the daemon's clock alone may end that rank's waits.
-  bool TimesOut(const Member& member) const;
   // The viewer is a connected client, or kDaemon.
   bool IsAdmin(ClientId viewer) const { return viewer == kDaemon || clients_.at(viewer).admin; }
   bool Sees(ClientId viewer, const Namespace& space) const {

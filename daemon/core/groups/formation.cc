@@ -154,7 +154,7 @@ std::vector<int> Formation::Missing() const {
 }
 
 void Formation::Expire(absl::Time now) {
-  if (now < deadline_) return;
+  if ((verdict_.ok() ? overdue_at_ : now) < deadline_) return;
   const std::string what =
       Missing().empty()
           ? "every rank arrived, but their nodes did not found the group"

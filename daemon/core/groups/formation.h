@@ -60,7 +60,8 @@ class Formation {
   void AnswerIfWithdrawn(Outbox& outbox);
   // Fails the formation if `client` is in it.
   void Lose(ClientId client, absl::Time now);
-  // Fails the formation if its deadline has passed.
+  // Fails the formation if a rank has said that it is overdue, or ends the grace of one that has
+  // failed.
   void Expire(absl::Time now);
   // Fails it, with the usual grace.
   void Fail(const absl::Status& cause, absl::Time now);
@@ -76,8 +77,6 @@ class Formation {
   bool Has(int rank) const;
   // Whether it is kept only to tell stragglers of a withdrawal.
   bool withdrawn() const { return withdrawn_; }
-  // When a rank last said that it had waited for its whole timeout.
-  absl::Time overdue_at() const { return overdue_at_; }
   const absl::Status& verdict() const { return verdict_; }
   std::vector<Arrival>& arrivals() { return arrivals_; }
   const std::vector<Arrival>& arrivals() const { return arrivals_; }

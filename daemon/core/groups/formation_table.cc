@@ -73,15 +73,6 @@ std::optional<Arrival> FormationTable::TakeRepeat(const QualifiedName& name,
   return std::nullopt;
 }
 
-void FormationTable::Expire(absl::Time now) {
-  const auto times_out = [&](const Arrival& arrival) { return clients_.TimesOut(arrival.member); };
-  for (auto& [name, formation] : formations_) {
-    const bool by_clock =
-        !formation.verdict().ok() || std::ranges::any_of(formation.arrivals(), times_out);
-    formation.Expire(by_clock ? now : formation.overdue_at());
-  }
-}
-
 void FormationTable::Settle(absl::Time now) {
   PlaceReplacements(now);
   for (auto& [name, formation] : formations_) {

@@ -14,8 +14,8 @@ namespace symm::daemon {
 // its ranks.
 class FormationTable {
  public:
-  FormationTable(const ClientTable& clients, GroupTable& groups, Outbox& outbox, uint64_t state_id)
-      : clients_(clients), groups_(groups), outbox_(outbox), state_id_(state_id) {}
+  FormationTable(GroupTable& groups, Outbox& outbox, uint64_t state_id)
+      : groups_(groups), outbox_(outbox), state_id_(state_id) {}
 
   void set_observer(LifecycleObserver& observer) { observer_ = &observer; }
 
@@ -28,8 +28,6 @@ class FormationTable {
   // Removes the arrival that is repeating the join which gave `info`, from whichever launch.
   std::optional<Arrival> TakeRepeat(const QualifiedName& name, const v1::RankInfo& info);
 
-  // Marks those that are overdue as failed, for Settle.
-  void Expire(absl::Time now);
   // Ends each one whose outcome is known.
   void Settle(absl::Time now);
   // Makes the group now. `members` has a place for each rank, and those that wait take theirs.
@@ -53,7 +51,6 @@ class FormationTable {
   // Fails it if a rank that it waits for can no longer come.
   void CheckOrigin(const Namespace& space, Formation& formation) const;
 
-  const ClientTable& clients_;
   GroupTable& groups_;
   Outbox& outbox_;
   const uint64_t state_id_;

@@ -141,11 +141,11 @@ void Group::FallOutOfStep(const absl::Status& cause) {
 
 // A rank that missed a rendezvous may be late for it or may have skipped it. Nobody can tell which,
 // so nobody can tell which of its later offers belong with the others'.
-void Group::Expire(absl::Time now, absl::Time waited_until) {
-  absl::Status missed = rendezvous_.Expire(waited_until);
-  missed.Update(multicasts_.Expire(now, waited_until));
-  missed.Update(splits_.Expire(waited_until));
-  shrink_.Expire(waited_until);
+void Group::Expire(absl::Time now) {
+  absl::Status missed = rendezvous_.Expire(overdue_at_);
+  missed.Update(multicasts_.Expire(now, overdue_at_));
+  missed.Update(splits_.Expire(overdue_at_));
+  shrink_.Expire(overdue_at_);
   if (!missed.ok()) FallOutOfStep(OutOfStep(missed));
 }
 

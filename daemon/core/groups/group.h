@@ -62,9 +62,9 @@ class Group {
   // The same, because the ranks' numbers may no longer match.
   void FallOutOfStep(const absl::Status& cause);
 
-  // Ranks are late only if their deadline is before `waited_until`: the time up to which those that
-  // wait for them are known to have run for their whole timeout.
-  void Expire(absl::Time now, absl::Time waited_until);
+  // Ranks are late only if their deadline is before the time when one that waits for them last said
+  // that it had run for its whole timeout.
+  void Expire(absl::Time now);
   void NoteOverdue(absl::Time now) { overdue_at_ = now; }
   absl::Time overdue_at() const { return overdue_at_; }
   absl::Time deadline() const;

@@ -117,9 +117,4 @@ void GroupTable::Exited(const Process& process) {
   }
 }
 
-absl::Time GroupTable::WaitedUntil(const Group& group, absl::Time now) const {
-  const auto times_out = [&](const Member& member) { return clients_.TimesOut(member); };
-  return std::ranges::any_of(group.members(), times_out) ? now : group.overdue_at();
-}
-
 }  // namespace symm::daemon

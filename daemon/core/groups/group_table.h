@@ -44,9 +44,6 @@ class GroupTable {
   bool Disconnect(const Process& process, bool may_linger);
   void Exited(const Process& process);
 
-  // Up to when the group's deadlines may count as passed.
-  absl::Time WaitedUntil(const Group& group, absl::Time now) const;
-
   auto begin() { return groups_.begin(); }
   auto end() { return groups_.end(); }
   auto begin() const { return groups_.begin(); }

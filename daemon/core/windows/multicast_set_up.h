@@ -31,7 +31,7 @@ class MulticastSetUp {
   void FallBack(std::string reason);
   void Fail(const absl::Status& cause) { reports_.Answer(cause, group_.outbox); }
   // Returns the failure, if a rank is late. A driver that is late only costs the multicast.
-  // `waited_until` is as for Group::Expire.
+  // `waited_until` is Group::overdue_at.
   absl::Status Expire(absl::Time now, absl::Time waited_until);
 
   v1::MulticastStep step() const { return step_; }

@@ -92,7 +92,7 @@ absl::Status HandleOffer(State& state, Client& caller, const v1::RendezvousReque
 void ResumeOffers(const GroupTable& groups, Group& group, absl::Time now) {
   if (group.rendezvous().held_back().empty()) return;
   for (PendingOffer& offer : group.rendezvous().held_back()) FindBlocker(groups, group, offer);
-  group.rendezvous().Resume(now, groups.WaitedUntil(group, now));
+  group.rendezvous().Resume(now, group.overdue_at());
 }
 
 absl::Status HandleConfirm(State& state, Client& caller, const v1::ConfirmRequest& request,

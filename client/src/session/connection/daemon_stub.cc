@@ -126,7 +126,6 @@ absl::StatusOr<std::unique_ptr<DaemonStub>> DaemonStub::Open(const DaemonAddress
   hello.set_program(Printable(program_invocation_short_name, 64));
   hello.set_instance(address.instance);
   if (address.instance >> 32 == ImageId()) hello.set_image(ImageId());
-  hello.set_keeps_time(true);
   const UniqueFd self = OpenPidFd(getpid());
   const int self_fd = self.get();
   SYMM_ASSIGN_OR_RETURN(const Answer welcome,
