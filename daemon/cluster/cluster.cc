@@ -2,8 +2,6 @@
 
 #include <spdlog/spdlog.h>
 
-#include <thread>
-
 #include "daemon/cluster/etcd/key_writer.h"
 #include "daemon/cluster/etcd/lease.h"
 #include "daemon/cluster/etcd/node_list.h"
@@ -19,20 +17,20 @@ constexpr absl::Duration kLongestRest = absl::Milliseconds(500);
 constexpr int kMostUnreadable = 16;
 constexpr size_t kMostWarnings = 256;
 
-class RunningCluster final : public Cluster {
+class Cluster {
  public:
-  RunningCluster(ClusterOptions options, const std::string& runtime_dir, Registry& registry,
-                 EventLoop& wakeups, std::function<void()> deadlines_changed)
+  Cluster(ClusterOptions options, const std::string& runtime_dir, Registry& registry,
+          EventLoop& wakeups, std::function<void()> deadlines_changed)
       : options_(std::move(options)),
         registry_(registry),
         wakeups_(wakeups),
         deadlines_changed_(std::move(deadlines_changed)),
         etcd_(options_, [&wakeups] { wakeups.Wake(); }),
         lease_(nodes_folder_, node_, DeriveName(IdentifyDirectory(runtime_dir), "owner"),
-               options_.lease),
-        thread_([this](const std::stop_token& stop) { Run(stop); }) {}
+               options_.lease) {
+    Publish();
+  }
 
- private:
   void Run(const std::stop_token& stop) {
     etcd_.Limit(std::clamp(options_.lease / 4, absl::Seconds(1), absl::Seconds(5)), stop);
     const std::stop_callback wake(stop, [this] { wakeups_.Wake(); });
@@ -54,6 +52,7 @@ class RunningCluster final : public Cluster {
     Guarded([&] { return Leave(); }).IgnoreError();
   }
 
+ private:
   template <typename Body>
   static absl::Status Guarded(Body body) {
     try {
@@ -158,6 +157,10 @@ class RunningCluster final : public Cluster {
       error_.clear();
       spdlog::info("this is node {}, using etcd at {}", node_, etcd_.endpoint().Text());
     }
+    Publish();
+  }
+
+  void Publish() {
     v1::NodesReply report;
     report.set_node(node_);
     report.set_endpoint(etcd_.endpoint().Text());
@@ -210,29 +213,18 @@ class RunningCluster final : public Cluster {
   absl::Time watching_since_ = absl::InfiniteFuture();
   absl::Time due_ = absl::InfiniteFuture();
   std::optional<absl::Time> sweep_at_;  // Unset until it is in touch.
-  std::string error_ = Initially(options_).etcd_error();
+  std::string error_ = "etcd has not answered yet";
   std::set<std::string> warned_;
-  std::jthread thread_;
 };
 
 }  // namespace
 
-v1::NodesReply Cluster::Initially(const ClusterOptions& options) {
-  v1::NodesReply report;
-  if (options.endpoints.empty()) return report;
-  report.set_node(options.NodeName());
-  report.set_endpoint(options.endpoints.front().Text());
-  report.set_etcd_error("etcd has not answered yet");
-  return report;
-}
-
-std::unique_ptr<Cluster> Cluster::Start(const ClusterOptions& options,
-                                        const std::string& runtime_dir, Registry& registry,
-                                        EventLoop& wakeups,
-                                        std::function<void()> deadlines_changed) {
-  if (options.endpoints.empty()) return nullptr;
-  return std::make_unique<RunningCluster>(options, runtime_dir, registry, wakeups,
-                                          std::move(deadlines_changed));
+std::jthread StartCluster(const ClusterOptions& options, const std::string& runtime_dir,
+                          Registry& registry, EventLoop& wakeups,
+                          std::function<void()> deadlines_changed) {
+  return std::jthread(std::bind_front(
+      &Cluster::Run, std::make_unique<Cluster>(options, runtime_dir, registry, wakeups,
+                                               std::move(deadlines_changed))));
 }
 
 }  // namespace symm::daemon

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <string>
+#include <thread>
 
 #include "daemon/cluster/options.h"
 #include "daemon/core/registry.h"
@@ -10,23 +10,15 @@
 
 namespace symm::daemon {
 
-// Joins the registry to those of other nodes, through etcd, on a thread of its own. No request ever
-// waits for that thread, so whatever is wrong with etcd touches only joins and set-ups across
-// nodes.
-class Cluster {
- public:
-  // What to give Registry::SetCluster before any client connects.
-  static v1::NodesReply Initially(const ClusterOptions& options);
-
-  // The thread sleeps in `wakeups`, which must be woken when the registry changes.
-  // `deadlines_changed` is called when this has changed it.
-  static std::unique_ptr<Cluster> Start(const ClusterOptions& options,
-                                        const std::string& runtime_dir, Registry& registry,
-                                        EventLoop& wakeups,
-                                        std::function<void()> deadlines_changed);
-
-  // Comes before Registry::Close. If groups span nodes, it leaves the lease to the next daemon.
-  virtual ~Cluster() = default;
-};
+// Starts the thread that joins the registry to those of other nodes, through etcd. No request ever
+// waits for it, so whatever is wrong with etcd touches only joins and set-ups across nodes. It
+// sleeps in `wakeups`, which must be woken when the registry changes, and calls `deadlines_changed`
+// when it has changed the registry itself.
+//
+// Start it before any client connects, and stop it before Registry::Close. If groups then span
+// nodes, it leaves the lease to the next daemon.
+std::jthread StartCluster(const ClusterOptions& options, const std::string& runtime_dir,
+                          Registry& registry, EventLoop& wakeups,
+                          std::function<void()> deadlines_changed);
 
 }  // namespace symm::daemon

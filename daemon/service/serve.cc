@@ -48,7 +48,7 @@ class Daemon {
   Daemon(const Daemon&) = delete;
   Daemon& operator=(const Daemon&) = delete;
   ~Daemon() {
-    cluster_.reset();
+    cluster_ = {};
     multicast_->Close();
     registry_.Close();
   }
@@ -86,7 +86,7 @@ class Daemon {
   ChannelServer channel_;
   FileRestorer restorer_;
   MetricsServer metrics_server_{[this] { return RenderMetrics(); }};
-  std::unique_ptr<Cluster> cluster_;
+  std::jthread cluster_;
 };
 
 Hooks Daemon::MakeHooks() {
@@ -113,7 +113,6 @@ Hooks Daemon::MakeHooks() {
 absl::Status Daemon::Start() {
   for (const EventLoop* loop : {&loop_, &cluster_wakeups_}) SYMM_RETURN_IF_ERROR(loop->status());
   SYMM_RETURN_IF_ERROR(loop_.Watch(signals_.get(), [this] { signalled_ = true; }));
-  registry_.SetCluster(Cluster::Initially(settings_.cluster));
   SYMM_RETURN_IF_ERROR(store_.Restore(registry_, Now()));
   const auto wake = [this] { loop_.Wake(); };
   SYMM_ASSIGN_OR_RETURN(grpc_,
@@ -121,6 +120,8 @@ absl::Status Daemon::Start() {
                                           {wake, std::bind_front(&Daemon::StatusFor, this)}));
   SYMM_RETURN_IF_ERROR(
       relay_.Start(sockets_.grpc, std::bind_front(&GrpcServer::Adopt, grpc_.get())));
+  if (!settings_.cluster.endpoints.empty())
+    cluster_ = StartCluster(settings_.cluster, directory_, registry_, cluster_wakeups_, wake);
   channel_.Listen(sockets_.channel, Listener::kChannel);
   if (sockets_.admin_dir) {
     channel_.Listen(sockets_.admin, Listener::kAdmin);
@@ -130,7 +131,6 @@ absl::Status Daemon::Start() {
     SYMM_RETURN_IF_ERROR(metrics_server_.Start(sockets_.metrics->socket.get()));
     spdlog::info("metrics are at http://{}/metrics", sockets_.metrics->address.Text());
   }
-  cluster_ = Cluster::Start(settings_.cluster, directory_, registry_, cluster_wakeups_, wake);
   NotifySystemd("READY=1\nSTATUS=Serving " + Printable(directory_));
   spdlog::info("symmd {} is serving {}", SYMM_VERSION_STRING, Quote(directory_));
   return absl::OkStatus();
