@@ -78,7 +78,7 @@ absl::Status BufferStore::Restore(Registry& registry, absl::Time now) {
   for (const auto& [name, descriptor] : stored) {
     spdlog::warn("discarding {} from systemd's store: it is not part of a whole retained buffer",
                  Quote(name));
-    Remove(name);
+    systemd_.Remove(name);
   }
   if (!records_.empty()) spdlog::info("retained buffers restored: {}", records_.size());
   return absl::OkStatus();
@@ -108,14 +108,8 @@ absl::Status BufferStore::Add(const v1::RetainedRecord& record, int descriptor) 
 
 void BufferStore::Forget(uint64_t id) {
   if (records_.erase(id) == 0) return;
-  Remove(MemoryName(id));
-  Remove(RecordName(id));
-}
-
-void BufferStore::Remove(const std::string& name) const {
-  if (const absl::Status status = systemd_.Remove(name); !status.ok()) {
-    spdlog::warn("{} stays in systemd's store: {}", Quote(name), std::string(status.message()));
-  }
+  systemd_.Remove(MemoryName(id));
+  systemd_.Remove(RecordName(id));
 }
 
 }  // namespace symm::daemon

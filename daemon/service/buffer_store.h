@@ -25,7 +25,6 @@ class BufferStore {
 
  private:
   absl::Status Add(const v1::RetainedRecord& record, int descriptor);
-  void Remove(const std::string& name) const;
 
   Systemd& systemd_;
   std::map<uint64_t, UniqueFd> records_;

@@ -62,7 +62,6 @@ class Daemon {
   absl::StatusOr<v1::StatusReply> StatusFor(ClientId viewer) const;
   std::string RenderMetrics() const;
   bool Idle(absl::Time now) const;
-  void NotifySystemd(const std::string& state) const;
 
   const Settings& settings_;
   const Sockets& sockets_;
@@ -131,7 +130,7 @@ absl::Status Daemon::Start() {
     SYMM_RETURN_IF_ERROR(metrics_server_.Start(sockets_.metrics->socket.get()));
     spdlog::info("metrics are at http://{}/metrics", sockets_.metrics->address.Text());
   }
-  NotifySystemd("READY=1\nSTATUS=Serving " + Printable(directory_));
+  systemd_.Notify("READY=1\nSTATUS=Serving " + Printable(directory_));
   spdlog::info("symmd {} is serving {}", SYMM_VERSION_STRING, Quote(directory_));
   return absl::OkStatus();
 }
@@ -148,7 +147,7 @@ absl::Status Daemon::Run() {
     const absl::Time due = std::min({registry_.Expire(now), channel_.Tend(now), *restore_due});
     // Expire has just taken the registry's lock, so a ping vouches for more than this loop.
     if (now >= next_ping) {
-      NotifySystemd("WATCHDOG=1");
+      systemd_.Notify("WATCHDOG=1");
       next_ping = now + systemd_.watchdog() / 3;
     }
     const bool idle = settings_.idle_exit != absl::InfiniteDuration() && Idle(now);
@@ -157,7 +156,7 @@ absl::Status Daemon::Run() {
     loop_.Poll(std::min({give_up, due, next_ping}) - now);
     if (!idle) last_busy = Now();
   }
-  NotifySystemd("STOPPING=1\nSTATUS=Stopping");
+  systemd_.Notify("STOPPING=1\nSTATUS=Stopping");
   const std::string why = signalled_ ? "asked to by a signal" : "no clients";
   spdlog::info("stopping: {}", displaced.ok() ? why : std::string(displaced.message()));
   return absl::IsAlreadyExists(displaced) ? displaced : absl::OkStatus();
@@ -189,12 +188,6 @@ std::string Daemon::RenderMetrics() const {
   const auto list = [&](auto listing) { return *registry_.List(kDaemon, Now(), listing); };
   return metrics_.Render(*StatusFor(kDaemon), list(ListGroups), list(ListRetained),
                          list(ListNodes));
-}
-
-void Daemon::NotifySystemd(const std::string& state) const {
-  if (const absl::Status status = systemd_.Notify(state); !status.ok()) {
-    spdlog::warn("{}", std::string(status.message()));
-  }
 }
 
 }  // namespace

@@ -2,11 +2,13 @@
 
 #include <absl/strings/numbers.h>
 #include <dlfcn.h>
+#include <spdlog/spdlog.h>
 
 #include <cstdlib>
 #include <memory>
 
 #include "platform/environment.h"
+#include "platform/text.h"
 
 #define SYMM_LOOK_UP(library, name) reinterpret_cast<decltype(&(name))>(dlsym(library, #name))
 
@@ -61,20 +63,21 @@ absl::StatusOr<Systemd> Systemd::Find() {
   return systemd;
 }
 
-absl::Status Systemd::Notify(const std::string& state, int descriptor) const {
-  if (!listening()) return absl::OkStatus();
-  const int result = notify_(0, 0, state.c_str(), &descriptor, descriptor < 0 ? 0 : 1);
-  return result < 0 ? SystemError(-result, "notify systemd") : absl::OkStatus();
+void Systemd::Notify(const std::string& state) const {
+  if (const int result = listening() ? notify_(0, 0, state.c_str(), nullptr, 0) : 0; result < 0)
+    spdlog::warn("{}", std::string(SystemError(-result, "tell systemd " + Quote(state)).message()));
 }
 
 // Unless told not to, systemd polls what it stores, and drops a descriptor that reports an error.
 absl::Status Systemd::Store(const std::string& name, int descriptor) const {
-  return Notify(absl::StrFormat("FDSTORE=1\nFDPOLL=0\nFDNAME=%s%s", kStoredPrefix, name),
-                descriptor);
+  const std::string state =
+      absl::StrFormat("FDSTORE=1\nFDPOLL=0\nFDNAME=%s%s", kStoredPrefix, name);
+  const int result = listening() ? notify_(0, 0, state.c_str(), &descriptor, 1) : 0;
+  return result < 0 ? SystemError(-result, "notify systemd") : absl::OkStatus();
 }
 
-absl::Status Systemd::Remove(const std::string& name) const {
-  return Notify(absl::StrFormat("FDSTOREREMOVE=1\nFDNAME=%s%s", kStoredPrefix, name));
+void Systemd::Remove(const std::string& name) const {
+  Notify(absl::StrFormat("FDSTOREREMOVE=1\nFDNAME=%s%s", kStoredPrefix, name));
 }
 
 }  // namespace symm::daemon

@@ -32,10 +32,10 @@ class Systemd {
   // How many descriptors it will store. Only systemd 254 and later say.
   std::optional<size_t> capacity() const { return capacity_; }
 
-  // These are thread-safe.
-  absl::Status Notify(const std::string& state, int descriptor = -1) const;
+  // These are thread-safe. Those with no result log a failure.
+  void Notify(const std::string& state) const;
   absl::Status Store(const std::string& name, int descriptor) const;
-  absl::Status Remove(const std::string& name) const;
+  void Remove(const std::string& name) const;
 
  private:
   decltype(&sd_pid_notify_with_fds) notify_ = nullptr;
