@@ -1,6 +1,9 @@
 # The tests of isolation, the fuzz targets and the measurement of scale.
 
-add_library(symm_fuzz STATIC fuzz/channel_fuzzer.cc fuzz/core_fuzzer.cc fuzz/input.cc)
+add_library(symm_fuzz STATIC
+  fuzz/actions.cc fuzz/channel_fuzzer.cc fuzz/cluster_fuzzer.cc fuzz/core_fuzzer.cc
+  fuzz/daemon_actions.cc fuzz/group_actions.cc fuzz/input.cc fuzz/operator_actions.cc
+  fuzz/window_actions.cc fuzz/world.cc)
 target_link_libraries(symm_fuzz PUBLIC symm_daemon_channel symm_daemon_topic PRIVATE symm_warnings)
 symm_expose_folder(symm_fuzz PUBLIC fuzz)
 # The harnesses use the same names, and each fuzzer links only its own.
