@@ -137,7 +137,7 @@ class Cluster {
   // Any write may or may not have happened, and any change may have been missed.
   void StartOver() {
     etcd_.Disconnect();
-    mirror_.Reset();
+    mirror_ = {};  // Its watches went with the connection.
     lease_.Doubt();
     writer_.Doubt();
     sweep_at_.reset();

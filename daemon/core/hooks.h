@@ -15,12 +15,11 @@
 namespace symm::daemon {
 
 struct MulticastOrder {
-  uint64_t group_id;
+  GroupKey group;
   uint64_t number;  // Of the window's rendezvous.
   v1::HandleKind kind;
   uint64_t bytes;
   std::vector<std::string> gpus = {};  // UUIDs.
-  Namespace space = {};
 };
 
 // How ranks reach a multicast object. It holds one of the node's slots until the last reference

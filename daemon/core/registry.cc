@@ -117,7 +117,7 @@ absl::StatusOr<std::vector<uint64_t>> Registry::Deposit(ClientId client,
 
 void Registry::DeliverMulticast(const MulticastOrder& order, const MulticastResult& result) {
   const Transaction transaction(*this);
-  if (Group* group = state_.groups.Find({order.group_id, order.space}))
+  if (Group* group = state_.groups.Find(order.group))
     group->multicasts().Deliver(order.number, result);
 }
 

@@ -26,6 +26,11 @@ absl::Status CheckKinds(const v1::ChannelRequest& request, const std::vector<Uni
   return Invalid("a descriptor is neither a memfd nor a handle of NVIDIA's driver");
 }
 
+bool GetsNoReply(const v1::ChannelRequest& request) {
+  return request.has_withdraw() || request.has_overdue() ||
+         (request.id() == 0 && (request.has_leave() || request.has_abort()));
+}
+
 }  // namespace
 
 ChannelServer::~ChannelServer() {
@@ -76,7 +81,9 @@ void ChannelServer::OnReadable(int socket) {
     Drop(socket);
   } else if (request.has_farewell()) {
     Drop(socket, /*farewell=*/true);
-  } else if (!TakeNotice(connection, request)) {
+  } else if (connection.client.has_value() && GetsNoReply(request)) {
+    GiveUp(*connection.client, request).IgnoreError();
+  } else {
     Answer(connection, request, *packet);
   }
 }
@@ -92,23 +99,11 @@ void ChannelServer::OnExit(int socket) {
   if (connections_.contains(socket)) Drop(socket);
 }
 
-bool ChannelServer::TakeNotice(const Connection& connection, const v1::ChannelRequest& request) {
-  if (!connection.client.has_value()) return false;
-  if (request.has_withdraw()) {
-    registry_.Serve(HandleWithdraw, *connection.client, request.withdraw(), Now()).IgnoreError();
-  } else if (request.has_overdue()) {
-    registry_.Serve(HandleOverdue, *connection.client, request.overdue(), Now()).IgnoreError();
-  } else if (request.id() == 0 && (request.has_leave() || request.has_abort())) {
-    LeaveOrAbort(*connection.client, request).IgnoreError();
-  } else {
-    return false;
-  }
-  return true;
-}
-
-absl::Status ChannelServer::LeaveOrAbort(ClientId client, const v1::ChannelRequest& request) {
-  return request.has_leave() ? registry_.Serve(HandleLeave, client, request.leave(), Now())
-                             : registry_.Serve(HandleAbort, client, request.abort(), Now());
+absl::Status ChannelServer::GiveUp(ClientId client, const v1::ChannelRequest& request) {
+  if (request.has_leave()) return registry_.Serve(HandleLeave, client, request.leave(), Now());
+  if (request.has_abort()) return registry_.Serve(HandleAbort, client, request.abort(), Now());
+  return request.has_overdue() ? registry_.Serve(HandleOverdue, client, request.overdue(), Now())
+                               : registry_.Serve(HandleWithdraw, client, request.withdraw(), Now());
 }
 
 void ChannelServer::Answer(Connection& connection, const v1::ChannelRequest& request,
@@ -157,7 +152,7 @@ absl::StatusOr<std::vector<UniqueFd>> ChannelServer::Handle(Connection& connecti
     return std::vector<UniqueFd>();
   }
   if (request.has_leave() || request.has_abort()) {
-    SYMM_RETURN_IF_ERROR(LeaveOrAbort(*connection.client, request));
+    SYMM_RETURN_IF_ERROR(GiveUp(*connection.client, request));
     return std::vector<UniqueFd>();
   }
   if (!request.has_fetch() ||

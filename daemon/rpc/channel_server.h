@@ -55,9 +55,8 @@ class ChannelServer {
 
   void OnReadable(int socket);
   void OnExit(int socket);
-  // Returns whether it was a request that gets no reply.
-  bool TakeNotice(const Connection& connection, const v1::ChannelRequest& request);
-  absl::Status LeaveOrAbort(ClientId client, const v1::ChannelRequest& request);
+  // For a request to leave, to abort, to withdraw or to time out.
+  absl::Status GiveUp(ClientId client, const v1::ChannelRequest& request);
   // The programs that the process ran before it became `image` touch no memory any more.
   void NoteExec(const ucred& process, uint32_t image);
   void Answer(Connection& connection, const v1::ChannelRequest& request, Packet& packet);

@@ -6,8 +6,8 @@
 
 namespace symm::daemon {
 
-absl::StatusOr<absl::Time> FileRestorer::Poll(absl::Time now,
-                                              const std::function<bool()>& is_idle) {
+absl::StatusOr<absl::Time> FileRestorer::Poll(absl::Time now, const std::function<bool()>& may_stop,
+                                              const std::function<void()>& reset_listeners) {
   constexpr absl::Duration kInterval = absl::Milliseconds(250);
   if (now < due_) return due_;
   due_ = now + kInterval;
@@ -16,10 +16,10 @@ absl::StatusOr<absl::Time> FileRestorer::Poll(absl::Time now,
                        (sockets_.admin_dir != nullptr && !sockets_.admin_dir->in_place());
   // The first look may fall in the middle of a removal, which a new file would make fail.
   if (!std::exchange(was_missing_, missing) || !missing) return due_;
-  if (on_demand_ && is_idle()) return absl::NotFoundError("its files have been removed");
+  if (may_stop()) return absl::NotFoundError("its files have been removed");
 
   absl::Status restored = Restore();
-  reset_listeners_();
+  reset_listeners();
   if (absl::IsAlreadyExists(restored)) return restored;
   if (restored.ok()) {
     was_missing_ = false;

@@ -9,18 +9,15 @@ namespace symm::daemon {
 // next rank to start would find no daemon, or start a second one. For the event loop's thread.
 class FileRestorer {
  public:
-  // All must outlive it. With `on_demand`, a client starts another daemon whenever there is none.
-  FileRestorer(const Sockets& sockets, StateFile& state_file, const Registry& registry,
-               std::function<void()> reset_listeners, bool on_demand)
-      : sockets_(sockets),
-        state_file_(state_file),
-        registry_(registry),
-        reset_listeners_(std::move(reset_listeners)),
-        on_demand_(on_demand) {}
+  // All must outlive it.
+  FileRestorer(const Sockets& sockets, StateFile& state_file, const Registry& registry)
+      : sockets_(sockets), state_file_(state_file), registry_(registry) {}
 
   // Returns when to call again, or why the daemon should stop. Its clients then go to the one that
-  // has the directory. `is_idle` says whether stopping would lose nothing.
-  absl::StatusOr<absl::Time> Poll(absl::Time now, const std::function<bool()>& is_idle);
+  // has the directory. `may_stop` says whether that would lose nothing, and a client would start
+  // another. `reset_listeners` is called when their numbers have come to mean other sockets.
+  absl::StatusOr<absl::Time> Poll(absl::Time now, const std::function<bool()>& may_stop,
+                                  const std::function<void()>& reset_listeners);
 
  private:
   absl::Status Restore();
@@ -28,8 +25,6 @@ class FileRestorer {
   const Sockets& sockets_;
   StateFile& state_file_;
   const Registry& registry_;
-  const std::function<void()> reset_listeners_;  // Their numbers have come to mean other sockets.
-  const bool on_demand_;
   absl::Time due_ = absl::InfinitePast();
   bool was_missing_ = false;
   absl::Status last_error_;  // As last logged.

@@ -33,18 +33,16 @@ uint64_t ResidentBytes() {
 // The parts of a running daemon, wired together. It starts threads, so it comes after detaching.
 class Daemon {
  public:
-  // With `only_uid`, it refuses every other.
   Daemon(const Settings& settings, const Sockets& sockets, Systemd& systemd, StateFile& state_file,
-         std::optional<uid_t> only_uid)
+         bool is_private)
       : settings_(settings),
         sockets_(sockets),
         systemd_(systemd),
+        is_private_(is_private),
         registry_(MakeHooks(), settings.quotas, state_file.saved()),
-        gate_(settings.quotas, only_uid),
+        gate_(settings.quotas, is_private ? std::optional(geteuid()) : std::nullopt),
         channel_(registry_, loop_, state_file, closer_, gate_),
-        restorer_(
-            sockets, state_file, registry_, [this] { ResetListeners(); },
-            /*on_demand=*/only_uid.has_value()) {}
+        restorer_(sockets, state_file, registry_) {}
   Daemon(const Daemon&) = delete;
   Daemon& operator=(const Daemon&) = delete;
   ~Daemon() {
@@ -58,7 +56,6 @@ class Daemon {
 
  private:
   Hooks MakeHooks();
-  void ResetListeners();
   absl::StatusOr<v1::StatusReply> StatusFor(ClientId viewer) const;
   std::string RenderMetrics() const;
   bool Idle(absl::Time now) const;
@@ -66,6 +63,7 @@ class Daemon {
   const Settings& settings_;
   const Sockets& sockets_;
   Systemd& systemd_;
+  const bool is_private_;
   const std::string& directory_ = sockets_.runtime_dir->path();
   const absl::Time started_ = Now();
   const UniqueFd signals_ = CatchStopSignals();
@@ -126,9 +124,9 @@ absl::Status Daemon::Start() {
     channel_.Listen(sockets_.admin, Listener::kAdmin);
     spdlog::info("the admin socket is in {}", Quote(sockets_.admin_dir->path()));
   }
-  if (sockets_.metrics.has_value()) {
-    SYMM_RETURN_IF_ERROR(metrics_server_.Start(sockets_.metrics->socket.get()));
-    spdlog::info("metrics are at http://{}/metrics", sockets_.metrics->address.Text());
+  if (sockets_.metrics.valid()) {
+    SYMM_RETURN_IF_ERROR(metrics_server_.Start(sockets_.metrics.get()));
+    spdlog::info("metrics are at http://{}/metrics", sockets_.metrics_address.Text());
   }
   systemd_.Notify("READY=1\nSTATUS=Serving " + Printable(directory_));
   spdlog::info("symmd {} is serving {}", SYMM_VERSION_STRING, Quote(directory_));
@@ -136,12 +134,17 @@ absl::Status Daemon::Start() {
 }
 
 absl::Status Daemon::Run() {
+  const auto reset_listeners = [this] {
+    relay_.ResetListener();
+    channel_.ResetListeners();
+  };
   absl::Status displaced;
   absl::Time last_busy = Now();
   absl::Time next_ping = last_busy + systemd_.watchdog() / 3;
   while (!signalled_) {
     const absl::Time now = Now();
-    const absl::StatusOr<absl::Time> restore_due = restorer_.Poll(now, [&] { return Idle(now); });
+    const absl::StatusOr<absl::Time> restore_due =
+        restorer_.Poll(now, [&] { return is_private_ && Idle(now); }, reset_listeners);
     displaced = restore_due.status();
     if (!displaced.ok()) break;
     const absl::Time due = std::min({registry_.Expire(now), channel_.Tend(now), *restore_due});
@@ -166,11 +169,6 @@ bool Daemon::Idle(absl::Time now) const {
   return channel_.idle() && registry_.List(kDaemon, now, ListRetained)->buffers().empty();
 }
 
-void Daemon::ResetListeners() {
-  relay_.ResetListener();
-  channel_.ResetListeners();
-}
-
 absl::StatusOr<v1::StatusReply> Daemon::StatusFor(ClientId viewer) const {
   SYMM_ASSIGN_OR_RETURN(v1::StatusReply status, registry_.List(viewer, Now(), Summarise));
   status.set_version(SYMM_VERSION_STRING);
@@ -185,8 +183,10 @@ absl::StatusOr<v1::StatusReply> Daemon::StatusFor(ClientId viewer) const {
 }
 
 std::string Daemon::RenderMetrics() const {
-  const auto list = [&](auto listing) { return *registry_.List(kDaemon, Now(), listing); };
-  return metrics_.Render(*StatusFor(kDaemon), list(ListGroups), list(ListRetained),
+  const auto list = [&](auto listing, auto... name) {
+    return *registry_.List(kDaemon, Now(), listing, name...);
+  };
+  return metrics_.Render(*StatusFor(kDaemon), list(ListGroups, ""), list(ListRetained),
                          list(ListNodes));
 }
 
@@ -213,8 +213,7 @@ absl::Status Serve(const Settings& settings, Mode mode) {
   // A private daemon inherits these from one rank, but makes multicast objects for any.
   for (const char* name : {env::kVisibleDevices, env::kMpsPipeDir}) unsetenv(name);
 
-  Daemon daemon(settings, sockets, systemd, *state_file,
-                mode.is_private ? std::optional(geteuid()) : std::nullopt);
+  Daemon daemon(settings, sockets, systemd, *state_file, mode.is_private);
   absl::Status status = daemon.Start();
   if (status.ok()) status = daemon.Run();
   // Standard error has gone.

@@ -91,7 +91,8 @@ absl::StatusOr<Sockets> Sockets::Open(const Settings& settings, bool is_private,
     SYMM_ASSIGN_OR_RETURN(sockets.admin, open(*sockets.admin_dir, kAdminSocket, SOCK_SEQPACKET));
   }
   if (settings.metrics_address.has_value()) {
-    absl::StatusOr<TcpListener> listener = settings.metrics_address->Listen();
+    sockets.metrics_address = *settings.metrics_address;
+    absl::StatusOr<UniqueFd> listener = sockets.metrics_address.Listen();
     SYMM_RETURN_IF_ERROR(Annotate(listener.status(), "metrics-address"));
     sockets.metrics = *std::move(listener);
   }

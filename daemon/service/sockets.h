@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "daemon/service/settings.h"
@@ -21,7 +20,8 @@ struct Sockets {
   int channel = -1;
   int grpc = -1;
   int admin = -1;
-  std::optional<TcpListener> metrics;
+  UniqueFd metrics;  // May be invalid.
+  TcpAddress metrics_address;
 };
 
 // Containers mount the runtime directory, so the admin socket must be outside it.

@@ -20,8 +20,6 @@ class Systemd {
   // Finds the manager from the environment. Call it before opening any descriptor.
   static absl::StatusOr<Systemd> Find();
 
-  Systemd() = default;
-
   std::vector<UniqueFd> TakeSockets() { return std::exchange(sockets_, {}); }
   // What earlier daemons stored, by name.
   std::map<std::string, UniqueFd> TakeStored() { return std::exchange(stored_, {}); }

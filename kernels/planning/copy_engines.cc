@@ -6,19 +6,9 @@
 #include "kernels/planning/shaping.h"
 
 namespace symm::kernels {
-namespace {
 
 using abi::Algorithm;
 using abi::Operation;
-
-// Each rank starts with itself, which spreads the links' load.
-template <typename F>
-void ForRanks(const CallArguments& args, F f) {
-  for (int rank = args.rank; rank < args.size; ++rank) f(rank);
-  for (int rank = 0; rank < args.rank; ++rank) f(rank);
-}
-
-}  // namespace
 
 Launch PlanCopy(const Planner& planner, std::byte* to, const std::byte* from, uint64_t bytes) {
   const uint32_t blocks =
@@ -65,11 +55,11 @@ std::vector<Step> PlanOnCopyEngines(const Planner& planner, const Request& reque
   const bool from_outputs = request.sharing() == Sharing::kOutput;
   if (from_outputs) copy(request.output.address + own * bytes, request.input.address, bytes);
   steps.emplace_back(PlanOpening(planner, call));
-  if (call.operation == Operation::kAllGather) {
-    ForRanks(common, [&](int rank) {
-      copy(request.output.address + rank * bytes,
-           from_outputs ? request.output.On(rank) + rank * bytes : request.input.On(rank), bytes);
-    });
+  // Each rank starts with itself, which spreads the links' load.
+  for (int i = 0; call.operation == Operation::kAllGather && i < common.size; ++i) {
+    const int rank = (own + i) % common.size;
+    copy(request.output.address + rank * bytes,
+         from_outputs ? request.output.On(rank) + rank * bytes : request.input.On(rank), bytes);
   }
   // Between the two barriers no peer writes to our staging, so all of it can take their parts.
   std::byte* staging = reinterpret_cast<std::byte*>(common.control) + common.layout.staging_offset;
@@ -81,11 +71,12 @@ std::vector<Step> PlanOnCopyEngines(const Planner& planner, const Request& reque
     piece.count = std::min(room, bytes - at) / abi::ElementBytes(request.type);
     piece.blocks = call.blocks;
     std::array<const std::byte*, abi::kMaxRanks> parts{};
-    ForRanks(common, [&](int rank) {
+    for (int i = 0; i < common.size; ++i) {
+      const int rank = (own + i) % common.size;
       const std::byte* part = request.input.On(rank) + own * bytes + at;
       if (rank != own) copy(staging + rank * room, part, piece.bytes());
       parts[rank] = rank == own ? part : staging + rank * room;
-    });
+    }
     steps.emplace_back(PlanLocalReduction(planner, piece, std::span(parts).first(common.size)));
   }
   steps.emplace_back(PlanClosing(planner, call));

@@ -94,14 +94,9 @@ constexpr Row kHostTable[] = {
 static_assert(abi::kMaxRanks == 72);
 
 std::span<const Row> TableFor(Topology topology) {
-  switch (topology) {
-    case Topology::kSharedGpu:
-      return kSharedGpuTable;
-    case Topology::kGpuPerRank:
-      return kGpuPerRankTable;
-    default:
-      return kHostTable;
-  }
+  if (topology == Topology::kSharedGpu) return kSharedGpuTable;
+  if (topology == Topology::kGpuPerRank) return kGpuPerRankTable;
+  return kHostTable;
 }
 
 const Pair& LimitsFor(const GroupShape& shape, Operation operation) {

@@ -34,8 +34,7 @@ class Stalls : public Core {
     }
   }
   v1::GroupInfo Look(const Actor& viewer, double seconds = 0) const {
-    return Must(registry_.List(viewer.id(), At(seconds), ListGroupsNamed, std::string("tp")))
-        .groups(0);
+    return Must(registry_.List(viewer.id(), At(seconds), ListGroups, std::string("tp"))).groups(0);
   }
 };
 

@@ -150,6 +150,9 @@ class Actor {
   Message See(Message (*list)(const State&, ClientId, absl::Time)) const {
     return test::Must(registry_->List(id_, absl::UnixEpoch(), list));
   }
+  v1::GroupsReply See(decltype(&ListGroups) list) const {
+    return test::Must(registry_->List(id_, absl::UnixEpoch(), list, ""));
+  }
 
  private:
   std::pair<Namespace, uint64_t> client_;  // With its instance.

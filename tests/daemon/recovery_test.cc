@@ -162,7 +162,7 @@ TEST_F(Restarted, AGroupListsItsSettingsBeforeAndAfter) {
   Crash(2);
   Announce(actors_[0]);
   for (const Registry* registry : {&registry_, next_.get()}) {
-    const v1::GroupsReply listed = Must(registry->List(kDaemon, At(0), ListGroupsNamed, "tp"));
+    const v1::GroupsReply listed = Must(registry->List(kDaemon, At(0), ListGroups, "tp"));
     ASSERT_EQ(listed.groups(0).settings_size(), 1);
     EXPECT_EQ(listed.groups(0).settings().at("any option"), "set");
   }

@@ -28,7 +28,7 @@ void List(World& world) {
   };
   const std::string name = world.input.OneIn(2) ? "" : world.AnyName();
   const auto groups =
-      world.DaemonOf(actor.client).List(actor.client, world.now, daemon::ListGroupsNamed, name);
+      world.DaemonOf(actor.client).List(actor.client, world.now, daemon::ListGroups, name);
   check(groups->groups());
   for (const v1::GroupInfo& group : groups->groups()) {
     Require(actor.admin || group.has_job_key() != actor.space.job_key.empty(),

@@ -77,11 +77,6 @@ absl::Status Mirror::Take(Etcd& etcd, const pb::WatchResponse& news) {
   return absl::OkStatus();
 }
 
-void Mirror::Reset() {
-  copies_.clear();
-  watches_.clear();
-}
-
 const Folder* Mirror::Find(const std::string& prefix) const {
   const auto found = copies_.find(prefix);
   return found != copies_.end() && found->second.current ? &found->second.folder : nullptr;

@@ -19,8 +19,6 @@ class Mirror {
   absl::Status Follow(Etcd& etcd, const std::set<std::string>& prefixes);
   // Takes in the changes that have come.
   absl::Status Refresh(Etcd& etcd);
-  // For when the connection has gone, and its watches with it.
-  void Reset();
 
   // Null until it is current.
   const Folder* Find(const std::string& prefix) const;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "daemon/core/find_or_null.h"
 #include "platform/random.h"
 #include "platform/text.h"
 #include "proto/rules.h"
@@ -33,8 +32,6 @@ bool FillsVacancies(const Formation& newcomers, const Formation& survivors, cons
 }
 
 }  // namespace
-
-Formation* FormationTable::Find(const QualifiedName& name) { return FindOrNull(formations_, name); }
 
 void FormationTable::Add(const QualifiedName& name, Arrival arrival, absl::Time now) {
   const Formation* open = Find(name);

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/core/find_or_null.h"
 #include "daemon/core/groups/formation.h"
 #include "daemon/core/groups/group_table.h"
 
@@ -24,7 +25,7 @@ class FormationTable {
   // For what comes of a split or a shrink: settles it, or has it wait for the ranks that it lacks.
   void AddChild(const Group& parent, Formation formation, absl::Time now);
   // Null if there is none.
-  Formation* Find(const QualifiedName& name);
+  Formation* Find(const QualifiedName& name) { return FindOrNull(formations_, name); }
   // Removes the arrival that is repeating the join which gave `info`, from whichever launch.
   std::optional<Arrival> TakeRepeat(const QualifiedName& name, const v1::RankInfo& info);
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "daemon/core/find_or_null.h"
-
 namespace symm::daemon {
 
 Group& GroupTable::Add(GroupIdentity identity, std::vector<Member>&& members) {
@@ -45,9 +43,6 @@ void GroupTable::Clear(const absl::Status& cause) {
   }
   groups_.clear();
 }
-
-Group* GroupTable::Find(const GroupKey& key) { return FindOrNull(groups_, key); }
-const Group* GroupTable::Find(const GroupKey& key) const { return FindOrNull(groups_, key); }
 
 absl::StatusOr<Group*> GroupTable::FindHeld(const Client& client, uint64_t id, int rank) {
   Group* group = Find({id, client.space});

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "daemon/core/clients/client_table.h"
+#include "daemon/core/find_or_null.h"
 #include "daemon/core/groups/generations.h"
 #include "daemon/core/groups/group.h"
 
@@ -26,8 +27,8 @@ class GroupTable {
   void Clear(const absl::Status& cause);
 
   // Null if there is none.
-  Group* Find(const GroupKey& key);
-  const Group* Find(const GroupKey& key) const;
+  Group* Find(const GroupKey& key) { return FindOrNull(groups_, key); }
+  const Group* Find(const GroupKey& key) const { return FindOrNull(groups_, key); }
   // kNotFound unless the client holds that rank.
   absl::StatusOr<Group*> FindHeld(const Client& client, uint64_t id, int rank);
   absl::StatusOr<Group*> FindHeld(const Client& client, const auto& message) {

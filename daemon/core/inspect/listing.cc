@@ -74,12 +74,8 @@ v1::StatusReply Summarise(const State& state, ClientId viewer, absl::Time /*now*
   return reply;
 }
 
-v1::GroupsReply ListGroups(const State& state, ClientId viewer, absl::Time now) {
-  return ListGroupsNamed(state, viewer, now, "");
-}
-
-v1::GroupsReply ListGroupsNamed(const State& state, ClientId viewer, absl::Time now,
-                                const std::string& name) {
+v1::GroupsReply ListGroups(const State& state, ClientId viewer, absl::Time now,
+                           const std::string& name) {
   v1::GroupsReply reply;
   ForEachVisibleGroup(state, viewer, [&](const Group& group) {
     if (!name.empty() && group.name().name != name) return;

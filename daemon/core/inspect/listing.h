@@ -7,10 +7,9 @@ namespace symm::daemon {
 
 // Fills in only the counts, quotas and usage.
 v1::StatusReply Summarise(const State& state, ClientId viewer, absl::Time now);
-v1::GroupsReply ListGroups(const State& state, ClientId viewer, absl::Time now);
-// In detail.
-v1::GroupsReply ListGroupsNamed(const State& state, ClientId viewer, absl::Time now,
-                                const std::string& name);
+// Those of that name, in detail, or with none all of them.
+v1::GroupsReply ListGroups(const State& state, ClientId viewer, absl::Time now,
+                           const std::string& name);
 v1::AllocationsReply ListAllocations(const State& state, ClientId viewer, absl::Time now);
 v1::ClientsReply ListClients(const State& state, ClientId viewer, absl::Time now);
 v1::NodesReply ListNodes(const State& state, ClientId viewer, absl::Time now);

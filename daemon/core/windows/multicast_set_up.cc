@@ -53,10 +53,7 @@ bool MulticastSetUp::at_last_step() const {
 
 void MulticastSetUp::Deliver(const MulticastResult& result) {
   delivery_deadline_ = absl::InfiniteFuture();
-  if (!result.ok()) {
-    FallBack(std::string(result.status().message()));
-    return;
-  }
+  if (!result.ok()) return FallBack(std::string(result.status().message()));
   object_ = *result;
   v1::MulticastReply reply;
   reply.set_handle(object_->fabric_handle);

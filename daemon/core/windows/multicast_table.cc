@@ -7,8 +7,7 @@ namespace symm::daemon {
 MulticastSetUp& MulticastTable::Open(uint64_t number) {
   if (MulticastSetUp* open = FindOrNull(open_, number)) return *open;
   const Window& window = windows_.all().at(number);
-  MulticastOrder order{group_.identity.id, number, window.kind, window.multicast_bytes};
-  order.space = group_.identity.name.space;
+  MulticastOrder order{group_.identity.key(), number, window.kind, window.multicast_bytes};
   for (const Member& member : group_.members) order.gpus.push_back(member.device.uuid());
   return open_.try_emplace(number, group_, std::move(order)).first->second;
 }

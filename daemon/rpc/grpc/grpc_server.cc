@@ -151,7 +151,7 @@ class RunningServer final : public GrpcServer {
     });
     Accept(&Service::RequestListGroups,
            [this](ClientId client, const auto& request, const auto& reply) {
-             reply(registry_.List(client, Now(), ListGroupsNamed, request.name()));
+             reply(registry_.List(client, Now(), ListGroups, request.name()));
            });
     Accept(&Service::RequestGetStatus, [this](ClientId client, const auto&, const auto& reply) {
       reply(callbacks_.status(client));

@@ -53,7 +53,7 @@ std::string TcpAddress::Text() const {
   return absl::StrFormat("%s:%d", IsV6(ip) ? "[" + ip + "]" : ip, port);
 }
 
-absl::StatusOr<TcpListener> TcpAddress::Listen() const {
+absl::StatusOr<UniqueFd> TcpAddress::Listen() {
   const std::string what = "listen on " + Text();
   std::optional<SocketAddress> encoded = Encode(*this);
   if (!encoded.has_value()) return SystemError(EINVAL, what);
@@ -65,8 +65,8 @@ absl::StatusOr<TcpListener> TcpAddress::Listen() const {
       getsockname(fd.get(), &encoded->any, &size) != 0) {
     return SystemError(errno, what);
   }
-  return TcpListener{std::move(fd),
-                     {ip, ntohs(IsV6(ip) ? encoded->v6.sin6_port : encoded->v4.sin_port)}};
+  port = ntohs(IsV6(ip) ? encoded->v6.sin6_port : encoded->v4.sin_port);
+  return fd;
 }
 
 }  // namespace symm::daemon

@@ -9,8 +9,6 @@
 
 namespace symm::daemon {
 
-struct TcpListener;
-
 // Numeric, so that starting never waits for a name server.
 struct TcpAddress {
   std::string ip;
@@ -21,12 +19,8 @@ struct TcpAddress {
 
   bool operator==(const TcpAddress&) const = default;
   std::string Text() const;
-  absl::StatusOr<TcpListener> Listen() const;
-};
-
-struct TcpListener {
-  UniqueFd socket;     // Non-blocking.
-  TcpAddress address;  // With the port that it got.
+  // The socket is non-blocking. `port` becomes the one that it got.
+  absl::StatusOr<UniqueFd> Listen();
 };
 
 }  // namespace symm::daemon
