@@ -63,7 +63,7 @@ class DriverObject : public MulticastObject {
 
 MulticastResult CreateDriverObject(const MulticastOrder& order) {
   SYMM_ASSIGN_OR_RETURN(const CudaDriver* cuda, CudaDriver::Load());
-  const auto object = std::make_shared<DriverObject>(*cuda);
+  auto object = std::make_shared<DriverObject>(*cuda);
   SYMM_RETURN_IF_ERROR(object->CreateAndExport(order));
   return object;
 }
