@@ -1,6 +1,9 @@
 # The tests of isolation, and the fuzz targets.
 
-add_library(symm_fuzz STATIC fuzz/channel_fuzzer.cc fuzz/core_fuzzer.cc fuzz/input.cc)
+add_library(symm_fuzz STATIC
+  fuzz/actions.cc fuzz/channel_fuzzer.cc fuzz/cluster_fuzzer.cc fuzz/core_fuzzer.cc
+  fuzz/daemon_actions.cc fuzz/group_actions.cc fuzz/input.cc fuzz/operator_actions.cc
+  fuzz/window_actions.cc fuzz/world.cc)
 target_link_libraries(symm_fuzz PUBLIC symm_daemon_channel symm_daemon_topic PRIVATE symm_warnings)
 symm_expose_folder(symm_fuzz PUBLIC fuzz)
 # The harnesses use the same names, and each fuzzer links only its own.
@@ -36,6 +39,7 @@ add_executable(isolation_tests
   isolation/quota_test.cc isolation/reclaim_test.cc)
 target_link_libraries(isolation_tests PRIVATE
   symm_daemon_rpc symm_fuzz symm_isolation_rig nlohmann_json::nlohmann_json symm_warnings)
+target_link_options(isolation_tests PRIVATE LINKER:--wrap=close)  # For reclaim_test.cc.
 add_dependencies(isolation_tests
   asserting_program member_program rank_program simulated_driver symmctl symmd)
 gtest_discover_tests(isolation_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)

@@ -2,8 +2,6 @@
 
 #include <spdlog/spdlog.h>
 
-#include <thread>
-
 #include "daemon/cluster/etcd/key_writer.h"
 #include "daemon/cluster/etcd/lease.h"
 #include "daemon/cluster/etcd/node_list.h"
@@ -19,22 +17,23 @@ constexpr absl::Duration kLongestRest = absl::Milliseconds(500);
 constexpr int kMostUnreadable = 16;
 constexpr size_t kMostWarnings = 256;
 
-class RunningCluster final : public Cluster {
+class Cluster {
  public:
-  RunningCluster(ClusterOptions options, const std::string& runtime_dir, Registry& registry,
-                 Notifier& notifier, std::function<void()> deadlines_changed)
+  Cluster(ClusterOptions options, const std::string& runtime_dir, Registry& registry,
+          EventLoop& wakeups, std::function<void()> deadlines_changed)
       : options_(std::move(options)),
         registry_(registry),
-        notifier_(notifier),
+        wakeups_(wakeups),
         deadlines_changed_(std::move(deadlines_changed)),
-        etcd_(options_, [&notifier] { notifier.Notify(); }),
+        etcd_(options_, [&wakeups] { wakeups.Wake(); }),
         lease_(nodes_folder_, node_, DeriveName(IdentifyDirectory(runtime_dir), "owner"),
-               options_.lease),
-        thread_([this](const std::stop_token& stop) { Run(stop); }) {}
+               options_.lease) {
+    Publish();
+  }
 
- private:
   void Run(const std::stop_token& stop) {
     etcd_.Limit(std::clamp(options_.lease / 4, absl::Seconds(1), absl::Seconds(5)), stop);
+    const std::stop_callback wake(stop, [this] { wakeups_.Wake(); });
     absl::Duration rest = kShortestRest;
     while (true) {
       const absl::Status status = Guarded([&] { return Step(); });
@@ -42,16 +41,18 @@ class RunningCluster final : public Cluster {
       if (status.ok() && mirror_.Find(nodes_folder_) != nullptr) rest = kShortestRest;
       Report(status);
       if (status.ok()) {
-        notifier_.Wait(Due() - Now(), stop);
+        wakeups_.Poll(Due() - Now());
         continue;
       }
       StartOver();
-      Notifier().Wait(rest, stop);
+      for (const absl::Time end = Now() + rest; Now() < end && !stop.stop_requested();)
+        wakeups_.Poll(end - Now());
       rest = std::min(2 * rest, kLongestRest);
     }
     Guarded([&] { return Leave(); }).IgnoreError();
   }
 
+ private:
   template <typename Body>
   static absl::Status Guarded(Body body) {
     try {
@@ -124,8 +125,7 @@ class RunningCluster final : public Cluster {
 
   // While a folder is not current, its listing is what wakes the thread.
   absl::Time Due() const {
-    absl::Time due = std::min(due_, lease_.renew_at());
-    due = std::min(due, SweepDue());
+    absl::Time due = std::min({due_, lease_.renew_at(), SweepDue()});
     for (const auto& [name, topic] : topics_) {
       due = std::min(due, topic.update_due());
       if (mirror_.Find(nodes_folder_) != nullptr && mirror_.Find(topic.keys().prefix()) != nullptr)
@@ -137,7 +137,7 @@ class RunningCluster final : public Cluster {
   // Any write may or may not have happened, and any change may have been missed.
   void StartOver() {
     etcd_.Disconnect();
-    mirror_.Reset();
+    mirror_ = {};  // Its watches went with the connection.
     lease_.Doubt();
     writer_.Doubt();
     sweep_at_.reset();
@@ -157,6 +157,10 @@ class RunningCluster final : public Cluster {
       error_.clear();
       spdlog::info("this is node {}, using etcd at {}", node_, etcd_.endpoint().Text());
     }
+    Publish();
+  }
+
+  void Publish() {
     v1::NodesReply report;
     report.set_node(node_);
     report.set_endpoint(etcd_.endpoint().Text());
@@ -196,7 +200,7 @@ class RunningCluster final : public Cluster {
   const std::string node_ = options_.NodeName();
   const std::string nodes_folder_ = options_.prefix + "/nodes/";
   Registry& registry_;
-  Notifier& notifier_;
+  EventLoop& wakeups_;
   const std::function<void()> deadlines_changed_;
 
   Etcd etcd_;
@@ -209,29 +213,18 @@ class RunningCluster final : public Cluster {
   absl::Time watching_since_ = absl::InfiniteFuture();
   absl::Time due_ = absl::InfiniteFuture();
   std::optional<absl::Time> sweep_at_;  // Unset until it is in touch.
-  std::string error_ = Initially(options_).etcd_error();
+  std::string error_ = "etcd has not answered yet";
   std::set<std::string> warned_;
-  std::jthread thread_;
 };
 
 }  // namespace
 
-v1::NodesReply Cluster::Initially(const ClusterOptions& options) {
-  v1::NodesReply report;
-  if (options.endpoints.empty()) return report;
-  report.set_node(options.NodeName());
-  report.set_endpoint(options.endpoints.front().Text());
-  report.set_etcd_error("etcd has not answered yet");
-  return report;
-}
-
-std::unique_ptr<Cluster> Cluster::Start(const ClusterOptions& options,
-                                        const std::string& runtime_dir, Registry& registry,
-                                        Notifier& notifier,
-                                        std::function<void()> deadlines_changed) {
-  if (options.endpoints.empty()) return nullptr;
-  return std::make_unique<RunningCluster>(options, runtime_dir, registry, notifier,
-                                          std::move(deadlines_changed));
+std::jthread StartCluster(const ClusterOptions& options, const std::string& runtime_dir,
+                          Registry& registry, EventLoop& wakeups,
+                          std::function<void()> deadlines_changed) {
+  return std::jthread(std::bind_front(
+      &Cluster::Run, std::make_unique<Cluster>(options, runtime_dir, registry, wakeups,
+                                               std::move(deadlines_changed))));
 }
 
 }  // namespace symm::daemon

@@ -4,8 +4,6 @@
 #include <poll.h>
 #include <spdlog/spdlog.h>
 
-#include <algorithm>
-
 #include "daemon/rpc/clock.h"
 #include "daemon/rpc/descriptor_kinds.h"
 #include "daemon/rpc/interrupt_timer.h"
@@ -28,11 +26,9 @@ absl::Status CheckKinds(const v1::ChannelRequest& request, const std::vector<Uni
   return Invalid("a descriptor is neither a memfd nor a handle of NVIDIA's driver");
 }
 
-absl::Status SendError(int socket, uint64_t id, const absl::Status& error) {
-  v1::ChannelReply reply;
-  reply.set_id(id);
-  ToProto(error, reply.mutable_error());
-  return SendPacket(socket, reply.SerializeAsString(), {});
+bool GetsNoReply(const v1::ChannelRequest& request) {
+  return request.has_withdraw() || request.has_overdue() ||
+         (request.id() == 0 && (request.has_leave() || request.has_abort()));
 }
 
 }  // namespace
@@ -44,6 +40,11 @@ ChannelServer::~ChannelServer() {
     Close(std::move(connection.peer));
   }
   for (Peer& peer : undelivered_) Close(std::move(peer));
+}
+
+void ChannelServer::Listen(int socket, Listener listener) {
+  acceptors_.emplace_back(loop_, socket,
+                          [=, this](UniqueFd peer) { Adopt(std::move(peer), listener); });
 }
 
 void ChannelServer::Adopt(UniqueFd socket, Listener listener) {
@@ -80,7 +81,9 @@ void ChannelServer::OnReadable(int socket) {
     Drop(socket);
   } else if (request.has_farewell()) {
     Drop(socket, /*farewell=*/true);
-  } else if (!TakeNotice(connection, request)) {
+  } else if (connection.client.has_value() && GetsNoReply(request)) {
+    GiveUp(*connection.client, request).IgnoreError();
+  } else {
     Answer(connection, request, *packet);
   }
 }
@@ -96,27 +99,11 @@ void ChannelServer::OnExit(int socket) {
   if (connections_.contains(socket)) Drop(socket);
 }
 
-bool ChannelServer::TakeNotice(const Connection& connection, const v1::ChannelRequest& request) {
-  if (!connection.client.has_value()) return false;
-  if (request.has_withdraw()) {
-    registry_.Withdraw(*connection.client, request.withdraw(), Now());
-  } else if (request.has_overdue()) {
-    registry_.NoteOverdue(*connection.client, request.overdue(), Now());
-  } else if (request.id() == 0 && (request.has_leave() || request.has_abort())) {
-    LeaveOrAbort(*connection.client, request).IgnoreError();
-  } else {
-    return false;
-  }
-  return true;
-}
-
-absl::Status ChannelServer::LeaveOrAbort(ClientId client, const v1::ChannelRequest& request) {
-  const v1::ChannelRequest::Rank& rank = request.has_leave() ? request.leave() : request.abort();
-  v1::MemberId member;
-  member.set_group_id(rank.group_id());
-  member.set_rank(rank.rank());
-  return request.has_leave() ? registry_.Leave(client, member, Now(), rank.keeps_windows())
-                             : registry_.Abort(client, member, Now());
+absl::Status ChannelServer::GiveUp(ClientId client, const v1::ChannelRequest& request) {
+  if (request.has_leave()) return registry_.Serve(HandleLeave, client, request.leave(), Now());
+  if (request.has_abort()) return registry_.Serve(HandleAbort, client, request.abort(), Now());
+  return request.has_overdue() ? registry_.Serve(HandleOverdue, client, request.overdue(), Now())
+                               : registry_.Serve(HandleWithdraw, client, request.withdraw(), Now());
 }
 
 void ChannelServer::Answer(Connection& connection, const v1::ChannelRequest& request,
@@ -165,7 +152,7 @@ absl::StatusOr<std::vector<UniqueFd>> ChannelServer::Handle(Connection& connecti
     return std::vector<UniqueFd>();
   }
   if (request.has_leave() || request.has_abort()) {
-    SYMM_RETURN_IF_ERROR(LeaveOrAbort(*connection.client, request));
+    SYMM_RETURN_IF_ERROR(GiveUp(*connection.client, request));
     return std::vector<UniqueFd>();
   }
   if (!request.has_fetch() ||
@@ -177,7 +164,7 @@ absl::StatusOr<std::vector<UniqueFd>> ChannelServer::Handle(Connection& connecti
   if (connection.sent_descriptors) {
     return absl::ResourceExhaustedError("the descriptors of the last Fetch have not been read");
   }
-  return registry_.Fetch(*connection.client, request.fetch());
+  return registry_.Serve(HandleFetch, *connection.client, request.fetch(), Now());
 }
 
 absl::Status ChannelServer::Greet(Connection& connection, const v1::ChannelRequest::Hello& hello,
@@ -197,8 +184,7 @@ absl::Status ChannelServer::Greet(Connection& connection, const v1::ChannelReque
                                            .token = token,
                                            .connected = Now(),
                                            .instance = hello.instance(),
-                                           .admin = connection.admin,
-                                           .keeps_time = hello.keeps_time()}));
+                                           .admin = connection.admin}));
   connection.client = client;
   connection.identity = {peer.uid, hello.instance()};
   if (hello.image() != 0) NoteExec(peer, hello.image());
@@ -264,7 +250,7 @@ void ChannelServer::Close(Peer peer) {
   closer_.AddSuspect(peer.credentials.uid, std::move(descriptors), std::move(peer.charge));
 }
 
-absl::Time ChannelServer::Sweep(absl::Time now) {
+absl::Time ChannelServer::Tend(absl::Time now) {
   if (!undelivered_.empty() && now >= next_sweep_) {
     for (Peer& peer : std::exchange(undelivered_, {})) {
       if (HasUnreadPackets(peer.socket.get())) {
@@ -275,7 +261,9 @@ absl::Time ChannelServer::Sweep(absl::Time now) {
     }
     next_sweep_ = now + kSweepInterval;
   }
-  return undelivered_.empty() ? absl::InfiniteFuture() : next_sweep_;
+  absl::Time soonest = undelivered_.empty() ? absl::InfiniteFuture() : next_sweep_;
+  for (Acceptor& acceptor : acceptors_) soonest = std::min(soonest, acceptor.Resume(now));
+  return soonest;
 }
 
 }  // namespace symm::daemon

@@ -20,8 +20,6 @@ class Systemd {
   // Finds the manager from the environment. Call it before opening any descriptor.
   static absl::StatusOr<Systemd> Find();
 
-  Systemd() = default;
-
   std::vector<UniqueFd> TakeSockets() { return std::exchange(sockets_, {}); }
   // What earlier daemons stored, by name.
   std::map<std::string, UniqueFd> TakeStored() { return std::exchange(stored_, {}); }
@@ -32,10 +30,10 @@ class Systemd {
   // How many descriptors it will store. Only systemd 254 and later say.
   std::optional<size_t> capacity() const { return capacity_; }
 
-  // These are thread-safe.
-  absl::Status Notify(const std::string& state, int descriptor = -1) const;
+  // These are thread-safe. Those with no result log a failure.
+  void Notify(const std::string& state) const;
   absl::Status Store(const std::string& name, int descriptor) const;
-  absl::Status Remove(const std::string& name) const;
+  void Remove(const std::string& name) const;
 
  private:
   decltype(&sd_pid_notify_with_fds) notify_ = nullptr;

@@ -30,14 +30,21 @@ class Answer {
       std::make_shared<std::optional<absl::StatusOr<Message>>>();
 };
 
+inline v1::ChannelRequest::Rank AsRank(const v1::MemberId& member, bool keeps_windows = false) {
+  v1::ChannelRequest::Rank rank;
+  rank.set_group_id(member.group_id());
+  rank.set_rank(member.rank());
+  rank.set_keeps_windows(keeps_windows);
+  return rank;
+}
+
 // A client that holds one rank.
 class Actor {
  public:
   static constexpr absl::Duration kTimeout = absl::Seconds(10);
 
-  Actor(Registry& registry, int rank, Namespace space = {}, bool keeps_time = false)
+  Actor(Registry& registry, int rank, Namespace space = {})
       : client_{std::move(space), RandomKey()},
-        keeps_time_(keeps_time),
         page_fd_(test::Must(CreateSealedMemory("page", abi::kStatusPageBytes))),
         page_(test::Must(SharedMapping::Map(page_fd_.get(), abi::kStatusPageBytes))) {
     member_.set_rank(rank);
@@ -47,8 +54,8 @@ class Actor {
   // Also to the daemon that follows the first.
   void Connect(Registry& registry) {
     registry_ = &registry;
-    id_ = test::Must(registry.Connect(
-        {client_.first, 100 + member_.rank(), "test", "", {}, client_.second, false, keeps_time_}));
+    id_ = test::Must(
+        registry.Connect({client_.first, 100 + member_.rank(), "test", "", {}, client_.second}));
   }
   Process process() const { return {client_.first.uid, client_.second}; }
 
@@ -75,7 +82,7 @@ class Actor {
   }
   Answer<v1::JoinReply> Join(const v1::JoinRequest& request, absl::Time now = {}) const {
     const Answer<v1::JoinReply> answer;
-    registry_->Join(id_, request, now, answer.reply());
+    registry_->Serve(HandleJoin, id_, request, now, answer.reply());
     return answer;
   }
 
@@ -97,7 +104,7 @@ class Actor {
   Answer<v1::RendezvousReply> Offer(const v1::RendezvousRequest& request,
                                     absl::Time now = {}) const {
     const Answer<v1::RendezvousReply> answer;
-    registry_->Offer(id_, request, now, answer.reply());
+    registry_->Serve(HandleOffer, id_, request, now, answer.reply());
     return answer;
   }
 
@@ -110,8 +117,16 @@ class Actor {
       request.mutable_error()->set_message(error);
     }
     const Answer<v1::Empty> answer;
-    registry_->Confirm(id_, request, answer.reply());
+    registry_->Serve(HandleConfirm, id_, request, {}, answer.reply());
     return answer;
+  }
+
+  // Says that its join with that key, or its call in its group, has waited for its whole timeout.
+  void SayOverdue(absl::Time now, uint64_t key = 0) const {
+    v1::ChannelRequest::Overdue overdue;
+    overdue.set_key(key);
+    overdue.set_group_id(member_.group_id());
+    registry_->Serve(HandleOverdue, id_, overdue, now).IgnoreError();
   }
 
   absl::Status Fetch(uint64_t number, int from) const {
@@ -120,7 +135,7 @@ class Actor {
     fetch.set_rank(member_.rank());
     fetch.set_number(number);
     fetch.add_items()->set_rank(from);
-    return registry_->Fetch(id_, fetch).status();
+    return registry_->Serve(HandleFetch, id_, fetch, {}).status();
   }
 
   // Whether the window is now retired.
@@ -128,17 +143,19 @@ class Actor {
     v1::ReleaseRequest request;
     *request.add_items()->mutable_member() = member_;
     request.mutable_items(0)->set_number(number);
-    return test::Must(registry_->Release(id_, request)).retired(0);
+    return test::Must(registry_->Serve(HandleRelease, id_, request, {})).retired(0);
   }
 
   template <typename Message>
   Message See(Message (*list)(const State&, ClientId, absl::Time)) const {
     return test::Must(registry_->List(id_, absl::UnixEpoch(), list));
   }
+  v1::GroupsReply See(decltype(&ListGroups) list) const {
+    return test::Must(registry_->List(id_, absl::UnixEpoch(), list, ""));
+  }
 
  private:
   std::pair<Namespace, uint64_t> client_;  // With its instance.
-  bool keeps_time_;
   Registry* registry_ = nullptr;
   ClientId id_ = 0;
   v1::MemberId member_;

@@ -9,6 +9,7 @@
 #include "kernels/host/grid.h"
 #include "tests/kernels/rig.h"
 #include "tests/support/matchers.h"
+#include "tests/support/simulated/switch.h"
 
 namespace symm::test {
 namespace {
@@ -61,11 +62,11 @@ __attribute__((noinline)) void CountPoll(const void* address) {
   if (IsRemote(address)) ++watch->traffic[this_rank].remote_polls;
 }
 
-class WatchedBlock : public HostBlock {
+class WatchedBlock : public simulated::SwitchedBlock {
  public:
-  using HostBlock::HostBlock;
   using HostBlock::LoadAcquire;
   using HostBlock::LoadRelaxed;
+  using SwitchedBlock::SwitchedBlock;
 
   template <typename T>
   static T Load(const void* from) {
@@ -273,7 +274,7 @@ TEST(Skew, ChangingCallsWithInjectedDelaysStayCorrectAndPollOnlyTheirOwnMemory) 
       for (int i = 0; i < 500; ++i) {
         const Case call = Case::Random((ranks * 1000) + i, kBytes, rig.max_blocks(), multicast);
         rig.Load(rank, call);
-        if (i % 50 == 0) grid.Run(rig.planner(rank).Barrier());
+        if (i % 50 == 0) grid.Run(kernels::PlanBarrier(rig.planner(rank)));
         for (const kernels::Step& step : rig.Steps(rank, call)) {
           if (const auto* copy = std::get_if<kernels::EngineCopy>(&step)) {
             std::memcpy(copy->to, copy->from, copy->bytes);

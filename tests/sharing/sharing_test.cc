@@ -333,8 +333,8 @@ TEST(GapBackoff, HoldsLaunchesForASecondAndEverMoreRarely) {
   client::GapBackoff backoff;
   std::vector<int> held_at;
   for (int second = 0; second < 100; ++second) {
-    const auto patience =
-        backoff.Patience(std::chrono::steady_clock::time_point(std::chrono::seconds(1000 + second)));
+    const auto patience = backoff.Patience(
+        std::chrono::steady_clock::time_point(std::chrono::seconds(1000 + second)));
     if (patience.count() == 0) continue;
     EXPECT_EQ(patience.count(), 1000);
     held_at.push_back(second);

@@ -2,6 +2,7 @@
 
 #include "client/src/calls/checks.h"
 #include "client/src/calls/request.h"
+#include "kernels/planning/plans.h"
 #include "proto/abi/names.h"
 
 namespace symm::client {
@@ -26,7 +27,7 @@ SYMM_API const char* symm_algorithm_name(symm_algorithm_t algorithm) {
 SYMM_API symm_result_t symm_barrier(symm_group_t* group, symm_stream_t stream) {
   return With(group, [&](Member& member) {
     return member.Submit(
-        [&](Queue& queue) { return queue.Launch(member.planner().Barrier(), stream); },
+        [&](Queue& queue) { return queue.Launch(kernels::PlanBarrier(member.planner()), stream); },
         Operation::kBarrier);
   });
 }
@@ -43,7 +44,8 @@ SYMM_API symm_result_t symm_share_weight(symm_group_t* group, const void* weight
     } else {
       std::memcpy(&bits, weight, ElementBytes(type));
     }
-    const auto steps = member.planner().ShareWeight(type, on_device != 0 ? weight : nullptr, bits);
+    const auto steps =
+        kernels::PlanWeights(member.planner(), type, on_device != 0 ? weight : nullptr, bits);
     SYMM_RETURN_IF_ERROR(
         member.Submit([&](Queue& queue) { return queue.Run(steps, Order::kInGroup, stream); },
                       Operation::kAllGather));

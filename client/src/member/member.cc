@@ -7,6 +7,7 @@
 #include "client/src/session/failure/containment.h"
 #include "client/src/session/failure/synchronize.h"
 #include "client/src/session/failure/watchdog.h"
+#include "kernels/planning/plans.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
@@ -98,7 +99,8 @@ absl::Status Member::ShareScratch(uint64_t timeout_ms) {
     Executor& executor = *device().executor;
     SYMM_ASSIGN_OR_RETURN(const StreamHandle stream, executor.CreateStream());
     const absl::Cleanup destroy = [&] { executor.DestroyStream(stream).IgnoreError(); };
-    SYMM_RETURN_IF_ERROR(queue_->Launch(kernels::Planner(SetupOf(view)).ProbeMulticast(), stream));
+    SYMM_RETURN_IF_ERROR(
+        queue_->Launch(kernels::PlanMulticastProbe(kernels::Planner(SetupOf(view))), stream));
     return executor.Synchronize(stream);
   };
   const WindowSpec spec{

@@ -9,6 +9,7 @@
 
 #include "daemon/core/clients/quotas.h"
 #include "daemon/core/clients/recent_keys.h"
+#include "daemon/core/find_or_null.h"
 #include "daemon/core/member.h"
 #include "daemon/core/outbox.h"
 
@@ -23,10 +24,13 @@ struct Client {
   absl::Time connected;
   uint64_t instance = 0;
   bool admin = false;
-  bool keeps_time = false;  // Whether only it can say that its calls are overdue.
   ClientId id = 0;
-  std::map<uint64_t, UniqueFd> deposits = {};  // By ticket.
-  RecentKeys set_ups = {};                     // Whose request, or withdrawal, has been taken.
+  std::map<uint64_t, HeldFd> deposits = {};  // By ticket.
+  RecentKeys set_ups = {};                   // Whose request, or withdrawal, has been taken.
+
+  // Both spend the ticket.
+  absl::StatusOr<HeldFd> TakeDescriptor(uint64_t ticket);
+  absl::StatusOr<std::unique_ptr<SharedMapping>> TakeStatusPage(uint64_t ticket);
 
   Process process() const { return {space.uid, instance}; }
   bool Sees(const Namespace& other) const { return admin || space == other; }
@@ -43,27 +47,22 @@ class ClientTable {
  public:
   static constexpr size_t kMaxDeposits = 1024;
 
-  ClientTable(const QuotaMeter& quotas, Outbox& outbox, Counters& counters)
-      : quotas_(quotas), outbox_(outbox), last_id_(counters.client) {}
+  ClientTable(const QuotaMeter& quotas, Counters& counters)
+      : quotas_(quotas), last_id_(counters.client) {}
 
   absl::StatusOr<ClientId> Add(Client client);
   // Closes its deposits.
   void Remove(ClientId id);
 
   // Each is null if there is none.
-  Client* Find(ClientId id);
-  const Client* Find(ClientId id) const;
-  const Client* FindByToken(const std::string& token) const;
-  const Client* FindByProcess(const Process& process) const;
+  Client* Find(ClientId id) { return FindOrNull(clients_, id); }
+  const Client* Find(ClientId id) const { return FindOrNull(clients_, id); }
+  const Client* FindByToken(const std::string& token) const { return FindIn(by_token_, token); }
+  const Client* FindByProcess(const Process& process) const { return FindIn(by_process_, process); }
 
-  // Empties `descriptors` if it takes them, and returns a ticket for each.
-  absl::StatusOr<std::vector<uint64_t>> Deposit(Client& client, std::vector<UniqueFd>& descriptors);
-  // Both spend the ticket.
-  static absl::StatusOr<UniqueFd> TakeDescriptor(Client& client, uint64_t ticket);
-  absl::StatusOr<std::unique_ptr<SharedMapping>> TakeStatusPage(Client& client, uint64_t ticket);
+  // Returns a ticket for each.
+  absl::StatusOr<std::vector<uint64_t>> Deposit(Client& client, std::vector<HeldFd> descriptors);
 
-  // Whether the daemon's clock alone may end that rank's waits.
-  bool TimesOut(const Member& member) const;
   // The viewer is a connected client, or kDaemon.
   bool IsAdmin(ClientId viewer) const { return viewer == kDaemon || clients_.at(viewer).admin; }
   bool Sees(ClientId viewer, const Namespace& space) const {
@@ -74,8 +73,12 @@ class ClientTable {
   auto end() const { return clients_.end(); }
 
  private:
+  const Client* FindIn(const auto& index, const auto& key) const {
+    const ClientId* id = FindOrNull(index, key);
+    return id != nullptr ? Find(*id) : nullptr;
+  }
+
   const QuotaMeter& quotas_;
-  Outbox& outbox_;
   uint64_t& last_id_;
   std::map<ClientId, Client> clients_;
   std::map<std::string, ClientId> by_token_;

@@ -2,15 +2,36 @@
 
 #include <algorithm>
 
-#include "daemon/core/find_or_null.h"
-#include "daemon/core/groups/launches.h"
 #include "platform/random.h"
 #include "platform/text.h"
 #include "proto/rules.h"
 
 namespace symm::daemon {
+namespace {
 
-Formation* FormationTable::Find(const QualifiedName& name) { return FindOrNull(formations_, name); }
+bool IsOpen(const Formation& formation) { return !formation.settled() && formation.verdict().ok(); }
+
+// The group in which the formation replaces ranks, if it does.
+const Group* Predecessor(const GroupTable& groups, const Namespace& space,
+                         const Formation& formation) {
+  for (const Arrival& arrival : formation.arrivals()) {
+    if (!arrival.request.has_succession()) continue;
+    const Group* old = groups.Find({arrival.request.succession().member().group_id(), space});
+    if (old != nullptr) return old;
+  }
+  return nullptr;
+}
+
+bool FillsVacancies(const Formation& newcomers, const Formation& survivors, const Group& old) {
+  return std::ranges::all_of(newcomers.arrivals(), [&](const Arrival& arrival) {
+    const v1::JoinRequest& request = arrival.request;
+    if (!request.may_replace() || request.size() != old.size()) return false;
+    const Member& holder = old.members()[request.rank()];
+    return (holder.gone() || holder.excluded) && !survivors.Has(request.rank());
+  });
+}
+
+}  // namespace
 
 void FormationTable::Add(const QualifiedName& name, Arrival arrival, absl::Time now) {
   const Formation* open = Find(name);
@@ -49,23 +70,34 @@ std::optional<Arrival> FormationTable::TakeRepeat(const QualifiedName& name,
   return std::nullopt;
 }
 
-void FormationTable::Expire(absl::Time now) {
-  const auto times_out = [&](const Arrival& arrival) { return clients_.TimesOut(arrival.member); };
-  for (auto& [name, formation] : formations_) {
-    const bool by_clock =
-        !formation.verdict().ok() || std::ranges::any_of(formation.arrivals(), times_out);
-    formation.Expire(by_clock ? now : formation.overdue_at());
-  }
-}
-
 void FormationTable::Settle(absl::Time now) {
-  PlaceReplacements(formations_, groups_, now);
+  PlaceReplacements(now);
   for (auto& [name, formation] : formations_) {
     CheckOrigin(name.space, formation);
     formation.AnswerIfWithdrawn(outbox_);
     if (formation.settled()) Conclude(name, formation, now);
   }
   std::erase_if(formations_, [](const auto& entry) { return entry.second.settled(); });
+}
+
+void FormationTable::PlaceReplacements(absl::Time now) {
+  for (auto& [name, formation] : formations_) {
+    if (!name.space.job_key.empty() || !IsOpen(formation)) continue;
+    const Group* old = Predecessor(groups_, name.space, formation);
+    for (auto next = formations_.lower_bound(name.InAnyLaunch());
+         next != formations_.end() && next->first.name == name.name &&
+         next->first.space == name.space;) {
+      const auto other = next++;
+      if (&other->second == &formation || !IsOpen(other->second)) continue;
+      if (old != nullptr && FillsVacancies(other->second, formation, *old)) {
+        for (Arrival& arrival : other->second.arrivals()) formation.Add(std::move(arrival), now);
+        formations_.erase(other);
+      } else {
+        formation.NoteOtherLaunch();
+        if (old == nullptr) break;
+      }
+    }
+  }
 }
 
 void FormationTable::CheckOrigin(const Namespace& space, Formation& formation) const {

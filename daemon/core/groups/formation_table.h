@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/core/find_or_null.h"
 #include "daemon/core/groups/formation.h"
 #include "daemon/core/groups/group_table.h"
 
@@ -14,8 +15,8 @@ namespace symm::daemon {
 // its ranks.
 class FormationTable {
  public:
-  FormationTable(const ClientTable& clients, GroupTable& groups, Outbox& outbox, uint64_t state_id)
-      : clients_(clients), groups_(groups), outbox_(outbox), state_id_(state_id) {}
+  FormationTable(GroupTable& groups, Outbox& outbox, uint64_t state_id)
+      : groups_(groups), outbox_(outbox), state_id_(state_id) {}
 
   void set_observer(LifecycleObserver& observer) { observer_ = &observer; }
 
@@ -24,12 +25,10 @@ class FormationTable {
   // For what comes of a split or a shrink: settles it, or has it wait for the ranks that it lacks.
   void AddChild(const Group& parent, Formation formation, absl::Time now);
   // Null if there is none.
-  Formation* Find(const QualifiedName& name);
+  Formation* Find(const QualifiedName& name) { return FindOrNull(formations_, name); }
   // Removes the arrival that is repeating the join which gave `info`, from whichever launch.
   std::optional<Arrival> TakeRepeat(const QualifiedName& name, const v1::RankInfo& info);
 
-  // Marks those that are overdue as failed, for Settle.
-  void Expire(absl::Time now);
   // Ends each one whose outcome is known.
   void Settle(absl::Time now);
   // Makes the group now. `members` has a place for each rank, and those that wait take theirs.
@@ -47,10 +46,12 @@ class FormationTable {
   void Conclude(const QualifiedName& name, Formation& formation, absl::Time now);
   void MakeGroup(GroupIdentity identity, std::vector<Member> members, Formation& formation,
                  absl::Time now);
+  // Moves ranks that wait under a name into another launch's replacement of exactly those ranks.
+  // Otherwise launches never meet.
+  void PlaceReplacements(absl::Time now);
   // Fails it if a rank that it waits for can no longer come.
   void CheckOrigin(const Namespace& space, Formation& formation) const;
 
-  const ClientTable& clients_;
   GroupTable& groups_;
   Outbox& outbox_;
   const uint64_t state_id_;

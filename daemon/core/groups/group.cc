@@ -70,7 +70,7 @@ void Group::Depart(int rank, MemberState how, bool lingers) {
       gone.Label() + (lost ? " died, or exited without leaving the group" : " has left the group"));
   shrink_.Dismiss(rank, cause);
   Break(cause);
-  exports_.Forget(rank, context_.outbox);
+  exports_.Forget(rank);
 }
 
 void Group::Leave(int rank, bool keeps_windows) {
@@ -141,11 +141,11 @@ void Group::FallOutOfStep(const absl::Status& cause) {
 
 // A rank that missed a rendezvous may be late for it or may have skipped it. Nobody can tell which,
 // so nobody can tell which of its later offers belong with the others'.
-void Group::Expire(absl::Time now, absl::Time waited_until) {
-  absl::Status missed = rendezvous_.Expire(waited_until);
-  missed.Update(multicasts_.Expire(now, waited_until));
-  missed.Update(splits_.Expire(waited_until));
-  shrink_.Expire(waited_until);
+void Group::Expire(absl::Time now) {
+  absl::Status missed = rendezvous_.Expire(overdue_at_);
+  missed.Update(multicasts_.Expire(now, overdue_at_));
+  missed.Update(splits_.Expire(overdue_at_));
+  shrink_.Expire(overdue_at_);
   if (!missed.ok()) FallOutOfStep(OutOfStep(missed));
 }
 

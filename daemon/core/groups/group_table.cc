@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "daemon/core/find_or_null.h"
-
 namespace symm::daemon {
 
 Group& GroupTable::Add(GroupIdentity identity, std::vector<Member>&& members) {
@@ -45,9 +43,6 @@ void GroupTable::Clear(const absl::Status& cause) {
   }
   groups_.clear();
 }
-
-Group* GroupTable::Find(const GroupKey& key) { return FindOrNull(groups_, key); }
-const Group* GroupTable::Find(const GroupKey& key) const { return FindOrNull(groups_, key); }
 
 absl::StatusOr<Group*> GroupTable::FindHeld(const Client& client, uint64_t id, int rank) {
   Group* group = Find({id, client.space});
@@ -115,11 +110,6 @@ void GroupTable::Exited(const Process& process) {
     if (member->lingering) group->Detach(member->rank);
     if (member->unknown() && member->client == 0) group->GiveUpOn(member->rank);
   }
-}
-
-absl::Time GroupTable::WaitedUntil(const Group& group, absl::Time now) const {
-  const auto times_out = [&](const Member& member) { return clients_.TimesOut(member); };
-  return std::ranges::any_of(group.members(), times_out) ? now : group.overdue_at();
 }
 
 }  // namespace symm::daemon

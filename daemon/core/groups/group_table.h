@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "daemon/core/clients/client_table.h"
+#include "daemon/core/find_or_null.h"
 #include "daemon/core/groups/generations.h"
 #include "daemon/core/groups/group.h"
 
@@ -26,12 +27,12 @@ class GroupTable {
   void Clear(const absl::Status& cause);
 
   // Null if there is none.
-  Group* Find(const GroupKey& key);
-  const Group* Find(const GroupKey& key) const;
+  Group* Find(const GroupKey& key) { return FindOrNull(groups_, key); }
+  const Group* Find(const GroupKey& key) const { return FindOrNull(groups_, key); }
   // kNotFound unless the client holds that rank.
   absl::StatusOr<Group*> FindHeld(const Client& client, uint64_t id, int rank);
-  absl::StatusOr<Group*> FindHeld(const Client& client, const v1::MemberId& member) {
-    return FindHeld(client, member.group_id(), member.rank());
+  absl::StatusOr<Group*> FindHeld(const Client& client, const auto& message) {
+    return FindHeld(client, message.group_id(), message.rank());
   }
   // The ranks on this node that the process holds, or has held.
   std::vector<std::pair<Group*, const Member*>> RanksOf(const Process& process);
@@ -43,9 +44,6 @@ class GroupTable {
   // Every rank that the process holds is lost. Returns whether any lingers until Exited.
   bool Disconnect(const Process& process, bool may_linger);
   void Exited(const Process& process);
-
-  // Up to when the group's deadlines may count as passed.
-  absl::Time WaitedUntil(const Group& group, absl::Time now) const;
 
   auto begin() { return groups_.begin(); }
   auto end() { return groups_.end(); }

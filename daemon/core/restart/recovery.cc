@@ -68,12 +68,11 @@ absl::Status Recovery::AnnounceRank(Client& caller,
                                     absl::Time now) {
   std::unique_ptr<SharedMapping> page;  // Null if the rank has left.
   if (membership.status_page_ticket() != 0) {
-    SYMM_ASSIGN_OR_RETURN(page,
-                          state_.clients.TakeStatusPage(caller, membership.status_page_ticket()));
+    SYMM_ASSIGN_OR_RETURN(page, caller.TakeStatusPage(membership.status_page_ticket()));
   }
   SYMM_RETURN_IF_ERROR(Validate(membership));
   Announcement& announcement = announcements_[caller.id];
-  if (announcement.joining.has_value()) return Invalid("this client has finished announcing");
+  if (announcement.done) return Invalid("this client has finished announcing");
   const v1::JoinReply& told = membership.group();
   const int rank = told.rank();
   Group* group = state_.groups.Find({told.group_id(), caller.space});
@@ -112,8 +111,8 @@ absl::Status Recovery::AnnounceRank(Client& caller,
 absl::StatusOr<Group*> Recovery::AddGroup(const Client& caller, const v1::JoinReply& told,
                                           absl::Time now) {
   const uid_t uid = caller.space.uid;
-  SYMM_RETURN_IF_ERROR(state_.quotas.CheckRoom(uid, Resource::kGroups));
-  SYMM_RETURN_IF_ERROR(state_.quotas.CheckRoom(uid, Resource::kRanks, told.ranks_size()));
+  SYMM_RETURN_IF_ERROR(state_.quotas.CheckRoom(uid, &Quotas::groups));
+  SYMM_RETURN_IF_ERROR(state_.quotas.CheckRoom(uid, &Quotas::ranks, told.ranks_size()));
   const v1::RankInfo& own = told.ranks(told.rank());
   if (own.instance() != caller.instance) return NotThisClients(told);
   std::vector<Member> members;
@@ -157,7 +156,7 @@ absl::Status Recovery::AnnounceWindows(const Client& caller,
   const auto is_new = [&](const auto& told) {
     return !group->windows().all().contains(told.number());
   };
-  SYMM_RETURN_IF_ERROR(state_.quotas.CheckRoom(caller.space.uid, Resource::kWindows,
+  SYMM_RETURN_IF_ERROR(state_.quotas.CheckRoom(caller.space.uid, &Quotas::windows,
                                                std::ranges::count_if(windows.windows(), is_new)));
   for (const auto& told : windows.windows()) {
     Window outline{told.id(), told.name(), told.kind(), told.bytes()};
@@ -171,13 +170,14 @@ absl::Status Recovery::AnnounceWindows(const Client& caller,
   return absl::OkStatus();
 }
 
-absl::Status Recovery::Finish(const Client& caller, const v1::AnnounceRequest::Done& done,
+absl::Status Recovery::Finish(Client& caller, const v1::AnnounceRequest::Done& done,
                               absl::Time now) {
   if (done.joining_size() > kMaxListed)
     return Invalid("a request may list at most %d joins", kMaxListed);
   Announcement& announcement = announcements_[caller.id];
-  if (!announcement.joining.has_value())  // Done may be repeated.
-    announcement.joining.emplace(done.joining().begin(), done.joining().end());
+  if (!std::exchange(announcement.done, true)) {  // Done may be repeated.
+    for (const uint64_t key : done.joining()) caller.set_ups.Expect(key);
+  }
   absent_.erase(caller.process());
   // A group stays while the client of one of its unknown ranks is connected.
   for (const auto& [which, announced] : std::exchange(announcement.ranks, {}))
@@ -245,7 +245,7 @@ void Recovery::Reconcile(Group& group, const Member& member) {
     return;
   }
   const Announcement* announcement = FindOrNull(announcements_, client->id);
-  if (announcement == nullptr || !announcement->joining.has_value()) return;
+  if (announcement == nullptr || !announcement->done) return;
   // The client has not announced this rank, so the reply to its join never reached it.
   if (client->space == group.space()) {
     if (std::optional<Arrival> repeat = TakeRepeatedJoin(group, member)) {
@@ -254,8 +254,7 @@ void Recovery::Reconcile(Group& group, const Member& member) {
       state_.outbox.Send(repeat->reply, group.ReplyTo(member.rank));
       return;
     }
-    const uint64_t key = member.info.key();
-    if (announcement->joining->contains(key) && !client->set_ups.Contains(key)) return;
+    if (client->set_ups.IsExpected(member.info.key())) return;
   }
   group.Depart(member.rank, MemberState::kLeft, /*lingers=*/false);
 }

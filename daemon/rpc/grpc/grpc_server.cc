@@ -10,11 +10,9 @@
 #include <grpcpp/server_posix.h>
 #include <spdlog/spdlog.h>
 
-#include <fstream>
 #include <thread>
 
 #include "daemon/core/inspect/listing.h"
-#include "daemon/rpc/allowance.h"
 #include "daemon/rpc/clock.h"
 #include "daemon/rpc/grpc/fair_queue.h"
 #include "daemon/rpc/grpc/health_service.h"
@@ -49,13 +47,6 @@ void LimitInput(grpc::ServerBuilder& builder) {
   builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kReflectionThreads));
 }
 
-uint64_t ResidentBytes() {
-  uint64_t size = 0;
-  uint64_t pages = 0;
-  std::ifstream("/proc/self/statm") >> size >> pages;
-  return pages * sysconf(_SC_PAGESIZE);
-}
-
 absl::StatusOr<v1::Empty> AsReply(const absl::Status& status) {
   if (!status.ok()) return status;
   return v1::Empty();
@@ -83,14 +74,8 @@ struct Call {
 
 class RunningServer final : public GrpcServer {
  public:
-  RunningServer(Registry& registry, const MulticastAllocator& multicast, std::string runtime_dir,
-                const CallLimits& limits, std::function<void()> deadlines_changed)
-      : registry_(registry),
-        multicast_(multicast),
-        runtime_dir_(std::move(runtime_dir)),
-        calls_(limits.calls, "calls under way", CallLimits::kRemedy),
-        call_bytes_(limits.bytes, "bytes of requests and unread replies", CallLimits::kRemedy),
-        deadlines_changed_(std::move(deadlines_changed)) {
+  RunningServer(Registry& registry, const CallLimits& limits, Callbacks callbacks)
+      : registry_(registry), limits_(limits), callbacks_(std::move(callbacks)) {
     // Never undone: once a write has had to wait, gRPC's own shutdown can take 10 s.
     grpc_init();
     MuffleLibraries();
@@ -100,7 +85,7 @@ class RunningServer final : public GrpcServer {
     // Measuring a local link's bandwidth would only cost pings.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     builder.RegisterService(&service_);
-    health_.Register(builder);
+    builder.RegisterAsyncGenericService(&others_);
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
     if (started()) AcceptAll();
@@ -125,18 +110,17 @@ class RunningServer final : public GrpcServer {
 
  private:
   void AcceptAll() {
-    health_.Accept(*queue_);
+    ServeHealthChecks(others_, *queue_);
     // For requests that wait for other ranks, with a deadline or without.
-    const auto timed = [this](auto method) {
-      return [this, method](ClientId client, const auto& request, const auto& reply) {
-        (registry_.*method)(client, request, Now(), reply);
-        deadlines_changed_();
+    const auto waiting = [this](auto handle, bool has_deadline) {
+      return [=, this](ClientId client, const auto& request, const auto& reply) {
+        registry_.Serve(handle, client, request, Now(), reply);
+        if (has_deadline) callbacks_.deadlines_changed();
       };
     };
-    const auto untimed = [this](auto method) { return std::bind_front(method, &registry_); };
-    const auto immediate = [this](auto method) {
-      return [this, method](ClientId client, const auto& request, const auto& reply) {
-        reply(AsReply((registry_.*method)(client, request)));
+    const auto immediate = [this](auto handle) {
+      return [=, this](ClientId client, const auto& request, const auto& reply) {
+        reply(AsReply(registry_.Serve(handle, client, request, Now())));
       };
     };
     const auto listing = [this](auto list) {
@@ -144,33 +128,34 @@ class RunningServer final : public GrpcServer {
         reply(registry_.List(client, Now(), list));
       };
     };
-    Accept(&Service::RequestJoin, timed(&Registry::Join));
-    Accept(&Service::RequestShrink, timed(&Registry::Shrink));
-    Accept(&Service::RequestSplit, timed(&Registry::Split));
-    Accept(&Service::RequestRendezvous, timed(&Registry::Offer));
-    Accept(&Service::RequestMulticast, timed(&Registry::Multicast));
-    Accept(&Service::RequestWatch, timed(&Registry::Watch));
-    Accept(&Service::RequestConfirm, untimed(&Registry::Confirm));
-    Accept(&Service::RequestExchangeExports, untimed(&Registry::ExchangeExports));
-    Accept(&Service::RequestRelease, immediate(&Registry::Release));
-    Accept(&Service::RequestClaimRetained, immediate(&Registry::ClaimRetained));
-    Accept(&Service::RequestKeepRetained, immediate(&Registry::KeepRetained));
-    Accept(&Service::RequestDropRetained, immediate(&Registry::DropRetained));
+    Accept(&Service::RequestJoin, waiting(HandleJoin, /*has_deadline=*/true));
+    Accept(&Service::RequestShrink, waiting(HandleShrink, /*has_deadline=*/true));
+    Accept(&Service::RequestSplit, waiting(HandleSplit, /*has_deadline=*/true));
+    Accept(&Service::RequestRendezvous, waiting(HandleOffer, /*has_deadline=*/true));
+    Accept(&Service::RequestMulticast, waiting(HandleMulticast, /*has_deadline=*/true));
+    Accept(&Service::RequestConfirm, waiting(HandleConfirm, /*has_deadline=*/false));
+    Accept(&Service::RequestExchangeExports, waiting(HandleExports, /*has_deadline=*/false));
+    Accept(&Service::RequestRelease, immediate(HandleRelease));
+    Accept(&Service::RequestClaimRetained, immediate(HandleClaim));
+    Accept(&Service::RequestKeepRetained, immediate(HandleKeep));
+    Accept(&Service::RequestDropRetained, immediate(HandleDrop));
+    Accept(&Service::RequestAbortGroup, immediate(HandleAbortGroup));
     Accept(&Service::RequestAnnounce,
            [this](ClientId client, const auto& request, const auto& reply) {
              reply(AsReply(registry_.Announce(client, request, Now())));
-             deadlines_changed_();
+             callbacks_.deadlines_changed();
            });
-    Accept(&Service::RequestAbortGroup,
-           [this](ClientId client, const auto& request, const auto& reply) {
-             reply(AsReply(registry_.AbortGroup(client, request, Now())));
-           });
+    Accept(&Service::RequestWatch, [this](ClientId client, const auto& request, const auto& reply) {
+      registry_.Watch(client, request, Now(), reply);
+      callbacks_.deadlines_changed();
+    });
     Accept(&Service::RequestListGroups,
            [this](ClientId client, const auto& request, const auto& reply) {
-             reply(registry_.List(client, Now(), ListGroupsNamed, request.name()));
+             reply(registry_.List(client, Now(), ListGroups, request.name()));
            });
-    Accept(&Service::RequestGetStatus,
-           [this](ClientId client, const auto&, const auto& reply) { reply(GetStatus(client)); });
+    Accept(&Service::RequestGetStatus, [this](ClientId client, const auto&, const auto& reply) {
+      reply(callbacks_.status(client));
+    });
     Accept(&Service::RequestListRetained, listing(ListRetained));
     Accept(&Service::RequestListAllocations, listing(ListAllocations));
     Accept(&Service::RequestListClients, listing(ListClients));
@@ -194,7 +179,7 @@ class RunningServer final : public GrpcServer {
       if (!caller.ok()) return reply(caller.status());
       waiting_.Add(caller->uid, [this, call, handle, reply, caller = *caller] {
         // The replies to the calls ahead of this one may have used up the room.
-        const absl::Status room = call_bytes_.Take(caller.uid, 1).status();
+        const absl::Status room = limits_.bytes.Take(caller.uid, 1).status();
         room.ok() ? handle(caller.client, call->request, reply) : reply(room);
       });
     });
@@ -207,9 +192,9 @@ class RunningServer final : public GrpcServer {
     SYMM_ASSIGN_OR_RETURN(const Registry::Caller caller, registry_.Authenticate(call.Token()));
     call.uid = caller.uid;
     call.request.DiscardUnknownFields();  // The registry keeps parts of some requests.
-    SYMM_ASSIGN_OR_RETURN(call.charges.emplace_back(), calls_.Take(caller.uid));
+    SYMM_ASSIGN_OR_RETURN(call.charges.emplace_back(), limits_.calls.Take(caller.uid));
     SYMM_ASSIGN_OR_RETURN(call.charges.emplace_back(),
-                          call_bytes_.Take(caller.uid, call.request.SpaceUsedLong()));
+                          limits_.bytes.Take(caller.uid, call.request.SpaceUsedLong()));
     return caller;
   }
 
@@ -221,9 +206,9 @@ class RunningServer final : public GrpcServer {
     const grpc::Status status(static_cast<grpc::StatusCode>(result.status().code()),
                               std::string(result.status().message()),
                               verdict ? kVerdictDetails : "");
-    if (result.ok()) {
-      call->charges.push_back(call_bytes_.Overdraw(call->uid, result->ByteSizeLong()));
-    }
+    if (result.ok())  // It cannot be refused any more.
+      call->charges.push_back(
+          *limits_.bytes.Take(call->uid, result->ByteSizeLong(), /*may_overdraw=*/true));
     call->writer.Finish(std::move(result).value_or(Message()), status, new Step([call] {}));
   }
 
@@ -247,28 +232,11 @@ class RunningServer final : public GrpcServer {
     }
   }
 
-  absl::StatusOr<v1::StatusReply> GetStatus(ClientId client) const {
-    SYMM_ASSIGN_OR_RETURN(v1::StatusReply status, registry_.List(client, Now(), Summarise));
-    status.set_version(SYMM_VERSION_STRING);
-    status.set_protocol_version(kProtocolVersion);
-    status.set_pid(getpid());
-    status.set_runtime_dir(Printable(runtime_dir_));
-    status.set_uptime_seconds(absl::ToInt64Seconds(Now() - started_));
-    status.set_resident_bytes(ResidentBytes());
-    status.set_multicast_slots(multicast_.slots());
-    status.set_multicast_slots_used(multicast_.slots_used());
-    return status;
-  }
-
   Registry& registry_;
-  const MulticastAllocator& multicast_;
-  const std::string runtime_dir_;
-  const Allowance calls_;
-  const Allowance call_bytes_;
-  const std::function<void()> deadlines_changed_;
-  const absl::Time started_ = Now();
+  const CallLimits& limits_;
+  const Callbacks callbacks_;
   Service service_;
-  HealthService health_;
+  grpc::AsyncGenericService others_;  // Gets the methods that no service has.
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
   Mutex step_mutex_;  // Nothing may be added to the queue once it is shut down.
@@ -279,11 +247,10 @@ class RunningServer final : public GrpcServer {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(
-    Registry& registry, const MulticastAllocator& multicast, const std::string& runtime_dir,
-    const CallLimits& limits, std::function<void()> deadlines_changed) {
-  auto server = std::make_unique<RunningServer>(registry, multicast, runtime_dir, limits,
-                                                std::move(deadlines_changed));
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(Registry& registry,
+                                                              const CallLimits& limits,
+                                                              Callbacks callbacks) {
+  auto server = std::make_unique<RunningServer>(registry, limits, std::move(callbacks));
   if (!server->started()) return absl::InternalError("the gRPC server did not start");
   return server;
 }
