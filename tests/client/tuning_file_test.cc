@@ -15,7 +15,7 @@ using kernels::Rule;
 using kernels::Topology;
 
 // As format 1 has always been written.
-constexpr const char* kClean =
+constexpr const char* kCleanTuning =
     "format = 1\n"
     "# topology, ranks, operation, memory, up to, algorithm, blocks\n"
     "gpu_per_rank, 8, all_reduce, window, 96 MiB, multimem_two_shot, 16\n"
@@ -23,7 +23,7 @@ constexpr const char* kClean =
     "host, 2, broadcast, pointer, 1001, two_shot, 3\n";
 
 TEST(TuningFileText, GivesEachGroupItsRulesInOrderOfSize) {
-  const TuningFile file = Must(TuningFile::Parse(kClean));
+  const TuningFile file = Must(TuningFile::Parse(kCleanTuning));
   using enum abi::Algorithm;
   constexpr auto kAllReduce = abi::Operation::kAllReduce;
   EXPECT_THAT(file.RulesFor(Topology::kGpuPerRank, 8),
@@ -31,11 +31,11 @@ TEST(TuningFileText, GivesEachGroupItsRulesInOrderOfSize) {
                                      Rule{kAllReduce, true, 96 << 20, kMultimemTwoShot, 16}));
   EXPECT_THAT(file.RulesFor(Topology::kGpuPerRank, 4), ::testing::IsEmpty());
   EXPECT_THAT(file.RulesFor(Topology::kSharedGpu, 8), ::testing::IsEmpty());
-  EXPECT_EQ(file.Text(), kClean);
+  EXPECT_EQ(file.Text(), kCleanTuning);
 }
 
 TEST(TuningFileText, MeansTheSameHoweverItWasSaved) {
-  const std::string digest = Must(TuningFile::Parse(kClean)).Digest();
+  const std::string digest = Must(TuningFile::Parse(kCleanTuning)).Digest();
   for (const char* end : {"\n", "\r\n", "\r", "\xc2\xa0\n", " \t# Note, é.\n\n"}) {
     const std::string text = std::string("\xef\xbb\xbf  Format=1") + end +
                              "HOST,2,Broadcast,\tpointer ,1001 B,two_shot,3" + end +
@@ -44,9 +44,10 @@ TEST(TuningFileText, MeansTheSameHoweverItWasSaved) {
     EXPECT_EQ(Must(TuningFile::Parse(text)).Digest(), digest);
   }
   EXPECT_EQ(Must(TuningFile::Parse("")).Digest(), "built in");
-  EXPECT_NE(Must(TuningFile::Parse(std::string(kClean) + "host, 2, gather, pointer, 1, push, 1"))
-                .Digest(),
-            digest);
+  EXPECT_NE(
+      Must(TuningFile::Parse(std::string(kCleanTuning) + "host, 2, gather, pointer, 1, push, 1"))
+          .Digest(),
+      digest);
 }
 
 TEST(TuningFileText, KeepsEverySizeExactly) {
@@ -86,7 +87,7 @@ TEST(TuningFileText, IsRefusedWithTheLineAndTheCause) {
       {"host, 2, broadcast, pointer, 1001, push, 1", "an earlier line"},
   };
   for (const auto& [line, cause] : refusals) {
-    const absl::Status status = TuningFile::Parse(std::string(kClean) + line).status();
+    const absl::Status status = TuningFile::Parse(std::string(kCleanTuning) + line).status();
     EXPECT_THAT(status, Fails(absl::StatusCode::kInvalidArgument, "line 6: "));
     EXPECT_THAT(std::string(status.message()), HasSubstr(cause));
   }
@@ -143,7 +144,7 @@ TEST_F(TunedGroups, FollowTheRulesThatFitAndTheBuiltInTableOtherwise) {
 
 TEST_F(TunedGroups, DoNotFormFromDifferentTablesOrABadOne) {
   Child other({Program("rank_program"), "-1", "hold"}, {{env::kRuntimeDir, daemon_.dir()},
-                                                        {env::kTuningFile, Use(kClean)},
+                                                        {env::kTuningFile, Use(kCleanTuning)},
                                                         {env::kGroup, "tp"},
                                                         {env::kRank, "1"},
                                                         {env::kWorldSize, "2"}});

@@ -10,9 +10,9 @@ using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 using ::testing::IsSubsetOf;
 
-class Diagnosis {
+class Examination {
  public:
-  explicit Diagnosis(const Outcome& outcome) : all_(json::parse(outcome.output)) {
+  explicit Examination(const Outcome& outcome) : all_(json::parse(outcome.output)) {
     EXPECT_EQ(outcome.exit_code, all_["healthy"] == true ? 0 : 1) << outcome.errors;
     EXPECT_EQ(all_["healthy"], Those("failed").empty());
     EXPECT_EQ(all_["checks"].size(), 16U);
@@ -41,15 +41,15 @@ class Diagnosis {
   json all_;
 };
 
-Diagnosis Examine(const SimulatedNode& node, const char* gpus, const char* timeout = "60s") {
-  return Diagnosis(
+Examination Examine(const SimulatedNode& node, const char* gpus, const char* timeout = "60s") {
+  return Examination(
       node.Ctl({"doctor", "--json", "--timeout", timeout}, {{"CUDA_VISIBLE_DEVICES", gpus}}));
 }
 
 TEST(Doctor, PassesEveryCheckOnAHealthyNodeOfEight) {
   SimulatedNode node;
   node.state().imex_channel.fill(1);
-  const Diagnosis diagnosis = Examine(node, "0,1,2,3,4,5,6,7");
+  const Examination diagnosis = Examine(node, "0,1,2,3,4,5,6,7");
   EXPECT_EQ(diagnosis.Those("ok").size(), 16U) << diagnosis.text();
   EXPECT_THAT(diagnosis.Of("multicast"), HasSubstr("on 8 GPUs"));
   EXPECT_TRUE(Settles(node, 0));
@@ -58,13 +58,13 @@ TEST(Doctor, PassesEveryCheckOnAHealthyNodeOfEight) {
 TEST(Doctor, SkipsWhatANodeDoesNotOffer) {
   const SimulatedNode node;
   const auto absent = ElementsAre("fabric", "multicast", "multimem one-shot", "multimem two-shot");
-  const Diagnosis alone = Examine(node, "3");
+  const Examination alone = Examine(node, "3");
   EXPECT_THAT(alone.Those("skipped"), absent) << alone.text();
   EXPECT_EQ(alone.Those("ok").size(), 12U);
   EXPECT_THAT(alone.Of("fabric"), HasSubstr("IMEX channel"));
 
   node.state().no_switch = true;
-  const Diagnosis pcie = Examine(node, "0,2");
+  const Examination pcie = Examine(node, "0,2");
   EXPECT_THAT(pcie.Those("skipped"), absent) << pcie.text();
   EXPECT_THAT(pcie.Those("warning"), ElementsAre("signals"));
 }
@@ -104,7 +104,7 @@ TEST(Doctor, FindsAWrongSwitchAndGpusThatCannotReachEachOther) {
   const SimulatedNode node;
   node.state().wrong_sums = true;
   node.state().blocked_peers[0] = 1 << 1;
-  const Diagnosis diagnosis = Examine(node, "0,1,2");
+  const Examination diagnosis = Examine(node, "0,1,2");
   EXPECT_THAT(diagnosis.Those("failed"), ElementsAre("topology", "multicast")) << diagnosis.text();
   EXPECT_THAT(diagnosis.Of("topology"), HasSubstr("going on with GPU 0, 2"));
   EXPECT_THAT(diagnosis.Of("multicast"), ContainsRegex("wrong sums.* \\| .*nvidia-fabricmanager"));
@@ -114,7 +114,7 @@ TEST(Doctor, GoesOnAfterARankThatCrashesOrHangs) {
   SimulatedNode node;
   node.Kill("cuIpcOpenMemHandle", 1);
   node.Stall("cuMulticastBindMem", 0, /*skip=*/2);
-  const Diagnosis diagnosis = Examine(node, "0,1", "8s");
+  const Examination diagnosis = Examine(node, "0,1", "8s");
   EXPECT_THAT(diagnosis.Of("legacy IPC"), ::testing::StartsWith("rank 1 crashed"));
   EXPECT_THAT(diagnosis.Of("multicast"), AllOf(HasSubstr("rank 0 did not finish within 8 s"),
                                                HasSubstr("rank 0 did not bind")));
@@ -124,7 +124,7 @@ TEST(Doctor, GoesOnAfterARankThatCrashesOrHangs) {
 
 TEST(GpuDoctor, FindsNoFaultOnThisMachine) {
   SYMM_REQUIRE_GPU();
-  const Diagnosis diagnosis(Daemon().Ctl({"doctor", "--json", "--timeout", "20s"}));
+  const Examination diagnosis(Daemon().Ctl({"doctor", "--json", "--timeout", "20s"}));
   EXPECT_THAT(diagnosis.Those("failed"), IsEmpty()) << diagnosis.text();
   EXPECT_THAT(diagnosis.Those("skipped"),
               IsSubsetOf({"fabric", "multicast", "multimem one-shot", "multimem two-shot"}));
