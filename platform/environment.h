@@ -59,12 +59,17 @@ inline constexpr const char* kTorchRecorderSizeAlias = "TORCH_NCCL_TRACE_BUFFER_
 
 // Read by libnccl.
 inline constexpr const char* kNcclTrap = "SYMM_NCCL_TRAP";
+inline constexpr const char* kRealNccl = "SYMM_REAL_NCCL";
 inline constexpr const char* kNcclDebug = "NCCL_DEBUG";
 inline constexpr const char* kNcclBlocking = "NCCL_COMM_BLOCKING";
 inline constexpr const char* kNcclMaxBlocks = "NCCL_MAX_CTAS";
 inline constexpr const char* kNcclHostId = "NCCL_HOSTID";
 inline constexpr const char* kNcclCommId = "NCCL_COMM_ID";
 inline constexpr const char* kNcclGraphMixing = "NCCL_GRAPH_MIXING_SUPPORT";
+inline constexpr const char* kNcclSocketInterface = "NCCL_SOCKET_IFNAME";
+inline constexpr const char* kNcclSocketFamily = "NCCL_SOCKET_FAMILY";
+inline constexpr const char* kNcclConfigFile = "NCCL_CONF_FILE";
+inline constexpr const char* kHome = "HOME";
 // Where each launcher gives the processes of the job, and those on this node. One that may be
 // started by another comes first.
 inline constexpr const char* kLauncherCounts[][2] = {

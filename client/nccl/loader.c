@@ -43,6 +43,9 @@ static NcclResult Refuse(const char* function, const char* feature) {
 
 /* NOLINTBEGIN(bugprone-macro-parentheses,readability-identifier-naming): NCCL's declarations. */
 
+/* Tells this library from the real one. */
+__attribute__((visibility("default"))) const int symm_libnccl = 1;
+
 /* Profilers replace a function and call the original by its second name. */
 #define EXPORT(Result, name, parameters)                                                     \
   __attribute__((visibility("default"))) Result nccl##name parameters;                       \
@@ -54,6 +57,14 @@ static NcclResult Refuse(const char* function, const char* feature) {
     return Loaded() ? adapter->name arguments : kNcclSystemError; \
   }
 SYMM_NCCL_FUNCTIONS(FORWARD)
+SYMM_NCCL_FORWARDED(FORWARD)
+
+#define FORWARD_REAL_ONLY(Result, name, feature, subject, parameters, arguments) \
+  EXPORT(Result, name, parameters) {                                             \
+    const Result failed = SYMM_NCCL_FAILED_##Result(kNcclSystemError);           \
+    return Loaded() ? adapter->name arguments : failed;                          \
+  }
+SYMM_NCCL_REAL_ONLY(FORWARD_REAL_ONLY)
 
 #define AND_CONFIG(...) (__VA_ARGS__, config)
 #define AND_NULL(...) (__VA_ARGS__, NULL)
@@ -99,14 +110,7 @@ EXPORT(void, ParamDumpAll, (void)) {}
 #define REFUSED(name, feature) \
   EXPORT(NcclResult, name, (void)) { return Refuse("nccl" #name, feature); }
 
-REFUSED(CommSuspend, "suspension")
-REFUSED(CommResume, "suspension")
 REFUSED(SetEncryption, "sockets to encrypt")
-
-#define ONE_SIDED(name) REFUSED(name, "one-sided calls in NCCL's form: use <symm/signals.h>")
-ONE_SIDED(PutSignal)
-ONE_SIDED(Signal)
-ONE_SIDED(WaitSignal)
 
 #define PARAMETER(name) REFUSED(Param##name, "NCCL parameters")
 PARAMETER(Bind)
@@ -122,45 +126,4 @@ PARAMETER(GetU8)
 PARAMETER(GetU16)
 PARAMETER(GetU32)
 PARAMETER(GetU64)
-
-#define DEVICE_API                                                                           \
-  "support for NCCL's device API: use <symm/device.cuh>, or for PyTorch's symmetric memory " \
-  "call symm.torch.answer_to(\"NCCL\")"
-#define ON_DEVICE(name) REFUSED(name, DEVICE_API)
-ON_DEVICE(CommQueryProperties)
-ON_DEVICE(DevCommCreate)
-ON_DEVICE(DevCommDestroy)
-ON_DEVICE(GetCftDeviceLeInfo)
-ON_DEVICE(GetLsaDevicePointer)
-ON_DEVICE(GetLsaMultimemDevicePointer)
-ON_DEVICE(GetMultimemDeviceLeInfo)
-ON_DEVICE(GetMultimemDevicePointer)
-ON_DEVICE(GetPeerDeviceLeInfo)
-ON_DEVICE(GetPeerDevicePointer)
-ON_DEVICE(GinBarrierCreateRequirement)
-ON_DEVICE(GinInboxA2ACreateRequirement)
-ON_DEVICE(GinOutboxCreateRequirement)
-ON_DEVICE(LLA2ACreateRequirement)
-ON_DEVICE(LsaBarrierCreateRequirement)
-
-/* These cannot return an error, so they give a value that is never valid. */
-typedef struct {
-  int size;
-  int rank;
-  int stride;
-} Team;
-
-#define NO_VALUE(Result, name, ...)   \
-  EXPORT(Result, name, (void)) {      \
-    Refuse("nccl" #name, DEVICE_API); \
-    return (Result){__VA_ARGS__};     \
-  }
-NO_VALUE(Team, TeamCft, 0, -1, 0)
-NO_VALUE(Team, TeamCftMultimem, 0, -1, 0)
-NO_VALUE(Team, TeamLsa, 0, -1, 0)
-NO_VALUE(Team, TeamRail, 0, -1, 0)
-NO_VALUE(Team, TeamWorld, 0, -1, 0)
-NO_VALUE(int, TeamRankToLsa, -1)
-NO_VALUE(int, TeamRankToWorld, -1)
-NO_VALUE(int, LLA2ACalcSlots, -1)
 /* NOLINTEND(bugprone-macro-parentheses,readability-identifier-naming) */

@@ -393,7 +393,7 @@ TEST_P(Nccl, RegistrationIsLocal) {
 
 TEST_P(Nccl, WhatSymmLacksSaysSo) {
   const auto call = [](const char* name) {
-    return reinterpret_cast<ncclResult_t (*)()>(dlsym(RTLD_DEFAULT, name))();
+    return reinterpret_cast<ncclResult_t (*)(ncclComm_t)>(dlsym(RTLD_DEFAULT, name))(nullptr);
   };
   EXPECT_TRUE(Gave(call("ncclDevCommCreate"), ncclInvalidUsage, "device API"));
   EXPECT_TRUE(Gave(call("pncclCommSuspend"), ncclInvalidUsage, "suspension"));

@@ -79,21 +79,6 @@ TEST_P(Nccl, RanksThatDisagreeFailAtOnce) {
   EXPECT_THAT(comms, Each(nullptr));
 }
 
-TEST_P(Nccl, WhatSpansNodesIsRefused) {
-  ncclComm_t comm = nullptr;
-  setenv("NCCL_HOSTID", "another node", 1);
-  const ncclUniqueId remote = NewId();
-  unsetenv("NCCL_HOSTID");
-  EXPECT_TRUE(
-      Gave(ncclCommInitRank(&comm, 2, remote, 1), ncclInvalidUsage, "made on another node"));
-  EXPECT_TRUE(Gave(ncclCommInitRank(&comm, 73, NewId(), 0), ncclInvalidUsage, "serves one node"));
-  const ScopedVariable tasks("SLURM_STEP_NUM_TASKS", "16");
-  const ScopedVariable placement("SLURM_STEP_TASKS_PER_NODE", "8(x2)");
-  EXPECT_TRUE(
-      Gave(ncclCommInitRank(&comm, 16, NewId(), 0), ncclInvalidUsage, "16 ranks span nodes"));
-  EXPECT_EQ(ncclCommInitRank(Kept(), 1, NewId(), 0), ncclSuccess);
-}
-
 TEST_P(Nccl, ANodesOnlyTaskMayHaveAsManyRanksAsTheJobHasNodes) {
   const ScopedVariable tasks("SLURM_STEP_NUM_TASKS", "3");
   const ScopedVariable placement("SLURM_STEP_TASKS_PER_NODE", "1(x3)");
@@ -110,7 +95,8 @@ TEST_P(Nccl, WithACommIdEveryRankMakesTheSameId) {
     const ScopedVariable address("NCCL_COMM_ID", "head");
     EXPECT_TRUE(Refused(ncclGetUniqueId(&id), "NCCL_COMM_ID is \"head\": use HOST:PORT"));
   }
-  const ScopedVariable address("NCCL_COMM_ID", "head:29500");
+  const ReservedPort port;
+  const ScopedVariable address("NCCL_COMM_ID", port.address().c_str());
   // The address serves again while its first communicator lives.
   for (int round = 0; round < 2; ++round) {
     ncclComm_t* comms[] = {Kept(), Kept()};

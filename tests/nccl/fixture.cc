@@ -1,5 +1,7 @@
 #include "tests/nccl/fixture.h"
 
+#include <arpa/inet.h>
+
 namespace symm::test {
 namespace {
 
@@ -65,6 +67,16 @@ ncclResult_t InGroup(const std::function<void()>& calls) {
   return ncclGroupEnd();
 }
 
+ReservedPort::ReservedPort() : socket_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
+  sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+  socklen_t length = sizeof(address);
+  const int on = 1;
+  setsockopt(socket_.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+  EXPECT_EQ(bind(socket_.get(), reinterpret_cast<sockaddr*>(&address), length), 0);
+  getsockname(socket_.get(), reinterpret_cast<sockaddr*>(&address), &length);
+  number_ = ntohs(address.sin_port);
+}
+
 Driven::Driven(ncclComm_t adopted, int index) : comm(adopted), rank(index) {
   Check(ncclCommCuDevice(comm, &device));
   SetDevice(device);
@@ -82,6 +94,7 @@ Floats Driven::Output(size_t count) const {
 
 void Nccl::SetUp() {
   unsetenv("SYMM_TIMEOUT");  // libnccl has defaults of its own.
+  setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   if (!Node::Get().Claim(GetParam())) GTEST_SKIP() << "this process has the other driver";
   if (const auto driver = CudaDriver::Load(); !driver.ok() && GetParam()) {
     ASSERT_EQ(std::getenv("SYMM_TEST_REQUIRE_GPU"), nullptr) << driver.status();

@@ -33,6 +33,19 @@ ncclResult_t FailureOf(ncclComm_t comm);
 // Gives the result of the group's end.
 ncclResult_t InGroup(const std::function<void()>& calls);
 
+// A port on the loopback interface that no other test gets. Nothing listens there, but libnccl may.
+class ReservedPort {
+ public:
+  ReservedPort();
+
+  uint16_t number() const { return number_; }
+  std::string address() const { return "127.0.0.1:" + std::to_string(number_); }
+
+ private:
+  UniqueFd socket_;
+  uint16_t number_ = 0;
+};
+
 // One rank that this thread drives. Its input starts as its rank plus one, and its output as zeros.
 struct Driven {
   static constexpr size_t kCount = 4096;

@@ -10,16 +10,25 @@ endif()
 symm_library(symm_nccl_program SOURCES nccl/program.cc FOLDERS nccl USES nccl symm_platform)
 target_include_directories(symm_nccl_program SYSTEM PUBLIC ${SYMM_NCCL_INCLUDE} ${SYMM_CUDA_INCLUDE}/cccl)
 
+add_library(mock_nccl MODULE nccl/mock_nccl.cc)
+target_include_directories(mock_nccl SYSTEM BEFORE PRIVATE ${SYMM_NCCL_INCLUDE} ${SYMM_CUDA_INCLUDE}/cccl)
+target_link_libraries(mock_nccl PRIVATE symm_platform symm_warnings)
+target_compile_options(mock_nccl PRIVATE -O0)
+set_target_properties(mock_nccl PROPERTIES CXX_VISIBILITY_PRESET default
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+
+add_executable(nccl_mesh nccl/mesh.cc)
 add_executable(nccl_peer nccl/peer.cc)
 add_executable(nccl_results nccl/results.cc)
 add_executable(nccl_scenario nccl/scenario.cc)
 add_executable(nccl_time bench/nccl_time.cc)
 add_executable(nccl_tests nccl/call_test.cc nccl/communicator_test.cc nccl/failure_test.cc
-  nccl/fixture.cc nccl/memory_test.cc)
+  nccl/fixture.cc nccl/handover_test.cc nccl/memory_test.cc)
 target_link_libraries(nccl_tests PRIVATE symm_test_support)
 target_compile_options(nccl_tests PRIVATE -O0)
-add_dependencies(nccl_tests nccl_peer nccl_results nccl_scenario simulated_driver symmctl symmd)
-foreach(program nccl_peer nccl_results nccl_scenario nccl_tests nccl_time)
+add_dependencies(nccl_tests mock_nccl nccl_mesh nccl_peer nccl_results nccl_scenario
+  simulated_driver symmctl symmd)
+foreach(program nccl_mesh nccl_peer nccl_results nccl_scenario nccl_tests nccl_time)
   # The CUDA toolkit may have an older nccl.h.
   target_include_directories(${program} SYSTEM BEFORE PRIVATE ${SYMM_NCCL_INCLUDE})
   target_link_libraries(${program} PRIVATE symm_nccl_program symm_warnings)

@@ -1,73 +1,77 @@
 // The entry points that make communicators.
 
-#include <absl/strings/str_join.h>
-
 #include <set>
 
 #include "client/nccl/api/entries.h"
 #include "client/nccl/communicator/process.h"
 #include "client/nccl/communicator/unique_id.h"
+#include "client/nccl/handover/handover.h"
 #include "client/nccl/launch/batch.h"
-#include "platform/environment.h"
 
 namespace symm::nccl {
 namespace {
 
-// Ranks that have met at an address move to a group of their own, which frees it for the next.
-Group LeaveAddress(Group group) {
-  return IsAddress(group.info().name) && group.info().previous_ranks[0] < 0 ? group.Split(0, 0)
-                                                                            : std::move(group);
-}
+using Child = std::shared_ptr<Communicator>;
 
-// `start` gives the pending group. The parent, if there is one, decides whether the call blocks.
-NcclResult Create(void** made, int device, const Config& config,
-                  const std::shared_ptr<Communicator>& parent,
-                  std::function<PendingGroup()> start) {
-  const auto child = std::make_shared<Communicator>(device, config);
+// `start` is that of the child's SetUp. The parent, if there is one, decides whether the call
+// blocks.
+NcclResult Create(void** made, const Child& child, const std::shared_ptr<Communicator>& parent,
+                  std::function<SetUp::Finish()> start) {
   void* handle = *made = Publish(child);
   SetUp set_up{.subjects = {child},
                .blocking = (parent != nullptr ? parent : child)->config().blocking,
-               .start = [child, start = std::move(start)]() -> SetUp::Finish {
-                 const auto pending = std::make_shared<PendingGroup>(start());
-                 child->SetPendingJoin(pending);
-                 return [child, pending] { child->Adopt(LeaveAddress(pending->Finish())); };
-               },
-               .undo =
-                   [=] {
-                     child->Interrupt();
-                     child->Leave();
-                     Withdraw(handle);
-                     *made = nullptr;
-                   }};
+               .start = std::move(start),
+               .undo = [=] {
+                 child->Interrupt();
+                 child->Leave();
+                 Withdraw(handle);
+                 *made = nullptr;
+                 if (RealCommunicator* real = child->real()) real->Abort();
+               }};
   if (parent != nullptr) set_up.subjects.push_back(parent);
   return Batch::OfThisThread().Add(std::move(set_up));
 }
 
-// `options` has the name, rank, size and device.
-NcclResult Join(void** made, GroupOptions options, const Config& config,
-                const std::shared_ptr<Communicator>& parent = nullptr) {
-  options.max_blocks = config.max_blocks;
-  options.flags = config.flags;
-  // NCCL waits for a late rank however long it takes. One on another node would never come, though.
-  if (!env::Get(env::kTimeout).has_value() && !MaySpanNodes(options.size))
-    options.timeout = std::chrono::days(365);
-  return Create(made, options.device, config, parent,
-                [options] { return TheClient().StartJoin(options); });
+NcclResult Join(void** made, const Meeting& meeting, int rank, int size, int device,
+                const Config& config, const std::shared_ptr<Communicator>& parent = nullptr) {
+  const Applicant applicant(std::make_shared<Communicator>(device, config), meeting, rank, size);
+  return Create(made, applicant.communicator, parent, [=] { return StartCreation(applicant); });
 }
 
 void CheckRank(int rank, int size) {
   Require(size > 0, "%d is no number of ranks: use 1 or more", size);
   Require(rank >= 0 && rank < size, "rank %d is out of range: use 0 to %d", rank, size - 1);
-  CheckFitsOneNode(size);
 }
 
 std::shared_ptr<Communicator> FindParent(const void* comm) {
   auto parent = FindCommunicator(comm);
-  parent->CheckCreated();
+  if (parent->real() == nullptr) parent->CheckCreated();
   return parent;
 }
 
-std::set<int> ReadExclusions(const int* ranks, int count, const symm_group_info_t& parent) {
+struct Place {
+  int rank;
+  int size;
+};
+
+Place PlaceIn(const Communicator& parent) {
+  if (const RealCommunicator* real = parent.real())
+    return {real->roster().rank, real->roster().size()};
+  return {parent.info().rank, parent.info().size};
+}
+
+SetUp::Finish StartSplit(const std::shared_ptr<Communicator>& parent, const Child& child,
+                         const Config& config, int color, int key) {
+  if (parent->real() != nullptr) return StartRealSplit(parent, child, config, color, key);
+  const symm_split_options_t options{sizeof(options), 0, config.max_blocks};
+  const auto pending = std::make_shared<PendingGroup>(detail::Make<symm_pending_join_t>(
+      symm_group_split_start, parent->group(), color, key, &options));
+  if (child == nullptr) return [pending] { pending->Finish(); };
+  child->SetPendingJoin(pending);
+  return [=] { child->Adopt(pending->Finish(), parent->server()); };
+}
+
+std::set<int> ReadExclusions(const int* ranks, int count, Place parent) {
   Require(count > 0 && count < parent.size, "cannot exclude %d of %d ranks", count, parent.size);
   Require(ranks != nullptr, "the list of ranks to exclude is NULL");
   std::set<int> excluded;
@@ -83,7 +87,7 @@ std::set<int> ReadExclusions(const int* ranks, int count, const symm_group_info_
 }  // namespace
 
 NcclResult GetUniqueId(NcclId* id) {
-  Out(id) = IdFor(NameForUniqueId());
+  Out(id) = IdFor(MeetingForUniqueId());
   return kNcclSuccess;
 }
 
@@ -91,14 +95,14 @@ NcclResult CommInitRankConfig(void** made, int size, NcclId id, int rank, const 
   Out(made) = nullptr;
   CheckRank(rank, size);
   const Config read = ReadConfig(config);
-  return Join(made, {NameIn(id), rank, size, CurrentDevice()}, read);
+  return Join(made, MeetingIn(id), rank, size, CurrentDevice(), read);
 }
 
 NcclResult CommInitRank(void** made, int size, NcclId id, int rank) {
   return CommInitRankConfig(made, size, id, rank, nullptr);
 }
 
-// NCCL takes several IDs to spread its bootstrap. Here the first names the group.
+// NCCL takes several IDs to spread its bootstrap. Here the ranks meet at the first.
 NcclResult CommInitRankScalable(void** made, int size, int rank, int count, const NcclId* ids,
                                 const void* config) {
   Out(made) = nullptr;
@@ -106,7 +110,7 @@ NcclResult CommInitRankScalable(void** made, int size, int rank, int count, cons
   Require(count > 0 && count <= size, "%d IDs do not suit %d ranks: use 1 to %d", count, size,
           size);
   Require(ids != nullptr, "the array of IDs is NULL");
-  for (const NcclId& id : std::span(ids, count)) NameIn(id);
+  for (const NcclId& id : std::span(ids, count)) MeetingIn(id);
   return CommInitRankConfig(made, size, ids[0], rank, config);
 }
 
@@ -122,10 +126,16 @@ NcclResult CommInitAll(void** made, int size, const int* devices) {
             device(rank), gpus - 1);
   }
   const Config config = ReadConfig(nullptr);
-  const std::string name = NewGroupName();
+  const Meeting meeting = NewMeeting();
   GroupStart();
-  for (int rank = 0; rank < size; ++rank)
-    Join(made + rank, {name, rank, size, device(rank)}, config);
+  try {
+    for (int rank = 0; rank < size; ++rank)
+      Join(made + rank, meeting, rank, size, device(rank), config);
+  } catch (...) {
+    Batch::OfThisThread().Spoil(Caught());
+    GroupEnd();
+    throw;
+  }
   return GroupEnd();
 }
 
@@ -135,16 +145,11 @@ NcclResult CommSplit(void* comm, int color, int key, void** made, const void* co
   Require(color >= SYMM_NO_COLOR, "color %d is out of range: use 0 or more, or NCCL_SPLIT_NOCOLOR",
           color);
   const Config read = ReadConfig(config, parent->config());
-  const auto start = [=] {
-    const symm_split_options_t options{sizeof(options), 0, read.max_blocks};
-    return PendingGroup(detail::Make<symm_pending_join_t>(symm_group_split_start, parent->group(),
-                                                          color, key, &options));
-  };
-  if (color != SYMM_NO_COLOR) return Create(made, parent->device(), read, parent, start);
-  const auto take_part = [start]() -> SetUp::Finish {
-    return [pending = std::make_shared<PendingGroup>(start())] { pending->Finish(); };
-  };
-  return Batch::OfThisThread().Add(SetUp{{parent}, parent->config().blocking, take_part});
+  const Child child =
+      color == SYMM_NO_COLOR ? nullptr : std::make_shared<Communicator>(parent->device(), read);
+  const auto start = [=] { return StartSplit(parent, child, read, color, key); };
+  if (child != nullptr) return Create(made, child, parent, start);
+  return Batch::OfThisThread().Add(SetUp{{parent}, parent->config().blocking, start});
 }
 
 // symm's own shrink always fails the parent, and also leaves out ranks that the program did not
@@ -154,11 +159,16 @@ NcclResult CommShrink(void* comm, const int* ranks, int count, void** made, cons
   constexpr int kAbort = 1;
   Out(made) = nullptr;
   const auto parent = FindParent(comm);
-  const symm_group_info_t& info = parent->info();
+  const Place info = PlaceIn(*parent);
   Require(flags == 0 || flags == kAbort,
           "flags %d are not known: use NCCL_SHRINK_DEFAULT or NCCL_SHRINK_ABORT", flags);
   const std::set<int> excluded = ReadExclusions(ranks, count, info);
   const Config read = ReadConfig(config, parent->config());
+  if (parent->real() != nullptr) {
+    const auto child = std::make_shared<Communicator>(parent->device(), read);
+    return Create(made, child, parent,
+                  [=] { return StartRealShrink(parent, child, excluded, flags); });
+  }
   if (int32_t culprit = -1;
       symm_group_check_ranks(parent->group(), &culprit) == SYMM_ERROR_PEER_GONE &&
       !excluded.contains(culprit)) {
@@ -167,14 +177,13 @@ NcclResult CommShrink(void* comm, const int* ranks, int count, void** made, cons
   if (flags == kAbort || parent->HasFailed()) parent->Revoke();
   const auto before =
       static_cast<int>(std::distance(excluded.begin(), excluded.lower_bound(info.rank)));
-  return Join(made,
-              {parent->TakeName("without-" + absl::StrJoin(excluded, ",")), info.rank - before,
-               info.size - count, info.device},
-              read, parent);
+  return Join(made, {parent->TakeName(PurposeOfShrink(excluded)), parent->server()},
+              info.rank - before, info.size - count, parent->device(), read, parent);
 }
 
 NcclResult CommGetUniqueId(void* comm, NcclId* id) {
-  Out(id) = IdFor(FindParent(comm)->NameOfNext("grown"));
+  const auto parent = FindParent(comm);
+  Out(id) = IdFor({parent->NameOfNext("grown"), parent->server()});
   return kNcclSuccess;
 }
 
@@ -186,14 +195,14 @@ NcclResult CommGrow(void* comm, int size, const NcclId* id, int rank, void** mad
     return CommInitRankConfig(made, size, *id, rank, config);
   }
   const auto parent = FindParent(comm);
-  const symm_group_info_t& info = parent->info();
+  const Place info = PlaceIn(*parent);
   Require(rank == -1, "a rank of the communicator keeps its number: pass -1, not %d", rank);
   Require(size > info.size, "%d ranks are no more than the %d that it has", size, info.size);
-  CheckFitsOneNode(size);
-  Require(id == nullptr || NameIn(*id) == parent->NameOfNext("grown"),
+  Require(id == nullptr || MeetingIn(*id).name == parent->NameOfNext("grown"),
           "the ID has been used, or is not from ncclCommGetUniqueId on this communicator");
   const Config read = ReadConfig(config, parent->config());
-  return Join(made, {parent->TakeName("grown"), info.rank, size, info.device}, read, parent);
+  return Join(made, {parent->TakeName("grown"), parent->server()}, info.rank, size,
+              parent->device(), read, parent);
 }
 
 }  // namespace symm::nccl

@@ -11,6 +11,7 @@ namespace symm::nccl {
   NcclResult name SYMM_NCCL_AND_CONFIG parameters;
 // NOLINTEND(bugprone-macro-parentheses)
 SYMM_NCCL_FUNCTIONS(SYMM_NCCL_DECLARE)
+SYMM_NCCL_FORWARDED(SYMM_NCCL_DECLARE)
 SYMM_NCCL_COLLECTIVES(SYMM_NCCL_DECLARE_COLLECTIVE)
 
 }  // namespace symm::nccl

@@ -2,6 +2,7 @@
 
 #include "client/nccl/api/entries.h"
 #include "client/nccl/communicator/process.h"
+#include "client/nccl/handover/real_nccl.h"
 #include "client/nccl/launch/batch.h"
 
 namespace symm::nccl {
@@ -46,6 +47,7 @@ NcclResult CommMemStats(void* comm, int which, uint64_t* value) {
 }
 
 NcclResult CommGetAsyncError(void* comm, NcclResult* state) {
+  if (IsRealHandle(comm)) return SYMM_REAL(CommGetAsyncError)(comm, state);
   Out(state) = FindCommunicator(comm)->State();
   return kNcclSuccess;
 }
@@ -73,6 +75,8 @@ enum class Ending : uint8_t { kDestroy, kAbort };
 NcclResult End(void* comm, const std::shared_ptr<Communicator>& communicator, Ending ending) {
   const auto leave = [=] {
     std::optional<Failure> unheard = communicator->Leave();
+    if (RealCommunicator* real = communicator->real())
+      unheard = real->End(ending == Ending::kAbort);
     Withdraw(comm);
     return unheard;
   };

@@ -1,7 +1,10 @@
 // The entry points for memory and its registration.
 
+#include <set>
+
 #include "client/nccl/api/entries.h"
 #include "client/nccl/communicator/process.h"
+#include "client/nccl/handover/real_nccl.h"
 #include "client/nccl/launch/batch.h"
 #include "platform/mutex.h"
 
@@ -22,6 +25,16 @@ class Allocations {
     const MutexLock lock(mutex_);
     buffers_.emplace(data, Allocation{std::move(buffer), std::move(declaration)});
     return data;
+  }
+
+  void AddReal(void* data) {
+    const MutexLock lock(mutex_);
+    real_.insert(data);
+  }
+
+  bool RemoveIfReal(void* data) {
+    const MutexLock lock(mutex_);
+    return real_.erase(data) != 0;
   }
 
   void Remove(void* data) {
@@ -48,6 +61,7 @@ class Allocations {
 
   Mutex mutex_;
   std::map<void*, Allocation> buffers_ SYMM_GUARDED_BY(mutex_);
+  std::set<void*> real_ SYMM_GUARDED_BY(mutex_);
 };
 
 Registration RangeOf(void* data, size_t bytes) {
@@ -105,13 +119,26 @@ NcclResult MemAlloc(void** data, size_t bytes) {
   Out(data) = nullptr;
   if (bytes == 0) return kNcclSuccess;
   const int device = CurrentDevice();
-  *data = Allocations::Get().Add(
-      GpuContext(device).Own(TheClient().Allocate(device, bytes, SYMM_BUFFER_MULTICAST)));
+  try {
+    *data = Allocations::Get().Add(
+        GpuContext(device).Own(TheClient().Allocate(device, bytes, SYMM_BUFFER_MULTICAST)));
+  } catch (const Exception& error) {
+    if (error.result() != SYMM_ERROR_UNAVAILABLE) throw;
+    // A process with no daemon has only the real NCCL's communicators.
+    const Failure no_daemon = Caught();
+    try {
+      SYMM_CALL_REAL(MemAlloc, data, bytes);
+    } catch (const Failure& failure) {
+      Throw(no_daemon.result(), "%s; %s", no_daemon.what(), failure.what());
+    }
+    Allocations::Get().AddReal(*data);
+  }
   return kNcclSuccess;
 }
 
 NcclResult MemFree(void* data) {
   if (data == nullptr) return kNcclSuccess;
+  if (Allocations::Get().RemoveIfReal(data)) return SYMM_CALL_REAL(MemFree, data);
   Allocations::Get().Remove(data);
   SettleIfUnused();
   return kNcclSuccess;
@@ -121,6 +148,7 @@ NcclResult MemFree(void* data) {
 NcclResult CommRegister(void* comm, void* data, size_t bytes, void** made) {
   Out(made) = nullptr;
   const auto communicator = FindCommunicator(comm);
+  communicator->CheckCreated();
   if (bytes == 0) return kNcclSuccess;
   Registration range = RangeOf(data, bytes);
   range.declaration = std::make_shared<Declaration>(data, bytes);

@@ -33,12 +33,29 @@ void Communicator::SetPendingJoin(const std::shared_ptr<PendingGroup>& pending) 
   if (left_) pending->Cancel(kGivenUp);
 }
 
-void Communicator::Adopt(Group group) {
+void Communicator::CheckWanted() const {
+  const MutexLock lock(mutex_);
+  if (left_) Throw(kNcclRemoteError, "the communicator was aborted or destroyed");
+}
+
+void Communicator::Adopt(const std::shared_ptr<RealCommunicator>& real) {
+  MutexLock lock(mutex_);
+  if (left_) {
+    lock.Unlock();
+    return real->Abort();
+  }
+  real_ = real;
+  server_ = real->roster().peers[0].server;
+  handed_over_ = true;
+}
+
+void Communicator::Adopt(Group group, const Endpoint& server) {
   if (!env::Get(env::kTimeout).has_value())
     ThrowIfFailed(symm_group_set_timeout(group.get(), SYMM_NO_DEADLINE));
   const MutexLock lock(mutex_);
   if (left_) return group.Abort();
   info_ = group.info();
+  server_ = server;
   context_ = std::make_unique<GpuContext>(device_);
   ThrowIfFailed(symm_stream_create(device_, &own_stream_));
   group_ = group.release();
@@ -49,11 +66,12 @@ NcclResult Communicator::State() const {
   const MutexLock lock(mutex_);
   if (failure_.has_value()) return Report(*failure_);
   if (set_ups_ > 0) return kNcclInProgress;
-  if (!created_ || left_ || revoked_) return kNcclSuccess;
+  if (left_ || revoked_) return kNcclSuccess;
   try {
-    ThrowIfFailed(symm_group_check(group_, nullptr));
+    if (handed_over_) return real_->State();
+    if (created_) ThrowIfFailed(symm_group_check(group_, nullptr));
     return kNcclSuccess;
-  } catch (const Exception&) {
+  } catch (const std::exception&) {
     return Report(Caught());
   }
 }
@@ -132,7 +150,7 @@ std::optional<Failure> Communicator::Leave() {
 std::string Communicator::NameOfNext(const std::string& purpose) const {
   const MutexLock lock(mutex_);
   const auto made = successors_.find(purpose);
-  return absl::StrFormat("nccl-%d-%s.%d", info_.id, purpose,
+  return absl::StrFormat("nccl-%d-%s.%d", handed_over_ ? real_->roster().key : info_.id, purpose,
                          made == successors_.end() ? 1 : made->second + 1);
 }
 

@@ -10,6 +10,7 @@
 #include "client/nccl/communicator/config.h"
 #include "client/nccl/communicator/errors.h"
 #include "client/nccl/communicator/gpu_context.h"
+#include "client/nccl/handover/real_communicator.h"
 #include "platform/mutex.h"
 
 namespace symm::nccl {
@@ -32,11 +33,11 @@ struct Registration {
   std::shared_ptr<Window> window = nullptr;  // Null if calls on the range are staged.
 };
 
-// One rank of a group. It exists before the group does, so that a program can ask how its creation
-// is going, or abort it. Thread-safe.
+// One rank of a group, or of a communicator that was handed over to the real NCCL. It exists before
+// either does, so that a program can ask how its creation is going, or abort it. Thread-safe.
 class Communicator {
  public:
-  Communicator(int device, Config config) : device_(device), config_(config) {}
+  Communicator(int device, Config config) : device_(device), config_(std::move(config)) {}
 
   int device() const { return device_; }
   const Config& config() const { return config_; }
@@ -46,7 +47,15 @@ class Communicator {
   void EndSetUp(const std::optional<Failure>& failure);
   // Leaving withdraws from it, so that the other ranks hear at once.
   void SetPendingJoin(const std::shared_ptr<PendingGroup>& pending);
-  void Adopt(Group group);
+  // Throws once it has been aborted or destroyed.
+  void CheckWanted() const;
+  // `server` is where the ranks meet when it grows.
+  void Adopt(Group group, const Endpoint& server);
+  void Adopt(const std::shared_ptr<RealCommunicator>& real);
+  // Null unless it has been handed over. If it has, it has no group, and never counts as created.
+  RealCommunicator* real() const { return handed_over_ ? real_.get() : nullptr; }
+  // Needs either.
+  const Endpoint& server() const { return server_; }
 
   // For ncclCommGetAsyncError. A failure becomes the last error. A rank that has gone is one only
   // once a call needs it: it may have finished.
@@ -102,8 +111,11 @@ class Communicator {
   symm_group_t* group_ = nullptr;
   symm_stream_t own_stream_ = nullptr;
   std::unique_ptr<const GpuContext> context_;
+  std::shared_ptr<RealCommunicator> real_;  // Constant once handed_over_.
+  Endpoint server_;
 
   std::atomic<bool> created_{false};
+  std::atomic<bool> handed_over_{false};
   std::atomic<bool> closed_{false};
   std::atomic<bool> revoked_{false};
   std::atomic<int> set_ups_{0};

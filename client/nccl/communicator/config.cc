@@ -29,6 +29,7 @@ struct CommunicatorFields {
   int cluster_size = kUnset;
   int min_blocks = kUnset;
   int max_blocks = kUnset;
+  const char* network = nullptr;
 };
 
 struct CallFields {
@@ -60,6 +61,20 @@ Fields Read(const void* given, const char* initializer) {
   return fields;
 }
 
+// The program's own may be gone by the time that the real NCCL reads it.
+std::shared_ptr<const void> CopyConfig(const void* given, CommunicatorFields fields) {
+  struct Copy {
+    alignas(CommunicatorFields) char bytes[1024];
+    std::string network;
+  };
+  const auto copy = std::make_shared<Copy>();
+  fields.header.size = std::min(fields.header.size, sizeof(copy->bytes));
+  if (fields.network != nullptr) fields.network = (copy->network = fields.network).c_str();
+  std::memcpy(copy->bytes, given, fields.header.size);
+  std::memcpy(copy->bytes, &fields, sizeof(fields));
+  return {copy, copy->bytes};
+}
+
 int Variable(const char* name, int least, int most, int otherwise) {
   const auto text = env::Get(name);
   if (!text.has_value()) return otherwise;
@@ -72,12 +87,13 @@ int Variable(const char* name, int least, int most, int otherwise) {
 }  // namespace
 
 Config ReadConfig(const void* given, Config otherwise) {
-  Config config = otherwise;
+  Config config = std::move(otherwise);
   if (given != nullptr) {
     const auto fields = Read<CommunicatorFields>(given, "NCCL_CONFIG_INITIALIZER");
     Require(fields.blocking == kUnset || fields.blocking == 0 || fields.blocking == 1,
             "blocking is %d: use 0 or 1", fields.blocking);
-    config = {fields.blocking != 0, static_cast<uint32_t>(std::max(fields.max_blocks, 0))};
+    config = {fields.blocking != 0, static_cast<uint32_t>(std::max(fields.max_blocks, 0)), 0,
+              CopyConfig(given, fields)};
   }
   config.blocking = Variable(env::kNcclBlocking, 0, 1, config.blocking ? 1 : 0) != 0;
   config.max_blocks =

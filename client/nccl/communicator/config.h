@@ -1,7 +1,8 @@
-// NCCL's configurations. Their other fields tune what symm does not have.
+// NCCL's configurations. Their other fields tune what only the real NCCL has.
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
 namespace symm::nccl {
 
@@ -9,6 +10,10 @@ struct Config {
   bool blocking = true;
   uint32_t max_blocks = 0;
   uint32_t flags = 0;  // SYMM_GROUP_ ones.
+  std::shared_ptr<const void> copy = nullptr;
+
+  // The whole ncclConfig_t, for the real NCCL. May be null.
+  const void* original() const { return copy.get(); }
 };
 
 // Of an ncclConfig_t, or `otherwise` for NULL. The environment overrides both, as in NCCL.

@@ -74,6 +74,10 @@ NcclResult Report(const Failure& failure) {
   return failure.result();
 }
 
+void Inform(const std::string& text) {
+  if (PrintsErrors()) absl::FPrintF(stderr, "symm: %s\n", text);
+}
+
 const char* WithCause(int result, const char* text) {
   constexpr size_t kMostKept = 1000;
   Latest& latest = Latest::Get();

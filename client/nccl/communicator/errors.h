@@ -45,6 +45,8 @@ Failure Caught();
 
 // Makes it the process's last error, and prints it if NCCL_DEBUG asks. Gives its result.
 NcclResult Report(const Failure& failure);
+// Prints it if NCCL_DEBUG asks.
+void Inform(const std::string& text);
 // Valid until this thread asks again.
 const char* LastError();
 // `text` and the last error, if that had this result. It lasts as long as the process, as a

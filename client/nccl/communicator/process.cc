@@ -12,6 +12,8 @@
 namespace symm::nccl {
 namespace {
 
+std::atomic<bool> has_connected{false};
+
 HandleTable<Communicator>& Communicators() {
   static auto* const table = new HandleTable<Communicator>("communicator");
   return *table;
@@ -43,6 +45,7 @@ const Client& TheClient() {
     on_exit(LeaveAtExit, reinterpret_cast<void*>(intptr_t{getpid()}));
     return connected;
   }();
+  has_connected = true;
   return *client;
 }
 
@@ -66,7 +69,7 @@ std::shared_ptr<Communicator> FindCommunicator(const void* handle) {
 void Withdraw(const void* handle) { Communicators().Take(handle).IgnoreError(); }
 
 void SettleIfUnused() {
-  if (Communicators().All().empty()) symm_client_synchronize(TheClient().get());
+  if (has_connected && Communicators().All().empty()) symm_client_synchronize(TheClient().get());
 }
 
 }  // namespace symm::nccl

@@ -1,26 +1,40 @@
-// A unique ID is a group's name, and the node that it was made on. Making one needs no daemon, so a
-// process may fork afterwards.
+// A unique ID is a group's name, the node that it was made on, and a bootstrap server. Making one
+// needs neither a daemon nor the real NCCL, and a process may fork afterwards.
 #pragma once
 
+#include <cstdint>
+#include <set>
 #include <string>
 
 #include "client/nccl/abi.h"
+#include "client/nccl/bootstrap/endpoint.h"
 
 namespace symm::nccl {
 
-std::string NewGroupName();
-// The same, but with NCCL_COMM_ID set it is the name that every process derives from that.
-std::string NameForUniqueId();
+// Where the ranks of a new communicator find each other.
+struct Meeting {
+  std::string name;
+  Endpoint server;  // May be empty.
+  bool on_this_node = true;
+  bool server_starts_late = false;  // With NCCL_COMM_ID, rank 0 starts it when it arrives.
+
+  uint64_t Topic(const char* step) const { return std::hash<std::string>()(name + " " + step); }
+};
+
+// At this process's server.
+Meeting NewMeeting();
+// The same, but with NCCL_COMM_ID set it is the one that every process derives from that.
+Meeting MeetingForUniqueId();
 // Whether a name is of that kind, and so serves one communicator after another.
 bool IsAddress(const std::string& name);
-NcclId IdFor(const std::string& name);
-// Refuses one from another library or node.
-std::string NameIn(const NcclId& id);
+NcclId IdFor(const Meeting& meeting);
+// Refuses one from another library.
+Meeting MeetingIn(const NcclId& id);
+// For Communicator::TakeName.
+std::string PurposeOfShrink(const std::set<int>& excluded);
 
-// Whether the job's launcher has processes on other nodes, and fewer than `size` on this one.
-bool MaySpanNodes(int size);
-// Refuses a size that cannot be on one node, by symm's limit or by what the job's launcher says.
-// Ranks on the ID's own node can learn of the others in no other way.
-void CheckFitsOneNode(int size);
+uint64_t ThisNode();
+// Whether the job's launcher shows that so many ranks cannot be on this node.
+bool MustSpanNodes(int size);
 
 }  // namespace symm::nccl

@@ -19,12 +19,19 @@ class Batch {
 
   NcclResult Add(NcclCall call);
   NcclResult Add(SetUp set_up);
+  // Before a call goes to the real NCCL: within a group, opens one there too. That ends after
+  // symm's calls have been launched, which never wait for another rank's host.
+  void IncludeReal();
+  bool OnlyReal() const { return real_ && calls_.empty() && set_ups_.empty() && !spoiled(); }
+  // Closes a group that has only such calls, with the real NCCL's estimate.
+  NcclResult Simulate(void* estimate);
   // Once one of a group's calls has been refused, its end does nothing but repeat that.
   void Spoil(const Failure& failure);
   bool spoiled() const { return failure_.has_value(); }
 
  private:
   int depth_ = 0;
+  bool real_ = false;
   std::vector<NcclCall> calls_;
   std::vector<SetUp> set_ups_;
   std::optional<Failure> failure_;
