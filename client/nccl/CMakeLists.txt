@@ -1,7 +1,7 @@
 # Both go in lib/nccl, off the default library path. The adapter calls only libsymm's C ABI.
 symm_library(symm_nccl_static
   SOURCES api/adapter.cc api/collectives.cc api/creation.cc api/lifetime.cc api/memory.cc
-          bootstrap/client.cc bootstrap/endpoint.cc bootstrap/server.cc
+          bootstrap/client.cc bootstrap/endpoint.cc bootstrap/process_server.cc bootstrap/server.cc
           communicator/communicator.cc communicator/config.cc communicator/errors.cc
           communicator/gpu_context.cc communicator/process.cc communicator/unique_id.cc
           handover/handover.cc handover/join_attempt.cc handover/real_communicator.cc

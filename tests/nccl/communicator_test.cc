@@ -94,6 +94,8 @@ TEST_P(Nccl, WithACommIdEveryRankMakesTheSameId) {
   {
     const ScopedVariable address("NCCL_COMM_ID", "head");
     EXPECT_TRUE(Refused(ncclGetUniqueId(&id), "NCCL_COMM_ID is \"head\": use HOST:PORT"));
+    setenv("NCCL_COMM_ID", "127.0.0.1:65536", 1);
+    EXPECT_TRUE(Refused(ncclGetUniqueId(&id), "use HOST:PORT"));
   }
   const ReservedPort port;
   const ScopedVariable address("NCCL_COMM_ID", port.address().c_str());

@@ -1,5 +1,6 @@
 // Communicators that go to the real NCCL, for which mock_nccl.cc stands in.
 
+#include <absl/strings/str_format.h>
 #include <arpa/inet.h>
 #include <dlfcn.h>
 
@@ -16,6 +17,7 @@ namespace {
 using Comms = std::vector<ncclComm_t>;
 
 constexpr int kAddressInId = 88;
+constexpr int kSecretInId = 120;
 
 class Handover : public Nccl {
  protected:
@@ -120,6 +122,60 @@ void Kill(const std::vector<Child*>& ranks) {
   }
 }
 
+sockaddr_in AddressIn(const ncclUniqueId& id) {
+  sockaddr_in address{};
+  std::memcpy(&address, id.internal + kAddressInId, sizeof(address));
+  return address;
+}
+
+// The process's sockets at the ID's port: a listener, and the connections that it has accepted.
+int SocketsAt(const ncclUniqueId& id) {
+  int count = 0;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    sockaddr_in own{};
+    socklen_t length = sizeof(own);
+    if (getsockname(std::stoi(entry.path().filename()), reinterpret_cast<sockaddr*>(&own),
+                    &length) == 0 &&
+        own.sin_family == AF_INET && own.sin_port == AddressIn(id).sin_port) {
+      ++count;
+    }
+  }
+  return count;
+}
+
+// A connection to this process's own server, on which `bytes` have been sent.
+UniqueFd Intrude(const ncclUniqueId& id, const std::string& bytes) {
+  const sockaddr_in address = AddressIn(id);
+  if (ntohl(address.sin_addr.s_addr) != INADDR_LOOPBACK) throw std::logic_error("not loopback");
+  UniqueFd fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  EXPECT_EQ(connect(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)), 0);
+  send(fd.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+  return fd;
+}
+
+// As in the bootstrap's protocol.
+struct BootstrapRequest {
+  std::string Bytes() const { return {reinterpret_cast<const char*>(this), sizeof(*this)}; }
+
+  uint64_t secret = 0;
+  uint64_t topic = 0;
+  uint64_t daemon = 0;
+  int32_t rank = 0;
+  int32_t size = 0;
+  uint32_t hands_over = 0;
+  uint32_t record_bytes = 0;
+};
+
+std::string WithSecretOf(const ncclUniqueId& id, BootstrapRequest request) {
+  std::memcpy(&request.secret, id.internal + kSecretInId, sizeof(request.secret));
+  return request.Bytes();
+}
+
+bool IsHungUpOn(const UniqueFd& fd) {
+  char byte = 0;
+  return read(fd.get(), &byte, 1) <= 0;
+}
+
 TEST_P(Handover, AJobOnTwoDaemonsHasItsPairsOnSymm) {
   // The real NCCL is found behind symm's own.
   std::filesystem::create_symlink(Mock(), folder() + "/libnccl.so.2");
@@ -136,12 +192,20 @@ TEST_P(Handover, AJobOnTwoDaemonsHasItsPairsOnSymm) {
   Kill(ranks);
 }
 
-TEST_P(Handover, ASlowRankIsNoRemoteRank) {
+TEST_P(Handover, OnOneDaemonThePortIsOpenOnlyUntilTheLastRankComes) {
   const std::vector<std::string> command = {Program("nccl_peer"), folder() + "/id", "stay"};
   Child& first = Simulated().Start(command, 0, 2);
   ASSERT_TRUE(
       Eventually([] { return Ctl({"groups"}).output.find("joining 0") != std::string::npos; }));
+  ncclUniqueId id{};
+  ReadFile(folder() + "/id").copy(id.internal, sizeof(id));
+  const auto listens =
+      [row = absl::StrFormat("0100007F:%04X 00000000:0000 0A", ntohs(AddressIn(id).sin_port))] {
+        return ReadFile("/proc/net/tcp").find(row) != std::string::npos;
+      };
+  EXPECT_TRUE(listens());
   Child& second = Simulated().Start(command, 1, 2);
+  EXPECT_TRUE(Eventually([&] { return !listens(); }));
   EXPECT_TRUE(Eventually([] {
     const std::string listed = Ctl({"groups"}).output;
     return listed.find("nccl-") != std::string::npos && listed.find("joining") == std::string::npos;
@@ -331,17 +395,81 @@ TEST_P(Handover, AJobOnOneDaemonNeedsNoNetwork) {
   EXPECT_THAT(outcome.errors, HasSubstr("only on one daemon: no network interface is up"));
 }
 
-TEST_P(Handover, TheServerHangsUpOnWhoeverLacksTheId) {
-  sockaddr_in address{};
-  std::memcpy(&address, NewId().internal + kAddressInId, sizeof(address));
-  ASSERT_EQ(ntohl(address.sin_addr.s_addr), INADDR_LOOPBACK);
-  const UniqueFd stranger(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  ASSERT_EQ(connect(stranger.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)), 0);
-  // Rank 0 of 1, which would be answered if it had the secret.
-  int32_t request[10] = {0, 0, 0, 0, 0, 0, 0, 1};
-  ASSERT_EQ(write(stranger.get(), request, sizeof(request)), sizeof(request));
-  EXPECT_EQ(read(stranger.get(), request, sizeof(request)), 0);
+TEST_P(Handover, StrangersGetNoAnswerAndFewDescriptors) {
+  const ncclUniqueId id = NewId();
+  // The first would be answered if it had the secret.
+  for (const std::string& bytes : {BootstrapRequest{.size = 1}.Bytes(), std::string(1 << 16, 'x'),
+                                   WithSecretOf(id, {.size = 1, .record_bytes = UINT32_MAX}),
+                                   WithSecretOf(id, {.rank = 1, .size = 1})}) {
+    EXPECT_TRUE(IsHungUpOn(Intrude(id, bytes)));
+  }
+  // Silent ones, and ones that stop within their request.
+  std::list<UniqueFd> strangers;
+  for (int i = 0; i < 100; ++i) strangers.push_back(Intrude(id, i < 20 ? "" : "x"));
+  EXPECT_TRUE(IsHungUpOn(Intrude(id, BootstrapRequest{}.Bytes())));
+  EXPECT_LE(SocketsAt(id), 1 + 32);
   EXPECT_THAT(RealSums(Create("ab")), Each(2));
+}
+
+TEST_P(Handover, TheAddressInACommIdTakesFewConnections) {
+  const ReservedPort port;
+  const ScopedVariable address("NCCL_COMM_ID", port.address().c_str());
+  const ncclUniqueId id = NewId();
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  ASSERT_EQ(ncclCommInitRankConfig(Kept(), 2, id, 0, &config), ncclInProgress);
+  std::list<UniqueFd> others;
+  for (int i = 0; i < 60; ++i)
+    others.push_back(Intrude(id, WithSecretOf(id, {.topic = uint64_t{1} << i, .size = 2})));
+  EXPECT_TRUE(IsHungUpOn(others.back()));
+  // Beside those that it keeps: the reservation, the listener, and one that is being refused.
+  EXPECT_LE(SocketsAt(id), 4 + 32 + 3);
+}
+
+TEST_P(Handover, RanksHearOfADeathOnAnotherDaemonHoweverLateTheyCome) {
+  const ncclUniqueId id = NewId();
+  std::ofstream(folder() + "/id").write(id.internal, sizeof(id));
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  ncclComm_t* early = Kept();
+  ASSERT_EQ(ncclCommInitRankConfig(early, 4, id, 0, &config), ncclInProgress);
+  Child& doomed = StartRank(2, 4);
+  ASSERT_TRUE(Eventually([&] { return SocketsAt(id) == 3; }));
+  Kill({&doomed});
+  EXPECT_TRUE(Gave(OutcomeOf(*early), ncclRemoteError, "rank 2 died"));
+  const ScopedVariable node("NCCL_HOSTID", "late");
+  EXPECT_TRUE(Gave(ncclCommInitRank(Kept(), 4, id, 3), ncclRemoteError, "rank 2 died"));
+}
+
+TEST_P(Handover, RegistrationsWindowsAndReductionsAreForwarded) {
+  const Comms real = Create("ab");
+  Floats values = {1, 2};
+  void* handle = nullptr;
+  Check(ncclCommRegister(real[0], values.data(), sizeof(float), &handle));
+  EXPECT_EQ(handle, values.data());
+  EXPECT_TRUE(Refused(ncclCommDeregister(real[1], handle), "in the real NCCL"));
+  Check(ncclCommDeregister(real[0], handle));
+
+  ncclWindow_t window = nullptr;
+  Check(ncclCommWindowRegister(real[1], values.data(), 2 * sizeof(float), &window, 0));
+  const auto pointer_in = reinterpret_cast<ncclResult_t (*)(ncclWindow_t, size_t, int, void**)>(
+      dlsym(RTLD_DEFAULT, "ncclGetLsaDevicePointer"));
+  void* second = nullptr;
+  Check(pointer_in(window, sizeof(float), 0, &second));
+  EXPECT_EQ(second, &values[1]);
+  Check(ncclCommWindowDeregister(real[1], window));
+
+  Floats weights = {10, 100};
+  ncclRedOp_t ops[2] = {};
+  Check(InGroup([&] {
+    for (int i = 0; i < 2; ++i) {
+      Check(ncclRedOpCreatePreMulSum(&ops[i], &weights[i], ncclFloat, ncclScalarHostImmediate,
+                                     real[i]));
+      Check(ncclAllReduce(&values[i], &values[i], 1, ncclFloat, ops[i], real[i], nullptr));
+    }
+  }));
+  EXPECT_THAT(values, Each(210));
+  for (int i = 0; i < 2; ++i) Check(ncclRedOpDestroy(ops[i], real[i]));
 }
 
 #if NCCL_VERSION_CODE >= 23200

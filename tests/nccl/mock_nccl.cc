@@ -23,6 +23,8 @@ struct ncclComm {
   int device;
   bool blocking;
   int exchanges = 0;
+  void* registered = nullptr;
+  float weight = 0;
   std::atomic<bool> aborted = false;
   std::atomic<ncclResult_t> state = ncclSuccess;
   std::future<void> job = {};
@@ -171,12 +173,50 @@ ncclResult_t ncclMemFree(void* data) {
   return ncclSuccess;
 }
 
+// A registration or a window is the address of its range, and only `comm` knows it.
+ncclResult_t ncclCommRegister(ncclComm_t comm, void* data, size_t /*bytes*/, void** made) {
+  comm->registered = *made = data;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle) {
+  return std::exchange(comm->registered, nullptr) == handle ? ncclSuccess : ncclInvalidArgument;
+}
+
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* data, size_t /*bytes*/,
+                                    ncclWindow_t* made, int /*flags*/) {
+  comm->registered = *made = static_cast<ncclWindow_t>(data);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window) {
+  return std::exchange(comm->registered, nullptr) == window ? ncclSuccess : ncclInvalidArgument;
+}
+
+ncclResult_t ncclGetLsaDevicePointer(ncclWindow_t window, size_t offset, int /*peer*/, void** out) {
+  *out = reinterpret_cast<char*>(window) + offset;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataType_t /*type*/,
+                                      ncclScalarResidence_t /*residence*/, ncclComm_t comm) {
+  comm->weight = *static_cast<float*>(scalar);
+  *op = ncclNumOps;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclRedOpDestroy(ncclRedOp_t /*op*/, ncclComm_t comm) {
+  comm->weight = 0;
+  return ncclSuccess;
+}
+
 ncclResult_t ncclAllReduce(const void* in, void* out, size_t count, ncclDataType_t type,
-                           ncclRedOp_t /*op*/, ncclComm_t comm, cudaStream_t /*stream*/) {
+                           ncclRedOp_t op, ncclComm_t comm, cudaStream_t /*stream*/) {
   if (type != ncclFloat || count != 1) return ncclInvalidArgument;
   const auto sum = [=] {
     float total = 0;
-    for (const Values& each : Exchange(*comm, {*static_cast<const float*>(in)})) total += each[0];
+    const float own = *static_cast<const float*>(in) * (op == ncclSum ? 1 : comm->weight);
+    for (const Values& each : Exchange(*comm, {own})) total += each[0];
     *static_cast<float*>(out) = total;
   };
   if (depth == 0) return Run(comm, sum);

@@ -68,7 +68,7 @@ SetUp::Finish StartSplit(const std::shared_ptr<Communicator>& parent, const Chil
       symm_group_split_start, parent->group(), color, key, &options));
   if (child == nullptr) return [pending] { pending->Finish(); };
   child->SetPendingJoin(pending);
-  return [=] { child->Adopt(pending->Finish(), parent->server()); };
+  return [=] { child->Adopt(pending->Finish()); };
 }
 
 std::set<int> ReadExclusions(const int* ranks, int count, Place parent) {
@@ -177,13 +177,16 @@ NcclResult CommShrink(void* comm, const int* ranks, int count, void** made, cons
   if (flags == kAbort || parent->HasFailed()) parent->Revoke();
   const auto before =
       static_cast<int>(std::distance(excluded.begin(), excluded.lower_bound(info.rank)));
-  return Join(made, {parent->TakeName(PurposeOfShrink(excluded)), parent->server()},
-              info.rank - before, info.size - count, parent->device(), read, parent);
+  return Join(made, {parent->TakeName(PurposeOfShrink(excluded)), {}}, info.rank - before,
+              info.size - count, parent->device(), read, parent);
 }
 
 NcclResult CommGetUniqueId(void* comm, NcclId* id) {
   const auto parent = FindParent(comm);
-  Out(id) = IdFor({parent->NameOfNext("grown"), parent->server()});
+  NcclId& made = Out(id);
+  const std::string name = parent->NameOfNext("grown");
+  const RealCommunicator* real = parent->real();
+  made = IdFor(real != nullptr ? Meeting{name, real->roster().server()} : HostMeeting(name));
   return kNcclSuccess;
 }
 
@@ -201,8 +204,14 @@ NcclResult CommGrow(void* comm, int size, const NcclId* id, int rank, void** mad
   Require(id == nullptr || MeetingIn(*id).name == parent->NameOfNext("grown"),
           "the ID has been used, or is not from ncclCommGetUniqueId on this communicator");
   const Config read = ReadConfig(config, parent->config());
-  return Join(made, {parent->TakeName("grown"), parent->server()}, info.rank, size,
-              parent->device(), read, parent);
+  const std::string name = parent->TakeName("grown");
+  if (const RealCommunicator* real = parent->real())
+    return Join(made, {name, real->roster().server()}, info.rank, size, parent->device(), read,
+                parent);
+  const Applicant applicant(std::make_shared<Communicator>(parent->device(), read), {name, {}},
+                            info.rank, size);
+  return Create(made, applicant.communicator, parent,
+                [=] { return StartGrowth(applicant, info.size); });
 }
 
 }  // namespace symm::nccl

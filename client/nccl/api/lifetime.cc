@@ -97,11 +97,13 @@ NcclResult End(void* comm, const std::shared_ptr<Communicator>& communicator, En
 }  // namespace
 
 NcclResult CommDestroy(void* comm) {
+  if (IsRealHandle(comm)) return SYMM_REAL(CommDestroy)(comm);
   return comm == nullptr ? kNcclSuccess : End(comm, FindCommunicator(comm), Ending::kDestroy);
 }
 
 // Once interrupted, another thread's destroy may withdraw the handle: so it is looked up only once.
 NcclResult CommAbort(void* comm) {
+  if (IsRealHandle(comm)) return SYMM_REAL(CommAbort)(comm);
   if (comm == nullptr) return kNcclSuccess;
   const auto communicator = FindCommunicator(comm);
   communicator->Interrupt();

@@ -60,7 +60,10 @@ std::optional<BootstrapClient::Records> BootstrapClient::Parse() {
   std::string_view rest = received_;
   Answer answer;
   if (!Consume(rest, answer)) return std::nullopt;
-  if (answer.inverted_secret != ~server_.secret || answer.result > kNcclTimeout) Lose(kForeign);
+  if (answer.inverted_secret != ~server_.secret || answer.result > kNcclTimeout ||
+      answer.bytes > size_ * (sizeof(uint32_t) + kMostRecordBytes)) {
+    Lose(kForeign);
+  }
   if (rest.size() < answer.bytes) return std::nullopt;
   if (answer.result != kNcclSuccess)
     throw Failure(static_cast<NcclResult>(answer.result), Printable(rest));

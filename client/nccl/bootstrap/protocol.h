@@ -2,7 +2,7 @@
 //
 // Each rank connects to one process's server, and sends a Request and its record. When every rank
 // has sent one for the same topic, each gets an Answer and all the records. If a rank hangs up
-// before that, or the ranks disagree, those that have arrived get the problem instead.
+// before that, or the ranks disagree, they get the problem instead, as do those that come later.
 //
 // The exception is a topic whose ranks all name one daemon. They are joining there at the same
 // time, and the daemon tells them the outcome, so the server says nothing. A rank whose join fails

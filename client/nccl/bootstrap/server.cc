@@ -1,5 +1,6 @@
 #include "client/nccl/bootstrap/server.h"
 
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
@@ -10,21 +11,27 @@
 #include <vector>
 
 #include "client/nccl/communicator/errors.h"
-#include "platform/mutex.h"
-#include "platform/random.h"
 
 namespace symm::nccl {
 namespace {
 
-// Connections that have yet to show the secret.
-constexpr int kMostStrangers = 256;
+// Connections that have yet to show the secret. The oldest makes way for the next.
+constexpr int kMostStrangers = 32;
+// The kernel keeps a silent connection to itself for this long. So a rank's is accepted with its
+// request, and is not mistaken for a stranger's when a large job arrives at once.
+constexpr int kSecondsToSpeak = 60;
+constexpr timeval kTimeToTakeAnswer{.tv_sec = 60, .tv_usec = 0};
+constexpr size_t kConnectionsOfLargeJob = 128;
 
+// Hangs up on whoever does not take it all.
 void SendWhole(int socket, std::string_view bytes) {
+  setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &kTimeToTakeAnswer, sizeof(kTimeToTakeAnswer));
   while (!bytes.empty()) {
     const ssize_t sent = send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL);
-    if (sent < 0 && errno != EINTR) return;
+    if (sent < 0 && errno != EINTR) break;
     bytes.remove_prefix(std::max<ssize_t>(sent, 0));
   }
+  if (!bytes.empty()) shutdown(socket, SHUT_RDWR);
 }
 
 // A large job needs one for each rank. NCCL raises the limit too.
@@ -37,29 +44,14 @@ void AllowMoreDescriptors() {
 
 }  // namespace
 
-Endpoint BootstrapServer::OfThisProcess() {
-  static Mutex mutex;
-  static const BootstrapServer* server = nullptr;
-  static pid_t owner = 0;  // A forked child has neither its thread nor its sockets.
-  const MutexLock lock(mutex);
-  if (owner != getpid()) {
-    Endpoint endpoint = Endpoint::OfThisNode();
-    endpoint.secret = RandomKey();
-    server = new BootstrapServer(endpoint);
-    owner = getpid();
-  }
-  return server->endpoint_;
-}
-
-BootstrapServer::BootstrapServer(const Endpoint& endpoint)
-    : endpoint_(endpoint),
-      borrows_port_(endpoint.address.sin6_port != 0),
-      stop_(eventfd(0, EFD_CLOEXEC)) {
+BootstrapServer::BootstrapServer(const Endpoint& endpoint, int only_size)
+    : endpoint_(endpoint), only_size_(only_size), stop_(eventfd(0, EFD_CLOEXEC)) {
   UniqueFd fd(socket(endpoint.raw()->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   const int on = 1;
   socklen_t length = endpoint.length();
   if (!stop_.valid() || !fd.valid() ||
       setsockopt(fd.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) != 0 ||
+      setsockopt(fd.get(), IPPROTO_TCP, TCP_DEFER_ACCEPT, &kSecondsToSpeak, sizeof(int)) != 0 ||
       bind(fd.get(), endpoint.raw(), length) != 0 || listen(fd.get(), SOMAXCONN) != 0 ||
       getsockname(fd.get(), endpoint_.raw(), &length) != 0) {
     const int error = errno;
@@ -84,12 +76,11 @@ void BootstrapServer::Serve() {
     if (watched[0].revents != 0) return;
     auto connection = connections_.begin();
     for (size_t i = 2; i < watched.size(); ++i) {
-      const bool stays = watched[i].revents == 0 || Read(*connection);
-      if (const std::optional<Request>& request = connection->request;
-          !stays && request.has_value() && !connection->answered) {
-        Review(request->topic, &*connection);
-      }
-      connection = stays ? std::next(connection) : connections_.erase(connection);
+      const auto current = connection++;
+      if (watched[i].revents == 0 || Read(*current)) continue;
+      std::list<Connection> gone;
+      gone.splice(gone.end(), connections_, current);
+      NoteDeparture(gone.front());
     }
     if (watched[1].revents != 0) Accept();
   }
@@ -105,7 +96,11 @@ void BootstrapServer::Accept() {
   const auto stranger = [](const Connection& each) { return !each.request.has_value(); };
   if (std::ranges::count_if(connections_, stranger) >= kMostStrangers)
     connections_.erase(std::ranges::find_if(connections_, stranger));
+  // A rank's connection for one topic may not have been seen to end when it opens the next.
+  if (only_size_ != 0 && std::ssize(connections_) >= (int64_t{2} * only_size_) + kMostStrangers)
+    return;
   connections_.emplace_back(std::move(accepted));
+  if (connections_.size() == kConnectionsOfLargeJob) AllowMoreDescriptors();
 }
 
 bool BootstrapServer::Read(Connection& connection) {
@@ -125,17 +120,29 @@ bool BootstrapServer::Read(Connection& connection) {
     connection.request = request;
     connection.record = rest.substr(0, request.record_bytes);
     connection.unread.erase(0, sizeof(request) + request.record_bytes);
-    if (!connection.answered) Review(request.topic, nullptr);
+    if (!connection.answer.has_value()) Review(request.topic);
   }
 }
 
-void BootstrapServer::Review(uint64_t topic, const Connection* gone) {
+void BootstrapServer::NoteDeparture(const Connection& connection) {
+  if (!connection.request.has_value() || connection.answer == kNcclSuccess) return;
+  const uint64_t topic = connection.request->topic;
+  departed_.emplace(topic, *connection.request);
+  Review(topic);
+  // At an address, it may be a rank of the last communicator to have met there.
+  if (only_size_ != 0) departed_.erase(topic);
+}
+
+void BootstrapServer::Review(uint64_t topic) {
   std::vector<std::pair<Request, Connection*>> arrived;
   for (Connection& each : connections_) {
-    if (each.request.has_value() && each.request->topic == topic && !each.answered)
+    if (each.request.has_value() && each.request->topic == topic && !each.answer.has_value())
       arrived.emplace_back(*each.request, &each);
   }
-  const Request first = arrived.front().first;
+  if (arrived.empty()) return;
+  const auto found = departed_.find(topic);
+  const Request* gone = found == departed_.end() ? nullptr : &found->second;
+  const Request first = gone != nullptr ? *gone : arrived.front().first;
   const auto with_first = [&](const auto& each) { return each.first.daemon == first.daemon; };
   if (first.daemon != 0 && std::ranges::all_of(arrived, with_first)) return;
 
@@ -145,9 +152,7 @@ void BootstrapServer::Review(uint64_t topic, const Connection* gone) {
   std::string body;
   int previous = -1;
   for (const auto& [request, connection] : arrived) {
-    if (connection == gone) {
-      body = absl::StrFormat("rank %d died or gave up while waiting for the others", request.rank);
-    } else if (request.size != last.size) {
+    if (request.size != last.size) {
       body = absl::StrFormat("rank %d has size %d, and rank %d has %d", request.rank, request.size,
                              last.rank, last.size);
     } else if (request.rank == previous) {
@@ -155,17 +160,21 @@ void BootstrapServer::Review(uint64_t topic, const Connection* gone) {
     }
     previous = request.rank;
   }
-  NcclResult result = gone != nullptr ? kNcclRemoteError : kNcclInvalidUsage;
+  NcclResult result = kNcclInvalidUsage;
+  if (gone != nullptr) {
+    result = kNcclRemoteError;
+    body = absl::StrFormat("rank %d died or gave up while waiting for the others", gone->rank);
+  }
   if (body.empty()) {
     if (std::ssize(arrived) < first.size) return;
     result = kNcclSuccess;
     for (const auto& [request, connection] : std::views::reverse(arrived))
       body += BytesOf(request.record_bytes) + connection->record;
-    if (borrows_port_ && first.hands_over != 0) listener_.reset();
+    if (only_size_ != 0 && first.hands_over != 0) listener_.reset();
   }
   body.insert(0, BytesOf(Answer{~endpoint_.secret, static_cast<uint64_t>(result), body.size()}));
   for (const auto& [request, connection] : arrived) {
-    connection->answered = true;
+    connection->answer = result;
     SendWhole(connection->socket.fd.get(), body);
   }
 }

@@ -45,17 +45,15 @@ void Communicator::Adopt(const std::shared_ptr<RealCommunicator>& real) {
     return real->Abort();
   }
   real_ = real;
-  server_ = real->roster().peers[0].server;
   handed_over_ = true;
 }
 
-void Communicator::Adopt(Group group, const Endpoint& server) {
+void Communicator::Adopt(Group group) {
   if (!env::Get(env::kTimeout).has_value())
     ThrowIfFailed(symm_group_set_timeout(group.get(), SYMM_NO_DEADLINE));
   const MutexLock lock(mutex_);
   if (left_) return group.Abort();
   info_ = group.info();
-  server_ = server;
   context_ = std::make_unique<GpuContext>(device_);
   ThrowIfFailed(symm_stream_create(device_, &own_stream_));
   group_ = group.release();

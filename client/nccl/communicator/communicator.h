@@ -49,13 +49,10 @@ class Communicator {
   void SetPendingJoin(const std::shared_ptr<PendingGroup>& pending);
   // Throws once it has been aborted or destroyed.
   void CheckWanted() const;
-  // `server` is where the ranks meet when it grows.
-  void Adopt(Group group, const Endpoint& server);
+  void Adopt(Group group);
   void Adopt(const std::shared_ptr<RealCommunicator>& real);
   // Null unless it has been handed over. If it has, it has no group, and never counts as created.
   RealCommunicator* real() const { return handed_over_ ? real_.get() : nullptr; }
-  // Needs either.
-  const Endpoint& server() const { return server_; }
 
   // For ncclCommGetAsyncError. A failure becomes the last error. A rank that has gone is one only
   // once a call needs it: it may have finished.
@@ -112,7 +109,6 @@ class Communicator {
   symm_stream_t own_stream_ = nullptr;
   std::unique_ptr<const GpuContext> context_;
   std::shared_ptr<RealCommunicator> real_;  // Constant once handed_over_.
-  Endpoint server_;
 
   std::atomic<bool> created_{false};
   std::atomic<bool> handed_over_{false};

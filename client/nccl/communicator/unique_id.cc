@@ -7,7 +7,7 @@
 #include <bit>
 #include <fstream>
 
-#include "client/nccl/bootstrap/server.h"
+#include "client/nccl/bootstrap/process_server.h"
 #include "client/nccl/communicator/errors.h"
 #include "platform/environment.h"
 #include "platform/random.h"
@@ -42,15 +42,17 @@ uint64_t ThisNode() {
   return std::hash<std::string>()(identity);
 }
 
-Meeting NewMeeting() {
-  Meeting meeting{absl::StrFormat("nccl-%016x", RandomKey()), {}};
+Meeting HostMeeting(const std::string& name) {
+  Meeting meeting{name, {}};
   try {
-    meeting.server = BootstrapServer::OfThisProcess();
+    meeting.server = HoldProcessServer(name);
   } catch (const Failure& failure) {
     Inform(absl::StrFormat("ranks can meet only on one daemon: %s", failure.what()));
   }
   return meeting;
 }
+
+Meeting NewMeeting() { return HostMeeting(absl::StrFormat("nccl-%016x", RandomKey())); }
 
 Meeting MeetingForUniqueId() {
   const std::optional<std::string> address = env::Get(env::kNcclCommId);
@@ -58,7 +60,7 @@ Meeting MeetingForUniqueId() {
   const size_t colon = address->rfind(':');
   int port = 0;
   Require(colon != std::string::npos && colon > 0 &&
-              absl::SimpleAtoi(address->substr(colon + 1), &port),
+              absl::SimpleAtoi(address->substr(colon + 1), &port) && port > 0 && port <= UINT16_MAX,
           "%s is %s: use HOST:PORT", env::kNcclCommId, Quote(*address));
   Endpoint server = Endpoint::Resolve(address->substr(0, colon), port);
   server.secret = std::hash<std::string>()(*address);

@@ -21,7 +21,9 @@ struct Meeting {
   uint64_t Topic(const char* step) const { return std::hash<std::string>()(name + " " + step); }
 };
 
-// At this process's server.
+// At this process's server, which the name then holds.
+Meeting HostMeeting(const std::string& name);
+// The same, with a random name.
 Meeting NewMeeting();
 // The same, but with NCCL_COMM_ID set it is the one that every process derives from that.
 Meeting MeetingForUniqueId();

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "client/nccl/bootstrap/process_server.h"
 #include "client/nccl/bootstrap/server.h"
+#include "client/nccl/communicator/process.h"
 #include "client/nccl/handover/real_nccl.h"
 #include "platform/random.h"
 #include "platform/text.h"
@@ -41,7 +43,8 @@ Group LeaveAddress(Group group) {
 std::string ReadinessOf(const Applicant& me) {
   try {
     RealNccl::Load();
-    std::string record = BytesOf(true) + BytesOf(Peer{me.daemon, BootstrapServer::OfThisProcess()});
+    // Any rank may become the first of a split, so this hold is never released.
+    std::string record = BytesOf(true) + BytesOf(Peer{me.daemon, HoldProcessServer("splits")});
     if (me.rank != 0) return record;
     NcclId id{};
     SYMM_CALL_REAL(GetUniqueId, &id);
@@ -104,7 +107,7 @@ bool ComesBack(const std::shared_ptr<Communicator>& child, const Roster& roster)
   applicant.daemon = first.daemon;
   std::variant<Group, Failure> outcome = JoinAttempt(std::move(applicant)).Finish();
   if (!std::holds_alternative<Group>(outcome)) return false;
-  child->Adopt(std::get<Group>(std::move(outcome)), first.server);
+  child->Adopt(std::get<Group>(std::move(outcome)));
   return true;
 }
 
@@ -117,7 +120,7 @@ struct SplitChoice {
 std::vector<int> RanksOfColor(const Roster& parent, const std::string& name, SplitChoice own,
                               const CheckWanted& check) {
   const BootstrapClient::Records records = GatherRecords(
-      parent.peers[0].server,
+      parent.server(),
       {.topic = std::hash<std::string>()(name), .rank = parent.rank, .size = parent.size()},
       BytesOf(own), check);
   std::vector<SplitChoice> choices(parent.size(), {SYMM_NO_COLOR, 0});
@@ -144,8 +147,9 @@ std::function<void()> StartCreation(Applicant applicant) {
   std::shared_ptr<BootstrapServer> server;
   if (Meeting& meeting = applicant.meeting; meeting.server_starts_late && applicant.rank == 0) {
     try {
-      server = std::make_shared<BootstrapServer>(meeting.server);
-    } catch (const Failure&) {
+      server = std::make_shared<BootstrapServer>(meeting.server, applicant.size);
+    } catch (const Failure& failure) {
+      Inform(absl::StrFormat("ranks can meet only on one daemon: %s", failure.what()));
       meeting.server = {};
       meeting.server_starts_late = false;
     }
@@ -153,9 +157,24 @@ std::function<void()> StartCreation(Applicant applicant) {
   return [applicant, server, attempt = std::make_shared<JoinAttempt>(applicant)] {
     std::variant<Group, Failure> outcome = attempt->Finish();
     if (const auto* reason = std::get_if<Failure>(&outcome)) return HandOver(applicant, *reason);
-    const Meeting& meeting = applicant.meeting;
-    applicant.communicator->Adopt(LeaveAddress(std::get<Group>(std::move(outcome))),
-                                  meeting.server_starts_late ? Endpoint{} : meeting.server);
+    // Every rank has joined, and none will miss the server.
+    if (applicant.MayBeLocal()) ReleaseProcessServer(applicant.meeting.name);
+    applicant.communicator->Adopt(LeaveAddress(std::get<Group>(std::move(outcome))));
+  };
+}
+
+std::function<void()> StartGrowth(Applicant applicant, int old_size) {
+  const std::string& name = applicant.meeting.name;
+  const auto pending = std::make_shared<PendingGroup>(TheClient().StartJoin(
+      {name + "-server", applicant.rank, old_size, kHost, JoinTimeout(), /*max_blocks=*/1}));
+  applicant.communicator->SetPendingJoin(pending);
+  return [=, own = ProcessServerHeldBy(name)]() mutable {
+    std::vector<Endpoint> servers(old_size);
+    AllGather(pending->Finish(), &own, servers.data(), sizeof(own), DataType::kUint8, nullptr);
+    if (const auto held = std::ranges::find(servers, false, &Endpoint::empty);
+        held != servers.end())
+      applicant.meeting.server = *held;
+    StartCreation(applicant)();
   };
 }
 

@@ -12,6 +12,9 @@
 namespace symm::nccl {
 
 std::function<void()> StartCreation(Applicant applicant);
+// For an old rank of a growing communicator that symm serves. Only the rank that made the ID knows
+// its server, and it tells the others through a group on the host.
+std::function<void()> StartGrowth(Applicant applicant, int old_size);
 
 // These two are for a parent that has been handed over. `child` is null for a rank with no color.
 std::function<void()> StartRealSplit(const std::shared_ptr<Communicator>& parent,

@@ -33,6 +33,10 @@ bool IsLimitOfSymm(const Exception& error) {
 
 }  // namespace
 
+std::chrono::milliseconds JoinTimeout() {
+  return env::Get(env::kTimeout).has_value() ? std::chrono::days(0) : std::chrono::days(365);
+}
+
 Applicant::Applicant(std::shared_ptr<Communicator> created, Meeting at, int own_rank, int ranks)
     : communicator(std::move(created)), meeting(std::move(at)), rank(own_rank), size(ranks) {
   try {
@@ -58,8 +62,7 @@ void JoinAttempt::StartJoin() {
                        applicant_.rank, applicant_.size, communicator.device()};
   options.max_blocks = communicator.config().max_blocks;
   options.flags = communicator.config().flags;
-  // NCCL waits for a late rank however long it takes.
-  if (!env::Get(env::kTimeout).has_value()) options.timeout = std::chrono::days(365);
+  options.timeout = JoinTimeout();
   try {
     pending_ = std::make_shared<PendingGroup>(TheClient().StartJoin(options));
     communicator.SetPendingJoin(pending_);
@@ -106,9 +109,8 @@ std::optional<BootstrapClient::Records> JoinAttempt::PollBootstrap() {
       if (pending_ == nullptr) std::this_thread::sleep_for(kBootstrapTick);
     }
   }
-  // Ranks on one daemon need no server, so its process may have exited, or have no network.
-  const bool may_join =
-      pending_ != nullptr && meeting.on_this_node && !MustSpanNodes(applicant_.size);
+  // Ranks on one daemon need no server, so it may have stopped, or have had no network.
+  const bool may_join = pending_ != nullptr && applicant_.MayBeLocal();
   if (!unreachable_.has_value() || may_join) return std::nullopt;
   if (!objection_.has_value()) throw *unreachable_;
   Throw(objection_->result(), "%s; the real NCCL cannot take over: %s", objection_->what(),

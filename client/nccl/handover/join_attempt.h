@@ -13,10 +13,16 @@ namespace symm::nccl {
 // How often a wait on the bootstrap looks at anything else.
 inline constexpr std::chrono::milliseconds kBootstrapTick{20};
 
+// NCCL waits for a late rank however long it takes, so there is none unless SYMM_TIMEOUT sets one.
+std::chrono::milliseconds JoinTimeout();
+
 // One rank of a communicator that is to be created.
 struct Applicant {
   // Connects to the daemon, if there is one. Throws only for a bad setting.
   Applicant(std::shared_ptr<Communicator> created, Meeting at, int own_rank, int ranks);
+
+  // Whether the ranks may all be on the ID's node, and so have no need of the server.
+  bool MayBeLocal() const { return meeting.on_this_node && !MustSpanNodes(size); }
 
   std::shared_ptr<Communicator> communicator;
   Meeting meeting;

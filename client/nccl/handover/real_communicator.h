@@ -26,6 +26,8 @@ struct Roster {
   std::vector<Peer> peers;
 
   int size() const { return static_cast<int>(peers.size()); }
+  // Where the ranks meet to split or grow.
+  const Endpoint& server() const { return peers[0].server; }
 };
 
 // One rank of a communicator in the real NCCL. Its methods may run on any thread, wait even if the
