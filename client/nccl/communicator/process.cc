@@ -13,6 +13,8 @@
 namespace symm::nccl {
 namespace {
 
+std::atomic<bool> has_connected{false};
+
 HandleTable<Communicator>& Communicators() {
   static auto* const table = new HandleTable<Communicator>("communicator");
   return *table;
@@ -48,6 +50,7 @@ const Client& TheClient() {
     on_exit(EndCommunicators, reinterpret_cast<void*>(intptr_t{getpid()}));
     return connected;
   }();
+  has_connected = true;
   return *client;
 }
 
@@ -71,7 +74,7 @@ std::shared_ptr<Communicator> FindCommunicator(const void* handle) {
 void Withdraw(const void* handle) { Communicators().Take(handle).IgnoreError(); }
 
 void SettleIfUnused() {
-  if (Communicators().All().empty()) symm_client_synchronize(TheClient().get());
+  if (has_connected && Communicators().All().empty()) symm_client_synchronize(TheClient().get());
 }
 
 }  // namespace symm::nccl
