@@ -12,9 +12,10 @@ target_link_libraries(symm_ctl_output PUBLIC protobuf::libprotobuf)
 
 symm_library(symm_ctl
   SOURCES bench/options.cc bench/pattern.cc bench/rank.cc bench/report.cc bench/runner.cc
-          bench/stopwatch.cc bench/tune.cc bench/workload.cc
+          bench/stopwatch.cc bench/sweep.cc bench/tune.cc bench/workload.cc
           doctor/checks.cc doctor/coordinator.cc doctor/finding.cc doctor/fixture.cc
           doctor/job.cc doctor/node_checks.cc doctor/path_checks.cc
+          child_process.cc replace_file.cc
           control.cc group_tables.cc json.cc launcher.cc listings.cc mps.cc
           orphan_guard.cc table.cc topology.cc
   USES symm_ctl_output symm_static PkgConfig::RE2)

@@ -52,19 +52,13 @@ void PrintJson(const Topology& topology) {
   std::cout << ToJson(all) << '\n';
 }
 
-std::string NvLinksOf(const symm_gpu_info_t& gpu) {
-  if (gpu.nvlinks < 0) return "?";
-  return gpu.switch_nvlinks > 0 ? StrCat(gpu.nvlinks, " (", gpu.switch_nvlinks, " switched)")
-                                : StrCat(gpu.nvlinks);
-}
-
 void PrintGpus(const Topology& topology) {
   Table table({">GPU", "UUID", "NAME", "NVLINKS", "MULTICAST", "FABRIC"});
   std::map<std::string, std::vector<int>> notes;
   for (int ordinal = 0; std::cmp_less(ordinal, topology.gpus.size()); ++ordinal) {
     const symm_gpu_info_t& gpu = topology.gpus[ordinal];
     const std::string no_fabric = WhyNoFabric(ordinal);
-    table.Add({StrCat(ordinal), gpu.uuid, gpu.name, NvLinksOf(gpu),
+    table.Add({StrCat(ordinal), gpu.uuid, gpu.name, NvLinksCell(gpu),
                gpu.multicast != 0 ? "yes" : "no", no_fabric.empty() ? "yes" : "no"});
     if (!no_fabric.empty()) notes["no fabric handles: " + no_fabric].push_back(ordinal);
     if (gpu.nvlinks < 0) {
@@ -76,27 +70,33 @@ void PrintGpus(const Topology& topology) {
   table.Print(std::cout);
 }
 
-std::string Cell(const symm_link_info_t& link) {
-  if (link.peer_access == 0) return "none";
-  if (link.nvlinks < 0) return "peer";
-  return link.nvlinks == 0 ? "PCIe" : StrCat("NV", link.nvlinks);
-}
-
 void PrintMatrix(const Topology& topology) {
   std::vector<std::string> headings = {"FROM"};
   for (size_t to = 0; to < topology.gpus.size(); ++to) headings.push_back(StrCat(">GPU", to));
   Table table(headings);
   for (size_t from = 0; from < topology.gpus.size(); ++from) {
     std::vector<std::string> row = {StrCat("GPU", from)};
-    for (const symm_link_info_t& link : topology.links[from]) row.push_back(Cell(link));
+    for (const symm_link_info_t& link : topology.links[from]) row.push_back(LinkCell(link));
     row[1 + from] = "-";
     table.Add(row);
   }
-  table.Note("NVn: n NVLinks. PCIe, peer: access over PCIe, or an unknown link. none: no access.");
+  table.Note(kLinkLegend);
   table.Print(std::cout);
 }
 
 }  // namespace
+
+std::string NvLinksCell(const symm_gpu_info_t& gpu) {
+  if (gpu.nvlinks < 0) return "?";
+  return gpu.switch_nvlinks > 0 ? StrCat(gpu.nvlinks, " (", gpu.switch_nvlinks, " switched)")
+                                : StrCat(gpu.nvlinks);
+}
+
+std::string LinkCell(const symm_link_info_t& link) {
+  if (link.peer_access == 0) return "none";
+  if (link.nvlinks < 0) return "peer";
+  return link.nvlinks == 0 ? "PCIe" : StrCat("NV", link.nvlinks);
+}
 
 absl::Status ShowTopology(bool json) {
   const Topology topology = Topology::Read();

@@ -49,7 +49,7 @@ const std::map<std::string, abi::Algorithm>& AlgorithmNames() {
 
 absl::StatusOr<std::vector<uint64_t>> BenchOptions::Sizes() const {
   SYMM_ASSIGN_OR_RETURN(const uint64_t first, ParseBytes(min_bytes));
-  uint64_t last = std::max<uint64_t>(first, 64 << 20);
+  uint64_t last = std::max(first, kDefaultMaxBytes);
   if (!max_bytes.empty()) {
     SYMM_ASSIGN_OR_RETURN(last, ParseBytes(max_bytes));
   }

@@ -18,6 +18,8 @@ const std::map<std::string, abi::Algorithm>& AlgorithmNames();
 
 // As typed. The parser has checked each on its own.
 struct BenchOptions {
+  static constexpr uint64_t kDefaultMaxBytes = 64 << 20;
+
   std::string operation = {};
   int ranks = 2;
   std::string device = "auto";

@@ -8,14 +8,6 @@
 namespace symm::ctl {
 namespace {
 
-double AlgorithmGbps(const BenchRow& row, const Measurement& measured) {
-  return measured.time_us > 0 ? static_cast<double>(row.work.bytes()) / measured.time_us / 1000 : 0;
-}
-
-double BusGbps(const BenchRow& row, const Measurement& measured) {
-  return AlgorithmGbps(row, measured) * row.work.bus_factor();
-}
-
 bool Sweeps(const BenchOptions& options) {
   return options.algorithms.size() > 1 || options.blocks.size() > 1;
 }
@@ -23,8 +15,8 @@ bool Sweeps(const BenchOptions& options) {
 template <typename Message>
 void SetMeasurement(const BenchRow& row, const Measurement& measured, Message& message) {
   message.set_time_us(measured.time_us);
-  message.set_algbw_gbps(AlgorithmGbps(row, measured));
-  message.set_busbw_gbps(BusGbps(row, measured));
+  message.set_algbw_gbps(row.work.AlgorithmGbps(measured.time_us));
+  message.set_busbw_gbps(row.work.BusGbps(measured.time_us));
   message.set_wrong(measured.wrong);
 }
 
@@ -61,8 +53,8 @@ void Report::Add(const BenchRow& row) {
        {std::optional(row.out_of_place), row.in_place}) {
     std::cout << (measured.has_value()
                       ? absl::StrFormat("  %9.2f %8.2f %8.2f %6d", measured->time_us,
-                                        AlgorithmGbps(row, *measured), BusGbps(row, *measured),
-                                        measured->wrong)
+                                        work.AlgorithmGbps(measured->time_us),
+                                        work.BusGbps(measured->time_us), measured->wrong)
                       : absl::StrFormat("  %9s %8s %8s %6s", "N/A", "N/A", "N/A", "N/A"));
   }
   if (Sweeps(options_)) std::cout << "  " << NameOf(work.algorithm) << '/' << work.blocks;
@@ -84,8 +76,8 @@ uint64_t Report::Finish() const {
     result.set_algorithm(NameOf(row.work.algorithm));
     result.set_blocks(row.work.blocks);
     wrong += row.wrong();
-    bus_total +=
-        BusGbps(row, row.out_of_place) + BusGbps(row, row.in_place.value_or(Measurement()));
+    bus_total += row.work.BusGbps(row.out_of_place.time_us) +
+                 row.work.BusGbps(row.in_place.value_or(Measurement()).time_us);
     measured += row.in_place.has_value() ? 2 : 1;
   }
   if (options_.json) {

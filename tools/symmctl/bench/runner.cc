@@ -50,8 +50,7 @@ Runner::Runner(const BenchOptions& options, const GroupOptions& seat, uint64_t m
       group_(client_.Join(seat)),
       stream_(seat.device),
       input_(group_.Allocate(max_bytes, "input", SYMM_BUFFER_MULTICAST)),
-      output_(group_.Allocate(max_bytes, "output", SYMM_BUFFER_MULTICAST)),
-      staging_(max_bytes) {}
+      output_(group_.Allocate(max_bytes, "output", SYMM_BUFFER_MULTICAST)) {}
 
 kernels::Topology Runner::topology() const {
   if (group_.info().device == kHost) return kernels::Topology::kHost;
@@ -63,11 +62,17 @@ bool Runner::has_multicast() const {
   return DeviceHandle(input_).multicast != nullptr && DeviceHandle(output_).multicast != nullptr;
 }
 
-absl::StatusOr<Measurement> Runner::Measure(const Workload& work, bool check) {
-  const int rank = group_.rank();
+BoundCall Runner::Bind(const Workload& work) const {
   const Window& output = work.in_place ? input_ : output_;
-  const std::function<void()> call = work.Call(group_, input_, output, stream_.get());
-  std::byte* result = static_cast<std::byte*>(output.data()) + work.OutputOffset(rank);
+  return {input_.data(), output.data(),
+          work.Call(group_, {input_.data(), &input_}, {output.data(), &output}, stream_.get())};
+}
+
+absl::StatusOr<Measurement> Runner::Measure(const Workload& work, const BoundCall& call,
+                                            bool check) {
+  const int rank = group_.rank();
+  std::byte* result = static_cast<std::byte*>(call.output) + work.OutputOffset(rank);
+  if (staging_.size() < work.bytes()) staging_ = std::vector<std::byte>(work.bytes());
   const std::span sent(staging_.data(), work.input_bytes());
   const std::span received(staging_.data(), work.output_bytes());
   const auto count_wrong = [&] {
@@ -83,14 +88,14 @@ absl::StatusOr<Measurement> Runner::Measure(const Workload& work, bool check) {
   if (check) {
     poison_output();
     Pattern::OfRank(work.type, ++seed_, rank).Fill(sent);
-    Move(static_cast<std::byte*>(input_.data()) + work.InputOffset(rank), sent.data(), sent.size());
-    SYMM_RETURN_IF_ERROR(CallOnce(options_, stream_, call));
+    Move(static_cast<std::byte*>(call.input) + work.InputOffset(rank), sent.data(), sent.size());
+    SYMM_RETURN_IF_ERROR(CallOnce(options_, stream_, call.launch));
     own.wrong = count_wrong();
   }
   // In place, the timed calls work on their own results.
   const bool check_again = check && !work.in_place;
   if (check_again) poison_output();
-  SYMM_ASSIGN_OR_RETURN(own.time_us, TimeCalls(options_, group_, stream_, call));
+  SYMM_ASSIGN_OR_RETURN(own.time_us, TimeCalls(options_, group_, stream_, call.launch));
   if (check_again) own.wrong = std::max(own.wrong, count_wrong());
   return Combine(own);
 }

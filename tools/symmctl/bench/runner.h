@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -15,18 +16,37 @@ struct Measurement {
   uint64_t wrong = 0;
 };
 
-// One rank of `symmctl bench` or `tune`, started as by `symmctl run`. Its calls may throw
+// A workload's call on given memory, by any library.
+struct BoundCall {
+  void* input;
+  void* output;
+  std::function<void()> launch;  // On the runner's stream.
+};
+
+// One rank of `symmctl bench`, `tune` or `report`, started as by `symmctl run`. Its calls may throw
 // Exception.
 class Runner {
  public:
-  // `options` must outlive it.
+  // `options` must outlive it. `max_bytes` is the size of its two windows.
   static absl::StatusOr<std::unique_ptr<Runner>> Join(const BenchOptions& options,
                                                       uint64_t max_bytes);
 
+  // symm's call on the runner's windows.
+  BoundCall Bind(const Workload& work) const;
   // Every rank gets the same result.
-  absl::StatusOr<Measurement> Measure(const Workload& work, bool check = true);
+  absl::StatusOr<Measurement> Measure(const Workload& work, const BoundCall& call, bool check);
+  absl::StatusOr<Measurement> Measure(const Workload& work, bool check = true) {
+    return Measure(work, Bind(work), check);
+  }
+  // Rank 0's `value`, on every rank.
+  template <typename Value>
+  Value FromFirstRank(Value value) const {
+    Broadcast(tally_group_, &value, &value, sizeof(value), DataType::kUint8, 0, nullptr);
+    return value;
+  }
 
   const Group& group() const { return group_; }
+  symm_stream_t stream() const { return stream_.get(); }
   // Such as "NVIDIA H100 80GB HBM3, under MPS".
   const std::string& device_name() const { return device_name_; }
   kernels::Topology topology() const;

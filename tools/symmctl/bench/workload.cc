@@ -50,6 +50,10 @@ double Workload::bus_factor() const {
   return CutsInput(operation) || CutsOutput(operation) ? others : 1;
 }
 
+double Workload::AlgorithmGbps(double time_us) const {
+  return time_us > 0 ? static_cast<double>(bytes()) / time_us / 1000 : 0;
+}
+
 uint64_t Workload::InputOffset(int rank) const {
   return in_place && CutsOutput(operation) ? rank * input_bytes() : 0;
 }
@@ -57,13 +61,13 @@ uint64_t Workload::OutputOffset(int rank) const {
   return in_place && CutsInput(operation) ? rank * output_bytes() : 0;
 }
 
-std::function<void()> Workload::Call(const Group& group, const Window& input, const Window& output,
+std::function<void()> Workload::Call(const Group& group, Region input, Region output,
                                      symm_stream_t stream) const {
   const int rank = group.rank();
-  char* source = static_cast<char*>(input.data()) + InputOffset(rank);
-  char* target = static_cast<char*>(output.data()) + OutputOffset(rank);
-  const Operand from = on_windows ? Operand(input, InputOffset(rank)) : Operand(source);
-  const Operand to = on_windows ? Operand(output, OutputOffset(rank)) : Operand(target);
+  char* source = static_cast<char*>(input.data) + InputOffset(rank);
+  char* target = static_cast<char*>(output.data) + OutputOffset(rank);
+  const Operand from = on_windows ? Operand(*input.window, InputOffset(rank)) : Operand(source);
+  const Operand to = on_windows ? Operand(*output.window, OutputOffset(rank)) : Operand(target);
   const auto dtype = static_cast<DataType>(type);
   const auto op = static_cast<Reduction>(reduction);
   const CallOptions options{static_cast<Algorithm>(algorithm), blocks, ScaleOf(*this)};
@@ -73,10 +77,11 @@ std::function<void()> Workload::Call(const Group& group, const Window& input, co
   ring.Send(source, n, dtype, (rank + 1) % ranks)
       .Receive(target, n, dtype, (rank + ranks - 1) % ranks);
 
-  return [=, &group, &input, &output, *this] {
+  return [=, &group, *this] {
     switch (operation) {
       case kAllReduce:
-        if (on_windows) return AllReduce(input, output, n, dtype, op, stream, options);
+        if (on_windows)
+          return AllReduce(*input.window, *output.window, n, dtype, op, stream, options);
         return group.AllReduce(source, target, n, dtype, op, stream, options);
       case kReduce:
         return Reduce(group, from, to, n, dtype, op, root, stream, options);

@@ -8,6 +8,12 @@
 
 namespace symm::ctl {
 
+// The memory of one operand, and the window that it is, if any.
+struct Region {
+  void* data;
+  const Window* window = nullptr;
+};
+
 // One call to measure, the same on every rank: how to make it, and what it must give.
 struct Workload {
   abi::Operation operation = abi::Operation::kBarrier;
@@ -31,12 +37,15 @@ struct Workload {
   uint64_t bytes() const { return std::max(input_bytes(), output_bytes()); }
   // What a rank's links carry for each byte of the message, as nccl-tests counts it.
   double bus_factor() const;
+  double AlgorithmGbps(double time_us) const;
+  double BusGbps(double time_us) const { return AlgorithmGbps(time_us) * bus_factor(); }
 
   // In place, these are in the same buffer.
   uint64_t InputOffset(int rank) const;
   uint64_t OutputOffset(int rank) const;
 
-  std::function<void()> Call(const Group& group, const Window& input, const Window& output,
+  // With `on_windows`, both regions must be windows.
+  std::function<void()> Call(const Group& group, Region input, Region output,
                              symm_stream_t stream) const;
   // For inputs of Pattern::OfRank(type, seed, rank).
   uint64_t CountWrong(int rank, uint64_t seed, std::span<const std::byte> output) const;

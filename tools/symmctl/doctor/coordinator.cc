@@ -13,11 +13,12 @@ namespace {
 
 class Coordinator {
  public:
-  Coordinator(absl::Duration timeout, bool json) : timeout_(timeout), json_(json) {}
+  Coordinator(absl::Duration timeout, const FindingHandler& handle)
+      : timeout_(timeout), handle_(handle) {}
 
   // Starting ranks is slow, so checks share them. A failure may have left them in any state, and
   // the next check gets new ones.
-  absl::StatusOr<bool> Run() {
+  absl::Status Run() {
     while (next_ < checks_.size()) {
       const Check& check = checks_[next_];
       if (broken_.contains(check.needs)) {
@@ -29,8 +30,7 @@ class Coordinator {
         SYMM_RETURN_IF_ERROR(RunBatch());
       }
     }
-    PrintSummary();
-    return failures_ == 0;
+    return absl::OkStatus();
   }
 
  private:
@@ -58,50 +58,58 @@ class Coordinator {
     const Check& check = checks_[next_++];
     if (finding.gpus.has_value()) gpus_ = *finding.gpus;
     if (finding.result == Result::kFailed) {
-      ++failures_;
       if (finding.fix.empty()) finding.fix = check.fix;
       broken_.insert(check.name);
     }
-    output::Doctor::Check& shown = *report_.add_checks();
-    shown.set_name(check.name);
-    shown.set_result(NameOf(finding.result));
-    shown.set_detail(finding.detail);
-    shown.set_fix(finding.fix);
-    if (json_) return;
-    std::cout << absl::StrFormat("%-7s  %-17s  %s\n", NameOf(finding.result), check.name,
-                                 finding.detail);
-    if (!finding.fix.empty())
-      std::cout << absl::StrFormat("%-7s  %17s  %s\n", "", "fix:", finding.fix);
-    std::cout.flush();
-  }
-
-  void PrintSummary() {
-    if (json_) {
-      report_.set_healthy(failures_ == 0);
-      std::cout << ToJson(report_) << '\n';
-    } else if (failures_ > 0) {
-      std::cout << absl::StrFormat("\n%d of %d checks failed. Start with the first.\n", failures_,
-                                   checks_.size());
-    } else {
-      std::cout << (gpus_.empty() ? "\nNo check failed, but only the host back end was checked.\n"
-                                  : "\nNo check failed.\n");
-    }
+    handle_(check.name, finding);
   }
 
   const std::span<const Check> checks_ = AllChecks();
   const absl::Duration timeout_;
-  const bool json_;
+  const FindingHandler& handle_;
   size_t next_ = 0;
   std::set<std::string> broken_;  // The checks that failed, and those that need them.
   std::vector<int> gpus_;
-  int failures_ = 0;
-  output::Doctor report_;
 };
 
 }  // namespace
 
+absl::Status RunEachCheck(absl::Duration timeout, const FindingHandler& handle) {
+  return Coordinator(timeout, handle).Run();
+}
+
 absl::StatusOr<bool> RunAllChecks(absl::Duration timeout, bool json) {
-  return Coordinator(timeout, json).Run();
+  output::Doctor all;
+  int failures = 0;
+  bool has_gpus = false;
+  const auto show = [&](const char* check, const Finding& finding) {
+    if (finding.result == Result::kFailed) ++failures;
+    if (finding.gpus.has_value()) has_gpus = !finding.gpus->empty();
+    output::Doctor::Check& shown = *all.add_checks();
+    shown.set_name(check);
+    shown.set_result(NameOf(finding.result));
+    shown.set_detail(finding.detail);
+    shown.set_fix(finding.fix);
+    if (json) return;
+    std::cout << absl::StrFormat("%-7s  %-17s  %s\n", NameOf(finding.result), check,
+                                 finding.detail);
+    if (!finding.fix.empty())
+      std::cout << absl::StrFormat("%-7s  %17s  %s\n", "", "fix:", finding.fix);
+    std::cout.flush();
+  };
+  SYMM_RETURN_IF_ERROR(RunEachCheck(timeout, show));
+
+  if (json) {
+    all.set_healthy(failures == 0);
+    std::cout << ToJson(all) << '\n';
+  } else if (failures > 0) {
+    std::cout << absl::StrFormat("\n%d of %d checks failed. Start with the first.\n", failures,
+                                 all.checks_size());
+  } else {
+    std::cout << (has_gpus ? "\nNo check failed.\n"
+                           : "\nNo check failed, but only the host back end was checked.\n");
+  }
+  return failures == 0;
 }
 
 }  // namespace symm::ctl::doctor

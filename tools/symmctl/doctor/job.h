@@ -1,14 +1,12 @@
 #pragma once
 
 #include <absl/time/time.h>
-#include <sys/types.h>
 
-#include <optional>
-#include <string>
+#include <memory>
 #include <vector>
 
 #include "platform/status.h"
-#include "platform/unique_fd.h"
+#include "tools/symmctl/child_process.h"
 #include "tools/symmctl/doctor/finding.h"
 
 namespace symm::ctl::doctor {
@@ -32,20 +30,10 @@ class Job {
   void Finish();
 
  private:
-  struct Rank {
-    pid_t pid;
-    UniqueFd output;
-    std::string unread = {};
-    bool ended = false;
-
-    // Empty if it ends, or the deadline passes, first.
-    std::optional<Finding> Read(absl::Time deadline);
-  };
-
   explicit Job(absl::Duration timeout) : timeout_(timeout) {}
 
   absl::Duration timeout_;
-  std::vector<Rank> ranks_;
+  std::vector<std::unique_ptr<ChildProcess>> ranks_;
 };
 
 }  // namespace symm::ctl::doctor
