@@ -73,6 +73,12 @@ inline constexpr const char* kLauncherCounts[][2] = {
     {"PMI_SIZE", "MPI_LOCALNRANKS"},
     {"SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"}};
 
+// Set for the real NCCL by `symmctl report`, as is kNcclMaxBlocks.
+inline constexpr const char* kNcclInterface = "NCCL_SOCKET_IFNAME";
+inline constexpr const char* kNcclSharedGpu = "NCCL_MULTI_RANK_GPU_ENABLE";
+inline constexpr const char* kNcclNoInfiniBand = "NCCL_IB_DISABLE";
+inline constexpr const char* kNcclRas = "NCCL_RAS_ENABLE";
+
 // Cleared by symmd, which serves every GPU of the node whoever started it.
 inline constexpr const char* kVisibleDevices = "CUDA_VISIBLE_DEVICES";
 

@@ -54,6 +54,7 @@ include(failures/targets.cmake)
 include(recovery.cmake)
 include(service.cmake)
 include(sharing/targets.cmake)
+include(tools/targets.cmake)
 
 # Optimising the tests themselves would only slow the build.
 foreach(target symm_test_api member_program rank_program threaded_tests symm_tests)

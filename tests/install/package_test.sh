@@ -43,7 +43,7 @@ completions() {
 completes() {
   [ "$(completions "${@:2}")" = "$1" ] || fail "'${*:2}' completes to '$(completions "${@:2}")'"
 }
-completes "retained release" symmctl --admin re
+completes "retained release report" symmctl --admin re
 completes --json symmctl groups --j
 completes "barrier broadcast" symmctl bench b
 completes "auto host cuda" symmctl bench barrier --device ""

@@ -25,5 +25,6 @@ void AddBench(CLI::App& app, const std::vector<std::string>& arguments, Action& 
 // Adds `watch`, `abort` and `release`. `admin` is read when the action runs.
 void AddControls(CLI::App& app, const bool& admin, Action& action);
 void AddDoctor(CLI::App& app, Action& action);
+void AddReport(CLI::App& app, Action& action);
 
 }  // namespace symm::ctl

@@ -85,6 +85,7 @@ absl::StatusOr<int> Main(std::vector<std::string> arguments) {
       [](const ListingOptions& options) { return ShowTopology(options.json); }, listing, action);
   AddControls(app, listing.admin, action);
   AddDoctor(app, action);
+  AddReport(app, action);
   AddRun(app, launch, action);
   AddBench(app, arguments, action);
   try {
