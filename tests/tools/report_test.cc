@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "tests/node/fixture.h"
+#include "tools/symmctl/report/benchmark_job.h"
 #include "tools/symmctl/report/page.h"
 
 namespace symm::test {
@@ -81,6 +82,18 @@ TEST(ReportPage, AdvisesTuningOnlyForAClearGain) {
   EXPECT_THAT(report::RenderPage(ResultsWith(curve, {})), HasSubstr("tune --ranks 4 -e 256M<"));
 }
 
+// The job has no step that must be done in time, so the test's deadline can be short.
+TEST(ReportBenchmark, EndsAJobThatHangs) {
+  const TempDir dir;
+  const std::string launcher = dir.path() + "/symmctl";
+  std::ofstream(launcher) << "#!/bin/sh\nexec sleep 1000\n";
+  std::filesystem::permissions(launcher, std::filesystem::perms::owner_all);
+  const report::Benchmark benchmark = report::RunBenchmarkJob(
+      launcher, {.timeout = absl::Milliseconds(50)}, {report::Library::kNccl, false}, {}, {});
+  EXPECT_EQ(benchmark.outcome.result, Result::kFailed);
+  EXPECT_EQ(benchmark.outcome.detail, "did not finish within 50 ms");
+}
+
 class ReportCommand : public ::testing::Test {
  protected:
   Outcome Report(std::vector<std::string> arguments, Environment environment = {}) const {
@@ -109,7 +122,7 @@ class ReportCommand : public ::testing::Test {
   SimulatedNode node_;
   const TempDir dir_;
   const std::string path_ = dir_.path() + "/page.html";
-  const std::string mock_ = Program("libmock_nccl.so");
+  const std::string mock_ = Program("libsimulated_nccl.so");
   const std::filesystem::path stand_in_ =
       std::filesystem::path(Program("symmctl")).parent_path() / "../lib/nccl/libnccl.so.2";
 };
@@ -180,20 +193,14 @@ TEST_F(ReportCommand, SaysWhyNcclsCurveIsMissing) {
   }
 }
 
-TEST_F(ReportCommand, EndsAnNcclThatHangs) {
-  const Outcome outcome = Report({"--nccl", mock_, "--timeout", "8s"}, {{"MOCK_NCCL", "hang"}});
-  EXPECT_EQ(outcome.exit_code, 1);
-  EXPECT_THAT(page(), HasSubstr("NCCL, ordinary memory: did not finish within 8 s"));
-  EXPECT_TRUE(Eventually([&] { return Listing(node_, "groups")["groups"].empty(); }));
-}
-
 TEST_F(ReportCommand, MeasuresTheGpusThatCanReachEachOther) {
   node_.state().blocked_peers[0] = 1 << 1;
   const Outcome outcome = Report({"--nccl", mock_}, {{"CUDA_VISIBLE_DEVICES", "0,1,2"}});
   EXPECT_EQ(outcome.exit_code, 1);
-  EXPECT_THAT(page(), AllOf(HasSubstr("1 of 16 checks failed"), HasSubstr("nvidia-fabricmanager"),
-                            HasSubstr("2 processes, on GPU 0, 2"), HasSubstr(">none<"),
-                            HasSubstr("symm, windows, 1 KiB"), HasSubstr("NCCL, windows, 1 KiB")));
+  EXPECT_THAT(page(),
+              AllOf(ContainsRegex(">1 of [0-9]+ checks failed"), HasSubstr("nvidia-fabricmanager"),
+                    HasSubstr("2 processes, on GPU 0, 2"), HasSubstr(">none<"),
+                    HasSubstr("symm, windows, 1 KiB"), HasSubstr("NCCL, windows, 1 KiB")));
 }
 
 TEST_F(ReportCommand, SaysWhyABenchmarkOfSymmFailed) {

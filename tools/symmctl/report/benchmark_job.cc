@@ -18,16 +18,17 @@ namespace {
 // For `symmctl run` to end the ranks and its MPS server.
 constexpr absl::Duration kTimeToCleanUp = absl::Seconds(20);
 
-std::vector<std::string> JobArguments(const Options& options, Contender contender) {
+std::vector<std::string> JobArguments(const std::string& symmctl, const Options& options,
+                                      Contender contender) {
   using absl::StrCat;
   const BenchOptions& bench = options.bench;
   const auto index = std::ranges::find(kContenders, contender) - kContenders.begin();
-  std::vector<std::string> arguments = {PathOfThisBinary(), "run", StrCat("--ranks=", bench.ranks)};
+  std::vector<std::string> arguments = {symmctl, "run", StrCat("--ranks=", bench.ranks)};
   if (bench.mps) arguments.emplace_back("--mps");
   arguments.insert(
       arguments.end(),
-      {"--", PathOfThisBinary(), "report", StrCat("--as-contender=", index),
-       "--device=" + bench.device, StrCat("--ranks=", bench.ranks), "--maxbytes=" + bench.max_bytes,
+      {"--", symmctl, "report", StrCat("--as-contender=", index), "--device=" + bench.device,
+       StrCat("--ranks=", bench.ranks), "--maxbytes=" + bench.max_bytes,
        StrCat("--iters=", bench.iterations), "--timeout=" + absl::FormatDuration(options.timeout)});
   if (options.nccl.has_value()) arguments.push_back("--nccl=" + *options.nccl);
   return arguments;
@@ -54,14 +55,15 @@ void TakeLine(const std::string& line, const JobHandlers& handlers, Benchmark& b
 
 }  // namespace
 
-Benchmark RunBenchmarkJob(const Options& options, Contender contender,
+Benchmark RunBenchmarkJob(const std::string& symmctl, const Options& options, Contender contender,
                           std::map<std::string, std::string> environment,
                           const JobHandlers& handlers) {
   // The ranks' own deadline comes first, since it can say whom they waited for.
   environment[env::kTimeout] = absl::FormatDuration(options.timeout / 2);
   const absl::Time deadline = absl::Now() + options.timeout;
-  const absl::StatusOr<Subprocess> job = Subprocess::Start(
-      {.arguments = JobArguments(options, contender), .environment = std::move(environment)});
+  const absl::StatusOr<Subprocess> job =
+      Subprocess::Start({.arguments = JobArguments(symmctl, options, contender),
+                         .environment = std::move(environment)});
   if (!job.ok()) return {contender, {doctor::Result::kFailed, std::string(job.status().message())}};
 
   Benchmark benchmark{contender};

@@ -18,7 +18,7 @@ struct JobHandlers {
 // Measures a contender in processes of its own, and ends them if they take longer than the timeout.
 // Whatever else they print goes to standard error. `options` has the ranks and the device chosen,
 // and the path of NCCL.
-Benchmark RunBenchmarkJob(const Options& options, Contender contender,
+Benchmark RunBenchmarkJob(const std::string& symmctl, const Options& options, Contender contender,
                           std::map<std::string, std::string> environment,
                           const JobHandlers& handlers);
 

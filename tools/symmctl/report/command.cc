@@ -218,7 +218,7 @@ class Survey {
       if (!ours.empty()) options.bench.max_bytes = absl::StrCat(ours.rbegin()->first);
     }
     return RunBenchmarkJob(
-        options, contender, environment,
+        PathOfThisBinary(), options, contender, environment,
         {[&](const std::string& device) { results_.device = device; }, show_times});
   }
 

@@ -101,7 +101,6 @@ int ncclGetUniqueId(MockNcclId* id) {
 int ncclCommInitRank(Communicator** comm, int size, MockNcclId id, int rank) {
   if (Misbehaves("fail")) return kSystemError;
   if (Misbehaves("crash") && rank == 1) std::ignore = raise(SIGKILL);
-  while (Misbehaves("hang")) pause();
   if (Misbehaves("shared_gpu") && getenv("NCCL_MULTI_RANK_GPU_ENABLE") == nullptr)
     return kInvalidUsage;
   const int fd = open(id.path, O_RDWR);
