@@ -13,7 +13,6 @@ target_include_directories(symm_nccl_program SYSTEM PUBLIC ${SYMM_NCCL_INCLUDE} 
 add_library(mock_nccl MODULE nccl/mock_nccl.cc)
 target_include_directories(mock_nccl SYSTEM BEFORE PRIVATE ${SYMM_NCCL_INCLUDE} ${SYMM_CUDA_INCLUDE}/cccl)
 target_link_libraries(mock_nccl PRIVATE symm_platform symm_warnings)
-target_compile_options(mock_nccl PRIVATE -O0)
 set_target_properties(mock_nccl PROPERTIES CXX_VISIBILITY_PRESET default
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
 
@@ -25,7 +24,6 @@ add_executable(nccl_time bench/nccl_time.cc)
 add_executable(nccl_tests nccl/call_test.cc nccl/communicator_test.cc nccl/failure_test.cc
   nccl/fixture.cc nccl/handover_test.cc nccl/memory_test.cc)
 target_link_libraries(nccl_tests PRIVATE symm_test_support)
-target_compile_options(nccl_tests PRIVATE -O0)
 add_dependencies(nccl_tests mock_nccl nccl_mesh nccl_peer nccl_results nccl_scenario
   simulated_driver symmctl symmd)
 foreach(program nccl_mesh nccl_peer nccl_results nccl_scenario nccl_tests nccl_time)
