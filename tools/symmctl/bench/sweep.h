@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/tuning.h"
+#include "kernels/planning/tuning.h"
 #include "tools/symmctl/bench/runner.h"
 
 namespace symm::ctl {
