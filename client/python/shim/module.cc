@@ -8,6 +8,7 @@
 #include "client/python/shim/ops/operation.h"
 #include "client/python/shim/process_group/backend.h"
 #include "client/python/shim/process_group/destruction.h"
+#include "client/python/shim/symmetric_memory/window_list.h"
 
 namespace symm::shim {
 namespace {
@@ -74,7 +75,7 @@ std::pair<std::vector<int64_t>, std::vector<std::array<int64_t, 3>>> KernelView(
   const auto word = [](const void* address) { return reinterpret_cast<int64_t>(address); };
   std::vector<int64_t> words;
   std::vector<std::array<int64_t, 3>> rows;
-  for (const auto& window : WindowsOf(group)) {
+  for (const auto& window : WindowList::Get().Of(group)) {
     const auto view = Translated([&] { return DeviceHandle(*window->window); });
     words = {view.group.rank, view.group.size, word(view.group.boards), word(view.group.status)};
     rows.push_back({word(view.data), static_cast<int64_t>(view.bytes), word(view.peers)});
@@ -85,7 +86,7 @@ std::pair<std::vector<int64_t>, std::vector<std::array<int64_t, 3>>> KernelView(
 
 void BindMemory(py::module_& module) {
   py::class_<MemoryGroup, std::shared_ptr<MemoryGroup>>(module, "MemoryGroup")
-      .def_static("of", &MemoryGroup::Of, Released())
+      .def_static("of", &MemoryGroupOf, Released())
       .def("kernel_view", KernelView)
       .def("check", [](const MemoryGroup& self) { self.domain()->Check(); })
       .def("reserve_workspace",
@@ -100,7 +101,7 @@ void BindMemory(py::module_& module) {
              });
   module.def("set_window_listener", [](const py::function& listener) {
     // Never dropped, since it would be without the GIL.
-    SetWindowListener([function = listener.inc_ref()](const MemoryGroup& group) {
+    WindowList::Get().Listen([function = listener.inc_ref()](const MemoryGroup& group) {
       const py::gil_scoped_acquire acquired;
       function(group.name(), group.device());
     });

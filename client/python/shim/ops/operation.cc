@@ -15,7 +15,7 @@ const at::Tensor& CheckPacked(const char* role, const at::Tensor& tensor, const 
 
 Operation::Operation(const at::Tensor& input, const std::string& group_name, Algorithm algorithm)
     : input_(CheckPacked("the input", input, input)),
-      group_(MemoryGroup::Of(group_name, input.device())),
+      group_(MemoryGroupOf(group_name, input.device())),
       options_{algorithm} {}
 
 bool Operation::Share(const at::Tensor& tensor) const {

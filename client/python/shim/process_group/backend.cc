@@ -6,7 +6,7 @@
 #include "client/python/shim/process_group/flat_tensor.h"
 #include "client/python/shim/process_group/reducer.h"
 #include "client/python/shim/process_group/spanning_backend.h"
-#include "client/python/shim/symmetric_memory/memory_group.h"
+#include "client/python/shim/symmetric_memory/known_groups.h"
 
 namespace symm::shim {
 namespace {
@@ -94,7 +94,7 @@ void Backend::eagerConnectSingleDevice(at::Device device) {
 
 void Backend::setTimeout(milliseconds timeout) {
   communicator_->SetTimeout(UsableTimeout(timeout));
-  for (const auto& group : MemoryGroup::Joined(getGroupUid()))
+  for (const auto& group : JoinedMemoryGroups(getGroupUid()))
     group->SetTimeout(UsableTimeout(timeout));
   options_.timeout = timeout;
 }

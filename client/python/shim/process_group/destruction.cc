@@ -1,7 +1,7 @@
 #include "client/python/shim/process_group/destruction.h"
 
 #include "client/python/shim/failure/teardown.h"
-#include "client/python/shim/symmetric_memory/memory_group.h"
+#include "client/python/shim/symmetric_memory/known_groups.h"
 
 namespace symm::shim {
 namespace {
@@ -33,7 +33,7 @@ void AbortProcessGroup(const DomainPtr& domain) {
 
 void FinishDestroying(bool aborted) {
   if (Inert()) return;
-  const auto orphans = MemoryGroup::Orphans();
+  const auto orphans = OrphanedMemoryGroups();
   if (aborted) {
     for (const auto& orphan : orphans) orphan->domain()->Abort();
   }

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "client/python/shim/failure/pending_work.h"
-#include "platform/mutex.h"
+#include "client/python/shim/symmetric_memory/window_list.h"
 
 namespace symm::shim {
 namespace {
@@ -24,6 +24,7 @@ struct Block {
   std::map<std::pair<const MemoryGroup*, size_t>, c10::intrusive_ptr<Handle>> handles = {};
 };
 
+// The allocations, by address.
 class Blocks {
  public:
   static Blocks& Get() {
@@ -63,11 +64,8 @@ class Blocks {
     const std::shared_ptr<SharedWindow> window = Share(block, group);
     lock.Lock();
     block.windows.emplace(group.get(), window);
-    std::erase_if(windows_, [](const auto& each) { return each.expired(); });
-    windows_.push_back(window);
-    const auto listener = listener_;
     lock.Unlock();
-    if (listener != nullptr) (*listener)(*group);
+    WindowList::Get().Add(window);
     return window;
   }
 
@@ -97,16 +95,6 @@ class Blocks {
     }
   }
 
-  std::vector<std::weak_ptr<SharedWindow>> windows() {
-    const MutexLock lock(mutex_);
-    return windows_;
-  }
-
-  void Listen(std::function<void(const MemoryGroup&)> listener) {
-    const MutexLock lock(mutex_);
-    listener_ = std::make_shared<decltype(listener)>(std::move(listener));
-  }
-
  private:
   static std::shared_ptr<SharedWindow> Share(const Block& block,
                                              const std::shared_ptr<MemoryGroup>& group) {
@@ -121,8 +109,6 @@ class Blocks {
 
   Mutex mutex_;
   std::map<std::byte*, std::shared_ptr<Block>> by_address_ SYMM_GUARDED_BY(mutex_);
-  std::vector<std::weak_ptr<SharedWindow>> windows_ SYMM_GUARDED_BY(mutex_);
-  std::shared_ptr<std::function<void(const MemoryGroup&)>> listener_ SYMM_GUARDED_BY(mutex_);
 };
 
 // NOLINTBEGIN(readability-identifier-naming): torch's names.
@@ -161,7 +147,7 @@ class Allocator final : public torch_memory::SymmetricMemoryAllocator {
     const std::string name =
         group_name.value_or("").empty() ? block->group_name.value_or("") : group_name.value_or("");
     TORCH_CHECK_VALUE(!name.empty(), "symm: pass a group to rendezvous, or one to the allocation");
-    const std::shared_ptr<MemoryGroup> group = MemoryGroup::Of(name, block->device);
+    const std::shared_ptr<MemoryGroup> group = MemoryGroupOf(name, block->device);
     return group->domain()->Run([&] {
       return Blocks::Get().HandleOf(*block, group, static_cast<std::byte*>(address) - block->data);
     });
@@ -208,19 +194,6 @@ std::shared_ptr<SharedWindow> WindowOf(const at::Tensor& tensor,
   return block == nullptr ? nullptr : Blocks::Get().WindowOf(*block, group, share);
 }
 
-std::vector<std::shared_ptr<SharedWindow>> WindowsOf(const MemoryGroup& group) {
-  std::vector<std::shared_ptr<SharedWindow>> windows;
-  for (const auto& each : Blocks::Get().windows()) {
-    if (auto window = each.lock(); window != nullptr && window->group.get() == &group)
-      windows.push_back(std::move(window));
-  }
-  return windows;
-}
-
 void ForgetWindows(const MemoryGroup& group) { Blocks::Get().Forget(group); }
-
-void SetWindowListener(std::function<void(const MemoryGroup&)> listener) {
-  Blocks::Get().Listen(std::move(listener));
-}
 
 }  // namespace symm::shim

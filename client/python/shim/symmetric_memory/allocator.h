@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/python/shim/symmetric_memory/handle.h"
+#include "client/python/shim/symmetric_memory/known_groups.h"
 
 namespace symm::shim {
 
@@ -14,11 +15,7 @@ std::shared_ptr<SharedWindow> WindowOf(const at::Tensor& tensor,
                                        const std::shared_ptr<MemoryGroup>& group, bool share);
 bool IsSymmetric(const at::Tensor& tensor);
 
-// Those still in use, by tensors or by handles.
-std::vector<std::shared_ptr<SharedWindow>> WindowsOf(const MemoryGroup& group);
 // Tensors let go of their windows in that group.
 void ForgetWindows(const MemoryGroup& group);
-// It is called after each new rendezvous.
-void SetWindowListener(std::function<void(const MemoryGroup&)> listener);
 
 }  // namespace symm::shim

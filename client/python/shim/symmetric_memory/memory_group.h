@@ -15,13 +15,6 @@ namespace symm::shim {
 // It fails and ends with the process group, which may have any backend. Thread-safe.
 class MemoryGroup final : public Participant {
  public:
-  // Joins on first use.
-  static std::shared_ptr<MemoryGroup> Of(const std::string& name, c10::Device device);
-  // Those that the process group of that name has joined so far.
-  static std::vector<std::shared_ptr<MemoryGroup>> Joined(const std::string& name);
-  // Those whose process group torch no longer has.
-  static std::vector<std::shared_ptr<MemoryGroup>> Orphans();
-
   // `options` are the process group's.
   MemoryGroup(std::string name, c10::Device device, c10::intrusive_ptr<c10d::Store> store, int rank,
               int size, const Options& options);
@@ -72,8 +65,6 @@ class MemoryGroup final : public Participant {
   std::shared_ptr<RankProgress> progress_ SYMM_GUARDED_BY(mutex_);  // On the CPU.
 };
 
-// Of the process group of that name. Null if it has no use for symm yet.
-DomainPtr FindDomain(const std::string& name);
 bool MulticastDisabled();
 
 }  // namespace symm::shim
