@@ -23,14 +23,14 @@ symm_library(symm_daemon_multicast
 
 # The part of rpc/ that links no gRPC, for the fuzzer.
 symm_library(symm_daemon_channel
-  SOURCES rpc/acceptor.cc rpc/allowance.cc rpc/channel_server.cc rpc/closer.cc
-          rpc/descriptor_kinds.cc rpc/event_loop.cc rpc/gate.cc rpc/interrupt_timer.cc
+  SOURCES rpc/acceptor.cc rpc/channel_server.cc rpc/closer.cc
+          rpc/event_loop.cc rpc/gate.cc rpc/interrupt_timer.cc
           rpc/state_file.cc
   FOLDERS rpc
   USES symm_daemon_core spdlog::spdlog)
 
 symm_library(symm_daemon_rpc
-  SOURCES rpc/grpc/grpc_relay.cc rpc/grpc/grpc_server.cc rpc/grpc/health_service.cc
+  SOURCES rpc/grpc/grpc_relay.cc rpc/grpc/grpc_server.cc
           rpc/grpc/stream_meter.cc
   FOLDERS rpc
   USES symm_daemon_channel symm_service ${SYMM_GRPC_REFLECTION})

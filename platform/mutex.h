@@ -23,7 +23,6 @@ class SYMM_LOCK_ATTRIBUTE(capability("mutex")) Mutex : public std::mutex {
  public:
   void Lock() SYMM_ACQUIRES() { lock(); }
   void Unlock() SYMM_RELEASES() { unlock(); }
-  bool TryLock() SYMM_LOCK_ATTRIBUTE(try_acquire_capability(true)) { return try_lock(); }
 };
 
 // A std::condition_variable can wait on it. Mark the wait's predicate with SYMM_REQUIRES.

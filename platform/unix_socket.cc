@@ -88,9 +88,7 @@ absl::Status SendPacket(int socket, const std::string& bytes, std::span<const in
   }
   iovec data{const_cast<char*>(bytes.data()), bytes.size()};
   ControlBuffer control{};
-  msghdr message{};
-  message.msg_iov = &data;
-  message.msg_iovlen = 1;
+  msghdr message{.msg_iov = &data, .msg_iovlen = 1};
   if (!descriptors.empty()) {
     message.msg_control = control.bytes;
     message.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
@@ -118,9 +116,7 @@ absl::StatusOr<std::optional<Packet>> ReceivePacket(int socket) {
   packet.bytes.resize(kMaxPacketBytes);
   iovec data{packet.bytes.data(), packet.bytes.size()};
   ControlBuffer control{};
-  msghdr message{};
-  message.msg_iov = &data;
-  message.msg_iovlen = 1;
+  msghdr message{.msg_iov = &data, .msg_iovlen = 1};
   message.msg_control = control.bytes;
   message.msg_controllen = sizeof(control.bytes);
   const auto receive = [&] {

@@ -3,7 +3,6 @@
 #include <symm/abi/limits.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "client/gemm/errors.h"
 #include "proto/abi/names.h"

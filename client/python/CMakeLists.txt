@@ -13,8 +13,9 @@ nanobind_add_module(symm_python NB_SUPPRESS_WARNINGS NOSTRIP
   common/thread_pool.cc native/arguments.cc native/array.cc native/collectives.cc
   native/groups.cc native/in_flight.cc native/launcher.cc native/memory.cc native/module.cc
   native/signals.cc native/streams.cc)
-set(mutex_header ${PROJECT_SOURCE_DIR}/platform/mutex.h)
-symm_expose_folder(symm_python PRIVATE common native ${mutex_header})
+set(platform_headers ${PROJECT_SOURCE_DIR}/platform/mutex.h
+  ${PROJECT_SOURCE_DIR}/platform/process_wide.h)
+symm_expose_folder(symm_python PRIVATE common native ${platform_headers})
 target_link_libraries(symm_python PRIVATE symm::symm symm_warnings)
 add_dependencies(symm_python nccl symm_gemm)
 set_target_properties(symm_python PROPERTIES
@@ -39,7 +40,7 @@ symm_link_into(${package} ${modules} ${here}/symm/py.typed ${here}/symm/torch ${
 symm_link_into(${package}/include/symm ${headers} ${PROJECT_SOURCE_DIR}/kernels/device)
 symm_link_into(${package}/include/symm/abi ${abi_headers})
 symm_link_into(${package}/src/client/python ${here}/common ${here}/shim)
-symm_link_into(${package}/src/platform ${mutex_header})
+symm_link_into(${package}/src/platform ${platform_headers})
 
 nanobind_add_stub(symm_python_stub MODULE symm._core OUTPUT ${package}/_core.pyi
   PYTHON_PATH ${root} DEPENDS symm_python)
@@ -48,6 +49,6 @@ if(SKBUILD)
   install(TARGETS symm_python LIBRARY DESTINATION .)
   install(FILES ${package}/_core.pyi DESTINATION .)
   install(DIRECTORY common shim DESTINATION src/client/python)
-  install(FILES ${mutex_header} DESTINATION src/platform)
+  install(FILES ${platform_headers} DESTINATION src/platform)
   install(FILES _symm_autoload.py DESTINATION ${SKBUILD_PLATLIB_DIR})
 endif()

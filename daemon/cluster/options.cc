@@ -78,8 +78,4 @@ std::string ClusterOptions::NodeName() const {
   return name.data();
 }
 
-bool ClusterOptions::UsesTls(const Endpoint& endpoint) const {
-  return endpoint.scheme == "https" || !ca.empty() || !certificate.empty();
-}
-
 }  // namespace symm::daemon

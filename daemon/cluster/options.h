@@ -38,7 +38,9 @@ struct ClusterOptions {
   // with those.
   absl::Status Check() const;
   std::string NodeName() const;
-  bool UsesTls(const Endpoint& endpoint) const;
+  bool UsesTls(const Endpoint& endpoint) const {
+    return endpoint.scheme == "https" || !ca.empty() || !certificate.empty();
+  }
 };
 
 }  // namespace symm::daemon

@@ -11,7 +11,7 @@ target_link_libraries(symm_etcd_api PUBLIC protobuf::libprotobuf PkgConfig::GRPC
 
 # The part that does no input or output, so that tests can run many nodes in one process.
 symm_library(symm_daemon_topic
-  SOURCES cluster/etcd/hints.cc cluster/topics/group_exchange.cc cluster/topics/join_exchange.cc
+  SOURCES cluster/topics/group_exchange.cc cluster/topics/join_exchange.cc
           cluster/topics/sealing.cc cluster/topics/topic_keys.cc
   FOLDERS cluster
   USES symm_daemon_core OpenSSL::Crypto)

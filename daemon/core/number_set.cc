@@ -28,12 +28,4 @@ void NumberSet::EraseRun(uint64_t first, uint64_t end) {
   InsertRun(end, run.mapped());
 }
 
-void NumberSet::InsertAll(const NumberSet& other) {
-  for (const auto& [first, end] : other.runs_) InsertRun(first, end);
-}
-
-void NumberSet::EraseAll(const NumberSet& other) {
-  for (const auto& [first, end] : other.runs_) EraseRun(first, end);
-}
-
 }  // namespace symm::daemon

@@ -15,9 +15,13 @@ class NumberSet {
   bool Contains(uint64_t number) const;
   void Insert(uint64_t number) { InsertRun(number, number + 1); }
   void InsertRun(uint64_t first, uint64_t end);
-  void InsertAll(const NumberSet& other);
+  void InsertAll(const NumberSet& other) {
+    for (const auto& [first, end] : other.runs_) InsertRun(first, end);
+  }
   void Erase(uint64_t number) { EraseRun(number, number + 1); }
-  void EraseAll(const NumberSet& other);
+  void EraseAll(const NumberSet& other) {
+    for (const auto& [first, end] : other.runs_) EraseRun(first, end);
+  }
 
   // From the first of each to the first after it.
   const std::map<uint64_t, uint64_t>& runs() const { return runs_; }

@@ -6,44 +6,36 @@
 
 namespace symm::daemon {
 
+// For a request that may wait for other ranks, and for one that is answered at once.
+template <typename Request, typename Message>
+using WaitingHandler = absl::Status(State&, Client&, const Request&, absl::Time, Reply<Message>&);
+template <typename Request, typename Result = absl::Status>
+using ImmediateHandler = Result(State&, const Client&, const Request&, absl::Time);
+
 // ---- groups/requests.cc ----
 
-absl::Status HandleJoin(State& state, Client& caller, const v1::JoinRequest& request,
-                        absl::Time now, Reply<v1::JoinReply>& reply);
-absl::Status HandleShrink(State& state, Client& caller, const v1::JoinRequest& request,
-                          absl::Time now, Reply<v1::JoinReply>& reply);
-absl::Status HandleSplit(State& state, Client& caller, const v1::SplitRequest& request,
-                         absl::Time now, Reply<v1::JoinReply>& reply);
-absl::Status HandleLeave(State& state, const Client& caller,
-                         const v1::ChannelRequest::Rank& request, absl::Time now);
-absl::Status HandleAbort(State& state, const Client& caller,
-                         const v1::ChannelRequest::Rank& request, absl::Time now);
-absl::Status HandleAbortGroup(State& state, const Client& caller, const v1::Selector& selector,
-                              absl::Time now);
+WaitingHandler<v1::JoinRequest, v1::JoinReply> HandleJoin;
+WaitingHandler<v1::JoinRequest, v1::JoinReply> HandleShrink;
+WaitingHandler<v1::SplitRequest, v1::JoinReply> HandleSplit;
+ImmediateHandler<v1::ChannelRequest::Rank> HandleLeave;
+ImmediateHandler<v1::ChannelRequest::Rank> HandleAbort;
+ImmediateHandler<v1::Selector> HandleAbortGroup;
 
 // ---- groups/withdrawal.cc. Nobody waits for an answer, so both ignore what makes no sense. ----
 
 absl::Status HandleWithdraw(State& state, Client& caller,
                             const v1::ChannelRequest::Withdraw& request, absl::Time now);
 // Lets the next Expire fail that set-up.
-absl::Status HandleOverdue(State& state, const Client& caller,
-                           const v1::ChannelRequest::Overdue& request, absl::Time now);
+ImmediateHandler<v1::ChannelRequest::Overdue> HandleOverdue;
 
 // ---- windows/requests.cc ----
 
-absl::Status HandleOffer(State& state, Client& caller, const v1::RendezvousRequest& request,
-                         absl::Time now, Reply<v1::RendezvousReply>& reply);
-absl::Status HandleConfirm(State& state, Client& caller, const v1::ConfirmRequest& request,
-                           absl::Time now, Reply<v1::Empty>& reply);
-absl::Status HandleMulticast(State& state, Client& caller, const v1::MulticastRequest& request,
-                             absl::Time now, Reply<v1::MulticastReply>& reply);
-absl::Status HandleExports(State& state, Client& caller, const v1::ExportsRequest& request,
-                           absl::Time now, Reply<v1::ExportsReply>& reply);
-absl::StatusOr<std::vector<UniqueFd>> HandleFetch(State& state, const Client& caller,
-                                                  const v1::ChannelRequest::Fetch& request,
-                                                  absl::Time now);
-absl::StatusOr<v1::ReleaseReply> HandleRelease(State& state, const Client& caller,
-                                               const v1::ReleaseRequest& request, absl::Time now);
+WaitingHandler<v1::RendezvousRequest, v1::RendezvousReply> HandleOffer;
+WaitingHandler<v1::ConfirmRequest, v1::Empty> HandleConfirm;
+WaitingHandler<v1::MulticastRequest, v1::MulticastReply> HandleMulticast;
+WaitingHandler<v1::ExportsRequest, v1::ExportsReply> HandleExports;
+ImmediateHandler<v1::ChannelRequest::Fetch, absl::StatusOr<std::vector<UniqueFd>>> HandleFetch;
+ImmediateHandler<v1::ReleaseRequest, absl::StatusOr<v1::ReleaseReply>> HandleRelease;
 // Makes the group's offers that need be held back no longer, and fails those that are overdue.
 void ResumeOffers(const GroupTable& groups, Group& group, absl::Time now);
 

@@ -19,10 +19,7 @@ class DriverObject : public MulticastObject {
 
   absl::Status CreateAndExport(const MulticastOrder& order) {
     const bool fabric = order.kind == v1::HANDLE_KIND_FABRIC;
-    CUmulticastObjectProp properties{};
-    properties.numDevices = static_cast<unsigned>(order.gpus.size());
-    properties.size = order.bytes;
-    properties.handleTypes = HandleType(fabric);
+    const auto properties = MulticastProperties(order.gpus.size(), order.bytes, fabric);
 
     // A context costs GPU memory, and NVIDIA does not say whether this call needs one.
     std::optional<ScopedContext> scope;

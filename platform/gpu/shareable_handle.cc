@@ -5,6 +5,8 @@
 
 #include <cstring>
 
+#define SYMM_CU_FABRIC(cuda, name, ...) CheckFabric(cuda, (cuda).name(__VA_ARGS__), #name)
+
 namespace symm {
 namespace {
 
@@ -26,8 +28,7 @@ absl::StatusOr<ShareableHandle> ExportHandle(const CudaDriver& cuda,
   if (fabric) {
     CUmemFabricHandle value{};
     SYMM_RETURN_IF_ERROR(
-        CheckFabric(cuda, cuda.cuMemExportToShareableHandle(&value, handle, HandleType(true), 0),
-                    "cuMemExportToShareableHandle"));
+        SYMM_CU_FABRIC(cuda, cuMemExportToShareableHandle, &value, handle, HandleType(true), 0));
     return ShareableHandle{.value = {reinterpret_cast<const char*>(&value), sizeof(value)}};
   }
   int fd = -1;
@@ -52,8 +53,7 @@ absl::StatusOr<CUmemGenericAllocationHandle> ImportHandle(const CudaDriver& cuda
     return absl::InternalError("a fabric handle is damaged");
   std::memcpy(&value, shared.value.data(), sizeof(value));
   SYMM_RETURN_IF_ERROR(
-      CheckFabric(cuda, cuda.cuMemImportFromShareableHandle(&handle, &value, HandleType(true)),
-                  "cuMemImportFromShareableHandle"));
+      SYMM_CU_FABRIC(cuda, cuMemImportFromShareableHandle, &handle, &value, HandleType(true)));
   return handle;
 }
 
@@ -68,13 +68,10 @@ absl::Status ProbeFabric(const CudaDriver& cuda, CUdevice device) {
   properties.requestedHandleTypes = HandleType(true);
   properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
   size_t bytes = 0;
-  SYMM_RETURN_IF_ERROR(CheckFabric(
-      cuda,
-      cuda.cuMemGetAllocationGranularity(&bytes, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
-      "cuMemGetAllocationGranularity"));
+  SYMM_RETURN_IF_ERROR(SYMM_CU_FABRIC(cuda, cuMemGetAllocationGranularity, &bytes, &properties,
+                                      CU_MEM_ALLOC_GRANULARITY_MINIMUM));
   CUmemGenericAllocationHandle handle = 0;
-  SYMM_RETURN_IF_ERROR(
-      CheckFabric(cuda, cuda.cuMemCreate(&handle, bytes, &properties, 0), "cuMemCreate"));
+  SYMM_RETURN_IF_ERROR(SYMM_CU_FABRIC(cuda, cuMemCreate, &handle, bytes, &properties, 0));
   const absl::Cleanup release = [&] { cuda.cuMemRelease(handle); };
   return ExportHandle(cuda, handle, /*fabric=*/true).status();
 }

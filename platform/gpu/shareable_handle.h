@@ -18,6 +18,10 @@ inline CUmemAllocationHandleType HandleType(bool fabric) {
   return fabric ? CU_MEM_HANDLE_TYPE_FABRIC : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 }
 
+inline CUmulticastObjectProp MulticastProperties(size_t devices, uint64_t bytes, bool fabric) {
+  return {static_cast<unsigned>(devices), bytes, HandleType(fabric), /*flags=*/0};
+}
+
 absl::StatusOr<ShareableHandle> ExportHandle(const CudaDriver& cuda,
                                              CUmemGenericAllocationHandle handle, bool fabric);
 // The caller releases the result.

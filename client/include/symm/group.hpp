@@ -155,11 +155,6 @@ class Group {
   }
   void Abort() const { ThrowIfFailed(symm_group_abort(get())); }
   void Leave() { ThrowIfFailed(symm_group_leave(handle_.release())); }
-  // For a process that is ending: aborts the group if this rank's work outlasts `grace`. Gives the
-  // failure of a call that the program has not heard of, as symm_group_leave does.
-  symm_result_t LeaveWithin(std::chrono::milliseconds grace) const {
-    return detail::LeaveWithin(get(), grace);
-  }
 
  private:
   detail::Owner<symm_group_t, detail::LeaveOrTerminate> handle_;

@@ -18,7 +18,6 @@ using nb::handle;
 using Counts = std::optional<std::vector<uint64_t>>;
 using Scale = std::optional<double>;
 using Transfers = std::vector<std::pair<nb::object, int>>;
-using Word = const std::string&;
 
 constexpr const char* kSameSize = "as many as the input";
 constexpr const char* kAPartEach = "a part for each rank";

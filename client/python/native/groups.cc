@@ -12,19 +12,16 @@
 
 #include "client/python/native/blocking.h"
 #include "client/python/native/objects.h"
+#include "platform/process_wide.h"
 
 namespace symm::python {
 namespace {
 
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
-using Seconds = std::optional<double>;
 using Text = std::optional<std::string>;
 
 // Guarded by the GIL.
-std::vector<std::weak_ptr<GroupObject>>& AllGroups() {
-  static auto* const groups = new std::vector<std::weak_ptr<GroupObject>>;
-  return *groups;
-}
+auto& AllGroups() { return ProcessWide<std::vector<std::weak_ptr<GroupObject>>>(); }
 
 // Shared, since a call that Ctrl-C has abandoned may outlive Python's object.
 struct ClientObject {

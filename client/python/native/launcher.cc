@@ -106,14 +106,6 @@ Operand Launcher::OperandAt(void* data, uint64_t bytes) const {
           static_cast<uint64_t>(first - static_cast<std::byte*>(around->info.data))};
 }
 
-Data Launcher::Input(const char* role, nb::handle array, bool used) {
-  return Read(role, array, used, /*writes=*/false);
-}
-
-Data Launcher::Output(const char* role, nb::handle array, bool used) {
-  return Read(role, array, used, /*writes=*/used);
-}
-
 Location Launcher::Symmetric(const char* role, const Array& array) {
   if (array.window == nullptr || array.window->group.get() != &group_)
     Refuse(std::string(role) + " is not symmetric: take it from a window or heap of this group");

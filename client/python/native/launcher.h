@@ -23,8 +23,12 @@ class Launcher {
 
   // From a symm.Array or any DLPack array, which must be contiguous and on the group's device.
   // An argument that this rank does not use may be None.
-  Data Input(const char* role, nb::handle array, bool used = true);
-  Data Output(const char* role, nb::handle array, bool used = true);
+  Data Input(const char* role, nb::handle array, bool used = true) {
+    return Read(role, array, used, /*writes=*/false);
+  }
+  Data Output(const char* role, nb::handle array, bool used = true) {
+    return Read(role, array, used, /*writes=*/used);
+  }
   // From an Array in one of the group's windows, on any rank.
   Location Symmetric(const char* role, const Array& array);
 

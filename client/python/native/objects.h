@@ -4,7 +4,6 @@
 
 #include <map>
 #include <memory>
-#include <optional>
 #include <set>
 #include <symm/symm.hpp>
 #include <vector>
@@ -122,6 +121,8 @@ Array ViewOf(const Array& whole, nb::handle dtype, nb::handle shape, uint64_t of
 std::vector<size_t> ReadShape(nb::handle shape, const ElementType& type);
 
 using GroupClass = nb::class_<GroupObject>;
+using Seconds = std::optional<double>;
+using Word = const std::string&;
 
 void BindStream(nb::module_& module);
 void BindArray(nb::module_& module);

@@ -12,8 +12,6 @@ namespace {
 
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
 using nb::handle;
-using Seconds = std::optional<double>;
-using Word = const std::string&;
 
 Timeout ReadTimeout(Seconds seconds) {
   if (seconds == INFINITY) return kNoDeadline;

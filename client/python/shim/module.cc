@@ -75,7 +75,7 @@ std::pair<std::vector<int64_t>, std::vector<std::array<int64_t, 3>>> KernelView(
   const auto word = [](const void* address) { return reinterpret_cast<int64_t>(address); };
   std::vector<int64_t> words;
   std::vector<std::array<int64_t, 3>> rows;
-  for (const auto& window : WindowList::Get().Of(group)) {
+  for (const auto& window : ProcessWide<WindowList>().Of(group)) {
     const auto view = Translated([&] { return DeviceHandle(*window->window); });
     words = {view.group.rank, view.group.size, word(view.group.boards), word(view.group.status)};
     rows.push_back({word(view.data), static_cast<int64_t>(view.bytes), word(view.peers)});
@@ -101,7 +101,7 @@ void BindMemory(py::module_& module) {
              });
   module.def("set_window_listener", [](const py::function& listener) {
     // Never dropped, since it would be without the GIL.
-    WindowList::Get().Listen([function = listener.inc_ref()](const MemoryGroup& group) {
+    ProcessWide<WindowList>().Listen([function = listener.inc_ref()](const MemoryGroup& group) {
       const py::gil_scoped_acquire acquired;
       function(group.name(), group.device());
     });

@@ -138,7 +138,7 @@ SYMM_API symm_result_t symm_memory_declare(const void* data, uint64_t bytes) {
   return Enter([&] {
     SYMM_RETURN_IF_ERROR(CheckNotNull(data, "the memory to declare"));
     SYMM_RETURN_IF_ERROR(CheckBytes(bytes));
-    Declarations::Get().Declare(reinterpret_cast<uint64_t>(data), bytes);
+    ProcessWide<Declarations>().Declare(reinterpret_cast<uint64_t>(data), bytes);
     return absl::OkStatus();
   });
 }
@@ -146,8 +146,8 @@ SYMM_API symm_result_t symm_memory_declare(const void* data, uint64_t bytes) {
 SYMM_API symm_result_t symm_memory_withdraw(const void* data, uint64_t bytes, uint64_t timeout_ms) {
   return Enter([&] {
     if (timeout_ms != 0) SYMM_RETURN_IF_ERROR(CheckTimeout(timeout_ms));
-    return Declarations::Get().Withdraw(reinterpret_cast<uint64_t>(data), bytes,
-                                        absl::Milliseconds(timeout_ms));
+    return ProcessWide<Declarations>().Withdraw(reinterpret_cast<uint64_t>(data), bytes,
+                                                absl::Milliseconds(timeout_ms));
   });
 }
 

@@ -1,7 +1,5 @@
 #include "client/src/calls/pipeline.h"
 
-#include <bit>
-
 #include "kernels/planning/plans.h"
 
 namespace symm::client {

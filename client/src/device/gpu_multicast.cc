@@ -60,10 +60,7 @@ class GpuMulticastBinding final : public MulticastBinding {
 // The minimum: the recommended unit can be hundreds of MiB, which every group would then hold.
 absl::StatusOr<uint64_t> MulticastGranularity(const Gpu& gpu, int devices, uint64_t bytes,
                                               bool fabric) {
-  CUmulticastObjectProp properties{};
-  properties.numDevices = devices;
-  properties.size = bytes;
-  properties.handleTypes = HandleType(fabric);
+  const auto properties = MulticastProperties(devices, bytes, fabric);
   size_t granularity = 0;
   SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuMulticastGetGranularity, &granularity, &properties,
                                CU_MULTICAST_GRANULARITY_MINIMUM));

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <span>
-#include <vector>
 
 namespace symm::client {
 
@@ -282,8 +281,6 @@ absl::StatusOr<std::shared_ptr<Fence>> GpuQueue::Mark(StreamHandle stream) {
   for (const auto& [id, fence] : unordered_) fences.push_back(fence);
   return std::make_shared<AllFences>(std::move(fences));
 }
-
-void GpuQueue::LeaveReplaysUnordered() { orders_replays_ = false; }
 
 bool GpuQueue::Idle() {
   if (gpu_.WasReset()) return true;

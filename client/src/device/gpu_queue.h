@@ -34,7 +34,7 @@ class GpuQueue final : public Queue {
   absl::Status Run(std::span<const kernels::Step> steps, Order order, StreamHandle handle) override;
   absl::Status Follow(StreamHandle follower, StreamHandle leader) override;
   absl::StatusOr<std::shared_ptr<Fence>> Mark(StreamHandle stream) override;
-  void LeaveReplaysUnordered() override;
+  void LeaveReplaysUnordered() override { orders_replays_ = false; }
   bool Idle() override;
   bool MayHaveQueued() override;
   absl::Status WriteWhenIdle(const kernels::WriteValue& write) override;

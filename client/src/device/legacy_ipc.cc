@@ -8,6 +8,7 @@
 
 #include "client/src/device/gpu_mapping.h"
 #include "platform/mutex.h"
+#include "platform/process_wide.h"
 
 namespace symm::client {
 namespace {
@@ -27,11 +28,6 @@ struct IpcHandles {
   std::map<std::tuple<CUdevice, uint64_t, std::string>, Opened> opened SYMM_GUARDED_BY(mutex);
   size_t prune_at SYMM_GUARDED_BY(mutex) = 64;
 };
-
-IpcHandles& TheHandles() {
-  static auto* const handles = new IpcHandles;
-  return *handles;
-}
 
 class OwnAllocation final : public GpuMapping {
  public:
@@ -61,7 +57,7 @@ class PeerAllocation final : public GpuMapping {
       : GpuMapping(HandleKind::kLegacyIpc, address, bytes), gpu_(gpu), handle_(std::move(handle)) {}
 
   ~PeerAllocation() override {
-    IpcHandles& handles = TheHandles();
+    auto& handles = ProcessWide<IpcHandles>();
     MutexLock lock(handles.mutex);
     const auto entry = handles.opened.find({gpu_.device, gpu_.id, handle_});
     if (--entry->second.users > 0) return;
@@ -92,7 +88,7 @@ absl::StatusOr<std::shared_ptr<Mapping>> OfferLegacyIpc(const Gpu& gpu, uint64_t
   SYMM_RETURN_IF_ERROR(SYMM_CU(gpu.cuda, cuIpcGetMemHandle, &made, base));
   const std::string handle(made.reserved, sizeof(made.reserved));
 
-  IpcHandles& handles = TheHandles();
+  auto& handles = ProcessWide<IpcHandles>();
   const MutexLock lock(handles.mutex);
   if (handles.own.size() >= handles.prune_at) {
     std::erase_if(handles.own, [](const auto& entry) { return entry.second.expired(); });
@@ -110,7 +106,7 @@ absl::StatusOr<std::shared_ptr<Mapping>> OpenLegacyIpc(const Gpu& gpu, const std
   if (handle.size() != sizeof(given)) return absl::InternalError("an IPC handle is damaged");
   std::memcpy(&given, handle.data(), sizeof(given));
 
-  IpcHandles& handles = TheHandles();
+  auto& handles = ProcessWide<IpcHandles>();
   MutexLock lock(handles.mutex);
   if (const auto found = handles.own.find(handle); found != handles.own.end()) {
     if (std::shared_ptr<OwnAllocation> own = found->second.lock()) return own;

@@ -74,7 +74,7 @@ OfferedBuffer Member::PrepareDevice() {
   SYMM_ASSIGN_OR_RETURN(queue_,
                         device.executor->OpenQueue(self_.membership->page, shape_.max_blocks));
   if (options_.Has(SYMM_GROUP_UNORDERED_REPLAYS)) queue_->LeaveReplaysUnordered();
-  SYMM_ASSIGN_OR_RETURN(watch_, Watchdog::Get().Watch(reporter_, device, *queue_));
+  SYMM_ASSIGN_OR_RETURN(watch_, ProcessWide<Watchdog>().Watch(reporter_, device, *queue_));
   SYMM_ASSIGN_OR_RETURN(
       auto scratch, self_.session->Allocate(
                         device, layout.bytes,

@@ -4,12 +4,6 @@
 
 namespace symm::client {
 
-// Never destroyed, so that a process may exit without cleaning up.
-Declarations& Declarations::Get() {
-  static auto* const declarations = new Declarations;
-  return *declarations;
-}
-
 void Declarations::Declare(uint64_t address, uint64_t bytes) {
   {
     const MutexLock lock(mutex_);

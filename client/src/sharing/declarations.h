@@ -9,6 +9,7 @@
 
 #include "client/src/device/memory.h"
 #include "platform/mutex.h"
+#include "platform/process_wide.h"
 
 namespace symm::client {
 
@@ -17,8 +18,6 @@ class ExportTable;
 // The memory whose owner has promised to say when it frees it. One for the process. Thread-safe.
 class Declarations {
  public:
-  static Declarations& Get();
-
   // A range may be declared several times, and is then withdrawn as often.
   void Declare(uint64_t address, uint64_t bytes);
   // kDeadlineExceeded, with the range withdrawn all the same, if a peer may still have it mapped.

@@ -8,7 +8,7 @@ ExportTable::ExportTable(Device& device, bool orders_replays, std::shared_ptr<Wa
     : device_(device), orders_replays_(orders_replays), wakeup_(std::move(wakeup)) {}
 
 kernels::Export ExportTable::Find(uint64_t address, uint64_t bytes, StreamHandle stream) {
-  const Declarations& declarations = Declarations::Get();
+  const Declarations& declarations = ProcessWide<Declarations>();
   const std::optional<uint64_t> capture = device_.executor->CaptureOn(stream);
   if (!capture.has_value() && declarations.empty()) return {};
   const std::optional<MemoryBlock> block = device_.memory->FindBlock(address);
@@ -61,7 +61,8 @@ std::vector<ExportTable::Entry> ExportTable::Survey() {
     const MutexLock lock(mutex_);
     for (auto& [id, record] : records_) {
       record.in_graph = record.captured_while_declared || !record.graphs.expired();
-      if (record.graphs.expired() && !Declarations::Get().Covers(record.block)) Revoke(record);
+      if (record.graphs.expired() && !ProcessWide<Declarations>().Covers(record.block))
+        Revoke(record);
       entries.push_back(static_cast<const Entry&>(record));
     }
   }
@@ -108,7 +109,8 @@ std::vector<uint64_t> ExportTable::RevokeAround(uint64_t address) {
   std::vector<uint64_t> ids;
   const MutexLock lock(mutex_);
   for (auto& [id, record] : records_) {
-    if (!record.block.Contains(address) || Declarations::Get().Covers(record.block)) continue;
+    if (!record.block.Contains(address) || ProcessWide<Declarations>().Covers(record.block))
+      continue;
     // No fence shows when an unordered replay has ended. The end of its graph does, or the free.
     if (!orders_replays_ && !record.graphs.expired()) continue;
     Revoke(record);

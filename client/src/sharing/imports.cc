@@ -1,7 +1,5 @@
 #include "client/src/sharing/imports.h"
 
-#include <algorithm>
-
 #include "proto/rules.h"
 
 namespace symm::client {

@@ -37,7 +37,7 @@ void MemorySharing::Start() {
     table_->Close();
     return;
   }
-  Declarations::Get().Subscribe(table_);
+  ProcessWide<Declarations>().Subscribe(table_);
 }
 
 std::shared_ptr<Fence> MemorySharing::Leave() {

@@ -11,8 +11,6 @@ Messenger::Messenger(Connection& connection, v1::MemberId member, int size,
   thread_ = std::jthread([this](const std::stop_token& stop) { Work(stop); });
 }
 
-void Messenger::Stop() { thread_ = {}; }
-
 void Messenger::Send(v1::ExportState state, ExportDescriptors descriptors) {
   MutexLock lock(mutex_);
   state_ = std::make_shared<v1::ExportState>(std::move(state));

@@ -28,7 +28,7 @@ class Messenger {
   Messenger(Connection& connection, v1::MemberId member, int size, std::shared_ptr<Wakeup> wakeup);
 
   // After this, the connection may go.
-  void Stop();
+  void Stop() { thread_ = {}; }
 
   void Send(v1::ExportState state, ExportDescriptors descriptors);
   PeerStates peers() const;

@@ -53,10 +53,6 @@ absl::Status KeyWriter::Sweep(Etcd& etcd, int64_t lease, const std::string& spar
   return Commit(etcd, request, /*whole=*/true);
 }
 
-void KeyWriter::Doubt() {
-  for (auto& [key, written] : written_) written.revision = 0;
-}
-
 bool KeyWriter::IsCurrent(const DesiredKey& wanted, int64_t lease, const Mirror& mirror) const {
   const auto found = written_.find(wanted.folder + wanted.name);
   if (found == written_.end()) return false;

@@ -18,7 +18,9 @@ class KeyWriter {
   // Erases the lease's other keys: an earlier daemon's, and those of a write that took effect late.
   absl::Status Sweep(Etcd& etcd, int64_t lease, const std::string& spared);
   // Has everything written again.
-  void Doubt();
+  void Doubt() {
+    for (auto& [key, written] : written_) written.revision = 0;
+  }
 
  private:
   struct Written {

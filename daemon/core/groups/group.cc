@@ -184,17 +184,9 @@ void Group::Log(const char* kind, const std::string& what) const {
                       group.id, group.generation, space().uid, what));
 }
 
-size_t Group::CountRanks() const {
-  return members().size() + shrink_.waiting() + splits_.CountWaiting();
-}
-
 size_t Group::CountWindows() const {
   const size_t set_ups = rendezvous_.size() + splits_.all().size();
   return windows_.all().size() + (set_ups * members().size()) + exports_.Weight();
-}
-
-size_t Group::CountDescriptors() const {
-  return exports_.CountDescriptors() + rendezvous_.CountDescriptors();
 }
 
 }  // namespace symm::daemon

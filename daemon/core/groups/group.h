@@ -74,9 +74,13 @@ class Group {
   // `what` follows the group's name in the event's text.
   void Log(const char* kind, const std::string& what) const;
   // For quotas.
-  size_t CountRanks() const;
+  size_t CountRanks() const {
+    return members().size() + shrink_.waiting() + splits_.CountWaiting();
+  }
   size_t CountWindows() const;
-  size_t CountDescriptors() const;
+  size_t CountDescriptors() const {
+    return exports_.CountDescriptors() + rendezvous_.CountDescriptors();
+  }
 
   const GroupIdentity& identity() const { return context_.identity; }
   QualifiedName name() const { return identity().name.Unscoped(); }

@@ -51,10 +51,6 @@ void Shrink::Dismiss(int rank, const absl::Status& cause) {
     std::erase_if(arrivals_, [](const Arrival& arrival) { return !arrival.reply; });
 }
 
-void Shrink::Fail(const absl::Status& cause) {
-  for (Arrival& arrival : std::exchange(arrivals_, {})) group_.outbox.Send(arrival.reply, cause);
-}
-
 void Shrink::Expire(absl::Time now) {
   if (now < deadline()) return;
   Fail(Error(absl::StatusCode::kDeadlineExceeded,

@@ -21,7 +21,9 @@ class Shrink {
   void Withdraw(Arrival& arrival, const absl::Status& cause);
   // Answers one rank, if it is waiting.
   void Dismiss(int rank, const absl::Status& cause);
-  void Fail(const absl::Status& cause);
+  void Fail(const absl::Status& cause) {
+    for (Arrival& arrival : std::exchange(arrivals_, {})) group_.outbox.Send(arrival.reply, cause);
+  }
   void Expire(absl::Time now);
   // The new generation, once every survivor on this node has asked. It is settled unless there
   // are others.

@@ -112,10 +112,6 @@ void Splits::Refuse(const NumberSet& numbers, const absl::Status& cause) {
   std::erase_if(open_, [&](const auto& entry) { return numbers.Contains(entry.first); });
 }
 
-void Splits::Fail() {
-  for (auto& [number, split] : std::exchange(open_, {})) split.Answer(group_.broken, group_.outbox);
-}
-
 absl::Status Splits::Expire(absl::Time now) {
   absl::Status missed;
   for (auto& [number, split] : open_)

@@ -32,7 +32,10 @@ class Splits {
   void Refuse(const NumberSet& numbers, const absl::Status& cause);
 
   // Fails them all, for the reason that the group is broken.
-  void Fail();
+  void Fail() {
+    for (auto& [number, split] : std::exchange(open_, {}))
+      split.Answer(group_.broken, group_.outbox);
+  }
   // Returns the first failure, if deadlines have just passed.
   absl::Status Expire(absl::Time now);
   absl::Time deadline() const { return SoonestDeadline(open_); }

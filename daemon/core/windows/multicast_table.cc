@@ -51,10 +51,6 @@ void MulticastTable::Review() {
   });
 }
 
-void MulticastTable::Fail() {
-  for (auto& [number, set_up] : std::exchange(open_, {})) set_up.Fail(group_.broken);
-}
-
 absl::Status MulticastTable::Expire(absl::Time now, absl::Time waited_until) {
   absl::Status missed;
   for (auto& [number, set_up] : open_) missed.Update(set_up.Expire(now, waited_until));

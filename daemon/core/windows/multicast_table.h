@@ -25,7 +25,9 @@ class MulticastTable {
   void Review();
 
   // Fails them all, for the reason that the group is broken.
-  void Fail();
+  void Fail() {
+    for (auto& [number, set_up] : std::exchange(open_, {})) set_up.Fail(group_.broken);
+  }
   // As MulticastSetUp::Expire.
   absl::Status Expire(absl::Time now, absl::Time waited_until);
   absl::Time deadline() const { return SoonestDeadline(open_); }

@@ -13,8 +13,7 @@ struct Bootstrap {
   // Joins these ranks' group for that purpose, and adds it to `domain`. `options` has all but the
   // name. A group of two names its `peer`.
   std::shared_ptr<const Group> Join(FailureDomain& domain, const std::string& purpose,
-                                    GroupOptions options,
-                                    int peer = FailureDomain::kEveryRank) const;
+                                    GroupOptions options, int peer = kEveryRank) const;
 
   int rank;
   int size;

@@ -97,7 +97,7 @@ NodeLayout NodeLayout::Exchange(c10d::Store& store, FailureDomain& domain,
     return store.compareSet(KeyOf("nodes", token), "", node_list);
   };
   const Rest rest = [&](microseconds waited) {
-    domain.CheckAlive(FailureDomain::kEveryRank);
+    domain.CheckAlive(kEveryRank);
     SpareTheStore(waited);
   };
   std::string node_list;

@@ -9,6 +9,8 @@
 
 namespace symm::shim {
 
+inline constexpr int kEveryRank = -1;
+
 // The library's groups behind one process group, which fail as one. Thread-safe.
 //
 // Asking the library for a group's failure releases that group's stream, so only this class asks,
@@ -16,8 +18,6 @@ namespace symm::shim {
 // peers will get no more calls from this rank, and none of them may hold a stream later.
 class FailureDomain {
  public:
-  static constexpr int kEveryRank = -1;
-
   struct Wait {
     std::string_view what;
     milliseconds timeout;  // None, if it is not positive.

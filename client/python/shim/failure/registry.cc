@@ -11,11 +11,6 @@ struct DomainRegistry {
     Participants participants;
   };
 
-  static DomainRegistry& Get() {
-    static auto* const registry = new DomainRegistry;
-    return *registry;
-  }
-
   Entry* Find(const DomainPtr& domain) SYMM_REQUIRES(mutex) {
     const auto found = std::ranges::find(entries, domain, &Entry::domain);
     return found == entries.end() ? nullptr : &*found;
@@ -28,7 +23,7 @@ struct DomainRegistry {
 }  // namespace
 
 void Register(const DomainPtr& domain, std::shared_ptr<Participant> participant) {
-  DomainRegistry& registry = DomainRegistry::Get();
+  auto& registry = ProcessWide<DomainRegistry>();
   const MutexLock lock(registry.mutex);
   DomainRegistry::Entry* entry = registry.Find(domain);
   if (entry == nullptr) entry = &registry.entries.emplace_back(DomainRegistry::Entry{domain, {}});
@@ -36,7 +31,7 @@ void Register(const DomainPtr& domain, std::shared_ptr<Participant> participant)
 }
 
 std::vector<DomainPtr> RegisteredDomains() {
-  DomainRegistry& registry = DomainRegistry::Get();
+  auto& registry = ProcessWide<DomainRegistry>();
   const MutexLock lock(registry.mutex);
   std::vector<DomainPtr> domains;
   domains.reserve(registry.entries.size());
@@ -45,14 +40,14 @@ std::vector<DomainPtr> RegisteredDomains() {
 }
 
 Participants ParticipantsOf(const DomainPtr& domain) {
-  DomainRegistry& registry = DomainRegistry::Get();
+  auto& registry = ProcessWide<DomainRegistry>();
   const MutexLock lock(registry.mutex);
   const DomainRegistry::Entry* const entry = registry.Find(domain);
   return entry != nullptr ? entry->participants : Participants();
 }
 
 Participants TakeParticipants(const DomainPtr& domain) {
-  DomainRegistry& registry = DomainRegistry::Get();
+  auto& registry = ProcessWide<DomainRegistry>();
   const MutexLock lock(registry.mutex);
   DomainRegistry::Entry* const entry = registry.Find(domain);
   return entry != nullptr ? std::exchange(entry->participants, {}) : Participants();
@@ -72,7 +67,7 @@ std::string TakeAllUnheard() {
     if (std::string error = domain->TakeUnheard(); !error.empty())
       errors.push_back(std::move(error));
     if (!left) continue;
-    DomainRegistry& registry = DomainRegistry::Get();
+    auto& registry = ProcessWide<DomainRegistry>();
     const MutexLock lock(registry.mutex);
     std::erase_if(registry.entries, [&](const auto& each) { return each.domain == domain; });
   }

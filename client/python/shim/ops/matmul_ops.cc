@@ -111,16 +111,15 @@ class Matmul {
       shape.back() = 1;
       return shape;
     };
+    const bool own = scale.sizes() == c10::IntArrayRef(for_rows(given_.sizes()));
     const auto is_single = [](const Factor& each) {
       return each.scale.has_value() && each.scale->numel() == 1;
     };
-    if (scale.numel() == 1 && (std::ranges::all_of(factors, is_single) ||
-                               scale.sizes() != c10::IntArrayRef(for_rows(given_.sizes())))) {
+    if (scale.numel() == 1 && (std::ranges::all_of(factors, is_single) || !own)) {
       call_.scaling = SYMM_SCALE_TENSOR;
       call_.a_scale = static_cast<float*>(Keep(scale));
       return;
     }
-    const bool own = scale.sizes() == c10::IntArrayRef(for_rows(given_.sizes()));
     TORCH_CHECK_VALUE(
         own || scale.sizes() == c10::IntArrayRef(for_rows(whole)), "symm: A_scale has shape ",
         scale.sizes(), ": it must have one value, or shape ",

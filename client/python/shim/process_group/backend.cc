@@ -395,7 +395,7 @@ WorkPtr Backend::Start(const Transfer& transfer, int tag) {
     return nullptr;
   }
   const bool in_pair = communicator_->PairsWith(transfer.peer);
-  return Note(LaunchTransfers({transfer}, in_pair ? transfer.peer : Communicator::kEveryRank));
+  return Note(LaunchTransfers({transfer}, in_pair ? transfer.peer : kEveryRank));
 }
 
 WorkPtr Backend::LaunchTransfers(const std::vector<Transfer>& transfers, int only_peer) {
@@ -413,7 +413,7 @@ WorkPtr Backend::LaunchTransfers(const std::vector<Transfer>& transfers, int onl
       const Elements elements = AsBytes(tensor.scalar_type());
       void* const data =
           staged.emplace_back((sends ? Packed : RoomFor)(tensor, elements.dtype)).data_ptr();
-      const int other = only_peer == Communicator::kEveryRank ? peer : (peer < rank_ ? 0 : 1);
+      const int other = only_peer == kEveryRank ? peer : (peer < rank_ ? 0 : 1);
       if (sends) {
         batch.Send(data, elements.Count(tensor), elements.carrier, other);
       } else {
@@ -438,7 +438,7 @@ WorkPtr Backend::endCoalescing() {
   coalescer_ = std::thread::id();
   Coalescing ended = std::exchange(coalescing_, {});
   if (!ended.transfers.empty())
-    ended.works.push_back(Note(LaunchTransfers(ended.transfers, Communicator::kEveryRank)));
+    ended.works.push_back(Note(LaunchTransfers(ended.transfers, kEveryRank)));
   return AllOf(std::move(ended.works));
 }
 

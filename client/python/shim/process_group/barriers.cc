@@ -65,8 +65,7 @@ PendingWork Barriers::WorkSoFar(RankProgress::Gpu gpu) const {
   PendingWork pending;
   pending.Add(parts_.collectives->Mark(/*only_async=*/true));
   if (gpu.ordinal != kHost) pending.Add(MarkStream(CurrentStream(DeviceOf(gpu))));
-  if (const auto all = parts_.gpu_groups->Find(GpuGroups::kEveryRank))
-    pending.Add(MarkStream(all->side));
+  if (const auto all = parts_.gpu_groups->Find(kEveryRank)) pending.Add(MarkStream(all->side));
   return pending;
 }
 
@@ -83,7 +82,7 @@ bool Barriers::Meet(const Group& group, RankProgress::Gpu gpu) const {
 bool Barriers::Connect(RankProgress::Gpu gpu) {
   if (cannot_connect_) return false;
   try {
-    parts_.gpu_groups->Join(DeviceOf(gpu), GpuGroups::kEveryRank);
+    parts_.gpu_groups->Join(DeviceOf(gpu), kEveryRank);
     return true;
   } catch (const Exception& error) {
     if (error.result() != SYMM_ERROR_UNSUPPORTED && error.result() != SYMM_ERROR_OUT_OF_MEMORY)

@@ -10,8 +10,6 @@ namespace symm::shim {
 // joined at once. Thread-safe.
 class Communicator final : public Participant {
  public:
-  static constexpr int kEveryRank = GpuGroups::kEveryRank;
-
   // Returns when every rank has opened its own.
   static std::shared_ptr<Communicator> Open(const DomainPtr& domain, const Bootstrap& bootstrap,
                                             const Settings& settings, milliseconds timeout,

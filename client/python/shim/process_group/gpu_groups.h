@@ -18,8 +18,6 @@ struct GpuGroup {
 // two ranks for sends and receives. Thread-safe.
 class GpuGroups {
  public:
-  static constexpr int kEveryRank = FailureDomain::kEveryRank;
-
   GpuGroups(DomainPtr domain, Bootstrap bootstrap, const Settings& settings, milliseconds timeout);
 
   // In a group of two, the lower rank is rank 0.

@@ -21,11 +21,6 @@ class UnawaitedOperands {
     std::vector<c10::Storage> storages;
   };
 
-  static UnawaitedOperands& Get() {
-    static auto* const operands = new UnawaitedOperands;
-    return *operands;
-  }
-
   void Keep(c10::Stream side, OfCall call) {
     const MutexLock lock(mutex_);
     by_stream_[side].push_back(std::move(call));
@@ -86,7 +81,7 @@ GpuWork::~GpuWork() {
       c10::impl::VirtualGuardImpl(c10::kCUDA).recordDataPtrOnStream(storage.data_ptr(), side_);
     return;
   }
-  UnawaitedOperands::Get().Keep(side_, {std::move(done_), std::move(storages)});
+  ProcessWide<UnawaitedOperands>().Keep(side_, {std::move(done_), std::move(storages)});
   FreeFinishedOperands();
 }
 
@@ -130,6 +125,6 @@ c10::intrusive_ptr<c10::ivalue::Future> GpuWork::getFuture() {
   return future_;
 }
 
-void FreeFinishedOperands() { UnawaitedOperands::Get().TakeFinished(); }
+void FreeFinishedOperands() { ProcessWide<UnawaitedOperands>().TakeFinished(); }
 
 }  // namespace symm::shim

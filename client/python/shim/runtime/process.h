@@ -10,6 +10,7 @@
 #include <symm/symm.hpp>
 
 #include "client/python/common/gil.h"
+#include "platform/process_wide.h"
 
 namespace symm::shim {
 

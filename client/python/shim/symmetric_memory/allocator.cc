@@ -27,11 +27,6 @@ struct Block {
 // The allocations, by address.
 class Blocks {
  public:
-  static Blocks& Get() {
-    static auto* const blocks = new Blocks;
-    return *blocks;
-  }
-
   void* Add(const std::shared_ptr<Block>& block) {
     const MutexLock lock(mutex_);
     return by_address_.emplace(block->data, block).first->first;
@@ -65,7 +60,7 @@ class Blocks {
     lock.Lock();
     block.windows.emplace(group.get(), window);
     lock.Unlock();
-    WindowList::Get().Add(window);
+    ProcessWide<WindowList>().Add(window);
     return window;
   }
 
@@ -126,15 +121,16 @@ class Allocator final : public torch_memory::SymmetricMemoryAllocator {
     const auto stream = device.is_cuda() ? std::optional(CurrentStream(device)) : std::nullopt;
     const auto buffer = Translated(
         [&] { return AllocateBuffer(device, std::max<size_t>(size, 1), flags, stream); });
-    return Blocks::Get().Add(std::make_shared<Block>(Block{device, size, group_name, buffer}));
+    return ProcessWide<Blocks>().Add(
+        std::make_shared<Block>(Block{device, size, group_name, buffer}));
   }
 
   void free(void* address) override {
-    if (!Inert()) Blocks::Get().Take(address);
+    if (!Inert()) ProcessWide<Blocks>().Take(address);
   }
 
   size_t get_alloc_size(void* address) override {
-    const std::shared_ptr<Block> block = Blocks::Get().Containing(address);
+    const std::shared_ptr<Block> block = ProcessWide<Blocks>().Containing(address);
     TORCH_CHECK_VALUE(block != nullptr, "symm: that memory is not from symm_mem.empty");
     return block->bytes;
   }
@@ -142,14 +138,15 @@ class Allocator final : public torch_memory::SymmetricMemoryAllocator {
   c10::intrusive_ptr<torch_memory::SymmetricMemory> rendezvous(
       void* address, const std::optional<std::string>& group_name) override {
     RefuseIfInert();
-    const std::shared_ptr<Block> block = Blocks::Get().Containing(address);
+    const std::shared_ptr<Block> block = ProcessWide<Blocks>().Containing(address);
     if (block == nullptr) return nullptr;
     const std::string name =
         group_name.value_or("").empty() ? block->group_name.value_or("") : group_name.value_or("");
     TORCH_CHECK_VALUE(!name.empty(), "symm: pass a group to rendezvous, or one to the allocation");
     const std::shared_ptr<MemoryGroup> group = MemoryGroupOf(name, block->device);
     return group->domain()->Run([&] {
-      return Blocks::Get().HandleOf(*block, group, static_cast<std::byte*>(address) - block->data);
+      return ProcessWide<Blocks>().HandleOf(*block, group,
+                                            static_cast<std::byte*>(address) - block->data);
     });
   }
 
@@ -163,7 +160,9 @@ class Allocator final : public torch_memory::SymmetricMemoryAllocator {
   c10::DeviceType supported_device_type() override { return type_; }
   std::string name() override { return "SYMM"; }
   // NOLINTNEXTLINE: newer torch only.
-  bool has_allocation(void* address) { return Blocks::Get().Containing(address) != nullptr; }
+  bool has_allocation(void* address) {
+    return ProcessWide<Blocks>().Containing(address) != nullptr;
+  }
 
  private:
   c10::Device DeviceAt(int index) const {
@@ -185,15 +184,16 @@ void RegisterAllocators() {
 }
 
 bool IsSymmetric(const at::Tensor& tensor) {
-  return tensor.has_storage() && Blocks::Get().Containing(tensor.storage().data()) != nullptr;
+  return tensor.has_storage() &&
+         ProcessWide<Blocks>().Containing(tensor.storage().data()) != nullptr;
 }
 
 std::shared_ptr<SharedWindow> WindowOf(const at::Tensor& tensor,
                                        const std::shared_ptr<MemoryGroup>& group, bool share) {
-  const std::shared_ptr<Block> block = Blocks::Get().Containing(tensor.storage().data());
-  return block == nullptr ? nullptr : Blocks::Get().WindowOf(*block, group, share);
+  const std::shared_ptr<Block> block = ProcessWide<Blocks>().Containing(tensor.storage().data());
+  return block == nullptr ? nullptr : ProcessWide<Blocks>().WindowOf(*block, group, share);
 }
 
-void ForgetWindows(const MemoryGroup& group) { Blocks::Get().Forget(group); }
+void ForgetWindows(const MemoryGroup& group) { ProcessWide<Blocks>().Forget(group); }
 
 }  // namespace symm::shim

@@ -26,19 +26,19 @@ struct KnownGroups {
   std::map<std::pair<std::string, int>, Known> by_name_and_device SYMM_GUARDED_BY(mutex);
 };
 
-KnownGroups& AllKnown() {
-  static auto* const known = new KnownGroups;
-  return *known;
-}
-
-// Not under a lock, since dropping a process group closes it.
-std::vector<Known> CopyOfKnown() {
-  std::vector<Known> copy;
-  if (Inert()) return copy;
-  KnownGroups& all = AllKnown();
-  const MutexLock lock(all.mutex);
-  for (const auto& [key, known] : all.by_name_and_device) copy.push_back(known);
-  return copy;
+// It matches outside the lock, since dropping a process group closes it.
+template <typename Matches>
+std::vector<std::shared_ptr<MemoryGroup>> KnownGroupsIf(Matches matches) {
+  if (Inert()) return {};
+  auto& all = ProcessWide<KnownGroups>();
+  MutexLock lock(all.mutex);
+  const auto copy = all.by_name_and_device;
+  lock.Unlock();
+  std::vector<std::shared_ptr<MemoryGroup>> groups;
+  for (const auto& [key, known] : copy) {
+    if (matches(key.first, known)) groups.push_back(known.group);
+  }
+  return groups;
 }
 
 c10d::symmetric_memory::GroupInfo InfoOf(const std::string& name, const ProcessGroupPtr& origin) {
@@ -84,7 +84,7 @@ std::shared_ptr<MemoryGroup> MemoryGroupOf(const std::string& name, c10::Device 
   RefuseIfInert();
   const ProcessGroupPtr origin = FindProcessGroup(name);
   const std::pair key(name, OrdinalOf(device));
-  KnownGroups& all = AllKnown();
+  auto& all = ProcessWide<KnownGroups>();
   const auto find = [&]() -> std::shared_ptr<MemoryGroup> {
     const MutexLock lock(all.mutex);
     const auto known = all.by_name_and_device.find(key);
@@ -114,24 +114,19 @@ std::shared_ptr<MemoryGroup> MemoryGroupOf(const std::string& name, c10::Device 
 }
 
 std::vector<std::shared_ptr<MemoryGroup>> JoinedMemoryGroups(const std::string& name) {
-  std::vector<std::shared_ptr<MemoryGroup>> groups;
-  for (const Known& known : CopyOfKnown()) {
-    if (known.group->name() == name && known.IsOf(FindProcessGroup(name)))
-      groups.push_back(known.group);
-  }
-  return groups;
+  return KnownGroupsIf([&](const std::string& each, const Known& known) {
+    return each == name && known.IsOf(FindProcessGroup(name));
+  });
 }
 
 std::vector<std::shared_ptr<MemoryGroup>> OrphanedMemoryGroups() {
-  std::vector<std::shared_ptr<MemoryGroup>> groups;
-  for (const Known& known : CopyOfKnown()) {
-    if (!known.IsOf(FindProcessGroup(known.group->name()))) groups.push_back(known.group);
-  }
-  return groups;
+  return KnownGroupsIf([](const std::string& name, const Known& known) {
+    return !known.IsOf(FindProcessGroup(name));
+  });
 }
 
 void ForgetMemoryGroup(const MemoryGroup& group) {
-  KnownGroups& all = AllKnown();
+  auto& all = ProcessWide<KnownGroups>();
   const MutexLock lock(all.mutex);
   std::erase_if(all.by_name_and_device,
                 [&](const auto& entry) { return entry.second.group.get() == &group; });

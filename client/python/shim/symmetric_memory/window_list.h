@@ -9,11 +9,6 @@ class WindowList {
  public:
   using Listener = std::function<void(const MemoryGroup&)>;
 
-  static WindowList& Get() {
-    static auto* const list = new WindowList;
-    return *list;
-  }
-
   void Add(const std::shared_ptr<SharedWindow>& window) {
     MutexLock lock(mutex_);
     std::erase_if(windows_, [](const auto& each) { return each.expired(); });

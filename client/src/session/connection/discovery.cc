@@ -15,7 +15,6 @@
 #include "platform/random.h"
 #include "platform/running_time.h"
 #include "platform/text.h"
-#include "proto/rules.h"
 
 namespace symm::client {
 namespace {

@@ -7,9 +7,9 @@ namespace symm::client {
 // One gRPC call to the daemon. It has its own header so that only two files parse gRPC's.
 struct OpenCall {
   v1::Daemon::Stub& stub;
-  grpc::CompletionQueue queue{};
-  grpc::ClientContext context{};
-  grpc::Status result{};
+  grpc::CompletionQueue queue;
+  grpc::ClientContext context;
+  grpc::Status result;
 };
 
 }  // namespace symm::client

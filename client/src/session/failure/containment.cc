@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "platform/mutex.h"
+#include "platform/process_wide.h"
 #include "platform/running_time.h"
 #include "platform/text.h"
 #include "proto/abi/board.h"
@@ -39,7 +40,7 @@ class Containment : public std::enable_shared_from_this<Containment> {
   Containment(const Containment&) = delete;
   Containment& operator=(const Containment&) = delete;
   ~Containment() {
-    All& all = All::Get();
+    All& all = ProcessWide<All>();
     const MutexLock lock(all.mutex);
     std::erase(all.members, this);
     UpdateWhoIsAlone(all.members);
@@ -50,7 +51,7 @@ class Containment : public std::enable_shared_from_this<Containment> {
       const auto alive = weak.lock();
       return alive != nullptr ? alive->Contain() : "";
     });
-    All& all = All::Get();
+    All& all = ProcessWide<All>();
     const MutexLock lock(all.mutex);
     all.members.push_back(this);
     UpdateWhoIsAlone(all.members);
@@ -61,11 +62,6 @@ class Containment : public std::enable_shared_from_this<Containment> {
 
   // Every one of the process.
   struct All {
-    static All& Get() {
-      static auto* const all = new All;
-      return *all;
-    }
-
     Mutex mutex;
     std::vector<Containment*> members SYMM_GUARDED_BY(mutex);
   };
@@ -106,7 +102,7 @@ class Containment : public std::enable_shared_from_this<Containment> {
   // One whose kernel has failed sends nothing more.
   List Neighbors() const {
     List neighbors;
-    All& all = All::Get();
+    All& all = ProcessWide<All>();
     const MutexLock lock(all.mutex);
     for (Containment* other : all.members) {
       if (!CanSpreadTo(*other) || other->reporter_->CallHasFailed()) continue;

@@ -35,7 +35,7 @@ absl::Status AddNewFailures(absl::Status failures, const Reporters& reporters) {
 
 absl::Status SynchronizeAndReport(const Device& device, StreamHandle stream,
                                   const std::shared_ptr<FailureReporter>& member) {
-  Reporters reporters = Watchdog::Get().ReportersOn(device, stream);
+  Reporters reporters = ProcessWide<Watchdog>().ReportersOn(device, stream);
   auto listeners = ListenTo(reporters);
   if (member != nullptr) listeners.emplace_back(*member);
   const absl::Status drained = device.executor->Synchronize(stream);
@@ -51,7 +51,7 @@ absl::Status SynchronizeAndReport(const Device& device, StreamHandle stream,
 
 absl::Status CloseAndReport(const Device& device, Queue& queue) {
   Reporters in_the_way;
-  if (!queue.Idle()) in_the_way = Watchdog::Get().ReportersOn(device, queue.last_stream());
+  if (!queue.Idle()) in_the_way = ProcessWide<Watchdog>().ReportersOn(device, queue.last_stream());
   // One whose calls end by themselves is no reason to refuse a regrouping.
   std::erase_if(in_the_way, std::mem_fn(&FailureReporter::EndsQueuedCalls));
   auto listeners = ListenTo(in_the_way);

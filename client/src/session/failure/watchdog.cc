@@ -15,12 +15,6 @@ constexpr std::chrono::milliseconds kLook(10);
 
 }  // namespace
 
-// Never destroyed, so that a process may exit without cleaning up.
-Watchdog& Watchdog::Get() {
-  static auto* const watchdog = new Watchdog;
-  return *watchdog;
-}
-
 absl::StatusOr<std::shared_ptr<const void>> Watchdog::Watch(
     std::shared_ptr<FailureReporter> reporter, const Device& device, Queue& queue) {
   MutexLock lock(mutex_);

@@ -8,6 +8,7 @@
 #include "client/src/device/device.h"
 #include "client/src/session/failure/failure_reporter.h"
 #include "platform/mutex.h"
+#include "platform/process_wide.h"
 
 namespace symm::client {
 
@@ -16,8 +17,6 @@ namespace symm::client {
 // that it has not heard of for 5 s. Thread-safe.
 class Watchdog {
  public:
-  static Watchdog& Get();
-
   // Watches a member while the result lives, which `queue` must outlive.
   absl::StatusOr<std::shared_ptr<const void>> Watch(std::shared_ptr<FailureReporter> reporter,
                                                     const Device& device, Queue& queue);

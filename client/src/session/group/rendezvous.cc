@@ -1,7 +1,5 @@
 #include "client/src/session/group/rendezvous.h"
 
-#include <algorithm>
-
 #include "client/src/session/connection/cancellation.h"
 #include "client/src/session/group/multicast.h"
 #include "platform/text.h"
