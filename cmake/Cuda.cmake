@@ -48,42 +48,47 @@ function(symm_embed_kernels target symbol source)
   endif()
   set_source_files_properties(${wrapper} PROPERTIES OBJECT_DEPENDS ${image})
 
-  # Most of the build waits for this, so it takes every core that its architectures can use.
   # The limit on registers is for functions that kernels call through a pointer.
-  set(flags --threads 0 -std=c++20 -O3 -fmad=false -maxrregcount=64 --expt-relaxed-constexpr
-            -ccbin ${CMAKE_CXX_COMPILER})
-  foreach(architecture IN LISTS SYMM_CUDA_ARCHITECTURES)
-    # No kernel needs more than sm_90 offers, so later GPUs share its PTX, which takes longest to make.
-    set(ptx ${architecture})
-    if(ptx GREATER 90)
-      set(ptx 90)
-    endif()
-    list(APPEND flags -gencode arch=compute_${ptx},code=sm_${architecture})
-    list(APPEND all_ptx ${ptx})
-    set(last ${architecture})
-  endforeach()
-  # PTX of the last one lets the driver compile for newer GPUs.
-  list(APPEND flags -gencode arch=compute_${ptx},code=compute_${ptx})
+  set(code_flags --fmad false -maxrregcount=64)
+  set(nvcc ${nvcc_path} ${code_flags} -ccbin ${CMAKE_CXX_COMPILER})
   if(SYMM_WARNINGS_AS_ERRORS)
-    list(APPEND flags -Werror all-warnings)
+    list(APPEND nvcc -Werror all-warnings)
   endif()
 
-  set(kept ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.parts)
-  file(MAKE_DIRECTORY ${kept})
-  get_filename_component(stem ${source} NAME_WE)
-  list(REMOVE_DUPLICATES all_ptx)
-  list(LENGTH all_ptx count)
-  if(count GREATER 1)
-    string(APPEND stem .compute_${ptx})
-  endif()
-  set_target_properties(${target} PROPERTIES SYMM_PTX ${kept}/${stem}.ptx
-                                             SYMM_CUBIN ${kept}/${stem}.sm_${last}.cubin)
+  # Each step is a command, since nvcc would run some of them one after another.
+  set(parts "")
+  set(images "")
+  foreach(architecture IN LISTS SYMM_CUDA_ARCHITECTURES)
+    # No kernel needs more than sm_90 offers, so later GPUs share its PTX, the slowest part to make.
+    set(virtual ${architecture})
+    if(virtual GREATER 90)
+      set(virtual 90)
+    endif()
+    set(ptx ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.compute_${virtual}.ptx)
+    set(cubin ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.sm_${architecture}.cubin)
+    if(NOT ptx IN_LIST parts)
+      add_custom_command(OUTPUT ${ptx}
+        COMMAND ${nvcc} -ptx -arch=compute_${virtual} -std=c++20 -O3 --expt-relaxed-constexpr
+                "-I$<JOIN:$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>,;-I>"
+                -MD -MF ${ptx}.d -o ${ptx} ${CMAKE_CURRENT_SOURCE_DIR}/${source}
+        DEPENDS ${source}
+        DEPFILE ${ptx}.d
+        COMMAND_EXPAND_LISTS VERBATIM)
+    endif()
+    add_custom_command(OUTPUT ${cubin}
+      COMMAND ${nvcc} -cubin -arch=sm_${architecture} -o ${cubin} ${ptx}
+      DEPENDS ${ptx}
+      VERBATIM)
+    list(APPEND parts ${ptx} ${cubin})
+    list(APPEND images --image3=kind=elf,sm=${architecture},file=${cubin})
+  endforeach()
+
+  # The last one's PTX lets the driver compile for newer GPUs.
+  list(JOIN code_flags " " jit_flags)
   add_custom_command(OUTPUT ${image}
-    COMMAND ${nvcc_path} -fatbin ${flags} --keep --keep-dir ${kept} -MD -MF ${image}.d -o ${image}
-            "-I$<JOIN:$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>,;-I>"
-            ${CMAKE_CURRENT_SOURCE_DIR}/${source}
-    DEPENDS ${source}
-    DEPFILE ${image}.d
-    COMMENT "Compiling ${source} for ${SYMM_CUDA_ARCHITECTURES}"
-    COMMAND_EXPAND_LISTS VERBATIM)
+    COMMAND ${nvcc_folder}/fatbinary --create=${image} -64 "--cmdline= ${jit_flags} " ${images}
+            --image3=kind=ptx,sm=${virtual},file=${ptx}
+    DEPENDS ${parts}
+    VERBATIM)
+  set_target_properties(${target} PROPERTIES SYMM_PTX ${ptx} SYMM_CUBIN ${cubin})
 endfunction()

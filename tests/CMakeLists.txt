@@ -36,7 +36,7 @@ endforeach()
 
 # Threads but no gRPC, so ThreadSanitizer can run these.
 add_executable(threaded_tests
-  daemon/core_test.cc daemon/multicast_test.cc platform/text_test.cc)
+  daemon/core_test.cc daemon/multicast_test.cc platform/cuda_driver_test.cc platform/text_test.cc)
 target_link_libraries(threaded_tests PRIVATE symm_test_support symm_daemon_core symm_warnings)
 
 add_executable(symm_tests
