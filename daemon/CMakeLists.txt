@@ -33,7 +33,7 @@ symm_library(symm_daemon_rpc
   SOURCES rpc/grpc/grpc_relay.cc rpc/grpc/grpc_server.cc
           rpc/grpc/stream_meter.cc
   FOLDERS rpc
-  USES symm_daemon_channel symm_service ${SYMM_GRPC_REFLECTION})
+  USES symm_daemon_channel symm_service gRPC::grpc++_reflection)
 
 include(cluster/targets.cmake)
 include(service/targets.cmake)

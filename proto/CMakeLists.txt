@@ -15,13 +15,13 @@ add_library(symm_cluster_messages STATIC symm/v1/cluster.proto)
 target_link_libraries(symm_cluster_messages PUBLIC symm_messages)
 
 add_library(symm_service STATIC symm/v1/daemon.proto)
-target_link_libraries(symm_service PUBLIC symm_messages PkgConfig::GRPC)
+target_link_libraries(symm_service PUBLIC symm_messages gRPC::grpc++)
 
 foreach(target symm_cluster_messages symm_messages symm_service)
   protobuf_generate(TARGET ${target} PROTOC_OUT_DIR ${generated})
 endforeach()
 protobuf_generate(TARGET symm_service PROTOC_OUT_DIR ${generated} LANGUAGE grpc
-  PLUGIN protoc-gen-grpc=${SYMM_GRPC_PLUGIN} GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc)
+  PLUGIN protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc)
 symm_optimise_lightly(symm_cluster_messages symm_messages symm_service)
 
 symm_library(symm_proto SOURCES rules.cc USES symm_abi symm_messages symm_platform)

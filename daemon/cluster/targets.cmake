@@ -5,9 +5,9 @@ file(MAKE_DIRECTORY ${generated})
 add_library(symm_etcd_api STATIC cluster/etcd/etcd.proto)
 protobuf_generate(TARGET symm_etcd_api PROTOC_OUT_DIR ${generated} APPEND_PATH)
 protobuf_generate(TARGET symm_etcd_api PROTOC_OUT_DIR ${generated} APPEND_PATH LANGUAGE grpc
-  PLUGIN protoc-gen-grpc=${SYMM_GRPC_PLUGIN} GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc)
+  PLUGIN protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc)
 target_include_directories(symm_etcd_api SYSTEM PUBLIC ${generated})
-target_link_libraries(symm_etcd_api PUBLIC protobuf::libprotobuf PkgConfig::GRPC)
+target_link_libraries(symm_etcd_api PUBLIC protobuf::libprotobuf gRPC::grpc++)
 
 # The part that does no input or output, so that tests can run many nodes in one process.
 symm_library(symm_daemon_topic
