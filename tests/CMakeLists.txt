@@ -6,11 +6,10 @@ include(GoogleTest)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
 set(CMAKE_BUILD_RPATH "$ORIGIN/../lib/symm")
 
-# Optimising the tests themselves would only slow the build. So would UBSan's checks of every pointer
-# in them, which double the time to compile.
+# Optimising the tests themselves would only slow the build.
 add_compile_options(-O0)
-if(SYMM_SANITIZE MATCHES undefined AND NOT SYMM_SANITIZE MATCHES fuzzer)
-  add_compile_options(-fno-sanitize=alignment,null,pointer-overflow,vptr)
+if(SYMM_SANITIZE MATCHES address)
+  add_compile_definitions(SYMM_ASAN)
 endif()
 
 include(support/simulated/targets.cmake)

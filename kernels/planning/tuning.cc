@@ -31,7 +31,7 @@ struct Pair {
   Limits indirect;
 };
 
-// For groups of up to `ranks`. From 1 MiB, where the links' traffic matters most, an all-reduce
+// For groups of up to `ranks`. Over links, where traffic matters most, an all-reduce of 1 MiB or more
 // must be a two-shot; between two ranks one-shot carries no more.
 struct Row {
   int ranks;
@@ -48,19 +48,26 @@ constexpr Pair Either(Limits limits) { return {limits, limits}; }
 // clang-format off
 constexpr Row kSharedGpuTable[] = {
     {.ranks = 2,
-     .all_reduce =     {{480 * kKiB, 2 * kMiB},   {640 * kKiB, 0, 2 * kMiB}},
+     .all_reduce =     {{480 * kKiB, 2 * kMiB},   {kMiB, 0, 2 * kMiB}},
      .norm =           {{400 * kKiB, kAlways},    {640 * kKiB, kAlways}},
      .reduce =         {{256 * kKiB, 2 * kMiB},   {kMiB, kAlways}},
      .broadcast =      {{256 * kKiB, kAlways},    {kMiB, kAlways}},
      .reduce_scatter = {{kMiB},                   {2 * kMiB}},
      .moves =          Either({2 * kMiB})},
     {.ranks = 4,
-     .all_reduce =     {{48 * kKiB, 640 * kKiB},  {384 * kKiB, 0, 1536 * kKiB}},
+     .all_reduce =     {{48 * kKiB, kMiB},        {384 * kKiB, 0, 1536 * kKiB}},
      .norm =           {{16 * kKiB, 3 * kMiB},    {64 * kKiB, 768 * kKiB, 384 * kKiB}},
      .reduce =         {{8 * kKiB, 768 * kKiB},   {384 * kKiB, kMiB}},
      .broadcast =      {{8 * kKiB, kAlways},      {256 * kKiB, kAlways}},
      .reduce_scatter = {{16 * kKiB},              {1536 * kKiB}},
      .moves =          Either({1280 * kKiB})},
+    {.ranks = 6,
+     .all_reduce =     {{0, 384 * kKiB},          {32 * kKiB, 0, 640 * kKiB}},
+     .norm =           {{0, 384 * kKiB},          {32 * kKiB, 256 * kKiB, 192 * kKiB}},
+     .reduce =         {{0, 256 * kKiB},          {64 * kKiB, 384 * kKiB}},
+     .broadcast =      {{0, kAlways},             {48 * kKiB, kAlways}},
+     .reduce_scatter = {{0},                      {768 * kKiB}},
+     .moves =          {{384 * kKiB},             {768 * kKiB}}},
     {.ranks = 8,
      .all_reduce =     {{0, 160 * kKiB},          {32 * kKiB, 0, 640 * kKiB}},
      .norm =           {{0, 256 * kKiB},          {32 * kKiB, 256 * kKiB, 192 * kKiB}},
