@@ -23,6 +23,9 @@ target_compile_options(symm_warnings INTERFACE -Wall -Wextra -Wshadow -Wconversi
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # g++ 12 reports an impossible overlap in `"literal" + std::string` (GCC bug 105329).
   target_compile_options(symm_warnings INTERFACE -Wno-restrict)
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  # clang reports libstdc++ 12's own use of what is deprecated, and names that a unit's other files use.
+  target_compile_options(symm_warnings INTERFACE -Wno-deprecated-declarations -Wno-shadow)
 endif()
 
 if(SYMM_SANITIZE)

@@ -68,8 +68,9 @@ function(symm_embed_kernels target symbol source)
     set(ptx ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.compute_${virtual}.ptx)
     set(cubin ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.sm_${architecture}.cubin)
     if(NOT ptx IN_LIST parts)
+      # nvcc has ptxas check the PTX for no GPU, where it objects to any limit on registers.
       add_custom_command(OUTPUT ${ptx}
-        COMMAND ${nvcc} -ptx -arch=compute_${virtual} -std=c++20 -O3 --expt-relaxed-constexpr
+        COMMAND ${nvcc} -ptx -arch=compute_${virtual} -Xptxas -w -std=c++20 -O3 --expt-relaxed-constexpr
                 "-I$<JOIN:$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>,;-I>"
                 -MD -MF ${ptx}.d -o ${ptx} ${CMAKE_CURRENT_SOURCE_DIR}/${source}
         DEPENDS ${source}
