@@ -37,7 +37,9 @@ if(SYMM_SANITIZE STREQUAL "address,undefined")
   add_compile_options(-fsanitize-trap=alignment,null,pointer-overflow
     $<$<NOT:$<STREQUAL:$<TARGET_PROPERTY:NAME>,symm_kernels>>:-fsanitize-address-outline-instrumentation>)
   # The shared libraries need the runtime too.
-  add_link_options(-shared-libsan -frtlib-add-rpath)
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-resource-dir
+    OUTPUT_VARIABLE clang_resources OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  add_link_options(-shared-libsan LINKER:-rpath,${clang_resources}/lib/linux)
 endif()
 
 # For code on the path of every launch. GCC fills and copies structs of a few hundred bytes with
