@@ -29,10 +29,10 @@ TEST_P(Diagnosis, NamesARankThatIsStoppedBetweenCalls) {
                 "rank 2 \\(pid " +
                 pid + "\\) is stopped"));
   EXPECT_TRUE(Shows({"groups"}, "\"tp\": rank 2 has not reached all_reduce #41"));
-  const auto json =
+  const auto listed =
       nlohmann::json::parse(daemon_.Ctl({"groups", "tp", "--json"}).output)["groups"][0];
-  EXPECT_EQ(json["members"][3]["waiting_for"], nlohmann::json::array({2}));
-  EXPECT_GE(json["waited_ms"].get<int>(), 500);
+  EXPECT_EQ(listed["members"][3]["waiting_for"], nlohmann::json::array({2}));
+  EXPECT_GE(listed["waited_ms"].get<int>(), 500);
   culprit.Signal(SIGCONT);
   culprit.Signal(SIGUSR1);
   for (Child& rank : children_) EXPECT_TRUE(Prints(rank, "sum=1: ok"));
@@ -106,17 +106,17 @@ TEST_F(Watching, StreamsEventsAcrossARestart) {
   Environment impatient = daemon_.environment();
   impatient["SYMM_DAEMON_TIMEOUT"] = "2s";
   const Child text({Program("symmctl"), "watch"}, impatient);
-  const Child json({Program("symmctl"), "watch", "--json"}, daemon_.environment());
+  const Child listed({Program("symmctl"), "watch", "--json"}, daemon_.environment());
   ASSERT_TRUE(Prints(text, "watching"));
-  ASSERT_TRUE(Prints(json, "watching"));
+  ASSERT_TRUE(Prints(listed, "watching"));
   GroupOptions options = Options(1);
   options.name = "a\"b\\";
   client_.Join(options).Abort();
   EXPECT_TRUE(Prints(text, "formed with size 1"));
   EXPECT_TRUE(Prints(text, "is over: rank 0 aborted the group"));
-  ASSERT_TRUE(Prints(json, "ended"));
+  ASSERT_TRUE(Prints(listed, "ended"));
   std::vector<std::string> kinds;
-  std::istringstream lines(json.output());
+  std::istringstream lines(listed.output());
   for (std::string line; std::getline(lines, line);) {
     const auto event = nlohmann::json::parse(line);
     kinds.push_back(event["kind"]);
