@@ -32,14 +32,10 @@ if(SYMM_SANITIZE)
   add_compile_options(-fsanitize=${SYMM_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${SYMM_SANITIZE})
 endif()
-if(SYMM_SANITIZE STREQUAL "address,undefined")
-  # The same checks, in forms that compile much faster. ASan reports a trap with its stack.
-  add_compile_options(-fsanitize-trap=alignment,null,pointer-overflow
-    $<$<NOT:$<STREQUAL:$<TARGET_PROPERTY:NAME>,symm_kernels>>:-fsanitize-address-outline-instrumentation>)
-  # The shared libraries need the runtime too.
-  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-resource-dir
-    OUTPUT_VARIABLE clang_resources OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-  add_link_options(-shared-libsan LINKER:-rpath,${clang_resources}/lib/linux)
+if(SYMM_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # The same checks, as calls, which compile faster. The kernels keep theirs inline.
+  set(threshold $<IF:$<STREQUAL:$<TARGET_PROPERTY:NAME>,symm_kernels>,7000,0>)
+  add_compile_options(--param=asan-instrumentation-with-call-threshold=${threshold})
 endif()
 
 # For code on the path of every launch. GCC fills and copies structs of a few hundred bytes with
@@ -55,6 +51,8 @@ function(symm_optimise_lightly)
   foreach(target IN LISTS ARGN)
     if(CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT SYMM_SANITIZE)
       target_compile_options(${target} PRIVATE -O1)
+    elseif(SYMM_SANITIZE STREQUAL "thread")
+      target_compile_options(${target} PRIVATE -O0)
     endif()
   endforeach()
 endfunction()

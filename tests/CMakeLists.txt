@@ -8,9 +8,6 @@ set(CMAKE_BUILD_RPATH "$ORIGIN/../lib/symm")
 
 # Optimising the tests themselves would only slow the build.
 add_compile_options(-O0)
-if(SYMM_SANITIZE MATCHES address)
-  add_compile_definitions(SYMM_ASAN)
-endif()
 
 include(support/simulated/targets.cmake)
 

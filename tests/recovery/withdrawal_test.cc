@@ -120,7 +120,7 @@ TEST_P(GivingUp, UnderALimitOnFilesIsToldAndKillsNobody) {
 }
 
 TEST_P(GivingUp, ForWantOfDescriptorsKillsNobody) {
-#ifdef SYMM_ASAN
+#ifdef __SANITIZE_ADDRESS__
   GTEST_SKIP() << "the sanitizers need descriptors of their own";
 #endif
   std::string output;
