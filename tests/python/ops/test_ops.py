@@ -122,11 +122,14 @@ def test_the_deadline_is_the_process_groups(me):
 
     group, x = dist.new_group(timeout=timedelta(seconds=3)), torch.ones(1, device=me.device)
     ops.all_reduce(x, "sum", group.group_name).item()
+    # The late ranks must hear of it too, or it would fail their exit.
+    if me.rank != 0:
+        dist.barrier()
+    with pytest.raises(dist.DistBackendError, match="gave up after 3"):
+        ops.all_reduce(x, "sum", group.group_name)
+        symm.torch.synchronize(group)
     if me.rank == 0:
-        with pytest.raises(dist.DistBackendError, match="gave up after 3"):
-            ops.all_reduce(x, "sum", group.group_name)
-            symm.torch.synchronize(group)
-    dist.barrier()
+        dist.barrier()
 
 
 def in_a_graph(me):

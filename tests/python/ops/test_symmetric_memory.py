@@ -2,6 +2,8 @@
 
 import ctypes
 import gc
+import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -253,7 +255,12 @@ def test_the_core_takes_torch_tensors_and_streams(me):
 def groups_listed(me):
     shared(me, 4)
     command = [Path(symm.__file__).parent / "bin/symmctl", "groups", "--json"]
-    return subprocess.check_output(command, text=True)
+    groups = json.loads(subprocess.check_output(command))["groups"]
+    # Other tests' jobs share the daemon.
+    ours = [each for each in groups if os.getpid() in (rank["pid"] for rank in each["members"])]
+    assert ours
+    dist.barrier()
+    return json.dumps(ours)
 
 
 def test_multicast_can_be_turned_off(new_job, monkeypatch):
