@@ -27,7 +27,7 @@ template <typename Reply>
 absl::StatusOr<Reply> Show(absl::StatusOr<Reply> (DaemonStub::*ask)(),
                            Table (*tabulate)(const Reply&, bool), const ListingOptions& options) {
   SYMM_ASSIGN_OR_RETURN(const client::FoundDaemon found, Connect(options));
-  SYMM_ASSIGN_OR_RETURN(const Reply reply, (*found.stub.*ask)());
+  SYMM_ASSIGN_OR_RETURN(Reply reply, (*found.stub.*ask)());
   if (options.json) {
     std::cout << ToJson(reply) << '\n';
   } else {

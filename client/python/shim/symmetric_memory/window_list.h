@@ -21,6 +21,7 @@ class WindowList {
   std::vector<std::shared_ptr<SharedWindow>> Of(const MemoryGroup& group) {
     std::vector<std::shared_ptr<SharedWindow>> found;
     MutexLock lock(mutex_);
+    found.reserve(windows_.size());
     for (const auto& each : windows_) found.push_back(each.lock());
     lock.Unlock();  // Dropping a window may release it.
     std::erase_if(found, [&](const auto& each) { return !each || each->group.get() != &group; });
