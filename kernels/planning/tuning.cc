@@ -31,8 +31,8 @@ struct Pair {
   Limits indirect;
 };
 
-// For groups of up to `ranks`. Over links, where traffic matters most, an all-reduce of 1 MiB or more
-// must be a two-shot; between two ranks one-shot carries no more.
+// For groups of up to `ranks`. Over links, where traffic matters most, an all-reduce of 1 MiB or
+// more must be a two-shot; between two ranks one-shot carries no more.
 struct Row {
   int ranks;
   Pair all_reduce;
