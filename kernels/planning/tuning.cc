@@ -187,7 +187,8 @@ Algorithm ChooseAlgorithm(const GroupShape& shape, const Situation& call) {
   if (push_two_shot && (!one_shot || limits.push_two_shot < limits.one_shot))
     return Algorithm::kPushTwoShot;
   if (one_shot && !call.in_place) return Algorithm::kOneShot;
-  if (one_shot && call.bytes <= both.indirect.push && call.suits_inbox) return Algorithm::kPush;
+  if (one_shot && call.bytes <= std::min(both.indirect.push, one_round) && call.suits_inbox)
+    return Algorithm::kPush;
   if (push_two_shot) return Algorithm::kPushTwoShot;
   return Offers(call.operation, Algorithm::kTwoShot) ? Algorithm::kTwoShot : Algorithm::kOneShot;
 }

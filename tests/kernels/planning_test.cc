@@ -75,6 +75,17 @@ TEST(Tuning, ASmallGridPushesInTwoShotsSooner) {
             abi::Algorithm::kPushTwoShot);
 }
 
+TEST(Tuning, ACallInPlaceOnWindowsIsPushedOnlyInOneRound) {
+  const kernels::Situation call{.operation = abi::Operation::kAllReduce,
+                                .bytes = 1 << 20,
+                                .on_windows = true,
+                                .in_place = true};
+  EXPECT_EQ(ChooseAlgorithm(ShapeFor(Topology::kSharedGpu, 2, 132, 2, 0), call),
+            abi::Algorithm::kPush);
+  EXPECT_EQ(ChooseAlgorithm(ShapeFor(Topology::kSharedGpu, 2, 132, 2, 16), call),
+            abi::Algorithm::kTwoShot);
+}
+
 TEST(Planner, GivesALargeCallAKernelWithSeveralLoadsInFlight) {
   const std::vector<uint64_t> table(8, 4096);
   const kernels::Planner planner(
