@@ -1,24 +1,16 @@
 """One vLLM engine, which does what vllm_compare.py asks over a socket."""
 
 import os
-import random
-import re
 import signal
-import sys
 import time
-from multiprocessing.connection import Connection
 from typing import Any
 
-VOCABULARY = 32000
-PROMPT_TOKENS = 32
-BATCHES = (1, 32)
-COLLECTIVE = re.compile("nccl|symm|cross_device|multimem|shot|allreduce", re.IGNORECASE)
+import engine_requests
+from engine_requests import BATCHES, COLLECTIVE, PROMPT_TOKENS, milliseconds_a_token, serve
 
 
 def prompts(count: int) -> list[dict[str, list[int]]]:
-    source = random.Random(0)
-    tokens = range(VOCABULARY)
-    return [{"prompt_token_ids": source.choices(tokens, k=PROMPT_TOKENS)} for _ in range(count)]
+    return [{"prompt_token_ids": each} for each in engine_requests.prompts(count)]
 
 
 def greedy(tokens: int, **options: Any) -> Any:
@@ -46,7 +38,9 @@ class Probe:
 
 
 class Engine:
-    def __init__(self, model: str, compiled: bool, fused: bool | None, **options: Any) -> None:
+    def __init__(
+        self, model: str, compiled: bool = False, fused: bool | None = None, **options: Any
+    ) -> None:
         import torch
         from vllm import LLM, EngineArgs, platforms
 
@@ -61,6 +55,8 @@ class Engine:
             # all-reduce off because CUDA says that a device is not its own peer.
             EngineArgs._resolve_device_ids = lambda self: [0] * options["tensor_parallel_size"]
             torch.cuda.can_device_access_peer = lambda device, peer_device: True
+            # FlashInfer's other kernels need multicast, and it does not check for that.
+            os.environ["VLLM_FLASHINFER_ALLREDUCE_BACKEND"] = "trtllm"
         self._llm = LLM(
             model,
             distributed_executor_backend="mp",
@@ -88,11 +84,7 @@ class Engine:
         return [list(each.outputs[0].token_ids) for each in results]
 
     def milliseconds_a_token(self, batch: int, tokens: int) -> float:
-        began = time.perf_counter()
-        self.generate(batch, 1)
-        first = time.perf_counter()
-        self.generate(batch, tokens)
-        return 1e3 * (time.perf_counter() - first - (first - began)) / (tokens - 1)
+        return milliseconds_a_token(self.generate, batch, tokens)
 
     def log_probabilities(self) -> list[float]:
         """Of each token of some prompts, so that one changed choice does not change the rest."""
@@ -133,14 +125,5 @@ class Engine:
         return {"seconds": time.perf_counter() - killed_at, "emitted": emitted, "ending": ending}
 
 
-def main() -> None:
-    requests = Connection(int(sys.argv[1]))
-    engine = Engine(**requests.recv())
-    requests.send(None)
-    while (request := requests.recv()) is not None:
-        name, *arguments = request
-        requests.send(getattr(engine, name)(*arguments))
-
-
 if __name__ == "__main__":
-    main()
+    serve(Engine)
