@@ -1,11 +1,15 @@
 """The engine's side of engines.py: what it is asked to decode, and the loop that answers."""
 
+import contextlib
+import fcntl
+import os
 import random
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 VOCABULARY = 32000
@@ -25,6 +29,17 @@ def milliseconds_a_token(generate: Callable[[int, int], Any], batch: int, tokens
     first = time.perf_counter()
     generate(batch, tokens)
     return 1e3 * (time.perf_counter() - first - (first - began)) / (tokens - 1)
+
+
+@contextlib.contextmanager
+def turn_on_the_gpu() -> Iterator[None]:
+    """Under MPS, ranks of several engines that wait for their peers could fill the GPU for good."""
+    if "CUDA_MPS_PIPE_DIRECTORY" not in os.environ:
+        yield
+        return
+    with Path(os.environ["CUDA_MPS_PIPE_DIRECTORY"], "engines.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def serve(start: Callable[..., Any]) -> None:

@@ -68,9 +68,12 @@ class Engine:
         options.engines.callback(self.stop)
         self._requests.send({"model": options.model, **settings})
 
-    def __call__(self, *request: Any) -> Any:
+    def await_start(self) -> None:
         if not self._started:
             self._started = self._reply() is None
+
+    def __call__(self, *request: Any) -> Any:
+        self.await_start()
         self._requests.send(request)
         return self._reply()
 
@@ -121,6 +124,14 @@ def save_random_model(folder: str, kind: str, layers: int) -> None:
     with torch.device("cuda"):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     model.save_pretrained(folder)
+
+
+def warm_up(engines: list[Engine]) -> None:
+    """None runs until all have started, so that only one uses the GPU at a time."""
+    for engine in engines:
+        engine.await_start()
+    for engine in engines:
+        engine("generate", 1, 2)
 
 
 def compare_speed(

@@ -23,11 +23,12 @@ from engines import (
     main,
     save_random_model,
     show_kernels,
+    warm_up,
 )
 from jobs import write_csv
 
-# About two steps of bfloat16 at the size of this model's largest logits.
-ROUNDING = 0.125
+# SGLang's own kernels are about as fast as symm's, so this only checks that nothing is lost.
+WANTED_SPEED_UP = 0.98
 
 
 def make(options: argparse.Namespace) -> None:
@@ -35,21 +36,30 @@ def make(options: argparse.Namespace) -> None:
 
 
 def speed(options: argparse.Namespace) -> None:
-    stock, ours = Engine(options, "stock", None), Engine(options, "symm", "--sglang")
-    fused = Engine(options, "symm fused", "--sglang", flashinfer_allreduce_fusion_backend="auto")
-    for engine in (stock, ours, fused):
-        engine("generate", 1, 2)
-    records = compare_speed(options, stock, ours, wanted=0.97)
-    records += compare_speed(options, stock, fused, wanted=0.97)
+    fusion = {"flashinfer_allreduce_fusion_backend": "trtllm"}
+    engines = stock, ours, stock_fused, fused = [
+        Engine(options, "stock", None),
+        Engine(options, "symm", "--sglang"),
+        Engine(options, "stock fused", None, **fusion),
+        Engine(options, "symm fused", "--sglang", **fusion),
+    ]
+    warm_up(engines)
+    records = compare_speed(options, stock, ours, WANTED_SPEED_UP)
+    records += compare_speed(options, stock_fused, fused, WANTED_SPEED_UP)
     compare_tokens(stock, ours)
-    off = distance(fused, stock)
-    check(off <= ROUNDING, f"the fused norm moves a log-probability by at most {off:.4f}")
+    rounding, ours_off = distance(stock_fused, stock), distance(fused, stock)
+    check(
+        ours_off <= 2 * rounding,
+        f"the fused norm moves a log-probability by at most {ours_off:.4f}, and FlashInfer's by "
+        f"{rounding:.4f}",
+    )
     if options.csv:
         write_csv(options.csv, list(records[0]), records)
     show_kernels(stock, "cross_device|all_reduce|shot")
+    show_kernels(stock_fused, "flashinfer")
     show_kernels(ours, "symm::kernels")
     show_kernels(fused, "symm::kernels.*norm")
-    for engine in (stock, ours, fused):
+    for engine in engines:
         engine.ask_to_stop()
 
 

@@ -13,7 +13,14 @@ from typing import Any
 
 import sglang.srt.entrypoints.engine as sglang_engine
 import torch
-from engine_requests import BATCHES, COLLECTIVE, milliseconds_a_token, prompts, serve
+from engine_requests import (
+    BATCHES,
+    COLLECTIVE,
+    milliseconds_a_token,
+    prompts,
+    serve,
+    turn_on_the_gpu,
+)
 
 
 def greedy(tokens: int) -> dict[str, Any]:
@@ -101,4 +108,4 @@ class Engine:
 
 
 if __name__ == "__main__":
-    serve(Engine)
+    serve(turn_on_the_gpu()(Engine))

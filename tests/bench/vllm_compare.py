@@ -23,6 +23,7 @@ from engines import (
     main,
     save_random_model,
     show_kernels,
+    warm_up,
 )
 from jobs import write_csv
 
@@ -44,8 +45,7 @@ def speed(options: argparse.Namespace) -> None:
         fused = Engine(options, "symm compiled", "--vllm", compiled=True)
         unfused = Engine(options, "symm compiled unfused", "--vllm", compiled=True, fused=False)
         engines += [stock_compiled, fused, unfused]
-    for engine in engines:
-        engine("generate", 1, 2)
+    warm_up(engines)
     records = compare_speed(options, stock, ours, WANTED_SPEED_UP)
     compare_tokens(stock, ours)
     if options.compile:

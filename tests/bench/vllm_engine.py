@@ -6,7 +6,22 @@ import time
 from typing import Any
 
 import engine_requests
-from engine_requests import BATCHES, COLLECTIVE, PROMPT_TOKENS, milliseconds_a_token, serve
+import torch
+from engine_requests import (
+    BATCHES,
+    COLLECTIVE,
+    PROMPT_TOKENS,
+    milliseconds_a_token,
+    serve,
+    turn_on_the_gpu,
+)
+
+# The workers import this module too.
+if ONE_GPU := torch.cuda.device_count() == 1:
+    # vLLM would turn its own all-reduce off, because CUDA says that a device is not its own peer.
+    torch.cuda.can_device_access_peer = lambda device, peer_device: True
+    # FlashInfer's other kernels need multicast, and it does not check for that.
+    os.environ["VLLM_FLASHINFER_ALLREDUCE_BACKEND"] = "trtllm"
 
 
 def prompts(count: int) -> list[dict[str, list[int]]]:
@@ -41,8 +56,8 @@ class Engine:
     def __init__(
         self, model: str, compiled: bool = False, fused: bool | None = None, **options: Any
     ) -> None:
-        import torch
-        from vllm import LLM, EngineArgs, platforms
+        from vllm import LLM, EngineArgs
+        from vllm.v1.engine.core import EngineCore
 
         defaults = {
             "tensor_parallel_size": 2,
@@ -50,13 +65,9 @@ class Engine:
             "kv_cache_memory_bytes": 512 << 20,
         }
         options = defaults | options
-        if platforms.current_platform.device_count() == 1:
-            # Forked workers inherit both. vLLM refuses two ranks on one GPU, and would turn its own
-            # all-reduce off because CUDA says that a device is not its own peer.
+        if ONE_GPU:
             EngineArgs._resolve_device_ids = lambda self: [0] * options["tensor_parallel_size"]
-            torch.cuda.can_device_access_peer = lambda device, peer_device: True
-            # FlashInfer's other kernels need multicast, and it does not check for that.
-            os.environ["VLLM_FLASHINFER_ALLREDUCE_BACKEND"] = "trtllm"
+            EngineCore._initialize_kv_caches = turn_on_the_gpu()(EngineCore._initialize_kv_caches)
         self._llm = LLM(
             model,
             distributed_executor_backend="mp",
