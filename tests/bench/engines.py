@@ -6,7 +6,6 @@ import multiprocessing
 import os
 import re
 import signal
-import statistics
 import subprocess
 import sys
 import time
@@ -126,35 +125,6 @@ def save_random_model(folder: str, kind: str, layers: int) -> None:
     model.save_pretrained(folder)
 
 
-def warm_up(engines: list[Engine]) -> None:
-    """None runs until all have started, so that only one uses the GPU at a time."""
-    for engine in engines:
-        engine.await_start()
-    for engine in engines:
-        engine("generate", 1, 2)
-
-
-def compare_speed(
-    options: argparse.Namespace, stock: Engine, ours: Engine, wanted: float
-) -> list[dict[str, Any]]:
-    records = []
-    for batch in BATCHES:
-        times: dict[Engine, list[float]] = {stock: [], ours: []}
-        for run in range(options.runs + 1):
-            for engine in (stock, ours)[:: 1 if run % 2 else -1]:
-                times[engine].append(engine("milliseconds_a_token", batch, options.tokens))
-        theirs, mine = (each[1:] for each in times.values())  # The first run warms up.
-        ratios = [one / other for one, other in zip(theirs, mine, strict=True)]
-        ratio, theirs, mine = (statistics.median(each) for each in (ratios, theirs, mine))
-        check(
-            ratio >= wanted,
-            f"{ours.name}, batch {batch}: {mine:.3f} ms a token against {theirs:.3f}, "
-            f"{ratio:.3f}x ({min(ratios):.3f}x to {max(ratios):.3f}x)",
-        )
-        records.append({"engine": ours.name, "batch": batch, "stock_ms": theirs, "symm_ms": mine})
-    return records
-
-
 def compare_tokens(stock: Engine, ours: Engine) -> None:
     for batch in BATCHES:
         same = stock("generate", batch, 64) == ours("generate", batch, 64)
@@ -183,13 +153,14 @@ def main(
     parser.add_argument("action", choices=actions)
     parser.add_argument("model", help="the model's folder")
     parser.add_argument("--nccl", type=existing_file, help="an NCCL that lets ranks share a GPU")
-    parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True)
-    parser.add_argument("--tokens", type=int, default=192, help="for each timed run")
-    parser.add_argument("--runs", type=int, default=7)
+    if "speed" in actions:
+        parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True)
+        parser.add_argument("--tokens", type=int, default=192, help="for each timed run")
+        parser.add_argument("--runs", type=int, default=7)
     parser.add_argument("--logs", type=Path, default=Path(), help="a folder for the engines' logs")
     add_job_arguments(parser, timeout=300)
     options = parser.parse_args()
-    if options.tokens < 2 or options.runs < 1:
+    if options.action == "speed" and (options.tokens < 2 or options.runs < 1):
         parser.error("--tokens must be 2 or more, and --runs 1 or more")
     if options.action == "failures" and "CUDA_MPS_PIPE_DIRECTORY" in os.environ:
         parser.error("killing a busy client can harm the MPS server: run it without MPS")

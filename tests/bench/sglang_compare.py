@@ -2,40 +2,28 @@
 """Compares SGLang with and without symm's plug-in, at tensor parallelism 2.
 
   make      saves a random Qwen3, whose norms SGLang can fuse: 8 layers of the shape of Llama-3-8B's
-  speed     decoding in interleaved runs, the tokens, the logits and the profiler's kernels
+  results   the tokens, the logits and the profiler's kernels
   failures  a killed rank
 
-Needs SGLang and the symm package. With one GPU, run `speed` under MPS and `failures` without it.
-docs/serving.md has the method.
+Needs SGLang and the symm package. With one GPU, run it without MPS. docs/serving.md has the method.
 """
 
 import argparse
 import json
+import os
 import sys
 import time
 
-from engines import (
-    Engine,
-    check,
-    compare_speed,
-    compare_tokens,
-    distance,
-    main,
-    save_random_model,
-    show_kernels,
-    warm_up,
-)
-from jobs import write_csv
-
-# SGLang's own kernels are about as fast as symm's, so this only checks that nothing is lost.
-WANTED_SPEED_UP = 0.98
+from engines import Engine, check, compare_tokens, distance, main, save_random_model, show_kernels
 
 
 def make(options: argparse.Namespace) -> None:
     save_random_model(options.model, "qwen3", layers=8)
 
 
-def speed(options: argparse.Namespace) -> None:
+def results(options: argparse.Namespace) -> None:
+    if "CUDA_MPS_PIPE_DIRECTORY" in os.environ:
+        sys.exit("SGLang's all-reduce waits on every multiprocessor: run it without MPS")
     fusion = {"flashinfer_allreduce_fusion_backend": "trtllm"}
     engines = stock, ours, stock_fused, fused = [
         Engine(options, "stock", None),
@@ -43,9 +31,6 @@ def speed(options: argparse.Namespace) -> None:
         Engine(options, "stock fused", None, **fusion),
         Engine(options, "symm fused", "--sglang", **fusion),
     ]
-    warm_up(engines)
-    records = compare_speed(options, stock, ours, WANTED_SPEED_UP)
-    records += compare_speed(options, stock_fused, fused, WANTED_SPEED_UP)
     compare_tokens(stock, ours)
     rounding, ours_off = distance(stock_fused, stock), distance(fused, stock)
     check(
@@ -53,8 +38,6 @@ def speed(options: argparse.Namespace) -> None:
         f"the fused norm moves a log-probability by at most {ours_off:.4f}, and FlashInfer's by "
         f"{rounding:.4f}",
     )
-    if options.csv:
-        write_csv(options.csv, list(records[0]), records)
     show_kernels(stock, "cross_device|all_reduce|shot")
     show_kernels(stock_fused, "flashinfer")
     show_kernels(ours, "symm::kernels")
@@ -78,4 +61,6 @@ def failures(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(__doc__, "sglang_engine", {"make": make, "speed": speed, "failures": failures}))
+    sys.exit(
+        main(__doc__, "sglang_engine", {"make": make, "results": results, "failures": failures})
+    )

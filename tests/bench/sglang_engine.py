@@ -13,14 +13,7 @@ from typing import Any
 
 import sglang.srt.entrypoints.engine as sglang_engine
 import torch
-from engine_requests import (
-    BATCHES,
-    COLLECTIVE,
-    milliseconds_a_token,
-    prompts,
-    serve,
-    turn_on_the_gpu,
-)
+from engine_requests import BATCHES, COLLECTIVE, prompts, serve
 
 
 def greedy(tokens: int) -> dict[str, Any]:
@@ -62,9 +55,6 @@ class Engine:
     def generate(self, batch: int, tokens: int) -> list[list[int]]:
         results = self._engine.generate(input_ids=prompts(batch), sampling_params=greedy(tokens))
         return [each["output_ids"] for each in results]
-
-    def milliseconds_a_token(self, batch: int, tokens: int) -> float:
-        return milliseconds_a_token(self.generate, batch, tokens)
 
     def log_probabilities(self) -> list[float]:
         """Of each token of some prompts, so that one changed choice does not change the rest."""
@@ -108,4 +98,4 @@ class Engine:
 
 
 if __name__ == "__main__":
-    serve(turn_on_the_gpu()(Engine))
+    serve(Engine)

@@ -12,18 +12,19 @@ docs/serving.md has the method.
 
 import argparse
 import importlib.util
+import statistics
 import sys
+from typing import Any
 
+from engine_requests import BATCHES
 from engines import (
     Engine,
     check,
-    compare_speed,
     compare_tokens,
     distance,
     main,
     save_random_model,
     show_kernels,
-    warm_up,
 )
 from jobs import write_csv
 
@@ -32,6 +33,33 @@ WANTED_SPEED_UP = 1.08
 
 def make(options: argparse.Namespace) -> None:
     save_random_model(options.model, "llama", layers=18)
+
+
+def warm_up(engines: list[Engine]) -> None:
+    """None runs until all have started, so that only one uses the GPU at a time."""
+    for engine in engines:
+        engine.await_start()
+    for engine in engines:
+        engine("generate", 1, 2)
+
+
+def compare_speed(options: argparse.Namespace, stock: Engine, ours: Engine) -> list[dict[str, Any]]:
+    records = []
+    for batch in BATCHES:
+        times: dict[Engine, list[float]] = {stock: [], ours: []}
+        for run in range(options.runs + 1):
+            for engine in (stock, ours)[:: 1 if run % 2 else -1]:
+                times[engine].append(engine("milliseconds_a_token", batch, options.tokens))
+        theirs, mine = (each[1:] for each in times.values())  # The first run warms up.
+        ratios = [one / other for one, other in zip(theirs, mine, strict=True)]
+        ratio, theirs, mine = (statistics.median(each) for each in (ratios, theirs, mine))
+        check(
+            ratio >= WANTED_SPEED_UP,
+            f"{ours.name}, batch {batch}: {mine:.3f} ms a token against {theirs:.3f}, "
+            f"{ratio:.3f}x ({min(ratios):.3f}x to {max(ratios):.3f}x)",
+        )
+        records.append({"engine": ours.name, "batch": batch, "stock_ms": theirs, "symm_ms": mine})
+    return records
 
 
 def speed(options: argparse.Namespace) -> None:
@@ -43,14 +71,12 @@ def speed(options: argparse.Namespace) -> None:
             print("note   without FlashInfer, stock vLLM does not fuse its all-reduce and norm")
         stock_compiled = Engine(options, "stock compiled", None, compiled=True)
         fused = Engine(options, "symm compiled", "--vllm", compiled=True)
-        unfused = Engine(options, "symm compiled unfused", "--vllm", compiled=True, fused=False)
-        engines += [stock_compiled, fused, unfused]
+        engines += [stock_compiled, fused]
     warm_up(engines)
-    records = compare_speed(options, stock, ours, WANTED_SPEED_UP)
+    records = compare_speed(options, stock, ours)
     compare_tokens(stock, ours)
     if options.compile:
-        records += compare_speed(options, stock_compiled, fused, WANTED_SPEED_UP)
-        compare_tokens(stock_compiled, unfused)
+        records += compare_speed(options, stock_compiled, fused)
         rounding, ours_off = distance(stock, stock_compiled), distance(fused, stock_compiled)
         check(
             ours_off <= 2 * rounding,

@@ -1,20 +1,17 @@
 """One vLLM engine, which does what vllm_compare.py asks over a socket."""
 
+import contextlib
+import fcntl
 import os
 import signal
 import time
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import engine_requests
 import torch
-from engine_requests import (
-    BATCHES,
-    COLLECTIVE,
-    PROMPT_TOKENS,
-    milliseconds_a_token,
-    serve,
-    turn_on_the_gpu,
-)
+from engine_requests import BATCHES, COLLECTIVE, PROMPT_TOKENS, serve
 
 # The workers import this module too.
 if ONE_GPU := torch.cuda.device_count() == 1:
@@ -32,6 +29,17 @@ def greedy(tokens: int, **options: Any) -> Any:
     from vllm import SamplingParams
 
     return SamplingParams(temperature=0, max_tokens=tokens, ignore_eos=True, **options)
+
+
+@contextlib.contextmanager
+def turn_on_the_gpu() -> Iterator[None]:
+    """Under MPS, ranks of several engines that wait for their peers could fill the GPU for good."""
+    if "CUDA_MPS_PIPE_DIRECTORY" not in os.environ:
+        yield
+        return
+    with Path(os.environ["CUDA_MPS_PIPE_DIRECTORY"], "engines.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 class Probe:
@@ -53,9 +61,7 @@ class Probe:
 
 
 class Engine:
-    def __init__(
-        self, model: str, compiled: bool = False, fused: bool | None = None, **options: Any
-    ) -> None:
+    def __init__(self, model: str, compiled: bool = False, **options: Any) -> None:
         from vllm import LLM, EngineArgs
         from vllm.v1.engine.core import EngineCore
 
@@ -65,7 +71,11 @@ class Engine:
             "kv_cache_memory_bytes": 512 << 20,
         }
         options = defaults | options
+        passes = {}
         if ONE_GPU:
+            # FlashInfer sizes its grid for a whole GPU, and two ranks then block each other for
+            # good. Up to 8 tokens, it takes at most half.
+            passes["fi_allreduce_fusion_max_size_mb"] = 8 * 8192 / 2**20
             EngineArgs._resolve_device_ids = lambda self: [0] * options["tensor_parallel_size"]
             EngineCore._initialize_kv_caches = turn_on_the_gpu()(EngineCore._initialize_kv_caches)
         self._llm = LLM(
@@ -82,7 +92,7 @@ class Engine:
                 "mode": 3 if compiled else 0,
                 "cudagraph_mode": "FULL_DECODE_ONLY",
                 "cudagraph_capture_sizes": list(BATCHES),
-                "pass_config": {} if fused is None else {"fuse_allreduce_rms": fused},
+                "pass_config": passes,
             },
             **options,
         )
@@ -95,7 +105,11 @@ class Engine:
         return [list(each.outputs[0].token_ids) for each in results]
 
     def milliseconds_a_token(self, batch: int, tokens: int) -> float:
-        return milliseconds_a_token(self.generate, batch, tokens)
+        began = time.perf_counter()
+        self.generate(batch, 1)
+        first = time.perf_counter()
+        self.generate(batch, tokens)
+        return 1e3 * (time.perf_counter() - first - (first - began)) / (tokens - 1)
 
     def log_probabilities(self) -> list[float]:
         """Of each token of some prompts, so that one changed choice does not change the rest."""
