@@ -12,8 +12,8 @@
 //                              the thread's values at that slot from one such loop to the next.
 //   InSpareWarp(f)             f() in the warp that the loops above use last
 //   ForEachLane(n, f)          f(i) for each i < n, spread over the calling warp
-//   ForEachInSecondWarp(n, f)  the same for n <= 32 in one warp, which is neither the first nor the
-//                              spare one if the block has three
+//   ForEachInIdleWarp(n, f)    the same for n <= 32 in the warp before the spare one, which has no
+//                              data unless the block is full
 //   Sum(x, partials)           x summed over the block, which waits for its threads. `partials` is
 //                              SYMM_SHARED, and in use until they next meet.
 //   Any(b)                     waits for the block's threads; true if b held for any of them

@@ -55,10 +55,10 @@ class CudaBlock : public device::detail::Primitives {
 
   // It reads the thread's index afresh, which would otherwise stay in a register across the waits.
   template <typename F>
-  SYMM_INLINE void ForEachInSecondWarp(uint32_t n, F f) const {
+  SYMM_INLINE void ForEachInIdleWarp(uint32_t n, F f) const {
     uint32_t thread = 0;
     asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
-    const uint32_t i = thread - (blockDim.x > 64 ? 32 : 0);
+    const uint32_t i = thread - (blockDim.x - 64);
     if (i < n) f(i);
   }
 

@@ -43,7 +43,7 @@ class HostBlock : public device::detail::Primitives {
     f();
   }
   template <typename F>
-  void ForEachInSecondWarp(uint32_t n, F f) const {
+  void ForEachInIdleWarp(uint32_t n, F f) const {
     ForEach(n, f);
   }
   template <uint32_t kRows, typename F>

@@ -135,11 +135,11 @@ uint32_t SettleBlocks(uint32_t blocks, Cut cut) {
   return blocks;
 }
 
-// A thread for each vector and a warp for each peer, and a spare warp for the greetings. There are
-// two others at least, so that the one that records the call's start need not wait for a flag too.
+// A thread for each vector and a warp for each peer. If there is room, one more warp records the
+// call's start, which would delay a warp that has data, and a spare one takes the greetings.
 inline uint32_t ThreadsFor(uint64_t bytes, int ranks, uint32_t most = kMaxThreads) {
   const uint64_t warps =
-      std::max<uint64_t>(DivideUp(bytes, kTileBytes), std::max(ranks - 1, 2)) + 1;
+      std::max<uint64_t>(DivideUp(bytes, kTileBytes), std::max(ranks - 1, 1)) + 2;
   return static_cast<uint32_t>(std::min<uint64_t>(warps * 32, most));
 }
 

@@ -459,7 +459,7 @@ class Exchange {
   // The first warp is about to poll, and the spare one may be waiting for a peer already.
   SYMM_INLINE void RecordStartOfCall() const {
     if (block_.index() != 0) return;
-    block_.ForEachInSecondWarp(abi::CallRecord::kEnd, [&](uint32_t word) {
+    block_.ForEachInIdleWarp(abi::CallRecord::kEnd, [&](uint32_t word) {
       RecordStart<Block>(args_, progress_, failed(), word);
     });
   }
