@@ -57,7 +57,7 @@ class Daemon {
  private:
   Hooks MakeHooks();
   absl::StatusOr<v1::StatusReply> StatusFor(ClientId viewer) const;
-  std::string RenderMetrics() const;
+  std::string RenderMetrics();
   bool Idle(absl::Time now) const;
 
   const Settings& settings_;
@@ -183,7 +183,7 @@ absl::StatusOr<v1::StatusReply> Daemon::StatusFor(ClientId viewer) const {
   return status;
 }
 
-std::string Daemon::RenderMetrics() const {
+std::string Daemon::RenderMetrics() {
   const auto list = [&](auto listing, auto... name) {
     return *registry_.List(kDaemon, Now(), listing, name...);
   };

@@ -75,14 +75,22 @@ TEST_F(MetricsPage, CountsTheCallsOfEachNameTogether) {
   const Team team(client, {.name = R"(a"b)", .size = 2, .device = kHost}, 1024);
   for (int i = 0; i < 2; ++i) ASSERT_EQ(team.Run({.count = 100}), "");
   const Client other_job(daemon_.dir(), "key");
-  const Team namesake(other_job, {.name = R"(a"b)", .size = 2, .device = kHost}, 1024);
-  ASSERT_EQ(namesake.Run({.count = 100}), "");
+  auto namesake = std::make_unique<Team>(
+      other_job, GroupOptions{.name = R"(a"b)", .size = 2, .device = kHost}, 1024);
+  ASSERT_EQ(namesake->Run({.count = 100}), "");
   const std::string labels = "{" + uid_ + R"(,group="a\"b")";
   EXPECT_THAT(Scrape(),
               AllOf(HasSubstr("\nsymm_group_calls_total" + labels + "} 3\n"),
                     HasSubstr("\nsymm_group_bytes_total" + labels + "} 1200\n"),
                     HasSubstr("\nsymm_rank_awaited_seconds_total" + labels + ",rank=\"1\"} "),
                     HasSubstr("# TYPE symm_straggler_late_ratio gauge\n")));
+
+  // Prometheus would take a fall for a restart, and count all that is left as new.
+  namesake.reset();
+  PageWith("\nsymm_groups{state=\"active\"} 1\n");
+  ASSERT_EQ(team.Run({.count = 100}), "");
+  const std::string all = "\nsymm_group_calls_total" + labels + "} 4\n";
+  EXPECT_THAT(PageWith(all), HasSubstr(all));
 }
 
 TEST_F(MetricsPage, NamesWaitingGroupsSafelyAndOnlySoMany) {

@@ -87,64 +87,24 @@ void AddWaits(const v1::GroupsReply& reply, Page& page) {
   }
 }
 
-// Of the groups that get the same labels, so that a regrouping makes no new series.
-struct Traffic {
-  std::vector<prometheus::ClientMetric::Label> labels;
-  double calls = 0;
-  double bytes = 0;
-  std::map<int, double> awaited_seconds;  // By rank.
-  std::map<int, double> late_ratios;      // Of the stragglers.
-
-  void Add(const v1::GroupHistory& group) {
-    calls += static_cast<double>(group.calls());
-    bytes += static_cast<double>(group.bytes());
-    for (const v1::RankHistory& rank : group.ranks()) {
-      if (rank.recorded()) awaited_seconds[rank.rank()] += rank.awaited_seconds();
-      if (!rank.straggler()) continue;
-      double& late = late_ratios[rank.rank()];
-      late = std::max(late, rank.late_ratio());
-    }
-  }
-};
-
-// Of each uid's groups that have made calls: those with a straggler, and then the busiest.
-std::vector<Traffic> TrafficWithSeries(const v1::HistoryReply& reply) {
-  std::map<uint32_t, std::map<std::string, Traffic>> merged;
-  for (const v1::GroupHistory& group : reply.groups()) {
-    if (group.calls() == 0) continue;
-    const v1::GroupInfo& info = group.group();
-    merged[info.uid()][Printable(info.name(), Metrics::kMaxLabelBytes)].Add(group);
-  }
-  std::vector<Traffic> chosen;
-  for (auto& [uid, by_name] : merged) {
-    const auto first = std::ssize(chosen);
-    for (auto& [name, traffic] : by_name) {
-      traffic.labels = {{"uid", std::to_string(uid)}, {"group", name}};
-      chosen.push_back(std::move(traffic));
-    }
-    std::ranges::stable_sort(
-        chosen.begin() + first, chosen.end(), std::greater(),
-        [](const Traffic& each) { return std::pair(!each.late_ratios.empty(), each.calls); });
-    chosen.resize(std::min(chosen.size(), first + Metrics::kMaxGroupsPerUid));
-  }
-  return chosen;
+std::vector<prometheus::ClientMetric::Label> LabelsOf(const Traffic& group) {
+  return {{"uid", std::to_string(group.uid)}, {"group", group.name}};
 }
 
-void AddTraffic(const v1::HistoryReply& reply, Page& page) {
-  const std::vector<Traffic> groups = TrafficWithSeries(reply);
+void AddTraffic(const std::vector<Traffic>& groups, Page& page) {
   const auto add_ranks = [&](std::map<int, double> Traffic::* values) {
     for (const Traffic& group : groups) {
       for (const auto& [rank, value] : group.*values) {
-        auto labels = group.labels;
+        auto labels = LabelsOf(group);
         labels.push_back({"rank", std::to_string(rank)});
         page.Add(value, std::move(labels));
       }
     }
   };
   page.Family("group_calls_total", "Collectives that a group has begun, replays included.");
-  for (const Traffic& group : groups) page.Add(group.calls, group.labels);
+  for (const Traffic& group : groups) page.Add(group.calls, LabelsOf(group));
   page.Family("group_bytes_total", "Their sizes, on one rank.");
-  for (const Traffic& group : groups) page.Add(group.bytes, group.labels);
+  for (const Traffic& group : groups) page.Add(group.bytes, LabelsOf(group));
   page.Family("rank_awaited_seconds_total", "How long the average other rank has waited for one.");
   add_ranks(&Traffic::awaited_seconds);
   page.Family("straggler_late_ratio", "The fraction of the time by which a straggler is late.");
@@ -201,7 +161,7 @@ void Metrics::Count(const v1::Event& event) {
 
 std::string Metrics::Render(const v1::StatusReply& status, const v1::GroupsReply& groups,
                             const v1::RetainedReply& retained, const v1::NodesReply& nodes,
-                            const v1::HistoryReply& histories) const {
+                            const v1::HistoryReply& histories) {
   Page page;
   page.Family("build_info", "The daemon's release and protocol.")
       .Add(1, {{"version", SYMM_VERSION_STRING}, {"protocol", std::to_string(kProtocolVersion)}});
@@ -214,7 +174,7 @@ std::string Metrics::Render(const v1::StatusReply& status, const v1::GroupsReply
       .Add(status.multicast_slots_used());
   AddGroups(groups, page);
   AddWaits(groups, page);
-  AddTraffic(histories, page);
+  AddTraffic(traffic_.Update(histories), page);
   AddQuotas(status, page);
   AddRetained(retained, page);
   AddNodes(nodes, page);

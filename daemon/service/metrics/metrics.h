@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 
+#include "daemon/service/metrics/traffic.h"
 #include "symm/v1/history.pb.h"
 #include "symm/v1/listings.pb.h"
 
@@ -23,11 +24,12 @@ class Metrics {
   void Count(const v1::Event& event);
   std::string Render(const v1::StatusReply& status, const v1::GroupsReply& groups,
                      const v1::RetainedReply& retained, const v1::NodesReply& nodes,
-                     const v1::HistoryReply& histories) const;
+                     const v1::HistoryReply& histories);
 
  private:
   const int64_t started_;
   prometheus::Family<prometheus::Counter> events_;
+  TrafficTotals traffic_{kMaxLabelBytes, kMaxGroupsPerUid};
 };
 
 }  // namespace symm::daemon
