@@ -34,7 +34,7 @@ def results(options: argparse.Namespace) -> None:
     compare_tokens(stock, ours)
     rounding, ours_off = distance(stock_fused, stock), distance(fused, stock)
     check(
-        ours_off <= 2 * rounding,
+        0 < ours_off <= 2 * rounding,
         f"the fused norm moves a log-probability by at most {ours_off:.4f}, and FlashInfer's by "
         f"{rounding:.4f}",
     )
@@ -56,7 +56,7 @@ def failures(options: argparse.Namespace) -> None:
         len(emitted) < len(expected) and emitted == expected[: len(emitted)],
         f"{len(emitted)} right tokens",
     )
-    errors = engine.logged(r"symm.*rank 1.*")
+    errors = engine.logged(r"DistBackendError: symm.*rank 1 died.*")
     check(bool(errors), f"the engine has ended {seconds:.2f} s after killing rank 1: {errors[:1]}")
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import sglang.srt.entrypoints.engine as sglang_engine
 import torch
 from engine_requests import BATCHES, COLLECTIVE, prompts, serve
+from sglang.srt.layers import flashinfer_comm_fusion
 
 
 def greedy(tokens: int) -> dict[str, Any]:
@@ -25,6 +26,8 @@ def run_scheduler(arguments: Any, ports: Any, gpu: int, *others: Any) -> None:
         # SGLang gives each rank its own GPU, and would turn its own all-reduce off because CUDA
         # says that a device is not its own peer.
         gpu, torch.cuda.can_device_access_peer = 0, lambda device, peer_device: True
+        # This asks for multicast, which FlashInfer's trtllm kernels do not use.
+        flashinfer_comm_fusion._preflight_check_workspace_memory = lambda **sizes: True
     sglang_engine.run_scheduler_process(arguments, ports, gpu, *others)
 
 

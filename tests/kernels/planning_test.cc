@@ -127,6 +127,7 @@ void ExpectChunksToFit(const kernels::Launch& launch, const GroupShape& shape) {
   ASSERT_EQ(abi::Unpack(args.fingerprint).blocks, launch.blocks);
   ASSERT_LE(launch.blocks, shape.max_blocks);
   ASSERT_EQ(launch.threads % 32, 0U);
+  ASSERT_GE(launch.threads, 96U) << "a GPU would not record it";
   ASSERT_LE(std::max(args.direct, args.indirect), kPushTwoShot) << "no kernel would run it";
   ASSERT_NE(args.access == kernels::Access::kWindows ? args.direct : args.indirect, kAuto);
   for (const abi::Algorithm algorithm : {args.direct, args.indirect}) {

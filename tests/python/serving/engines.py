@@ -196,6 +196,18 @@ class GroupCoordinator:
     _reduce_scatter_tensor = _all_gather_into_tensor
 
 
+class MultimemAllGatherer:
+    _build = theirs
+
+
+class Scheduler:
+    def __init__(self, loop):
+        self._loop = loop
+
+    def run_event_loop(self):
+        self._loop()
+
+
 class SchedulerOutputStreamer:
     server_args = SimpleNamespace(pp_size=2)
 
@@ -245,9 +257,19 @@ module(
     "sglang.srt.distributed.parallel_state",
     GroupCoordinator=GroupCoordinator,
     get_attn_tp_group=lambda: state.tp,
+    get_moe_ep_group=lambda: state.tp,
     **_groups,
 )
-module("sglang.srt.layers.flashinfer_comm_fusion", flashinfer_allreduce_residual_rmsnorm=theirs)
+module(
+    "sglang.srt.distributed.device_communicators.triton_symm_mem_ag",
+    MultimemAllGatherer=MultimemAllGatherer,
+)
+module(
+    "sglang.srt.layers.flashinfer_comm_fusion",
+    flashinfer_allreduce_residual_rmsnorm=theirs,
+    pre_initialize_workspaces=lambda made: made.append(THEIRS),
+)
+module("sglang.srt.managers.scheduler", Scheduler=Scheduler)
 module(
     "sglang.srt.managers.scheduler_components.output_streamer",
     SchedulerOutputStreamer=SchedulerOutputStreamer,

@@ -19,6 +19,7 @@ _reduce_scatter_out = torch.ops.symm.reduce_scatter_out.default
 
 _SUMMED_TYPES = {torch.bfloat16, torch.float16, torch.float32, torch.int32, torch.int64}
 _SECONDS_BETWEEN_CHECKS = 0.05
+_SECONDS_TO_HEAR_OF_A_DEATH = 1
 
 
 class ServedGroup:
@@ -85,6 +86,20 @@ class ServedGroup:
         if self._closed.is_set():
             raise dist.DistBackendError(f"symm: group {self.name} has been destroyed")
         symm.torch.check(self.name)
+
+    def raise_if_a_rank_has_died(self) -> None:
+        """For an engine that has lost touch with a rank, and is stopping. It may end the group."""
+        timer = threading.Timer(_SECONDS_TO_HEAR_OF_A_DEATH, symm.torch.abort, [self.name])
+        timer.start()
+        try:
+            # Only a call finds a death. No engine makes this one, so it pairs with no other.
+            _all_reduce(torch.zeros(1, dtype=torch.uint8, device=self.device), "max", self.name)
+            symm.torch.synchronize(self.name)
+        except dist.DistBackendError as error:
+            if error.lost_ranks:  # type: ignore[attr-defined]
+                raise
+        finally:
+            timer.cancel()
 
     def start_watchdog(self, logger: logging.Logger) -> None:
         """Ends the waits of threads that are blocked in CUDA behind a failed call.

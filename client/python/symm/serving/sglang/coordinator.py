@@ -38,11 +38,12 @@ def _initialize(original: Callable[..., None], coordinator: Any, *given: Any, **
         text = f"leaves {name} to SGLang: {reason}"
     else:
         from symm.serving.group import ServedGroup
-        from symm.serving.sglang import fusion, scheduler
+        from symm.serving.sglang import fusion, logits, scheduler
 
         group = ServedGroup(f"sglang-{name}", coordinator.cpu_group, coordinator.device)
         coordinator.symm_group = group
         fusion.install()
+        logits.install()
         scheduler.install()
         text = (
             f"serves all-reduce, all-gather and reduce-scatter for the {size} ranks of {name}, "

@@ -14,11 +14,6 @@ from sglang.srt.layers import flashinfer_comm_fusion
 from symm.serving.support import wrap
 
 
-def _can_serve(x: torch.Tensor, residual: torch.Tensor, weight: torch.Tensor) -> bool:
-    """The norms that symm's kernel computes."""
-    return x.dtype == residual.dtype and weight.dtype in (x.dtype, torch.float32)
-
-
 def _coordinator(use_attn_tp_group: bool) -> Any:
     """It is the tensor-parallel group's own if it has the same ranks."""
     if use_attn_tp_group:
@@ -36,11 +31,19 @@ def _all_reduce_rms_norm(
     **options: Any,
 ) -> Any:
     group = _coordinator(options.get("use_attn_tp_group", True)).symm_group
-    if group is not None and _can_serve(input_tensor, residual, weight):
-        return torch.ops.symm.all_reduce_rms_norm(input_tensor, residual, weight, eps, group.name)
-    return original(input_tensor, residual, weight, eps, **options)
+    if group is None:
+        return original(input_tensor, residual, weight, eps, **options)
+    weight = weight if weight.dtype == input_tensor.dtype else weight.float()
+    return torch.ops.symm.all_reduce_rms_norm(input_tensor, residual, weight, eps, group.name)
+
+
+def _make_workspaces(original: Callable[..., None], *given: Any, **named: Any) -> None:
+    """symm needs none. And where FlashInfer's cannot be made, SGLang fuses nothing."""
+    if any(_coordinator(attention).symm_group is None for attention in (True, False)):
+        original(*given, **named)
 
 
 @functools.cache
 def install() -> None:
     wrap(flashinfer_comm_fusion, "flashinfer_allreduce_residual_rmsnorm", _all_reduce_rms_norm)
+    wrap(flashinfer_comm_fusion, "pre_initialize_workspaces", _make_workspaces)

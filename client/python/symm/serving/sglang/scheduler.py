@@ -1,4 +1,4 @@
-"""Keeps the output of a failed collective from leaving a scheduler."""
+"""Keeps the output of a failed collective from leaving a scheduler, and names a dead rank."""
 
 import functools
 import logging
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sglang.srt.distributed.parallel_state import get_tp_group
+from sglang.srt.managers.scheduler import Scheduler
 from sglang.srt.managers.scheduler_components.output_streamer import SchedulerOutputStreamer
 
 from symm.serving.support import wrap
@@ -32,7 +33,20 @@ def _stream(original: Callable[..., None], streamer: Any, *given: Any, **named: 
     original(streamer, *given, **named)
 
 
+def _run(original: Callable[..., None], scheduler: Any) -> None:
+    """The ranks meet over gloo at each step, which sees a death first and names only an address."""
+    try:
+        original(scheduler)
+    except Exception as error:
+        if (group := get_tp_group().symm_group) is not None:
+            group.check()
+            if "gloo" in str(error):
+                group.raise_if_a_rank_has_died()
+        raise
+
+
 @functools.cache
 def install() -> None:
+    wrap(Scheduler, "run_event_loop", _run)
     wrap(SchedulerOutputStreamer, "_stream_output_generation", _stream)
     wrap(SchedulerOutputStreamer, "_stream_output_embedding", _stream)
