@@ -112,11 +112,16 @@ def drop_a_group_with_a_failed_call(me, name, device, ended=False):
         meet(me)
     if tensor.is_cuda:  # Or the call could fail before it returns, and raise.
         torch.cuda._sleep(10**9)
+        slept = torch.cuda.current_stream().record_event()
     work = backend.allreduce([tensor])
     if tensor.is_cuda:
         work.wait()  # It only puts the current stream behind the call.
     if me.rank != 0:
         meet(me)
-    if ended and not tensor.is_cuda:  # Dropping the group would cancel a call that is slow to end.
+    # Dropping the group waits only so long for a call, and on a busy GPU the sleeps take longer.
+    if ended and tensor.is_cuda:
+        slept.synchronize()
+        meet(me)
+    elif ended:
         work.get_future_result().wait()
     del backend, work
