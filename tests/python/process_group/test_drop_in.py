@@ -143,3 +143,16 @@ def test_unasked_symm_is_available_and_changes_no_other_backend(installed):
         assert (names("gloo"), names("cpu:gloo")) == before
     """
     finish(start_python(code, **installed, SYMM_TORCH_DROP_IN="0"))
+
+
+@pytest.mark.parametrize("action", ["train", "shard"])
+def test_trainer_and_tp_plan_run_unchanged(installed, device, action):
+    for package in ("transformers", "accelerate"):
+        pytest.importorskip(package)
+    program = [sys.executable, Path(__file__).with_name("transformers_rank.py"), action, SYMMCTL]
+    if device == "cpu":
+        installed["CUDA_VISIBLE_DEVICES"] = ""
+    elif symm.gpu_count() == 1:
+        program[:0] = ["env", "LOCAL_RANK=0"]
+    done = run_with_torch("-n", "2", "--", *program, **installed)
+    assert done.returncode == 0, done.stdout + done.stderr
