@@ -5,7 +5,7 @@
   results   the tokens, the logits and the profiler's kernels
   failures  a killed rank
 
-Needs SGLang and the symm package. With one GPU, run it without MPS. docs/serving.md has the method.
+Needs SGLang and the symm package. With one GPU, run it without MPS.
 """
 
 import argparse

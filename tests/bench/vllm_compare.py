@@ -7,11 +7,10 @@
   memory    a restart of one rank that fills an otherwise idle GPU
 
 Needs vLLM and the symm package. With one GPU, run `speed` under MPS and `failures` without it.
-docs/serving.md has the method.
+docs/benchmarks.md has the method.
 """
 
 import argparse
-import importlib.util
 import statistics
 import sys
 from typing import Any
@@ -67,8 +66,6 @@ def speed(options: argparse.Namespace) -> None:
     stock, ours = Engine(options, "stock", None), Engine(options, "symm", "--vllm")
     engines = [stock, ours]
     if options.compile:
-        if importlib.util.find_spec("flashinfer") is None:
-            print("note   without FlashInfer, stock vLLM does not fuse its all-reduce and norm")
         stock_compiled = Engine(options, "stock compiled", None, compiled=True)
         fused = Engine(options, "symm compiled", "--vllm", compiled=True)
         engines += [stock_compiled, fused]
@@ -86,11 +83,11 @@ def speed(options: argparse.Namespace) -> None:
     if options.csv:
         write_csv(options.csv, list(records[0]), records)
     # Last, since a process that has been profiled launches more slowly.
-    # If vLLM had fallen back to NCCL, the comparison would not be with its defaults.
-    for engine in (stock, stock_compiled) if options.compile else (stock,):
-        show_kernels(engine, "cross_device|multimem|shot|flashinfer")
+    # With any other kernels of stock vLLM's, the comparison is not with its defaults.
+    show_kernels(stock, "cross_device|multimem|shot|flashinfer")
     show_kernels(ours, "symm::kernels")
     if options.compile:
+        show_kernels(stock_compiled, "flashinfer")
         show_kernels(fused, "symm::kernels.*norm")
     for engine in engines:
         engine.ask_to_stop()
