@@ -6,7 +6,7 @@ symm_library(symm_daemon_core
           core/groups/shrink.cc core/groups/splits.cc core/groups/withdrawal.cc
           core/inspect/activity.cc core/inspect/diagnosis.cc core/inspect/listing.cc
           core/inspect/call_comparison.cc core/inspect/group_history.cc core/inspect/histories.cc
-          core/inspect/stragglers.cc core/inspect/watchers.cc
+          core/inspect/stragglers.cc core/inspect/traffic.cc core/inspect/watchers.cc
           core/replication/multicast_relay.cc core/replication/peers.cc
           core/replication/replica.cc core/replication/replicator.cc
           core/restart/recovery.cc

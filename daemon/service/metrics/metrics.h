@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-#include "daemon/service/metrics/traffic.h"
+#include "daemon/core/inspect/traffic.h"
 #include "symm/v1/history.pb.h"
 #include "symm/v1/listings.pb.h"
 

@@ -1,4 +1,4 @@
-#include "daemon/service/metrics/traffic.h"
+#include "daemon/core/inspect/traffic.h"
 
 #include <algorithm>
 
@@ -23,12 +23,17 @@ void AddCounters(const Traffic& part, Traffic& total) {
   for (const auto& [rank, seconds] : part.awaited_seconds) total.awaited_seconds[rank] += seconds;
 }
 
+// These are means over the ranks that the daemon has heard from, and more may reconnect.
+void KeepFromFalling(const Traffic& before, Traffic& now) {
+  for (const auto& [rank, seconds] : before.awaited_seconds)
+    now.awaited_seconds[rank] = std::max(now.awaited_seconds[rank], seconds);
+}
+
 }  // namespace
 
 std::vector<Traffic> TrafficTotals::Update(const v1::HistoryReply& running) {
   NamesByUid now;
   for (const v1::GroupHistory& group : running.groups()) {
-    if (group.calls() == 0) continue;
     const v1::GroupInfo& info = group.group();
     now[info.uid()][Printable(info.name(), name_bytes_)].running[info.id()] = TrafficOf(group);
   }
@@ -40,7 +45,12 @@ std::vector<Traffic> TrafficTotals::Update(const v1::HistoryReply& running) {
       const Name& before = names_[uid][name];
       groups.ended = before.ended;
       for (const auto& [id, traffic] : before.running) {
-        if (!groups.running.contains(id)) AddCounters(traffic, groups.ended);
+        const auto same = groups.running.find(id);
+        if (same == groups.running.end()) {
+          AddCounters(traffic, groups.ended);
+        } else {
+          KeepFromFalling(traffic, same->second);
+        }
       }
       Traffic& total = chosen.emplace_back(Traffic{.uid = uid, .name = name});
       AddCounters(groups.ended, total);
@@ -49,6 +59,7 @@ std::vector<Traffic> TrafficTotals::Update(const v1::HistoryReply& running) {
         for (const auto& [rank, late] : traffic.late_ratios)
           total.late_ratios[rank] = std::max(total.late_ratios[rank], late);
       }
+      if (total.calls == 0) chosen.pop_back();
     }
     std::ranges::stable_sort(
         chosen.begin() + first, chosen.end(), std::greater(),
