@@ -16,7 +16,7 @@
 #include <memory>
 #include <numeric>
 
-#include "platform/environment.h"
+#include "tests/bench/programs/rank_main.h"
 #include "tests/support/api.h"
 #include "tests/support/foreign_memory.h"
 #include "tests/support/gpu.h"
@@ -135,13 +135,4 @@ void Run(int rank, int size) {
 }  // namespace
 }  // namespace symm::test
 
-int main() {
-  try {
-    symm::test::Run(std::stoi(symm::env::Get(symm::env::kRank).value_or("0")),
-                    std::stoi(symm::env::Get(symm::env::kWorldSize).value_or("1")));
-    return 0;
-  } catch (const std::exception& error) {
-    std::cerr << "history_cost: " << error.what() << '\n';
-    return 1;
-  }
-}
+int main() { return symm::test::RunAsRank("history_cost", symm::test::Run); }

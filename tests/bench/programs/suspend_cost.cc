@@ -12,7 +12,7 @@
 #include <algorithm>
 #include <iostream>
 
-#include "platform/environment.h"
+#include "tests/bench/programs/rank_main.h"
 #include "tests/support/api.h"
 #include "tests/support/foreign_memory.h"
 #include "tests/support/gpu.h"
@@ -85,13 +85,4 @@ void Run(int rank, int size) {
 }  // namespace
 }  // namespace symm::test
 
-int main() {
-  try {
-    symm::test::Run(std::stoi(symm::env::Get(symm::env::kRank).value_or("0")),
-                    std::stoi(symm::env::Get(symm::env::kWorldSize).value_or("1")));
-    return 0;
-  } catch (const std::exception& error) {
-    std::cerr << "suspend_cost: " << error.what() << '\n';
-    return 1;
-  }
-}
+int main() { return symm::test::RunAsRank("suspend_cost", symm::test::Run); }
