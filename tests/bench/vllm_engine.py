@@ -1,6 +1,7 @@
 """One vLLM engine, which does what vllm_compare.py asks over a socket."""
 
 import contextlib
+import ctypes
 import fcntl
 import os
 import signal
@@ -19,6 +20,7 @@ if ONE_GPU := torch.cuda.device_count() == 1:
     torch.cuda.can_device_access_peer = lambda device, peer_device: True
     # FlashInfer's other kernels need multicast, and it does not check for that.
     os.environ["VLLM_FLASHINFER_ALLREDUCE_BACKEND"] = "trtllm"
+    ctypes.CDLL(f"{os.environ['BENCH_PREFIX']}/test/libflashinfer_share.so", ctypes.RTLD_GLOBAL)
 
 
 def prompts(count: int) -> list[dict[str, list[int]]]:
@@ -73,9 +75,8 @@ class Engine:
         options = defaults | options
         passes = {}
         if ONE_GPU:
-            # FlashInfer sizes its grid for a whole GPU, and two ranks then block each other for
-            # good. Up to 8 tokens, it takes at most half.
-            passes["fi_allreduce_fusion_max_size_mb"] = 8 * 8192 / 2**20
+            # Prompts are not timed, so only decoding gets FlashInfer's kernel and its workspace.
+            passes["fi_allreduce_fusion_max_size_mb"] = max(BATCHES) * 8192 / 2**20
             EngineArgs._resolve_device_ids = lambda self: [0] * options["tensor_parallel_size"]
             EngineCore._initialize_kv_caches = turn_on_the_gpu()(EngineCore._initialize_kv_caches)
         self._llm = LLM(

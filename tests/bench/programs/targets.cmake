@@ -12,3 +12,8 @@ endif()
 
 add_executable(cluster_scale bench/programs/cluster_scale.cc)
 target_link_libraries(cluster_scale PRIVATE symm_test_rack symm_warnings)
+
+add_library(flashinfer_share MODULE bench/programs/flashinfer_share.cc)
+target_link_libraries(flashinfer_share PRIVATE ${CMAKE_DL_LIBS} symm_cuda_headers symm_warnings)
+set_target_properties(flashinfer_share PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
