@@ -28,7 +28,7 @@ struct Arithmetic {
   int ranks;
   double scale;
   const uint64_t* weights = nullptr;  // Each rank's, as an element in the low bits.
-  float exact_inverse = 0;            // One over `ranks`, if that is a power of two.
+  float inverse = 0;                  // One over `ranks`.
 };
 
 inline constexpr int kEveryRank = -1;
@@ -118,6 +118,9 @@ struct CallArguments {
                               : reinterpret_cast<std::byte*>(scratch_on_device[owner]);
   }
   constexpr bool aligned() const { return alignment == 16; }
+  constexpr bool may_be_direct() const {
+    return access == Access::kWindows || access == Access::kOffered;
+  }
 };
 
 // Where not null, these stand for every rank's scratch, input or output.
@@ -144,6 +147,13 @@ struct UnevenArguments : CallArguments {
   uint32_t element_shift;
   Part sends[abi::kMaxRanks];
   Part receives[abi::kMaxRanks];
+};
+
+// Each includes those before it, and needs more registers.
+enum class NormForm : uint8_t {
+  kPlain,
+  kScaled,  // The output is divided by the caller's scale, and may have 8 bits.
+  kAny,     // With a weight in fp32 or an offset to it, or with scales that the kernel works out.
 };
 
 // All-reduce, residual and RMSNorm. `output` takes the normed rows.
@@ -184,8 +194,10 @@ struct NormArguments : CallArguments {
   bool wide_weight;     // Whether it is in fp32, and the input is not.
   Scales scales;
 
-  constexpr bool plain() const {
-    return weight_offset == 0 && !wide_weight && scales.first == nullptr;
+  constexpr NormForm form() const {
+    if (weight_offset != 0 || wide_weight || scales.first != nullptr) return NormForm::kAny;
+    const bool scaled = output_scale != nullptr || output_type != arithmetic.type;
+    return scaled ? NormForm::kScaled : NormForm::kPlain;
   }
   constexpr bool holds_rows() const {
     return aligned() && std::min(chunk_bytes, row_bytes) <= kMaxHeldBytes &&

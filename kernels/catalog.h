@@ -44,12 +44,16 @@ namespace catalog {
 
 using enum abi::Algorithm;
 using enum abi::DataType;
+using enum NormForm;
+
+template <int kDepth>
+using Short = Only<kOneShot, kPush, kDepth, true>;
 
 // kRanks is the largest group that a kernel serves, and 0 any; IsExactSize has the exceptions. A
 // thread has all the ranks' loads in flight at once, so a kernel for few ranks takes several
 // vectors at a time.
 template <template <typename> class Op, int kRanks>
-using Pushes = KernelList<Reduction<Op, kRanks, Only<kOneShot, kPush, kRanks == 2 ? 2 : 1, true>>>;
+using Pushes = KernelList<Reduction<Op, kRanks, Short<kRanks == 2 ? 2 : 1>>>;
 template <template <typename> class Op, int kRanks>
 using LeanReductions =
     decltype(Pushes<Op, kRanks>() +
@@ -58,32 +62,40 @@ using LeanReductions =
                         Reduction<Op, kRanks, Only<kTwoShot, kTwoShot, 8, false>>>());
 
 template <int kRanks>
-using LeanRest = KernelList<Reduction<FloatSum, kRanks, Only<kOneShot, kOneShot, 8, false>>,
-                            Movement<kRanks, Only<kOneShot, kPush, 1, true>>,
-                            Movement<kRanks, Only<kOneShot, kOneShot, 8, false>>>;
+using LeanRest =
+    KernelList<Reduction<FloatSum, kRanks, Only<kOneShot, kOneShot, 8, false>>,
+               Movement<kRanks, Short<1>>, Movement<kRanks, Only<kOneShot, kOneShot, 8, false>>>;
 
-template <int kRanks, bool kAnyForm>
+template <int kRanks, NormForm kForm>
 using LeanNorms =
-    KernelList<AllReduceNorm<kBfloat16, kRanks, Only<kOneShot, kPush, 1, true>, kAnyForm>,
-               AllReduceNorm<kBfloat16, kRanks, Only<kOneShot, kPushTwoShot, 1, true>, kAnyForm>,
-               AllReduceNorm<kBfloat16, kRanks, Only<kOneShot, kOneShot, 8, false>, kAnyForm>,
-               AllReduceNorm<kBfloat16, kRanks, Only<kTwoShot, kTwoShot, 8, false>, kAnyForm>>;
+    KernelList<AllReduceNorm<kBfloat16, kRanks, Short<1>, kForm>,
+               AllReduceNorm<kBfloat16, kRanks, Only<kOneShot, kPushTwoShot, 1, true>, kForm>,
+               AllReduceNorm<kBfloat16, kRanks, Only<kOneShot, kOneShot, 8, false>, kForm>,
+               AllReduceNorm<kBfloat16, kRanks, Only<kTwoShot, kTwoShot, 8, false>, kForm>>;
+
+// A model's shortest calls only push, and start with cold caches. These have no other code to
+// fetch.
+template <int kRanks>
+using Decoding =
+    KernelList<Reduction<Bfloat16Sum, kRanks, WithoutDirect<Short<kRanks == 2 ? 2 : 1>>>,
+               AllReduceNorm<kBfloat16, kRanks, WithoutDirect<Short<1>>, kPlain>>;
 
 template <int kRanks>
-using LeanBfloat16 = decltype(LeanReductions<Bfloat16Sum, kRanks>() + LeanNorms<kRanks, false>() +
-                              LeanNorms<kRanks, true>());
+using LeanBfloat16 = decltype(Decoding<kRanks>() + LeanReductions<Bfloat16Sum, kRanks>() +
+                              LeanNorms<kRanks, kPlain>() + LeanNorms<kRanks, kScaled>() +
+                              LeanNorms<kRanks, kAny>());
 template <int kRanks>
 using LeanFloats = decltype(LeanReductions<FloatSum, kRanks>() + LeanRest<kRanks>());
 
 template <typename Ways>
 using General =
     KernelList<Movement<0, Ways>, Reduction<FloatSum, 0, Ways>, Reduction<AnyReduction, 0, Ways>,
-               AllReduceNorm<kBfloat16, 0, Ways, true>, AllReduceNorm<kBfloat16, 0, Ways>,
+               AllReduceNorm<kBfloat16, 0, Ways, kAny>, AllReduceNorm<kBfloat16, 0, Ways>,
                AllReduceNorm<kFloat16, 0, Ways>, AllReduceNorm<kFloat32, 0, Ways>>;
 
 // Multicast is a property of these alone, so that the others have no instruction for it.
 using Multicasting = KernelList<Multimem, StagedMultimemOneShot, StagedMultimemTwoShot,
-                                MultimemNorm<kBfloat16>, MultimemNorm<kBfloat16, true>,
+                                MultimemNorm<kBfloat16>, MultimemNorm<kBfloat16, kAny>,
                                 MultimemNorm<kFloat16>, MultimemNorm<kFloat32>, ProbeMulticast>;
 
 // Between them these take every call.
@@ -101,12 +113,13 @@ using Complete =
 using Catalog =
     decltype(catalog::LeanBfloat16<2>() + catalog::LeanBfloat16<4>() + catalog::LeanBfloat16<8>() +
              catalog::LeanFloats<2>() + catalog::LeanFloats<4>() + catalog::LeanFloats<8>() +
-             catalog::LeanFloats<7>() + catalog::LeanNorms<7, false>() + catalog::Complete());
+             catalog::LeanFloats<7>() + catalog::LeanNorms<7, NormForm::kScaled>() +
+             catalog::Complete());
 
 // Lean kernels gain a CPU nothing. It has these few so that their code is tested there.
-using HostCatalog =
-    decltype(catalog::LeanNorms<4, false>() + catalog::LeanFloats<4>() +
-             catalog::Pushes<FloatSum, 2>() + catalog::Pushes<FloatSum, 7>() + catalog::Complete());
+using HostCatalog = decltype(catalog::Decoding<2>() + catalog::LeanNorms<4, NormForm::kScaled>() +
+                             catalog::LeanFloats<4>() + catalog::Pushes<FloatSum, 2>() +
+                             catalog::Pushes<FloatSum, 7>() + catalog::Complete());
 
 // Whether it is one of several that do the same job.
 template <typename Kernel>

@@ -3,7 +3,7 @@
 target_sources(symm_test_support PRIVATE support/cases.cc)
 
 target_sources(threaded_tests PRIVATE
-  kernels/collective_test.cc kernels/failure_test.cc kernels/mailbox_test.cc
+  kernels/arithmetic_test.cc kernels/collective_test.cc kernels/failure_test.cc kernels/mailbox_test.cc
   kernels/multimem_test.cc kernels/planning_test.cc kernels/rig.cc kernels/watched_test.cc)
 target_link_libraries(threaded_tests PRIVATE symm_simulated_switch)
 set_source_files_properties(kernels/watched_test.cc PROPERTIES COMPILE_OPTIONS -Og

@@ -12,6 +12,7 @@
 
 #include "kernels/arguments.h"
 #include "kernels/arithmetic/floats.h"
+#include "kernels/arithmetic/quotient.h"
 
 namespace symm::kernels {
 
@@ -109,13 +110,7 @@ class FloatSum {
   }
 
   SYMM_INLINE Vector End(Partial partial) const {
-    if (how_.reduction == abi::Reduction::kAverage) {
-      if (how_.exact_inverse != 0) {
-        Unrolled<8>(8, [&](int i) { partial.at[i] *= how_.exact_inverse; });
-      } else {
-        Divide(partial);
-      }
-    }
+    if (how_.reduction == abi::Reduction::kAverage) Divide(partial);
     Vector result{};
     WithType([&]<typename Values>(Values) { result = partial.Rounded<Values>(); });
     return result;
@@ -148,17 +143,13 @@ class FloatSum {
   }
 
  private:
-  // Division takes many instructions, so this loop too stays rolled.
   SYMM_INLINE void Divide(Partial& partial) const {
+    if ((how_.ranks & (how_.ranks - 1)) == 0)
+      return Unrolled<8>(8, [&](int i) { partial.at[i] *= how_.inverse; });
     const auto ranks = static_cast<float>(how_.ranks);
-    UpTo<0>(how_.type == abi::DataType::kFloat32 ? 1 : 2, [&](int half) {
-      Unrolled<4>(4, [&](int i) {
-        const float low = partial.at[i];
-        const float high = partial.at[4 + i];
-        const float quotient = (half == 0 ? low : high) / ranks;
-        partial.at[i] = half == 0 ? quotient : low;
-        partial.at[4 + i] = half == 0 ? high : quotient;
-      });
+    Unrolled<8>(how_.type == abi::DataType::kFloat32 ? 4 : 8, [&](int i) {
+      float& value = partial.at[i];
+      value = Block::kOneThread ? value / ranks : QuotientByInverse(value, ranks, how_.inverse);
     });
   }
 

@@ -24,12 +24,13 @@ struct alignas(8) SquaresAndPeak {
   }
 };
 
-// Without kAnyForm, it takes only calls that are plain().
+// It takes the forms up to kForm.
 //
 // `at` is where a cell's range starts in the input, and `column` where the cell is in its row.
-template <typename Block, abi::DataType kType, bool kAnyForm>
+template <typename Block, abi::DataType kType, NormForm kForm>
 class RmsNorm {
  public:
+  static constexpr bool kAnyForm = kForm == NormForm::kAny;
   using Values = Floats<Block, kType>;
   // The cells that share a scale, if a row has several.
   static constexpr uint32_t kGroupCells = NormArguments::kGroupColumns / Values::kCount;
@@ -42,8 +43,7 @@ class RmsNorm {
 
   // Its load of the scale is under way while the caller sums.
   SYMM_INLINE explicit RmsNorm(const NormArguments& args)
-      : args_(args),
-        scale_(args.output_scale != nullptr ? Block::template Load<float>(args.output_scale) : 1) {}
+      : args_(args), scale_(has_scale() ? Block::template Load<float>(args.output_scale) : 1) {}
 
   SYMM_INLINE bool scales_groups() const { return kAnyForm && args_.scales.for_groups; }
 
@@ -84,7 +84,7 @@ class RmsNorm {
 
   SYMM_INLINE Scaling ScalingOf(float squares) const {
     const float factor = Block::InverseRoot(squares * args_.per_column + args_.epsilon);
-    return {args_.output_scale != nullptr ? factor / scale_ : factor, 0};
+    return {has_scale() ? factor / scale_ : factor, 0};
   }
   SYMM_INLINE Scaling ScalingOf(SquaresAndPeak row) const {
     return {ScalingOf(row.squares).factor, row.peak};
@@ -102,7 +102,8 @@ class RmsNorm {
     Values values = Values::Of(added);
     const Values weights = Weights(column, cell, weight);
     Values::ForEach([&](int i) { values.at[i] = values.at[i] * factor * weights.at[i]; });
-    if (args_.output_type == kType) return cell.WriteOnce(args_.output + at, values.Rounded());
+    if (kForm == NormForm::kPlain || args_.output_type == kType)
+      return cell.WriteOnce(args_.output + at, values.Rounded());
 
     constexpr uint32_t kElementBytes = 16 / Values::kCount;
     Vector packed{};
@@ -120,6 +121,9 @@ class RmsNorm {
   }
 
  private:
+  SYMM_INLINE bool has_scale() const {
+    return kForm != NormForm::kPlain && args_.output_scale != nullptr;
+  }
   SYMM_INLINE bool has_wide_weight() const {
     return kAnyForm && Values::kPacked && args_.wide_weight;
   }

@@ -4,6 +4,8 @@
 //   index(), count()           this block, and how many the call has on each rank
 //   ForEach(n, f)              f(i) for each i < n, spread over the block's threads
 //   InFirstThread(f), InLastThread(f)   f(), in one of them
+//   InLastThreadAfterAll(f)    the same once every thread has called it. Only the last warp waits.
+//   InOneLane(f)               f(), in one at least of a warp's threads that call it
 //   Together(f)                f(first, stride), from threads that between them take items first,
 //                              first + stride, ... and so cover a range
 //   ForEachRow(n, f)           f(row, first, stride): the same for each row < n, in whole warps

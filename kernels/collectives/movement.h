@@ -1,14 +1,12 @@
 // All-gather, all-to-all, broadcast, gather and scatter.
 //
 //   push      Each part goes to its rank's inbox. A pair with nothing to say sends zeros, as
-//   inbox.h
-//             requires; that is also what keeps a root from running ahead of its receivers.
+//             inbox.h requires; that is also what keeps a root from running ahead of its receivers.
 //   one-shot  Directly, each rank reads its parts from the peers' inputs, with no fence, or writes
 //             them to the peers' outputs, with one. Otherwise they pass through staging, a barrier
 //             a chunk: the sender's if all peers get the same part, and else the receiver's.
 //   two-shot  For a broadcast. Each rank but the root owns a slice of each chunk, and passes it on,
-//   so
-//             that the message leaves the root only once.
+//             so that the message leaves the root only once.
 #pragma once
 
 #include "kernels/block/copy.h"
@@ -24,7 +22,7 @@ class Mover {
       : block_(block), args_(args), directory_(directory), exchange_(block, args) {}
 
   SYMM_INLINE void Run() {
-    if (!exchange_.may_be_direct()) {
+    if (!args_.may_be_direct()) {
       exchange_.Greet();
     } else if (exchange_.Offer(directory_)) {
       if (args_.writes_peers) {

@@ -134,7 +134,7 @@ struct StagedMultimemTwoShot {
   }
 };
 
-template <abi::DataType kType, bool kAnyForm = false>
+template <abi::DataType kType, NormForm kForm = NormForm::kScaled>
 struct MultimemNorm {
   using Arguments = MulticastNormArguments;
 
@@ -142,7 +142,7 @@ struct MultimemNorm {
   SYMM_INLINE static void Run(const Block& block, const Arguments& args) {
     SYMM_SHARED SquaresAndPeak partials[NormArguments::kMaxChunkRows];
     Exchange<Block> exchange(block, args);
-    NormResults<Block, kType, 0, kMaxThreads, kAnyForm> epilogue(exchange, args, partials);
+    NormResults<Block, kType, 0, kMaxThreads, kForm> epilogue(exchange, args, partials);
     MultimemTwoShot(exchange, args, {kType, abi::Reduction::kSum, args.size, 0}, epilogue);
     epilogue.End();
   }

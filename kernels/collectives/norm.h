@@ -13,10 +13,11 @@
 
 namespace symm::kernels {
 
-// Without kAnyForm the threads hold only the plain form, for which they need fewer registers.
-template <typename Block, abi::DataType kType, int kRanks, uint32_t kThreads, bool kAnyForm>
+// The threads hold only the forms up to kForm.
+template <typename Block, abi::DataType kType, int kRanks, uint32_t kThreads, NormForm kForm>
 class NormResults {
  public:
+  static constexpr bool kAnyForm = kForm == NormForm::kAny;
   using Tally = std::conditional_t<Block::kLean && !kAnyForm, float, SquaresAndPeak>;
 
   static constexpr bool kToAll = true;
@@ -56,8 +57,7 @@ class NormResults {
   template <typename Source, typename Done>
   SYMM_INLINE void Take(const Chunk& chunk, const Source& source, Done done) {
     if constexpr (!Block::kLean) {
-      if (args_.row_threads == 0 || (!kAnyForm && !args_.plain()))
-        return NormInPasses(chunk, source, done);
+      if (args_.row_threads == 0 || args_.form() > kForm) return NormInPasses(chunk, source, done);
     }
     spread() ? NormHeldSegment(chunk, source, done) : NormHeldRows(chunk, source, done);
   }
@@ -68,7 +68,7 @@ class NormResults {
   }
 
  private:
-  using Norm = RmsNorm<Block, kType, kAnyForm>;
+  using Norm = RmsNorm<Block, kType, kForm>;
   using Scaling = Norm::Scaling;
   static constexpr int kHeld =
       std::min<int>(NormArguments::kMaxHeldBytes / 16 / kThreads, Block::kMostDepth);
@@ -205,14 +205,21 @@ class NormResults {
         });
       }
     };
+    // Where only the output needs them, each pass reads them from L1. Holding them would spill
+    // registers. A thread with no cell reads the last, so that none is kept from the pass before.
+    const auto read_weights = [&](Thread& my) {
+      Unrolled<kHeld>(kHeld, [&](int i) {
+        const uint32_t column = Min(my.column + i * args_.row_threads * 16, args_.row_bytes - 16);
+        my.weights[i] = norm.ReadWeight(0, WholeCell<Block>{column});
+      });
+    };
 
     block_.ForEachThread(args_.threads, [&](uint32_t thread, int slot) {
       Thread& my = threads[slot];
       my.row = Block::Divide(thread, args_.row_threads);
       my.column = (thread - my.row * args_.row_threads) * 16;
       load_ahead(my, 0);
-      ForEachHeld(my.column, args_.row_bytes,
-                  [&](int i, auto cell) { my.weights[i] = norm.ReadWeight(0, cell); });
+      if constexpr (kAnyForm) read_weights(my);
     });
     SYMM_NO_UNROLL
     for (uint32_t pass = 0; pass < chunk.bytes; pass += pass_bytes) {
@@ -235,7 +242,8 @@ class NormResults {
       if (pass + pass_bytes >= chunk.bytes) done();
       block_.Any(false);
       block_.ForEachThread(args_.threads, [&](uint32_t /*thread*/, int slot) {
-        const Thread& my = threads[slot];
+        Thread& my = threads[slot];
+        if constexpr (!kAnyForm) read_weights(my);
         const uint32_t warps = my.row < args_.held_rows ? args_.row_threads / 32 : 0;
         const Scaling scaling = norm.ScalingOf(Block::SumOfFew(partials + my.row * warps, warps));
         for_each(my, pass, [&](int i, uint32_t column, auto cell) {
@@ -292,24 +300,24 @@ class NormResults {
 
 // A lean kernel takes only what its threads can hold: segments if it is for one chunk, or else
 // rows.
-template <abi::DataType kType, int kRanks, typename Ways, bool kAnyForm = false>
+template <abi::DataType kType, int kRanks, typename Ways, NormForm kForm = NormForm::kScaled>
 struct AllReduceNorm {
   using Arguments = NormArguments;
   static constexpr uint32_t kThreads = Ways::kThreads;
 
   static bool Takes(const Arguments& args) {
     return Ways::Takes(args, kRanks) && args.arithmetic.type == kType &&
-           !(kAnyForm && args.plain()) && (!Ways::kLean || TakesLeanly(args));
+           (Ways::kLean ? TakesLeanly(args) : kForm != NormForm::kAny || args.form() == kForm);
   }
   static bool TakesLeanly(const Arguments& args) {
-    return (kAnyForm || args.plain()) && args.holds_rows() && args.spread == Ways::kOneChunk &&
+    return args.form() <= kForm && args.holds_rows() && args.spread == Ways::kOneChunk &&
            std::min(args.chunk_bytes, args.row_bytes) <= Ways::kDepth * kThreads * 16;
   }
 
   template <typename Block>
   SYMM_INLINE static void Run(const Block& block, const Arguments& args) {
     using Own = decltype(BlockFor<Ways>(block));
-    using Results = NormResults<Own, kType, kRanks, kThreads, kAnyForm>;
+    using Results = NormResults<Own, kType, kRanks, kThreads, kForm>;
     SYMM_SHARED typename Results::Tally partials[NormArguments::kMaxChunkRows];
     Exchange<Own, kRanks> exchange(BlockFor<Ways>(block), args);
     Results epilogue(exchange, args, partials);

@@ -43,7 +43,7 @@ SYMM_INLINE void Reduce(Exchange<Block, kRanks>& exchange, const Op& op, Epilogu
     if (Ways::template Runs<kOneShot>(args, direct))
       return OneShot(exchange, op, epilogue, first, directory, direct);
   };
-  if (!exchange.may_be_direct()) {
+  if (!Ways::kHasDirect || !args.may_be_direct()) {
     exchange.Greet();
   } else if (exchange.Offer(directory)) {
     return run(std::true_type());

@@ -51,7 +51,7 @@ class StoredNorm {
   }
 
  private:
-  using Norm = RmsNorm<Block, kType, true>;
+  using Norm = RmsNorm<Block, kType, NormForm::kAny>;
 
   struct Read {
     Vector added;

@@ -53,6 +53,21 @@ class CudaBlock : public device::detail::Primitives {
     if (threadIdx.x == blockDim.x - 1) f();
   }
 
+  template <typename F>
+  SYMM_INLINE void InLastThreadAfterAll(F f) const {
+    if (threadIdx.x < blockDim.x - 32) {
+      asm volatile("barrier.arrive 1, %0;" : : "r"(blockDim.x) : "memory");
+    } else {
+      asm volatile("barrier.sync 1, %0;" : : "r"(blockDim.x) : "memory");
+      InLastThread(f);
+    }
+  }
+
+  template <typename F>
+  SYMM_INLINE void InOneLane(F f) const {
+    if ((__activemask() & ((1U << Lane()) - 1)) == 0) f();
+  }
+
   // It reads the thread's index afresh, which would otherwise stay in a register across the waits.
   template <typename F>
   SYMM_INLINE void ForEachInIdleWarp(uint32_t n, F f) const {

@@ -43,6 +43,14 @@ class HostBlock : public device::detail::Primitives {
     f();
   }
   template <typename F>
+  void InLastThreadAfterAll(F f) const {
+    f();
+  }
+  template <typename F>
+  void InOneLane(F f) const {
+    f();
+  }
+  template <typename F>
   void ForEachInIdleWarp(uint32_t n, F f) const {
     ForEach(n, f);
   }

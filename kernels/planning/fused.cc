@@ -61,8 +61,8 @@ using PlainMultimemNorm = MultimemNorm<kType>;
 
 size_t MultimemNormFor(const NormArguments& args) {
   using enum abi::DataType;
-  if (args.arithmetic.type == kBfloat16 && !args.plain())
-    return kIndexOf<MultimemNorm<kBfloat16, true>>;
+  if (args.arithmetic.type == kBfloat16 && args.form() == NormForm::kAny)
+    return kIndexOf<MultimemNorm<kBfloat16, NormForm::kAny>>;
   return KernelForType<PlainMultimemNorm>(args.arithmetic.type);
 }
 

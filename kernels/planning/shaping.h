@@ -36,11 +36,8 @@ inline void Describe(const Request& request, CallArguments& args) {
   args.output = request.output.address;
   args.bytes = request.bytes();
   args.routes = request.routes();
-  const auto size = static_cast<uint32_t>(args.size);
-  args.arithmetic = {
-      request.type,        request.reduction,
-      args.size,           request.scale,
-      args.local->weights, std::has_single_bit(size) ? 1 / static_cast<float>(size) : 0};
+  args.arithmetic = {request.type,  request.reduction,   args.size,
+                     request.scale, args.local->weights, 1 / static_cast<float>(args.size)};
   args.alignment = AlignmentOf(BitsOf(args.input) | BitsOf(args.output) | args.routes.send_stride |
                                args.routes.receive_stride);
 }

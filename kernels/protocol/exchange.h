@@ -129,7 +129,7 @@ class Exchange {
   // The first records the call's start, unless an Open has. A flag for that would take a register.
   SYMM_INLINE void Begin() {
     Resume();
-    if (!opened_ && !may_be_direct() && !arrived_ && !rounds_changed_) RecordStartOfCall();
+    if (!opened_ && !args_.may_be_direct() && !arrived_ && !rounds_changed_) RecordStartOfCall();
   }
 
   // Ranks that disagree would write over each other in a peer's staging. Nobody would read it, but
@@ -142,14 +142,11 @@ class Exchange {
   // True, for the whole block, if the calls agree, every rank is ready, and `directory` has the
   // operands. Otherwise the call goes through scratch, as after Greet().
   SYMM_INLINE bool Open(Directory& directory) {
-    if (!may_be_direct()) {
+    if (!args_.may_be_direct()) {
       Greet();
       return false;
     }
     return Offer(directory);
-  }
-  SYMM_INLINE bool may_be_direct() const {
-    return args_.access == Access::kWindows || args_.access == Access::kOffered;
   }
   // The same where it may be.
   SYMM_INLINE bool Offer(Directory& directory) {
@@ -308,7 +305,23 @@ class Exchange {
     block_.InLastThread([&] { RecordEndOfCall(); });
     block_.InFirstThread([&] { HoldIfFailed(); });
   }
-  // The same after an Arrive, once the peers have arrived too.
+  // The same in two steps, so that no warp waits for another after its last store. Every thread
+  // takes the first when it has resumed. The first thread must then hear from every peer.
+  //
+  // A slow wait for a greeting reads the progress afresh, so the warp that hears them saves after.
+  SYMM_INLINE void SaveAhead(uint64_t rounds) {
+    CatchUp();
+    block_.InLastThreadAfterAll([&] {
+      Block::Store(&counters().rounds, rounds);
+      AddProgress();
+    });
+  }
+  SYMM_INLINE void FinishInEachWarp() const {
+    block_.InFirstThread([&] { RecordEndOfCall(); });
+    if (failed()) [[unlikely]]
+      block_.InOneLane([&] { HoldIfFailed(); });
+  }
+  // Finish after an Arrive, once the peers have arrived too.
   template <Arrival kArrival>
   SYMM_INLINE void FinishWithPeers() {
     // Ranks are compared by calls that end together. But in a short one nothing may follow the last
@@ -452,7 +465,9 @@ class Exchange {
   SYMM_INLINE void Save() const {
     if (arrived_) Block::Store(&counters().barriers, uint64_t{barriers_});
     if (rounds_changed_) Block::Store(&counters().rounds, rounds_);
-    if (counted_) return;
+    if (!counted_) AddProgress();
+  }
+  SYMM_INLINE void AddProgress() const {
     Block::Add(&args_.local->progress, block_.index() == 0 ? kMaxBlocks + 1 - block_.count() : 1);
   }
 

@@ -228,12 +228,17 @@ class Round {
     });
   }
 
-  // Waits for the block's threads, and counts this round and those before it. False on a failure.
-  SYMM_INLINE bool End() const {
+  // The block's count of rounds, with this one and those before it.
+  SYMM_INLINE uint64_t Counted() const {
     constexpr uint64_t kOnes = 0x5555'5555'5555'5555;
     const uint64_t used = kOnes >> (64 - padded_ / kTileBytes * 2);
     const uint64_t rounds = exchange_.rounds();
-    exchange_.SetRounds(rounds ^ (later_ == 0 ? used ^ (rounds & used) << 1 : used << 1));
+    return rounds ^ (later_ == 0 ? used ^ (rounds & used) << 1 : used << 1);
+  }
+
+  // Counts them, and waits for the block's threads. False on a failure.
+  SYMM_INLINE bool End() const {
+    exchange_.SetRounds(Counted());
     return exchange_.Sync();
   }
 

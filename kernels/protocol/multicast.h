@@ -51,7 +51,7 @@ struct SummedInSwitch {
   template <abi::DataType kType>
   SYMM_INLINE Vector Average(const Vector& sum) const {
     auto values = Floats<Block, kType>::Of(sum);
-    values.ForEach([&](int i) { values.at[i] *= how.exact_inverse; });
+    values.ForEach([&](int i) { values.at[i] *= how.inverse; });
     return values.Rounded();
   }
 };

@@ -26,11 +26,22 @@ SYMM_INLINE void Push(Exchange<Block, kRanks>& exchange, const Op& op, Epilogue&
     }
     exchange.Begin();
     const std::byte* own = args.input + args.rank * stride + chunk.at;
-    epilogue.Take(chunk, typename Round::template Reduced<Op>{round, op, own}, [&] {
+    const typename Round::template Reduced<Op> source{round, op, own};
+    const auto skip_rest = [&] {
       if (const uint32_t used = epilogue.receives() ? chunk.bytes : 0; used != padded) [[unlikely]]
         round.SkipRest([&](int) { return used; });
-      if (!round.End() || last) exchange.Finish();
-    });
+    };
+    // Other epilogues have work to do while the block's threads meet.
+    if constexpr (Block::kOneChunk && Epilogue::kOnlyStores && Epilogue::kToAll) {
+      exchange.SaveAhead(round.Counted());
+      epilogue.Take(chunk, source, skip_rest);
+      exchange.FinishInEachWarp();
+    } else {
+      epilogue.Take(chunk, source, [&] {
+        skip_rest();
+        if (!round.End() || last) exchange.Finish();
+      });
+    }
     return !exchange.failed();
   });
 }

@@ -64,8 +64,8 @@ struct Control {
   uint64_t halt_waited_ns;
   uint64_t lingering;
   uint64_t operations[4];  // Of the latest calls, by sequence.
-  // The blocks of a call add kMaxBlocks to it between them, each as it ends. So a block that has
-  // yet to do so can tell its call's place in the sequence.
+  // The blocks of a call add kMaxBlocks to it between them, each after it has read it. So what a
+  // block reads tells its call's place in the sequence.
   alignas(128) uint64_t progress;
   alignas(128) Line posts[2 * kMaxBlocks];  // For a row that is normed by several blocks.
   uint64_t weights[abi::kMaxRanks];         // Of weighted sums.

@@ -17,6 +17,7 @@ constexpr bool UsesInbox(const CallArguments& args) {
 template <bool kThroughInbox>
 struct AllOfAKind {
   static constexpr bool kLean = false;
+  static constexpr bool kHasDirect = true;
   static constexpr bool kOneChunk = false;
   static constexpr int kDepth = 8;
   static constexpr bool kInbox = kThroughInbox;
@@ -41,6 +42,7 @@ using ThroughStaging = AllOfAKind<false>;
 template <abi::Algorithm kDirect, abi::Algorithm kIndirect, int kMostDepth, bool kSingle>
 struct Only {
   static constexpr bool kLean = true;
+  static constexpr bool kHasDirect = true;
   static constexpr int kDepth = kMostDepth;
   static constexpr uint32_t kThreads = kMaxThreads;
   static constexpr bool kOneChunk = kSingle;
@@ -55,6 +57,16 @@ struct Only {
   template <abi::Algorithm kAlgorithm>
   SYMM_INLINE static bool Runs(const CallArguments& /*args*/, bool direct) {
     return (direct ? kDirect : kIndirect) == kAlgorithm;
+  }
+};
+
+// For those of its calls that are never direct.
+template <typename Ways>
+struct WithoutDirect : Ways {
+  static constexpr bool kHasDirect = false;
+
+  static bool Takes(const CallArguments& args, int ranks) {
+    return !args.may_be_direct() && Ways::Takes(args, ranks);
   }
 };
 

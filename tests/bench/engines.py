@@ -52,7 +52,6 @@ class Engine:
         launcher = [options.prefix / "bin/symmctl", "run", flag, "--"] if flag else []
         path = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
         environment = {**os.environ, **ENVIRONMENT, "PYTHONPATH": path}
-        environment["BENCH_PREFIX"] = str(options.prefix.resolve())
         if options.nccl and flag != "--nccl":
             names = ("LD_PRELOAD", "VLLM_NCCL_SO_PATH", "SGLANG_NCCL_SO_PATH")
             environment |= dict.fromkeys(names, str(options.nccl))

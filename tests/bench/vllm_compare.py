@@ -11,6 +11,7 @@ docs/benchmarks.md has the method.
 """
 
 import argparse
+import os
 import statistics
 import sys
 from typing import Any
@@ -66,6 +67,8 @@ def speed(options: argparse.Namespace) -> None:
     stock, ours = Engine(options, "stock", None), Engine(options, "symm", "--vllm")
     engines = [stock, ours]
     if options.compile:
+        library = options.prefix.resolve() / "test/libflashinfer_share.so"
+        os.environ["FLASHINFER_SHARE_LIBRARY"] = str(library)
         stock_compiled = Engine(options, "stock compiled", None, compiled=True)
         fused = Engine(options, "symm compiled", "--vllm", compiled=True)
         engines += [stock_compiled, fused]

@@ -20,7 +20,8 @@ if ONE_GPU := torch.cuda.device_count() == 1:
     torch.cuda.can_device_access_peer = lambda device, peer_device: True
     # FlashInfer's other kernels need multicast, and it does not check for that.
     os.environ["VLLM_FLASHINFER_ALLREDUCE_BACKEND"] = "trtllm"
-    ctypes.CDLL(f"{os.environ['BENCH_PREFIX']}/test/libflashinfer_share.so", ctypes.RTLD_GLOBAL)
+    if library := os.environ.get("FLASHINFER_SHARE_LIBRARY"):
+        ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
 
 
 def prompts(count: int) -> list[dict[str, list[int]]]:

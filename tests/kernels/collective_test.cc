@@ -235,13 +235,16 @@ TEST_P(CollectiveKernels, AveragesAndScaledSumsHaveTheReferencesBitsAtAnySize) {
     uint64_t seed = 0;
     for (const DataType type : {DataType::kFloat32, DataType::kFloat16, DataType::kBfloat16}) {
       for (const Reduction reduction : {Reduction::kAverage, Reduction::kScaledSum}) {
-        const Case call{.seed = ++seed,
-                        .type = type,
-                        .count = 8195,
-                        .algorithm = kNamed[(seed + ranks) % 4],
-                        .reduction = reduction,
-                        .scale = 0.3};
-        EXPECT_EQ(rig.Run(call.Allowed()), "");
+        Case call{.seed = ++seed,
+                  .type = type,
+                  .algorithm = kNamed[(seed + ranks) % 4],
+                  .reduction = reduction,
+                  .scale = 0.3};
+        // Only whole vectors get a lean kernel.
+        for (const uint64_t count : {8192, 8195}) {
+          call.count = count;
+          EXPECT_EQ(rig.Run(call.Allowed()), "");
+        }
       }
     }
   }

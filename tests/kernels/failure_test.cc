@@ -156,6 +156,39 @@ TEST_P(FailingKernels, ACallHasNotEndedIfOnlyItsRecordingBlockHas) {
   EXPECT_FALSE(FirstCallShowsAsEnded(rig, 0));
 }
 
+// A peer that disagrees still sends its data, so only the warp that hears its greeting fails.
+TEST_P(FailingKernels, APushWhoseWarpsEndApartHoldsIfOneHasFailed) {
+  enum Peer : uint8_t { kLate, kInTheSameKernel, kInAnotherKernel };
+  for (const Peer peer : {kLate, kInTheSameKernel, kInAnotherKernel}) {
+    for (const uint64_t count : {8, 2048, 8192}) {
+      SCOPED_TRACE(testing::Message() << count << " elements, peer " << int{peer});
+      const Rig rig(device(), 2, 16 << 10);
+      const Case call{.type = DataType::kBfloat16,
+                      .count = count,
+                      .algorithm = Algorithm::kPush,
+                      .blocks = 2,
+                      .on_windows = false};
+      abi::StatusPage& page = rig.page(0);
+      abi::StoreWord(page.release, 0);
+      if (peer == kLate) abi::StoreWord(page.timeout_ns, 1'000'000);
+      rig.Launch(0, rig.Plan(0, call));
+      kernels::Request odd = rig.Request(1, call);
+      odd.row_length = 8;
+      if (peer == kInAnotherKernel) odd.type = abi::DataType::kFloat16;
+      if (peer != kLate) rig.Launch(1, kernels::PlanCollective(rig.planner(1), odd));
+      EXPECT_TRUE(Eventually(
+          [&] { return abi::LoadWord(reinterpret_cast<uint64_t&>(page.failure.cause)) != 0; }));
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+      EXPECT_FALSE(rig.Idle(0));
+      abi::StoreWord(page.release, 1);
+      rig.Synchronize();
+      EXPECT_EQ(page.failure.cause, peer == kLate ? Cause::kLate : Cause::kMismatch);
+      EXPECT_EQ(page.failure.sequence, 1U);
+      EXPECT_FALSE(FirstCallShowsAsEnded(rig, 0));
+    }
+  }
+}
+
 TEST_P(FailingKernels, ARankThatHasDoneItsPartMayGo) {
   const Rig rig(device(), 3, 4096);
   const Case call{.count = 100, .algorithm = Algorithm::kPush};

@@ -57,6 +57,7 @@ class Rig {
   // One that uses multicast must be the rank's last before Synchronize.
   void Launch(int rank, const kernels::Launch& launch) const;
   void Synchronize() const;
+  bool Idle(int rank) const { return ranks_[rank].queue->Idle(); }
   // Empty if every rank has the right result and no failure.
   std::string Verify(const Case& call) const;
   std::string Verify(int rank, const Case& call) const;
