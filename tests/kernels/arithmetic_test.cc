@@ -15,7 +15,8 @@ TEST(Quotient, HasTheBitsOfADivisionForEveryGroupSize) {
   std::mt19937 random(1);
   std::vector<uint32_t> magnitudes = {0x7f7f'ffff, 0x7f80'0000, 0x7fc0'0000};
   for (uint32_t subnormal = 0; subnormal < 2000; ++subnormal) magnitudes.push_back(subnormal);
-  for (uint32_t i = 0; i < 255 * 40; ++i) magnitudes.push_back(i % 255 << 23 | random() >> 9);
+  for (uint32_t i = 0; i < 255 * 40; ++i)
+    magnitudes.push_back(i % 255 << 23 | static_cast<uint32_t>(random() >> 9));
   for (int size = 1; size <= abi::kMaxRanks; ++size) {
     const auto ranks = static_cast<float>(size);
     for (const uint32_t magnitude : magnitudes) {
