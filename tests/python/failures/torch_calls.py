@@ -125,3 +125,6 @@ def drop_a_group_with_a_failed_call(me, name, device, ended=False):
     elif ended:
         work.get_future_result().wait()
     del backend, work
+    # The drop waits for this rank's call to fail, unless a peer has already told of the failure.
+    if ended and tensor.is_cuda:
+        meet(me)
