@@ -38,6 +38,8 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if not all(1 <= tokens <= MOST_TOKENS for tokens in options.tokens):
         parser.error(f"--tokens must be from 1 to {MOST_TOKENS}")
+    if 6 in options.ranks and "sglang" in options.peers and max(options.tokens) > 3:
+        parser.error("at 6 ranks SGLang's push may never end: give --tokens up to 3")
     return options
 
 
