@@ -76,7 +76,7 @@ class Engine:
         options = defaults | options
         passes = {}
         if ONE_GPU:
-            # Prompts are not timed, so only decoding gets FlashInfer's kernel and its workspace.
+            # Prompts are not timed, so FlashInfer needs to take only the sizes of decoding.
             passes["fi_allreduce_fusion_max_size_mb"] = max(BATCHES) * 8192 / 2**20
             EngineArgs._resolve_device_ids = lambda self: [0] * options["tensor_parallel_size"]
             EngineCore._initialize_kv_caches = turn_on_the_gpu()(EngineCore._initialize_kv_caches)
